@@ -1,0 +1,1 @@
+"""Recording calls to a JSON Lines file, and answering from it."""

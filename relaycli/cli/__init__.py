@@ -1,0 +1,1 @@
+"""The `relay` command. Nothing outside this package prints."""

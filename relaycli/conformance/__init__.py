@@ -1,0 +1,1 @@
+"""Checks of what a runtime really does."""

@@ -1,0 +1,1 @@
+"""Types, errors and the runtime protocol: what every other package stands on."""

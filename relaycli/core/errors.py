@@ -1,0 +1,168 @@
+"""Every error that relay raises on purpose.
+
+RelayError
+├── UsageError                    wrong usage, configuration or input; nothing was sent
+├── CassetteError                 a cassette is damaged, or cannot be written
+└── ModelInvocationError          a call failed; `code` says how
+    ├── RequestTimeoutError
+    ├── RequestCancelledError
+    ├── ProviderUnavailableError  an availability check said no
+    ├── AllCandidatesFailedError
+    ├── IncompleteAnswerError     the answer is cut short, empty or off its schema
+    └── ReplayMissError
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from relaycli.core.types import ModelMessage, ModelUsage
+
+ModelInvocationErrorCode = Literal[
+    "ABORTED",
+    "AUTHENTICATION_FAILED",
+    "INVALID_REQUEST",
+    "PROVIDER_UNAVAILABLE",
+    "RATE_LIMITED",
+    "RUNTIME_FAILURE",
+]
+
+_TRANSIENT_CODES = ("PROVIDER_UNAVAILABLE", "RATE_LIMITED")
+
+
+class RelayError(Exception):
+    """The base of them all."""
+
+
+class UsageError(RelayError, ValueError):
+    """Wrong usage, configuration or input. Nothing was sent."""
+
+
+class CassetteError(RelayError):
+    """A cassette is damaged, or cannot be written."""
+
+
+class ModelInvocationError(RelayError):
+    """A call failed.
+
+    `retryable` follows from the code unless given. `retry_after` is the wait in seconds that the
+    provider asked for, and `math.inf` where waiting cannot help (no quota left, no such program).
+    `unreachable` says that no connection was made.
+    """
+
+    # `send` fills these in, so that a failed turn loses none of its finished steps.
+    messages: "Sequence[ModelMessage]" = ()
+    usage: "ModelUsage | None" = None
+
+    def __init__(
+        self,
+        code: ModelInvocationErrorCode,
+        message: str,
+        retryable: bool | None = None,
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+        unreachable: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self._code = code
+        self._retryable = code in _TRANSIENT_CODES if retryable is None else retryable
+        self.message = message
+        self.status = status
+        self.retry_after = retry_after
+        self.unreachable = unreachable
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def code(self) -> ModelInvocationErrorCode:
+        return self._code
+
+    @property
+    def retryable(self) -> bool:
+        return self._retryable
+
+
+class RequestTimeoutError(ModelInvocationError):
+    def __init__(self, message: str = "Request timed out") -> None:
+        super().__init__("PROVIDER_UNAVAILABLE", message)
+
+
+class RequestCancelledError(ModelInvocationError):
+    def __init__(self, message: str = "Request was cancelled") -> None:
+        super().__init__("ABORTED", message)
+
+
+class ProviderUnavailableError(ModelInvocationError):
+    def __init__(self, message: str = "Provider is unavailable") -> None:
+        super().__init__("PROVIDER_UNAVAILABLE", message)
+
+
+class AllCandidatesFailedError(ModelInvocationError):
+    """No candidate of a composite answered. `causes` has each one's error, by name."""
+
+    def __init__(self, causes: Mapping[str, ModelInvocationError]) -> None:
+        errors = list(causes.values())
+        # If any candidate may come back, so may the composite.
+        decisive = next((error for error in errors if error.retryable), errors[-1])
+        lines = "".join(f"\n  {name}: {error}" for name, error in causes.items())
+        super().__init__(
+            decisive.code,
+            f"Every candidate failed:{lines}",
+            decisive.retryable,
+            retry_after=decisive.retry_after,
+            unreachable=all(error.unreachable for error in errors),
+        )
+        self.causes = dict(causes)
+
+
+class IncompleteAnswerError(ModelInvocationError):
+    def __init__(self, message: str) -> None:
+        super().__init__("RUNTIME_FAILURE", message)
+
+
+class ReplayMissError(ModelInvocationError):
+    def __init__(self, explanation: str = "") -> None:
+        message = f"No replay record matches this invocation\n{explanation}"
+        super().__init__("INVALID_REQUEST", message.rstrip())
+
+
+def code_for_status(status: int) -> ModelInvocationErrorCode:
+    """The code for an HTTP status, whichever back end reports it."""
+    if status in (401, 403):
+        return "AUTHENTICATION_FAILED"
+    if status == 429:
+        return "RATE_LIMITED"
+    if status in (408, 409) or (status >= 500 and status != 501):
+        return "PROVIDER_UNAVAILABLE"
+    if status in (400, 404, 413, 422):
+        return "INVALID_REQUEST"
+    return "RUNTIME_FAILURE"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice closest to a mistyped `word`, or else lists them."""
+    from difflib import get_close_matches
+
+    known = {choice.lower(): choice for choice in choices}
+    if close := get_close_matches(word.lower(), known, n=1):
+        return f"Did you mean '{known[close[0]]}'?"
+    return f"Choose from: {', '.join(known.values())}." if known else "There are none."
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Raise a task group's first error as itself, so that callers can catch it by type."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

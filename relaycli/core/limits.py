@@ -1,0 +1,13 @@
+"""Sizes past which input is refused."""
+
+MIB = 1024 * 1024
+
+MAX_CONFIG_BYTES = 4 * MIB
+MAX_INPUT_BYTES = 32 * MIB
+MAX_REPLY_BYTES = 64 * MIB
+MAX_PROCESS_OUTPUT_BYTES = 8 * MIB
+MAX_NESTING = 200
+
+
+def in_mib(size: int) -> str:
+    return f"{size / MIB:g} MiB"

@@ -1,0 +1,36 @@
+"""Keeping keys out of files and messages."""
+
+from collections.abc import Iterable
+from typing import Any
+
+_MASK = "[redacted]"
+# Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary text.
+_SHORTEST_KEY = 8
+
+
+class Redactor:
+    def __init__(self, keys: Iterable[str | None]) -> None:
+        real = {key.strip() for key in keys if key and len(key.strip()) >= _SHORTEST_KEY}
+        self._keys = sorted(real, key=len, reverse=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._keys)
+
+    def text(self, text: str) -> str:
+        for key in self._keys:
+            text = text.replace(key, _MASK)
+        return text
+
+    def json(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self.json(item) for item in value]
+        if isinstance(value, dict):
+            return {self.text(name): self.json(item) for name, item in value.items()}
+        return value
+
+    def unfinished(self, text: str) -> int:
+        """How many characters at the end of `text` may be the start of a key."""
+        sizes = (n for key in self._keys for n in range(1, len(key)) if text.endswith(key[:n]))
+        return max(sizes, default=0)

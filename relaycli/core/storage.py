@@ -1,0 +1,48 @@
+"""Where relay keeps the user's files, and how it replaces one without risking the old."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import platformdirs
+
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("relay")
+
+
+def data_folder(name: str) -> Path:
+    """A folder, private to the user, for what must be kept."""
+    return _private(platformdirs.user_data_path("relay") / name)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder, private to the user, for what can be made again."""
+    return _private(platformdirs.user_cache_path("relay") / name)
+
+
+def _private(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """Write a new version of `path`, which takes the old one's place only if the block ends well.
+
+    A file that exists keeps its permissions, and a link to it stays a link.
+    """
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

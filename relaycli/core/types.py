@@ -1,0 +1,268 @@
+"""What goes into a model and what comes out: snake_case in Python, camelCase as JSON."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from relaycli.core.errors import ModelInvocationErrorCode
+from relaycli.core.jsontext import JsonObject
+
+_T = TypeVar("_T")
+
+# `None` stands for an absent key, since a default would change the digest.
+Omittable = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
+# Known to relay, but no part of the JSON form or of the digest.
+Aside = Annotated[_T, Field(exclude=True, repr=False)]
+
+JsonSchema = JsonObject
+ModelSource = Literal["provider-reported", "configured"]
+Role = Literal["system", "user", "assistant", "tool"]
+
+_CUT_STOP_REASONS = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+)
+_REFUSED_STOP_REASONS = frozenset({"content_filter", "content-filter", "refusal"})
+
+
+class JsonModel(BaseModel):
+    """An immutable value that takes either spelling of its fields and keeps unknown ones."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="allow",
+        alias_generator=to_camel,
+        validate_by_name=True,
+        defer_build=True,
+    )
+
+    def to_json(self) -> JsonObject:
+        return self.model_dump(by_alias=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderState:
+    """What a provider wants echoed on the next step, such as thinking blocks. Opaque to others."""
+
+    provider: str
+    data: JsonObject
+
+
+class TextPart(JsonModel):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class ToolCallPart(JsonModel):
+    type: Literal["tool-call"] = "tool-call"
+    id: str
+    name: str
+    input: Any
+
+
+class ToolResultPart(JsonModel):
+    type: Literal["tool-result"] = "tool-result"
+    id: str
+    name: str
+    output: Any
+    is_error: Omittable[bool] = None
+
+
+ModelMessageContentPart = Annotated[
+    TextPart | ToolCallPart | ToolResultPart, Field(discriminator="type")
+]
+
+
+class ModelMessage(JsonModel):
+    role: Role
+    content: str | list[ModelMessageContentPart]
+    provider_state: Aside[ProviderState | None] = None
+
+    @property
+    def parts(self) -> list[ModelMessageContentPart]:
+        return [TextPart(text=self.content)] if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self._parts_of(TextPart))
+
+    @property
+    def tool_calls(self) -> list[ToolCallPart]:
+        return list(self._parts_of(ToolCallPart))
+
+    @property
+    def tool_results(self) -> list[ToolResultPart]:
+        return list(self._parts_of(ToolResultPart))
+
+    def state_for(self, provider: str) -> JsonObject:
+        """The state that `provider` left on this message. Another provider's is never given."""
+        state = self.provider_state
+        return state.data if state and state.provider == provider else {}
+
+    def _parts_of(self, kind: type[_T]) -> Iterator[_T]:
+        if not isinstance(self.content, str):
+            yield from (part for part in self.content if isinstance(part, kind))
+
+
+class ModelTool(JsonModel):
+    name: str
+    description: Omittable[str] = None
+    input_schema: JsonSchema
+
+
+class ModelToolChoice(JsonModel):
+    type: Literal["auto", "required", "tool"]
+    name: Omittable[str] = None
+
+
+class Sampling(JsonModel):
+    """Portable sampling options. A back end warns of each one that it cannot pass on."""
+
+    temperature: Omittable[float] = None
+    top_p: Omittable[float] = None
+    top_k: Omittable[int] = None
+    stop_sequences: Omittable[list[str]] = None
+    seed: Omittable[int] = None
+    presence_penalty: Omittable[float] = None
+    frequency_penalty: Omittable[float] = None
+
+
+class ModelInvocationRequest(JsonModel):
+    messages: list[ModelMessage]
+    tools: Omittable[list[ModelTool]] = None
+    tool_choice: Omittable[ModelToolChoice] = None
+    max_output_tokens: Omittable[int] = None
+    metadata: Omittable[JsonObject] = None
+    sampling: Omittable[Sampling] = None
+
+    @property
+    def forced_tool(self) -> ModelTool | None:
+        """The one tool that the reply must call, if the choice leaves no other."""
+        tools, choice = self.tools or [], self.tool_choice
+        if choice is None or choice.type == "auto":
+            return None
+        if choice.type == "required":
+            return tools[0] if len(tools) == 1 else None
+        return next((tool for tool in tools if tool.name == choice.name), None)
+
+    def sampling_as(self, names: dict[str, str]) -> tuple[JsonObject, list[str]]:
+        """The sampling options under a back end's own `names`, and a warning for each other."""
+        given = self.sampling.model_dump() if self.sampling else {}
+        taken = {names[option]: value for option, value in given.items() if option in names}
+        left = [option for option in given if option not in names]
+        return taken, [f"UNSUPPORTED_OPTION: this back end takes no {option}" for option in left]
+
+
+class ModelToolCall(JsonModel):
+    """A call that the model asked for. Arguments that are not JSON stay the text they came as."""
+
+    id: str
+    name: str
+    input: Any
+
+
+class ModelUsage(JsonModel):
+    """Token counts and cost. What the back end did not report is `None`, never zero."""
+
+    input_tokens: Omittable[int] = None
+    output_tokens: Omittable[int] = None
+    total_tokens: Omittable[int] = None
+    cache_read_tokens: Omittable[int] = None
+    cache_write_tokens: Omittable[int] = None
+    cost_usd: Omittable[float] = None
+
+    @classmethod
+    def total(cls, usages: Iterable["ModelUsage"]) -> Self:
+        sums: JsonObject = {}
+        for usage in usages:
+            for name, amount in vars(usage).items():
+                if amount is not None:
+                    sums[name] = sums.get(name, 0) + amount
+        return cls(**sums)
+
+
+class ModelInvocationResult(JsonModel):
+    provider: str
+    model: str
+    model_source: Omittable[ModelSource] = None
+    output_text: str
+    tool_calls: list[ModelToolCall] = Field(default_factory=list)
+    usage: ModelUsage = Field(default_factory=ModelUsage)
+    latency_ms: int | float = 0
+    stop_reason: Omittable[str] = None
+    warnings: Omittable[list[str]] = None
+
+    reasoning: Aside[str] = ""
+    provider_state: Aside[ProviderState | None] = None
+    profile: Aside[str | None] = None
+    """The candidate that answered."""
+    replayed: Aside[bool] = False
+    record_id: Aside[str | None] = None
+    """Ties the runs of `tool_calls` to this reply's record in a cassette."""
+
+    @property
+    def cut(self) -> bool:
+        """Whether a token limit ended the reply."""
+        return (self.stop_reason or "").lower() in _CUT_STOP_REASONS
+
+    @property
+    def refused(self) -> bool:
+        """Whether a refusal or a content filter ended the reply."""
+        return (self.stop_reason or "").lower() in _REFUSED_STOP_REASONS
+
+    def with_warnings(self, *warnings: str) -> Self:
+        return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
+
+    def to_message(self) -> ModelMessage:
+        """This reply as the next message of its conversation."""
+        content: str | list[ModelMessageContentPart] = self.output_text
+        if self.tool_calls:
+            content = [TextPart(text=self.output_text)] if self.output_text else []
+            content += [ToolCallPart(id=c.id, name=c.name, input=c.input) for c in self.tool_calls]
+        return ModelMessage(role="assistant", content=content, provider_state=self.provider_state)
+
+
+class ModelRuntimeCapabilities(JsonModel):
+    structured_tools: bool
+    streaming: bool
+    abort: bool
+    usage: bool
+    structured_tools_fidelity: Omittable[Literal["native", "prompted", "unavailable"]] = None
+    output_token_limit_fidelity: Omittable[Literal["native", "approximated", "unavailable"]] = None
+    physical_batch: Omittable[bool] = None
+    max_batch_size: Omittable[int] = None
+
+
+class ModelInvocationFailure(JsonModel):
+    """Why one item of a batch failed. It holds none of the request."""
+
+    code: ModelInvocationErrorCode
+    message: str
+    retryable: bool
+
+
+class FulfilledOutcome(JsonModel):
+    status: Literal["fulfilled"] = "fulfilled"
+    value: ModelInvocationResult
+
+
+class RejectedOutcome(JsonModel):
+    status: Literal["rejected"] = "rejected"
+    reason: ModelInvocationFailure
+
+
+ModelBatchInvocationOutcome = FulfilledOutcome | RejectedOutcome
+
+
+class InvocationReplayRecord(JsonModel):
+    schema_version: Literal[1] = 1
+    request_digest: str
+    request: ModelInvocationRequest
+    result: ModelInvocationResult

@@ -1,0 +1,1 @@
+"""Policies. Each is a runtime that wraps another."""

@@ -1,0 +1,1 @@
+"""Profiles made into stacks of runtimes, and the loops that drive them."""

@@ -1,0 +1,1 @@
+"""Back ends. Each turns a request into a result."""

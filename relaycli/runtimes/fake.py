@@ -1,0 +1,88 @@
+"""A runtime for tests, which answers from a queue."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
+from relaycli.core.types import (
+    FulfilledOutcome,
+    ModelBatchInvocationOutcome,
+    ModelInvocationFailure,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    RejectedOutcome,
+)
+
+_MAX_BATCH_SIZE = 100
+
+_Queued = ModelInvocationResult | ModelInvocationFailure
+
+
+class FakeModelRuntime:
+    """Gives each request the next of `results`, and keeps the requests for inspection."""
+
+    def __init__(self, results: Iterable[_Queued | Mapping[str, Any]], id: str = "fake") -> None:
+        self.id = id
+        self.requests: list[ModelInvocationRequest] = []
+        self.batch_requests: list[list[ModelInvocationRequest]] = []
+        self.physical_invocation_count = 0
+        self._queue = deque(map(_typed, results))
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return ModelRuntimeCapabilities(
+            structured_tools=True,
+            structured_tools_fidelity="native",
+            output_token_limit_fidelity="native",
+            streaming=False,
+            abort=True,
+            usage=True,
+            physical_batch=True,
+            max_batch_size=_MAX_BATCH_SIZE,
+        )
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        with options.cancellable():
+            self.physical_invocation_count += 1
+            outcome = self._answer(request)
+        if isinstance(outcome, RejectedOutcome):
+            reason = outcome.reason
+            raise ModelInvocationError(reason.code, reason.message, reason.retryable)
+        return outcome.value
+
+    async def invoke_batch(
+        self,
+        requests: Sequence[ModelInvocationRequest],
+        options: ModelInvocationOptions = DEFAULT_OPTIONS,
+    ) -> list[ModelBatchInvocationOutcome]:
+        with options.cancellable():
+            if not 1 <= len(requests) <= _MAX_BATCH_SIZE:
+                raise ModelInvocationError(
+                    "INVALID_REQUEST", f"A batch takes 1 to {_MAX_BATCH_SIZE} requests"
+                )
+            self.physical_invocation_count += 1
+            self.batch_requests.append(list(requests))
+            return [self._answer(request) for request in requests]
+
+    def _answer(self, request: ModelInvocationRequest) -> ModelBatchInvocationOutcome:
+        self.requests.append(request)
+        if not self._queue:
+            reason = ModelInvocationFailure(
+                code="RUNTIME_FAILURE", message="Fake runtime has no queued result", retryable=False
+            )
+            return RejectedOutcome(reason=reason)
+        queued = self._queue.popleft()
+        if isinstance(queued, ModelInvocationFailure):
+            return RejectedOutcome(reason=queued)
+        return FulfilledOutcome(value=queued.model_copy(deep=True))
+
+
+def _typed(queued: _Queued | Mapping[str, Any]) -> _Queued:
+    if not isinstance(queued, Mapping):
+        return queued
+    kind = ModelInvocationFailure if "code" in queued else ModelInvocationResult
+    return kind.model_validate(queued)

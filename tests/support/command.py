@@ -1,0 +1,46 @@
+"""Running `relay` as a real process."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+RELAY = [sys.executable, "-m", "relaycli"]
+ROOT = Path(__file__).parents[2]
+DATA = ROOT / "tests" / "data"
+
+
+def relay(*args, stdin="", env=None, exits=0, timeout=120):
+    """Run the command in the test's folder, and hold it to its exit code and to no traceback."""
+    done = subprocess.run(
+        [*RELAY, *map(str, args)],
+        input=stdin if isinstance(stdin, bytes) else stdin.encode(),
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        timeout=timeout,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    assert exits is None or done.returncode == exits, done.stderr
+    return done
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+    return bool(state.strip()) and not state.strip().startswith(b"Z")
