@@ -1,0 +1,32 @@
+"""What a profile adds to a call: its token cap going in, its name and prices coming out."""
+
+from collections.abc import Callable
+
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
+
+
+class Defaults(Layer):
+    def __init__(
+        self,
+        inner: ModelRuntime,
+        *,
+        profile: str,
+        max_output_tokens: int | None,
+        price: Callable[[ModelUsage], float | None] | None,
+    ) -> None:
+        super().__init__(inner)
+        self._profile = profile
+        self._max_output_tokens = max_output_tokens
+        self._price = price
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        if request.max_output_tokens is None and self._max_output_tokens:
+            request = request.replace(max_output_tokens=self._max_output_tokens)
+        result = await self.inner.invoke(request, options)
+        usage = result.usage
+        if usage.cost_usd is None and self._price:
+            usage = usage.replace(cost_usd=self._price(usage))
+        return result.replace(profile=self._profile, usage=usage)

@@ -1,0 +1,102 @@
+"""Trying one model step again. No tool runs in here, so none runs twice."""
+
+import math
+import random
+from dataclasses import replace
+
+import anyio
+
+from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
+from relaycli.core.runtime import (
+    DEFAULT_OPTIONS,
+    Layer,
+    ModelInvocationOptions,
+    ModelRuntime,
+    RetryPolicy,
+)
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+
+_DEFAULT_BACKOFF_MS = 1000
+_LONGEST_WAIT_SECONDS = 60
+_LONGEST_WAIT_WITH_FALLBACK_SECONDS = 2
+
+
+def _jittered_backoff_ms(attempt: int, _reason: str) -> float:
+    return min(500 * 2.0 ** min(attempt - 1, 8), 30_000) * random.uniform(0.5, 1)
+
+
+RETRY_TRANSIENT = RetryPolicy(
+    is_retryable=lambda error: error.retryable, backoff_ms=_jittered_backoff_ms
+)
+"""The command line's policy: retry whatever may pass, ever more slowly."""
+
+
+class TextWatch:
+    """Notes when text has reached the caller. From then on, a second attempt would repeat it."""
+
+    def __init__(self, options: ModelInvocationOptions) -> None:
+        self.has_spoken = False
+        self._on_text = options.on_text
+        self.options = replace(options, on_text=self._pass_on) if options.on_text else options
+
+    def _pass_on(self, piece: str) -> None:
+        self.has_spoken = True
+        if self._on_text:
+            self._on_text(piece)
+
+
+class Retry(Layer):
+    def __init__(self, inner: ModelRuntime, max_retries: int) -> None:
+        super().__init__(inner)
+        self._max_retries = max_retries
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        watch = TextWatch(options)
+        retries = 0
+        while True:
+            try:
+                return await self.inner.invoke(request, watch.options)
+            except ModelInvocationError as error:
+                spent = watch.has_spoken or retries == self._max_retries
+                if spent or not _is_worth_retrying(error, options):
+                    _explain_giving_up(error, retries)
+                    raise
+                retries += 1
+                wait = self._announce(error, retries, options)
+            await anyio.sleep(wait)
+
+    def _announce(
+        self, error: ModelInvocationError, attempt: int, options: ModelInvocationOptions
+    ) -> float:
+        """Tell the caller of the retry, and give the seconds to wait for it."""
+        policy = options.retry
+        reason = "timeout" if isinstance(error, RequestTimeoutError) else error.name
+        if policy.on_retry:
+            policy.on_retry(attempt, self._max_retries, reason)
+        wait_ms = policy.backoff_ms(attempt, reason) if policy.backoff_ms else _DEFAULT_BACKOFF_MS
+        wait = max(wait_ms / 1000, error.retry_after or 0)
+        options.on_notice(f"{error} (retry {attempt} of {self._max_retries} in {wait:.1f} s)")
+        return wait
+
+
+def _is_worth_retrying(error: ModelInvocationError, options: ModelInvocationOptions) -> bool:
+    if isinstance(error, RequestTimeoutError):
+        return True
+    if options.has_fallback:
+        hopeless = (
+            error.unreachable or (error.retry_after or 0) > _LONGEST_WAIT_WITH_FALLBACK_SECONDS
+        )
+    else:
+        hopeless = (error.retry_after or 0) > _LONGEST_WAIT_SECONDS
+    is_retryable = options.retry.is_retryable
+    return not hopeless and error.code != "ABORTED" and bool(is_retryable and is_retryable(error))
+
+
+def _explain_giving_up(error: ModelInvocationError, retries: int) -> None:
+    if isinstance(error, RequestTimeoutError):
+        noun = "retry" if retries == 1 else "retries"
+        error.message = f"Request timed out after {retries} {noun}: {error.message}"
+    elif error.retry_after and math.isfinite(error.retry_after):
+        error.message += f" (it asks for a wait of {error.retry_after:.0f} s)"

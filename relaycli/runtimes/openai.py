@@ -1,0 +1,117 @@
+"""Any server that speaks chat completions."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from relaycli.core.answers import parse_json_answer, split_reasoning
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.providers import PROVIDERS
+from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    ModelTool,
+    ModelToolCall,
+)
+from relaycli.runtimes.http import Endpoint
+from relaycli.wire.openai import STANDARD, ChatCompletionReader, Dialect, encode_request
+
+# Ollama and llama.cpp ignore a named tool choice, but enforce a response format.
+_SELF_HOSTED = ("ollama", "lm-studio", "openai-compatible")
+
+
+class OpenAIRuntime:
+    """Learns from a server's refusals, which are free, which dialect it speaks."""
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        base_url: str,
+        provider: str = "openai-compatible",
+        api_key: str | None = None,
+        provider_options: Mapping[str, Any] | None = None,
+        now: Clock = time.perf_counter,
+    ) -> None:
+        self.id = f"{provider}:{model}"
+        self._provider = provider
+        self._model = model
+        self._provider_options = dict(provider_options or {})
+        self._now = now
+        self._dialect = _first_dialect(provider, base_url)
+        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        self._endpoint = Endpoint(base_url, "/chat/completions", headers, api_key)
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return ModelRuntimeCapabilities(
+            structured_tools=True,
+            structured_tools_fidelity="native",
+            output_token_limit_fidelity="native",
+            streaming=True,
+            abort=True,
+            usage=True,
+        )
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        started = self._now()
+        dialect, refused = self._dialect, set()
+        while True:
+            body, warnings = encode_request(
+                request,
+                provider=self._provider,
+                model=self._model,
+                stream=options.on_text is not None,
+                dialect=dialect,
+            )
+            # Under a response format the text is a call's arguments, not the answer.
+            as_call = request.forced_tool if "response_format" in body else None
+            listeners = replace(options, on_text=None) if as_call else options
+            reader = ChatCompletionReader(self._provider, self._model, listeners)
+            try:
+                with options.cancellable():
+                    await self._endpoint.post(self._provider_options | body, reader, options)
+                break
+            except ModelInvocationError as error:
+                refused.add(dialect)
+                dialect = dialect.after_refusal(body, error.message)
+                if error.status not in (400, 422) or dialect in refused:
+                    raise
+        # Another schema may yet be taken in the better way, so that is tried anew each time.
+        self._dialect = replace(dialect, forced_tool=self._dialect.forced_tool)
+        with self._endpoint.typed_errors():
+            result = reader.result(elapsed_ms(started, self._now)).with_warnings(*warnings)
+        return _text_as_call(result, as_call) if as_call else result
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+
+def _first_dialect(provider: str, base_url: str) -> Dialect:
+    if provider in _SELF_HOSTED:
+        return Dialect(forced_tool="response_format")
+    # Elsewhere the old name goes first: new servers refuse it, but old ones ignore the new one.
+    if base_url == PROVIDERS["openai"].base_url:
+        return Dialect(token_limit="max_completion_tokens")
+    return STANDARD
+
+
+def _text_as_call(result: ModelInvocationResult, tool: ModelTool) -> ModelInvocationResult:
+    if result.tool_calls:
+        return result
+    try:
+        arguments = parse_json_answer(result.output_text)
+    except ValueError:
+        return result
+    return result.replace(
+        output_text="",
+        reasoning=result.reasoning or split_reasoning(result.output_text)[0],
+        tool_calls=[
+            ModelToolCall(id=f"call_{secrets.token_hex(8)}", name=tool.name, input=arguments)
+        ],
+    )

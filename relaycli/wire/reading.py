@@ -1,0 +1,178 @@
+"""What both formats share when a reply is read, whole or piece by piece."""
+
+import math
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from relaycli.core.errors import ModelInvocationError, code_for_status
+from relaycli.core.jsontext import JsonObject, as_text, join_surrogates, parse_json
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelInvocationResult, ModelToolCall, ModelUsage, ProviderState
+
+_T = TypeVar("_T")
+
+_LONGEST_MESSAGE = 2000
+_STATUS_OF_ERROR_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "api_error": 500,
+    "server_error": 500,
+    "overloaded_error": 529,
+}
+
+
+class WireError(ValueError):
+    """JSON that is not of the format's shape."""
+
+
+def member(container: object, name: str, kind: type[_T]) -> _T:
+    """A member of a JSON object. One that is absent or null reads as the empty `kind`."""
+    if not isinstance(container, dict):
+        raise WireError(f"expected an object that may hold '{name}'")
+    value = container.get(name)
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
+        raise WireError(f"'{name}' has the wrong type ({type(value).__name__})")
+    return value
+
+
+def amount(container: object, name: str) -> float | None:
+    """A figure of usage. A nonsensical one is not worth failing a good answer for."""
+    value = container.get(name) if isinstance(container, dict) else None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return value if 0 <= value < 2**53 else None
+
+
+def count(container: object, name: str) -> int | None:
+    value = amount(container, name)
+    return None if value is None else int(value)
+
+
+def object_arguments(arguments: object) -> JsonObject:
+    """Arguments for the history. Providers refuse broken ones, which the call's result quotes."""
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def provider_error(
+    payload: object, status: int | None = None, retry_after: float | None = None
+) -> ModelInvocationError:
+    """The error for a body that reports one. Inside a stream there is no status to go by."""
+    error = (payload.get("error") or payload) if isinstance(payload, dict) else payload
+    details = error if isinstance(error, dict) else {}
+    message = as_text(details.get("message") or details.get("detail") or error)
+    labels = [str(details.get("code")), str(details.get("type"))]
+    if status is None:
+        known = (_STATUS_OF_ERROR_TYPE.get(label) for label in labels)
+        status = count(details, "code") or next(filter(None, known), None)
+    if "insufficient_quota" in labels:
+        retry_after = math.inf
+    return ModelInvocationError(
+        code_for_status(status) if status else "RUNTIME_FAILURE",
+        message.strip()[:_LONGEST_MESSAGE] or "no reason given",
+        status=status,
+        retry_after=retry_after,
+    )
+
+
+@dataclass(slots=True)
+class CallDraft:
+    """A tool call whose arguments may still be arriving."""
+
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extras: JsonObject = field(default_factory=dict)
+
+    def parsed_arguments(self) -> Any:
+        text = join_surrogates("".join(self.arguments))
+        try:
+            value = parse_json(text) if text.strip() else {}
+            # Some servers encode the arguments twice.
+            return parse_json(value) if isinstance(value, str) else value
+        except ValueError:
+            return text
+
+
+class ReplyReader(ABC):
+    """Assembles a result from a whole reply, or from the events of a stream."""
+
+    def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
+        self.provider = provider
+        self.configured_model = model
+        self.ended = False
+        """Whether the reply is known to be whole."""
+        self._options = options
+        self._reported_model = ""
+        self._stop_reason = ""
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[CallDraft] = []
+
+    @abstractmethod
+    def read_reply(self, reply: object) -> None: ...
+
+    @abstractmethod
+    def read_event(self, event: object) -> None: ...
+
+    @abstractmethod
+    def _usage(self) -> ModelUsage: ...
+
+    @abstractmethod
+    def _state(self) -> JsonObject: ...
+
+    @property
+    def has_spoken(self) -> bool:
+        """Whether text has reached the caller, which a second attempt would repeat."""
+        return bool(self._text and self._options.on_text)
+
+    def result(self, latency_ms: float) -> ModelInvocationResult:
+        if not self.ended:
+            raise ModelInvocationError(
+                "PROVIDER_UNAVAILABLE", "The stream stopped before the reply had ended"
+            )
+        calls = self._finish_calls()
+        state = self._state()
+        return ModelInvocationResult(
+            provider=self.provider,
+            model=self._reported_model or self.configured_model,
+            model_source="provider-reported" if self._reported_model else "configured",
+            output_text=join_surrogates("".join(self._text)),
+            tool_calls=calls,
+            usage=self._usage(),
+            latency_ms=latency_ms,
+            stop_reason=self._stop_reason or None,
+            reasoning=join_surrogates("".join(self._reasoning)),
+            provider_state=ProviderState(self.provider, state) if state else None,
+        )
+
+    def _finish_calls(self) -> list[ModelToolCall]:
+        ids = {""}
+        for draft in self._calls:
+            if not draft.name:
+                raise WireError("a tool call has no name")
+            if draft.id in ids:
+                draft.id = f"call_{secrets.token_hex(8)}"
+            ids.add(draft.id)
+        return [
+            ModelToolCall(id=c.id, name=c.name, input=c.parsed_arguments()) for c in self._calls
+        ]
+
+    def _add_text(self, piece: str) -> None:
+        if piece:
+            self._text.append(piece)
+            if self._options.on_text:
+                self._options.on_text(piece)
+
+    def _add_reasoning(self, piece: str) -> None:
+        if piece:
+            self._reasoning.append(piece)
+            self._options.on_reasoning(piece)
