@@ -45,6 +45,7 @@ async def run_process(
     Raises `OSError` if the program cannot start.
     """
     stdout, stderr = bytearray(), bytearray()
+    drained = anyio.Event()
 
     async def collect(
         stream: ByteReceiveStream, into: bytearray, on_chunk: Callable[[bytes], object]
@@ -55,6 +56,12 @@ async def run_process(
                 raise OutputLimitError
             on_chunk(chunk)
 
+    async def collect_both(out: ByteReceiveStream, err: ByteReceiveStream) -> None:
+        async with anyio.create_task_group() as readers:
+            readers.start_soon(collect, out, stdout, on_stdout)
+            readers.start_soon(collect, err, stderr, on_stderr)
+        drained.set()
+
     # Cancelled half way, a spawn would leave a child that nobody holds.
     with anyio.CancelScope(shield=True):
         process = await anyio.open_process(argv, cwd=cwd, env=env, start_new_session=True)
@@ -63,12 +70,12 @@ async def run_process(
         with ungrouped():
             async with anyio.create_task_group() as pipes:
                 pipes.start_soon(_feed, process.stdin, stdin)
-                pipes.start_soon(collect, process.stdout, stdout, on_stdout)
-                pipes.start_soon(collect, process.stderr, stderr, on_stderr)
+                pipes.start_soon(collect_both, process.stdout, process.stderr)
                 exit_code = await _exit_code(process)
                 # What the child left behind may hold the pipes open.
                 _signal_group(process, signal.SIGKILL)
-                pipes.cancel_scope.deadline = anyio.current_time() + _GRACE_SECONDS
+                await _wait_briefly(drained)
+                pipes.cancel_scope.cancel()
     finally:
         with anyio.CancelScope(shield=True):
             await _stop(process)
@@ -92,11 +99,22 @@ async def _exit_code(process: Process) -> int:
     return process.returncode
 
 
+async def _wait_briefly(event: anyio.Event) -> None:
+    # Counted in turns of the loop: by the clock, one blocked moment would cut the output short.
+    for _ in range(round(_GRACE_SECONDS / _POLL_SECONDS)):
+        with anyio.move_on_after(_POLL_SECONDS):
+            await event.wait()
+            return
+
+
 async def _stop(process: Process) -> None:
     if process.returncode is None:
         _signal_group(process, signal.SIGTERM)
+    try:
         with anyio.move_on_after(_GRACE_SECONDS):
             await _exit_code(process)
+    finally:
+        # A second Ctrl-C gets past any shield.
         _signal_group(process, signal.SIGKILL)
     with anyio.move_on_after(_GRACE_SECONDS):
         await process.aclose()

@@ -1,0 +1,175 @@
+"""Free choice among tools, and any schema, on back ends that fill in just one forced tool."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError
+from relaycli.core.jsontext import json_text
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
+from relaycli.core.schemas import schema_fault
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    ModelTool,
+    ModelToolCall,
+    ModelToolChoice,
+)
+from relaycli.layers.plain_schema import plain_schema
+from relaycli.layers.strict_schema import StrictSchema, is_free_form
+
+# Under a grammar, a small model would list calls until its tokens ran out.
+_MOST_CALLS = 16
+_CHOOSE = (
+    "Take the assistant's next step. To use tools, list the calls in tool_calls, and their results"
+    " will come in the next message. Do not repeat a call whose result is in the conversation."
+)
+_OR_REPLY = "To answer the user, leave tool_calls empty and write the answer in reply."
+
+
+class Emulation(Layer):
+    """`strict_schemas` is for a back end that holds schemas to OpenAI's strict rules."""
+
+    def __init__(self, inner: ModelRuntime, *, strict_schemas: bool = False) -> None:
+        super().__init__(inner)
+        self._strict = strict_schemas
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        declared = super().capabilities()
+        if not declared.structured_tools:
+            return declared
+        return declared.replace(structured_tools_fidelity="prompted")
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        choice = request.tool_choice.type if request.tool_choice else "auto"
+        if tool := request.forced_tool:
+            return await self._force(tool, request, options)
+        if not request.tools or choice == "tool":
+            return await self.inner.invoke(request, options)
+        envelope = _envelope(request.tools, may_reply=choice == "auto")
+        result = _opened(await self._fill(envelope, request, options))
+        if options.on_text and result.output_text:
+            options.on_text(result.output_text)
+        return result
+
+    async def _force(
+        self, tool: ModelTool, request: ModelInvocationRequest, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        definitions: dict[str, JsonSchema] = {}
+        schema = _plain_input(tool, definitions)
+        # Services want an object at the root.
+        boxed = schema.get("type") != "object" or (self._strict and is_free_form(schema))
+        root = _with_definitions(_record(value=schema) if boxed else schema, definitions)
+        result = await self._fill(tool.replace(input_schema=root), request, options)
+        values = [_unboxed(call.input) if boxed else call.input for call in result.tool_calls]
+        return result.replace(tool_calls=[_call(tool.name, value) for value in values])
+
+    async def _fill(
+        self, tool: ModelTool, request: ModelInvocationRequest, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        strict = StrictSchema(tool.input_schema) if self._strict else None
+        request = request.replace(
+            tools=[tool.replace(input_schema=strict.schema) if strict else tool],
+            tool_choice=ModelToolChoice(type="tool", name=tool.name),
+        )
+        try:
+            result = await self.inner.invoke(request, replace(options, on_text=None))
+        except ModelInvocationError as error:
+            # A reply that missed the schema is paid for: it may do as text, or be repaired.
+            if not isinstance(reply := getattr(error, "reply", None), ModelInvocationResult):
+                raise
+            result = reply
+        if strict is None:
+            return result
+        calls = [call.replace(input=strict.restore(call.input)) for call in result.tool_calls]
+        return result.replace(tool_calls=calls)
+
+
+def _plain_input(tool: ModelTool, definitions: dict[str, JsonSchema]) -> JsonSchema:
+    try:
+        return plain_schema(tool.input_schema, definitions)
+    except (TypeError, AttributeError, RecursionError) as error:
+        fault = schema_fault(tool.input_schema) or error
+        raise ModelInvocationError(
+            "INVALID_REQUEST", f"The schema of the tool '{tool.name}' is not valid: {fault}"
+        ) from None
+
+
+def _record(**fields: JsonSchema) -> JsonSchema:
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def _with_definitions(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
+    return {**schema, "$defs": definitions} if definitions else schema
+
+
+def _unboxed(answer: Any) -> Any:
+    return answer["value"] if isinstance(answer, dict) and set(answer) == {"value"} else answer
+
+
+def _call(name: str, arguments: Any) -> ModelToolCall:
+    return ModelToolCall(id=f"call_{uuid4().hex[:24]}", name=name, input=arguments)
+
+
+def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:
+    """One tool whose input is the calls of any of `tools`, or a reply."""
+    definitions: dict[str, JsonSchema] = {}
+    shapes = [
+        _record(
+            name={"type": "string", "enum": [tool.name]}, arguments=_plain_input(tool, definitions)
+        )
+        for tool in tools
+    ]
+    calls = {"type": "array", "items": {"anyOf": shapes}, "maxItems": _MOST_CALLS}
+    if may_reply:
+        schema = _record(tool_calls=calls, reply={"type": ["string", "null"]})
+    else:
+        schema = _record(tool_calls={**calls, "minItems": 1})
+    lines = [_CHOOSE, _OR_REPLY if may_reply else "Call at least one tool.", "The tools:"]
+    lines += [f"- {json_text(tool.name)} {tool.description or ''}".rstrip() for tool in tools]
+    return ModelTool(
+        name="next_step",
+        description="\n".join(lines),
+        input_schema=_with_definitions(schema, definitions),
+    )
+
+
+def _opened(result: ModelInvocationResult) -> ModelInvocationResult:
+    """The reply and the calls that the envelope holds."""
+    if result.cut:
+        # Half an envelope is of no use to anyone.
+        return result.replace(output_text="", tool_calls=[])
+    if not result.tool_calls:
+        return result
+    envelope = result.tool_calls[0].input
+    if not _is_envelope(envelope):
+        raise IncompleteAnswerError(
+            "The model's answer is neither a reply nor a list of tool calls"
+        )
+    calls = [_call(c["name"], c.get("arguments")) for c in envelope.get("tool_calls") or ()]
+    return result.replace(
+        output_text=envelope.get("reply") or "",
+        tool_calls=calls,
+        stop_reason="tool_calls" if calls else "stop",
+    )
+
+
+def _is_envelope(value: Any) -> bool:
+    if not isinstance(value, dict) or not value.keys() & {"reply", "tool_calls"}:
+        return False
+    calls = value.get("tool_calls") or []
+    return (
+        isinstance(value.get("reply"), str | None)
+        and isinstance(calls, list)
+        and all(isinstance(call, dict) and isinstance(call.get("name"), str) for call in calls)
+    )
