@@ -79,9 +79,11 @@ def _from_hub(model: str, on_progress: Progress) -> Path:
 
 
 def _download(model: str, on_progress: Progress) -> Path:
-    from huggingface_hub import RepoFile, hf_hub_download, list_repo_tree
+    from huggingface_hub import RepoFile, constants, hf_hub_download, list_repo_tree, model_info
     from tqdm import tqdm  # type: ignore[import-untyped]
 
+    # With no network this fails at once, where the listing would retry for half a minute.
+    model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
     sizes = {file.path: file.size for file in list_repo_tree(model) if isinstance(file, RepoFile)}
     weights = [name for name in sizes if fnmatch(name, _WEIGHTS)]
     if missing := [name for name in _REQUIRED if name not in sizes] + [_WEIGHTS] * (not weights):
