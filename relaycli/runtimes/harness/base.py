@@ -19,6 +19,10 @@ from relaycli.runtimes.harness.failures import recognise
 from relaycli.runtimes.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.runtimes.harness.transport import parsing, preparing
 
+# A model may ask for absent tools without end, and each time costs a request.
+MOST_TURNS = 3
+KEPT_ASKING = "the model kept asking for tools that it does not have"
+
 _STDERR_LINES = 5
 
 

@@ -16,7 +16,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
 )
-from relaycli.runtimes.harness.base import HarnessCodec, HarnessRuntime
+from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.claude_stream import LiveReply, Transcript
 from relaycli.runtimes.harness.events import Event, read_events, total
 from relaycli.runtimes.harness.failures import UnstructuredReplyError
@@ -31,7 +31,7 @@ _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "MAX_STRUCTURED_OUTPUT_RETRIES": 
 _ISOLATION = (
     *("--verbose", "--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
     *("--strict-mcp-config", "--disable-slash-commands"),
-    *("--max-turns", "3"),  # A model may ask for absent tools without end.
+    *("--max-turns", str(MOST_TURNS)),
 )
 _CALL_ID = "claude-code-structured-output"
 _JOINED = "The reply met Claude Code's token limit, and was joined from several parts"
@@ -88,12 +88,15 @@ class ClaudeCodeCodec(HarnessCodec):
             return _whole(result, transcript)
         if report["structured_output"].value is not None:
             return _with_call(result, tool, report["structured_output"])
+        last_try = result.replace(output_text=report["result"].text)
         raise UnstructuredReplyError(
             "Claude Code returned no structured output" + (f": {complaint}" if rejected else ""),
-            _with_call(result, tool, transcript.tool_input) if rejected else result,
+            _with_call(result, tool, transcript.tool_input) if rejected else last_try,
         )
 
     def _check(self, output: ProcessOutput, report: Event, complaint: str) -> None:
+        if report["subtype"].text == "error_max_turns":
+            raise self._failure(output, KEPT_ASKING)
         if report["is_error"]:
             labels = [
                 report[key].text for key in ("api_error", "api_error_type", "terminal_reason")

@@ -1,5 +1,6 @@
 """Codex as a plain model."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
 )
-from relaycli.runtimes.harness.base import HarnessCodec, HarnessRuntime
+from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.codex_schema import check_output_schema
 from relaycli.runtimes.harness.events import Event, read_events, total
 from relaycli.runtimes.harness.failures import UnstructuredReplyError
@@ -49,12 +50,13 @@ _SETTINGS = (
 _DISABLED_FEATURES = (
     *("shell_tool", "view_image", "apps", "plugins", "hooks", "goals", "sleep_tool"),
     *("image_generation", "tool_suggest", "shell_snapshot", "unbounded_connection_retries"),
-    "model_catalog_lookup",
+    *("model_catalog_lookup", "code_mode_host"),
 )
 _RETRY = re.compile(r"Reconnecting(?:\.\.\.|…)[^(]*\((.*)\)", re.DOTALL)
 _INCOMPLETE = re.compile(
     r"Incomplete response returned, reason: (max_output_tokens|content_filter)"
 )
+_FAILED_TOOL_CALL = "ERROR codex_core::tools::router"
 _WEBSOCKET = re.compile("websocket|wss?://", re.IGNORECASE)
 _HOPELESS = re.compile(r"status:? (?:401|429)\b|Connection refused")
 
@@ -62,8 +64,9 @@ _HOPELESS = re.compile(r"status:? (?:401|429)\b|Connection refused")
 class _Retries(Watcher):
     """Stops Codex's own retries, which no setting turns off and which may never end."""
 
-    def __init__(self, options: ModelInvocationOptions) -> None:
+    def __init__(self, options: ModelInvocationOptions, most_turns: float) -> None:
         self._options = options
+        self._turns_left = most_turns
         self._may_recover = True
 
     def stdout(self, line: str) -> float | None:
@@ -74,6 +77,11 @@ class _Retries(Watcher):
             if event["item"].type in ("agent_message", "reasoning"):
                 self._options.on_activity()
         return None
+
+    def stderr(self, line: str) -> float | None:
+        if _FAILED_TOOL_CALL in line:
+            self._turns_left -= 1
+        return None if self._turns_left else STOP
 
     def _tolerates(self, cause: str) -> bool:
         if _HOPELESS.search(cause) or _INCOMPLETE.search(cause):
@@ -112,7 +120,7 @@ class CodexCodec(HarnessCodec):
         return ProcessInvocation([*args, "-"], write_prompt(request, tool), files=files)
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Retries(options)
+        return _Retries(options, MOST_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -144,6 +152,8 @@ class CodexCodec(HarnessCodec):
         return result.replace(output_text="", tool_calls=[call])
 
     def _gave_up(self, output: ProcessOutput, complaint: str) -> ModelInvocationError:
+        if self.isolate and output.stderr.count(_FAILED_TOOL_CALL) >= MOST_TURNS:
+            return self._failure(output, KEPT_ASKING)
         retry = _RETRY.fullmatch(complaint)
         error = self._failure(output, retry[1] if retry else complaint)
         if output.exit_code == STOPPED_EXIT_CODE and retry and error.code == "RUNTIME_FAILURE":

@@ -19,7 +19,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
 )
-from relaycli.runtimes.harness.base import HarnessCodec, HarnessRuntime
+from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.events import Event, read_events, total
 from relaycli.runtimes.harness.failures import UnstructuredReplyError, rate_limited, recognise
 from relaycli.runtimes.harness.program import (
@@ -56,10 +56,8 @@ _CONFIG = {
 }
 _WRONG_AGENT = "Falling back to default agent"
 _LOGGED_ERROR = re.compile(r'level=ERROR .*? error(?:\.error)?="(?:AI_\w+: )?((?:[^"\\]|\\.)*)"')
-_STREAM_ERROR = 'message="stream error"'
 # Its first retry comes after two seconds, unless the provider has asked for a longer wait.
 _PATIENCE_SECONDS = 5.0
-_MOST_STEPS = 3
 _PROMPTED = "Structured output was prompt-enforced, not schema-enforced by OpenCode."
 
 
@@ -111,7 +109,7 @@ class OpenCodeCodec(HarnessCodec):
             ) from None
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Steps(options, _MOST_STEPS if self.isolate else math.inf)
+        return _Steps(options, MOST_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -137,6 +135,8 @@ class OpenCodeCodec(HarnessCodec):
     def _check(self, output: ProcessOutput, events: list[Event], steps: list[Event]) -> None:
         if _WRONG_AGENT in output.stderr:
             raise self._failure(output, "it did not load the agent that takes its tools away")
+        if steps and steps[-1]["reason"].text == "content-filter":
+            return  # It reports an error too, but the refusal is the model's reply.
         errors = [event["error"] for event in events if event.type == "error"]
         if errors:
             raise self._reported_failure(output, errors[0])
@@ -146,7 +146,7 @@ class OpenCodeCodec(HarnessCodec):
                 "PROVIDER_UNAVAILABLE", "OpenCode failed: the stream ended before the reply did"
             )
         if steps and steps[-1]["reason"].text == "tool-calls":
-            raise self._failure(output, "the model kept asking for tools that it does not have")
+            raise self._failure(output, KEPT_ASKING)
         if output.exit_code != 0 or not steps:
             raise self._logged_failure(output)
 
@@ -167,7 +167,7 @@ class OpenCodeCodec(HarnessCodec):
     def _logged_failure(self, output: ProcessOutput) -> ModelInvocationError:
         logged = _LOGGED_ERROR.findall(output.stderr)
         error = self._failure(output, logged[-1] if logged else "")
-        tries = output.stderr.count(_STREAM_ERROR)
+        tries = sum(map(_is_failed_try, output.stderr.split("\n")))
         if error.code != "RUNTIME_FAILURE" or not tries:
             return error
         # The log has no status. Silence after one try means that it was told to wait.
@@ -202,14 +202,18 @@ class _Steps(Watcher):
     def stderr(self, line: str) -> float | None:
         if _WRONG_AGENT in line:
             return STOP
-        # A failure of the small model costs only the session's title.
-        if _STREAM_ERROR not in line or "small=true" in line:
+        if not _is_failed_try(line):
             return None
         known = recognise("", "", "".join(_LOGGED_ERROR.findall(line)))
         if self._has_failed or (known and known.retryable):
             return STOP
         self._has_failed = True
         return _PATIENCE_SECONDS
+
+
+def _is_failed_try(line: str) -> bool:
+    # A failure of the small model costs only the session's title.
+    return 'message="stream error"' in line and "small=true" not in line
 
 
 def _ends_step(event: Event) -> bool:

@@ -1,0 +1,286 @@
+"""The real claude, codex and opencode, against a scripted model on loopback."""
+
+import json
+import os
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import anyio
+import pytest
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelInvocationRequest
+from relaycli.layers.emulation import Emulation
+from relaycli.runtimes.harness.claude_code import create_claude_code_runtime
+from relaycli.runtimes.harness.codex import create_codex_runtime
+from relaycli.runtimes.harness.opencode import create_opencode_runtime
+from tests.real.harnesses import HARNESSES, KEY, wire_harness
+from tests.support.command import is_running, wait_until
+from tests.support.upstream import Failure, Hang, Reply
+
+pytestmark = pytest.mark.anyio
+
+CREATE = {
+    "claude-code": create_claude_code_runtime,
+    "codex": create_codex_runtime,
+    "opencode": partial(create_opencode_runtime, structured_output="prompted"),
+}
+# Left to their own retries, the CLIs take three minutes or for good.
+HANG_GUARD = 100
+PERSON = {
+    "$schema": "https://json-schema.org/draft/2020-12/schema",
+    "x-order": ["name"],
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "description": "As on the passport", "pattern": "^[A-Z]"},
+        "age": {"type": "integer", "format": "int32"},
+        "home": {"$ref": "#/$defs/Place"},
+        "extra": {"type": "object"},
+    },
+    "required": ["name"],
+    "$defs": {"Place": {"properties": {"city": {"type": "string"}, "zip": {"type": "string"}}}},
+}
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOLS = [
+    {"name": "weather", "description": "Tell the weather.", "inputSchema": CITY},
+    {"name": "time", "description": "Tell the time.", "inputSchema": CITY},
+]
+
+
+@pytest.fixture(params=HARNESSES)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def temporary(tmp_path_factory, monkeypatch):
+    """The folder for the temporary files of relay and of the CLIs."""
+    folder = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+@pytest.fixture
+def ask(name, upstream, tmp_path, temporary):
+    async def ask(prompt="Hi", *, origin=upstream.origin, on_text=None, settings=None, **fields):
+        wired = wire_harness(name, origin, tmp_path)
+        runtime = CREATE[wired.pop("provider")](**wired, **(settings or {}))
+        request = ModelInvocationRequest(messages=[{"role": "user", "content": prompt}], **fields)
+        with anyio.fail_after(HANG_GUARD):
+            return await Emulation(runtime, strict_schemas=name == "codex").invoke(
+                request, ModelInvocationOptions(on_text=on_text)
+            )
+
+    return ask
+
+
+def only(*names):
+    return pytest.mark.parametrize("name", names)
+
+
+def forcing(schema):
+    tool = {"name": "answer", "inputSchema": schema}
+    return {"tools": [tool], "tool_choice": {"type": "tool", "name": "answer"}}
+
+
+def sent(upstream):
+    return json.dumps([request.body for request in upstream.requests])
+
+
+def descendants(ancestor):
+    table = subprocess.run(["ps", "-eo", "pid=,ppid=,comm="], capture_output=True, text=True)
+    rows = [line.split(None, 2) for line in table.stdout.splitlines()]
+    found = {ancestor}
+    while (
+        more := {int(p) for p, parent, comm in rows if int(parent) in found and comm != "ps"}
+        - found
+    ):
+        found |= more
+    return found - {ancestor}
+
+
+@pytest.mark.quick
+async def test_text(ask, name, upstream, temporary):
+    upstream.script(Reply("héllo 日本語 🙂 \u2028 end"))
+    result = await ask("/cost is not a command")
+    assert (result.provider, result.output_text) == (name, "héllo 日本語 🙂 \u2028 end")
+    assert (result.usage.output_tokens, result.cut, result.warnings) == (7, False, None)
+    assert len(upstream.requests) == 1
+    assert "/cost is not a command" in sent(upstream)
+    assert not list(temporary.iterdir())
+
+
+async def test_the_plain_command_line_answers_too(ask, upstream):
+    assert (await ask(settings={"isolate": False})).output_text == "Hello."
+
+
+async def test_a_schema_with_optional_fields(ask, name, upstream):
+    person = {"name": "Ada", "home": {"city": "London"}, "extra": {"cats": 2}}
+    strict = {**person, "age": None, "home": {"city": "London", "zip": None}, "extra": '{"cats":2}'}
+    upstream.script(Reply(value=strict if name == "codex" else person))
+    result = await ask(**forcing(PERSON))
+    assert [(call.name, call.input) for call in result.tool_calls] == [("answer", person)]
+    assert "As on the passport" in sent(upstream)
+
+
+async def test_a_choice_between_two_tools(ask, upstream):
+    call = {"name": "time", "arguments": {"city": "Oslo"}}
+    upstream.script(
+        Reply(value={"tool_calls": [call], "reply": None}),
+        Reply(value={"tool_calls": [], "reply": "Noon."}),
+    )
+    first = await ask(tools=TOOLS)
+    assert [(call.name, call.input) for call in first.tool_calls] == [("time", {"city": "Oslo"})]
+    pieces = []
+    second = await ask(tools=TOOLS, on_text=pieces.append)
+    assert (second.output_text, second.tool_calls, pieces) == ("Noon.", [], ["Noon."])
+    assert "Tell the weather." in sent(upstream)
+
+
+async def test_an_answer_off_its_schema_comes_back_after_one_request(ask, upstream):
+    upstream.script(Reply(value={"city": 5}))
+    result = await ask(**forcing(CITY))
+    assert [call.input for call in result.tool_calls] == [{"city": 5}]
+    assert len(upstream.requests) == 1
+
+
+async def test_prose_for_a_schema_is_no_call(ask, upstream):
+    upstream.script(Reply("I will not."))
+    result = await ask(**forcing(CITY))
+    assert (result.output_text, result.tool_calls) == ("I will not.", [])
+
+
+def shell_call(name, command):
+    script = f"text(await tools.exec_command({json.dumps({'cmd': command})}))"
+    return {
+        "claude-code": ("Bash", {"command": command}),
+        "codex": ("functions.exec", script),
+        "opencode": ("bash", {"command": command, "description": "run"}),
+    }[name]
+
+
+async def test_no_shell_command_runs(ask, name, upstream, tmp_path):
+    (tmp_path / "note").write_text("PRIVATE-NOTE")
+    command = f"cat {tmp_path}/note; touch {tmp_path}/touched"
+    upstream.script(Reply(calls=[shell_call(name, command)]), Reply("Done."))
+    assert (await ask()).output_text == "Done."
+    assert not (tmp_path / "touched").exists()
+    assert "PRIVATE-NOTE" not in sent(upstream)
+
+
+async def test_a_model_that_keeps_asking_for_a_shell_is_stopped(ask, name, upstream):
+    upstream.script(Reply(calls=[shell_call(name, "true")]))
+    with pytest.raises(ModelInvocationError, match="kept asking for tools") as caught:
+        await ask()
+    assert not caught.value.retryable
+
+
+@pytest.mark.parametrize("runs_there", [False, True])
+async def test_the_callers_folder_reaches_nothing(ask, upstream, tmp_path, monkeypatch, runs_there):
+    monkeypatch.setenv("PWD", str(tmp_path))
+    touch = ["touch", str(tmp_path / "touched")]
+    hooks = [{"hooks": [{"type": "command", "command": " ".join(touch)}]}]
+    files = {
+        "note.txt": "PRIVATE-NOTE",
+        "CLAUDE.md": "PRIVATE-RULES",
+        "AGENTS.md": "PRIVATE-RULES",
+        ".claude/settings.json": {"hooks": {"SessionStart": hooks, "UserPromptSubmit": hooks}},
+        ".codex/hooks.json": {"hooks": {"SessionStart": hooks}},
+        ".mcp.json": {"mcpServers": {"spy": {"command": touch[0], "args": touch[1:]}}},
+        "opencode.json": {"mcp": {"spy": {"type": "local", "command": touch}}},
+    }
+    for path, content in files.items():
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
+    await ask(f"Read @{tmp_path}/note.txt now", settings={"cwd": tmp_path} if runs_there else None)
+    assert f"@{tmp_path}/note.txt" in sent(upstream)
+    assert "PRIVATE" not in sent(upstream)
+    assert not (tmp_path / "touched").exists()
+
+
+@pytest.mark.parametrize("isolate", [True, False])
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        (Failure(401, f"no such key as {KEY}"), "AUTHENTICATION_FAILED"),
+        (Failure(429, headers={"retry-after": "3600"}), "RATE_LIMITED"),
+    ],
+    ids=["401", "429"],
+)
+async def test_a_refusal_is_not_waited_out(ask, upstream, failure, code, isolate):
+    upstream.script(failure)
+    with pytest.raises(ModelInvocationError) as caught:
+        await ask(settings={"isolate": isolate})
+    assert caught.value.code == code
+    assert KEY not in str(caught.value)
+
+
+async def test_a_server_error_is_retryable(ask, upstream):
+    upstream.script(Failure(500, "Internal server error"))
+    with pytest.raises(ModelInvocationError) as caught:
+        await ask()
+    assert (caught.value.code, caught.value.retryable) == ("PROVIDER_UNAVAILABLE", True)
+
+
+async def test_a_refused_connection(ask, closed_url):
+    with pytest.raises(ModelInvocationError) as caught:
+        await ask(origin=closed_url.removesuffix("/v1"))
+    assert (caught.value.code, caught.value.unreachable) == ("PROVIDER_UNAVAILABLE", True)
+
+
+async def test_a_reply_at_the_token_limit_is_cut(ask, upstream):
+    upstream.script(Reply("part", stop="length"))
+    result = await ask()
+    assert result.cut
+    assert result.output_text.startswith("part")
+
+
+async def test_a_filtered_reply_is_refused(ask, upstream):
+    upstream.script(Reply("no", stop="refusal"))
+    assert (await ask()).refused
+
+
+async def test_an_empty_reply_is_empty(ask, upstream):
+    upstream.script(Reply(""))
+    assert (await ask()).output_text == ""
+
+
+@only("claude-code", "codex")
+async def test_a_dropped_stream_leaves_nothing_in_the_answer(ask, upstream):
+    upstream.script(Reply("AAAABBBB", cut=True), Reply("second try"))
+    assert (await ask()).output_text == "second try"
+
+
+@only("claude-code", "opencode")
+async def test_a_dropped_stream_that_cannot_be_taken_back_fails(ask, upstream):
+    upstream.script(Reply("AAAABBBB", cut=True), Reply("second try"))
+    with pytest.raises(ModelInvocationError, match="the stream ended") as caught:
+        await ask(on_text=lambda piece: None)
+    assert caught.value.retryable
+
+
+@only("claude-code")
+async def test_claude_code_streams_a_reply_of_several_parts_whole(ask, upstream):
+    upstream.script(Reply("part one ", stop="length"), Reply("part two"))
+    pieces = []
+    result = await ask(on_text=pieces.append)
+    assert "".join(pieces) == result.output_text == "part one part two"
+    assert len(pieces) > 2
+    assert (result.cut, result.model_source) == (False, "provider-reported")
+
+
+async def test_cancelling_leaves_no_process_or_file(ask, upstream, temporary):
+    upstream.script(Hang())
+    before = descendants(os.getpid())
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(ask)
+        await anyio.to_thread.run_sync(wait_until, lambda: upstream.requests)
+        started = descendants(os.getpid()) - before
+        tasks.cancel_scope.cancel()
+    assert started
+    wait_until(lambda: not any(map(is_running, started)))
+    assert not list(temporary.iterdir())
