@@ -1,0 +1,176 @@
+"""The cassette as a file: JSON Lines, only ever appended to, by any number of processes."""
+
+import fcntl
+import os
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from relaycli.core.errors import CassetteError, UsageError
+from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
+
+SCHEMA_VERSION = 1
+
+# A record wraps values that may themselves be at the limit.
+_MAX_LINE_NESTING = MAX_NESTING + 16
+# Set on the line after a torn one. It tells the tear from damage once it is no longer last.
+_AFTER_TEAR = "afterTornLine"
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    number: int
+    offset: int
+    data: JsonObject
+
+    @property
+    def kind(self) -> str:
+        return "invocation" if "requestDigest" in self.data else str(self.data["kind"])
+
+    @property
+    def relay(self) -> JsonObject:
+        return self.data.get("relay") or {}
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """A line that is no record. A torn one is what a killed writer leaves, and is harmless."""
+
+    number: int
+    reason: str
+    torn: bool = False
+
+    def describe(self, path: Path) -> str:
+        if self.torn:
+            return f"{path}:{self.number}: skipped a torn line, left by an interrupted write"
+        return f"{path}:{self.number}: {self.reason}"
+
+
+class LineReader:
+    """Reads a cassette from the top, and can be iterated again for what was appended since."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._finished_lines = 0
+        self.offset = 0
+
+    def __iter__(self) -> Iterator[Line | Damage]:
+        # Whether lines that stop short were torn depends on what comes after them.
+        unfinished: list[Damage] = []
+        ends_cleanly = True
+        while raw := self._file.readline(MAX_REPLY_BYTES + 1):
+            number, offset = self._finished_lines + 1, self.offset
+            if len(raw) > MAX_REPLY_BYTES:
+                yield Damage(number, f"the line is past the limit of {in_mib(MAX_REPLY_BYTES)}")
+                return
+            ends_cleanly = raw.endswith(b"\n")
+            self._finished_lines += ends_cleanly
+            self.offset += len(raw)
+            if not (raw := raw.removeprefix(BOM_UTF8).strip()):
+                continue
+            item = _read_line(number, offset, raw)
+            if isinstance(item, Damage) and item.torn:
+                unfinished.append(item)
+                continue
+            if unfinished:
+                yield from _settle(unfinished, isinstance(item, Line) and _AFTER_TEAR in item.relay)
+                unfinished = []
+            yield item
+        yield from _settle(unfinished, not ends_cleanly)
+
+
+def _settle(lines: list[Damage], torn: bool) -> Iterator[Damage]:
+    return (Damage(line.number, line.reason, torn) for line in lines)
+
+
+def parse_line(raw: bytes) -> JsonObject:
+    data: JsonObject = parse_json(raw.removeprefix(BOM_UTF8), max_nesting=_MAX_LINE_NESTING)
+    return data
+
+
+def _read_line(number: int, offset: int, raw: bytes) -> Line | Damage:
+    try:
+        data = parse_line(raw)
+    except ValueError as error:
+        cause = "not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "msg", error)
+        return Damage(number, f"the line is not JSON ({cause})", torn=raw.startswith(b"{"))
+    fault = _shape_fault(data)
+    return Damage(number, fault) if fault else Line(number, offset, data)
+
+
+def _shape_fault(data: object) -> str | None:
+    if not isinstance(data, dict) or not ("requestDigest" in data or "kind" in data):
+        return "the line is JSON, but no cassette record"
+    if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
+        return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
+    relay = data.get("relay", {})
+    if not (
+        isinstance(relay, dict)
+        and isinstance(relay.get("fingerprint", ""), str)
+        and isinstance(relay.get("occurrence", 0), int)
+    ):
+        return "its 'relay' key is malformed"
+    if "requestDigest" in data:
+        for name, kind in (("requestDigest", str), ("request", dict), ("result", dict)):
+            if not isinstance(data.get(name), kind):
+                return f"its '{name}' is missing or malformed"
+    return None
+
+
+def open_for_reading(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read the cassette {path}: {error.strerror}") from None
+
+
+def read_cassette(path: Path) -> Iterator[Line | Damage]:
+    with open_for_reading(path) as file:
+        yield from LineReader(file)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[int]:
+    """A descriptor to append to, under the lock that every writer takes."""
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            # A prune may have replaced the file while we waited for the lock.
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                yield descriptor
+                return
+        finally:
+            os.close(descriptor)
+
+
+def append(path: Path, data: JsonObject) -> None:
+    """Add one whole line, or leave the file as it was."""
+    try:
+        with locked(path) as descriptor:
+            size = os.fstat(descriptor).st_size
+            if size and os.pread(descriptor, 1, size - 1) != b"\n":
+                marked = data | {"relay": data.get("relay", {}) | {_AFTER_TEAR: True}}
+                _write_all(descriptor, b"\n" + json_bytes(marked) + b"\n", size)
+            else:
+                _write_all(descriptor, json_bytes(data) + b"\n", size)
+    except OSError as error:
+        raise CassetteError(
+            f"Cannot write to the cassette {path}: {error.strerror}. What it holds is intact."
+        ) from None
+
+
+def _write_all(descriptor: int, line: bytes, size_before: int) -> None:
+    if len(line) > MAX_REPLY_BYTES:
+        raise OSError(0, f"the record is past the limit of {in_mib(MAX_REPLY_BYTES)}")
+    try:
+        while line:
+            line = line[os.write(descriptor, line) :]
+    except OSError:
+        with suppress(OSError):
+            os.ftruncate(descriptor, size_before)
+        raise

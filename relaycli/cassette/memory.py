@@ -1,0 +1,69 @@
+"""Recording and replay in memory, with no file."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from relaycli.core.digest import invocation_digest
+from relaycli.core.errors import ReplayMissError
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import (
+    InvocationReplayRecord,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+)
+
+
+class RecordingModelRuntime(Layer):
+    """Adds a record to `records` for each call that succeeds."""
+
+    def __init__(self, runtime: ModelRuntime) -> None:
+        super().__init__(runtime)
+        self.records: list[InvocationReplayRecord] = []
+
+    @property
+    def id(self) -> str:
+        return f"recording:{self.inner.id}"
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        sent = request.model_copy(deep=True)
+        result = await self.inner.invoke(request, options)
+        self.records.append(
+            InvocationReplayRecord(
+                request_digest=invocation_digest(sent),
+                request=sent,
+                result=result.model_copy(deep=True),
+            )
+        )
+        return result
+
+
+class ReplayModelRuntime:
+    """Answers a request with the last record that has its digest."""
+
+    id = "replay"
+
+    def __init__(self, records: Iterable[InvocationReplayRecord | Mapping[str, Any]]) -> None:
+        invocations = (r for r in records if not (isinstance(r, Mapping) and "kind" in r))
+        typed = map(InvocationReplayRecord.model_validate, invocations)
+        self._results = {record.request_digest: record.result for record in typed}
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return ModelRuntimeCapabilities(
+            structured_tools=True,
+            structured_tools_fidelity="native",
+            output_token_limit_fidelity="native",
+            streaming=False,
+            abort=True,
+            usage=True,
+        )
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        with options.cancellable():
+            if (result := self._results.get(invocation_digest(request))) is None:
+                raise ReplayMissError
+            return result.model_copy(deep=True)
