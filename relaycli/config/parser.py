@@ -1,0 +1,141 @@
+"""From profiles files and recipe files to settings, or to a list of all their mistakes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
+from relaycli.config.document import Document
+from relaycli.config.model import Config
+from relaycli.config.schema import (
+    CompositeProfile,
+    McpServerSettings,
+    ModelProfile,
+    Profile,
+    RecipeSettings,
+    Settings,
+    ToolSettings,
+    profile_kind,
+)
+from relaycli.config.targets import target_fault
+from relaycli.config.yaml_reader import Location, Node
+from relaycli.core.errors import UsageError, suggest
+
+_S = TypeVar("_S", bound=Settings)
+
+FORMAT_VERSION = 1
+_SECTIONS = ("profiles", "recipes", "tools", "mcp_servers", "mcpServers")
+_TOP_KEYS = ("version", "default", *_SECTIONS)
+# What every provider takes as a tool's name.
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def parse_profiles_files(paths: Sequence[Path]) -> list[Config]:
+    """Parse files that are used together, and so may name each other's entries."""
+    documents = [Document(path) for path in paths]
+    configs = [_parse(document) for document in documents]
+    # From the text, so that an entry with a mistake of its own still counts as there.
+    kinds = {n: _kind_of(node) for d in documents for n, node in d.members("profiles").items()}
+    tools = [name for d in documents for section in _SECTIONS[2:] for name in d.members(section)]
+    for document in documents:
+        _check_references(document, kinds, [*tools, *BUILT_IN_TOOL_NAMES])
+    _raise_problems(documents)
+    return configs
+
+
+def parse_recipe_file(path: Path) -> RecipeSettings:
+    document = Document(path)
+    if "recipes" in document.members():
+        raise UsageError(f"{path} is a profiles file. Pass it with --profiles, and name a recipe.")
+    recipe = document.validate(RecipeSettings, ())
+    _raise_problems([document])
+    assert recipe
+    return recipe
+
+
+def _raise_problems(documents: Sequence[Document]) -> None:
+    if problems := [problem for document in documents for problem in document.problems()]:
+        raise UsageError("\n".join(problems))
+
+
+def _kind_of(profile: Node) -> type[Profile]:
+    return profile_kind(profile.value())
+
+
+def _parse(document: Document) -> Config:
+    document.require_mapping()
+    top = document.members()
+    for key, node in top.items():
+        if key not in _TOP_KEYS:
+            document.report((key,), f"unknown key. {suggest(key, _TOP_KEYS[:-1])}")
+        elif key in _SECTIONS:
+            document.require_mapping(key)
+        elif key == "version" and node.value() != FORMAT_VERSION:
+            document.report((key,), f"this relay reads version {FORMAT_VERSION}; upgrade it")
+        elif not isinstance(node.content, str):
+            document.report((key,), "this must be one profile's name, or PROVIDER:MODEL")
+    for name in document.members("tools"):
+        if not _TOOL_NAME.fullmatch(name):
+            document.report(("tools", name), "use at most 64 letters, digits, _ and - in the name")
+    default = top.get("default")
+    return Config(
+        files=(document.path,),
+        default=str(default.content) if default and default.value() is not None else None,
+        profiles=dict(_profiles(document)),
+        recipes=_section(document, "recipes", RecipeSettings),
+        tools=_section(document, "tools", ToolSettings),
+        mcp_servers=_section(document, "mcp_servers", McpServerSettings)
+        | _section(document, "mcpServers", McpServerSettings),
+    )
+
+
+def _section(document: Document, section: str, kind: type[_S]) -> dict[str, _S]:
+    entries = {name: document.validate(kind, (section, name)) for name in document.members(section)}
+    return {name: entry for name, entry in entries.items() if entry}
+
+
+def _profiles(document: Document) -> Iterator[tuple[str, Profile]]:
+    for name, node in document.members("profiles").items():
+        location = ("profiles", name)
+        if ":" in name:
+            document.report(location, "a colon would read as PROFILE:MODEL; rename the profile")
+        profile = document.validate(_kind_of(node), location)
+        if isinstance(profile, ModelProfile):
+            if profile.provider == "openai-compatible" and not profile.base_url:
+                document.report(location, "the openai-compatible provider needs a 'base_url'")
+            yield name, profile
+        elif isinstance(profile, CompositeProfile):
+            yield name, profile
+
+
+def _texts(document: Document, *location: str) -> Iterator[tuple[Location, str]]:
+    """The text at `location`, or each text of the list there."""
+    if (node := document.members(*location[:-1]).get(location[-1])) is None:
+        return
+    if isinstance(node.content, list):
+        for index, item in enumerate(node.content):
+            if isinstance(item.content, str):
+                yield (*location, index), item.content
+    elif isinstance(node.content, str) and node.value() is not None:
+        yield location, node.content
+
+
+def _check_references(
+    document: Document, kinds: dict[str, type[Profile]], tools: list[str]
+) -> None:
+    targets = list(_texts(document, "default"))
+    for name in document.members("profiles"):
+        for location, candidate in _texts(document, "profiles", name, "candidates"):
+            targets.append((location, candidate))
+            if kinds.get(candidate.partition(":")[0]) is CompositeProfile:
+                advice = "Composites do not nest; list its candidates here."
+                document.report(location, f"'{candidate}' is a composite. {advice}")
+    for name in document.members("recipes"):
+        targets += _texts(document, "recipes", name, "profile")
+        for location, tool in _texts(document, "recipes", name, "tools"):
+            if tool not in tools:
+                document.report(location, f"there is no tool '{tool}'. {suggest(tool, tools)}")
+    for location, target in targets:
+        if fault := target_fault(target, kinds):
+            document.report(location, fault)

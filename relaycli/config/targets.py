@@ -1,0 +1,41 @@
+"""From what the user names as a target to the models that may answer."""
+
+from collections.abc import Collection, Mapping
+
+from relaycli.config.schema import CompositeProfile, ModelProfile, Profile
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.providers import PROVIDERS, provider_name
+
+
+def target_fault(target: str, names: Collection[str]) -> str | None:
+    """Why `target` names nothing, given the names of the profiles, if it does not."""
+    head, colon, model = target.partition(":")
+    if target in names:
+        return None
+    if not colon and not provider_name(head):
+        advice = f"{suggest(target, names)} " if names else ""
+        return f"there is no profile '{target}'. {advice}A model is named as PROVIDER:MODEL."
+    if not model.strip():
+        return f"'{target}' needs a model, as in {head}:MODEL."
+    if head not in names and not provider_name(head):
+        return f"there is no provider or profile '{head}'. {suggest(head, [*PROVIDERS, *names])}"
+    return None
+
+
+def candidates_of(target: str, profiles: Mapping[str, Profile]) -> dict[str, ModelProfile]:
+    """The models behind a target, by name and in order of preference."""
+    profile = profiles.get(target)
+    names = profile.candidates if isinstance(profile, CompositeProfile) else [target]
+    return {name: _model_profile(name, profiles) for name in names}
+
+
+def _model_profile(target: str, profiles: Mapping[str, Profile]) -> ModelProfile:
+    if fault := target_fault(target, profiles):
+        raise UsageError(fault[0].upper() + fault[1:])
+    head, model = (target, "") if target in profiles else target.split(":", 1)
+    profile = profiles.get(head)
+    if isinstance(profile, CompositeProfile):
+        raise UsageError(f"'{head}' is a composite: it takes no model, and cannot be a candidate")
+    if profile is None:
+        return ModelProfile(provider=head, model=model.strip())
+    return profile.model_copy(update={"model": model.strip()}) if model else profile

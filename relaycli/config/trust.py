@@ -1,0 +1,117 @@
+"""A `relay.yaml` that was merely found may be a stranger's. What it may do without approval."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
+from relaycli.config.model import Config
+from relaycli.config.schema import ModelProfile, Profile, Settings
+from relaycli.config.targets import candidates_of
+from relaycli.core.digest import invocation_digest
+from relaycli.core.errors import UsageError
+from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.providers import is_loopback_url, provider_name
+from relaycli.core.storage import data_folder, replacing
+
+_FORMAT_VERSION = 1
+_KEYLESS_PROVIDERS = ("local", "ollama", "lm-studio", "openai-compatible")
+# Approvals are digests of these fields, so a change here makes every user approve again.
+_PROFILE_FIELDS = {
+    *("provider", "model", "base_url", "api_key_env", "provider_options", "available"),
+    *("executable", "cwd", "environment", "isolate", "candidates"),
+}
+_TOOL_FIELDS = {"command", "python", "url", "environment", "approval"}
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """The fields of one file that need the user's word, by their place in it."""
+
+    path: Path
+    fields: JsonObject
+
+    @property
+    def granted(self) -> bool:
+        if not self.fields:
+            return True
+        try:
+            return bool(parse_json(self._store.read_bytes()) == self._record)
+        except (OSError, ValueError):
+            return False
+
+    def grant(self) -> None:
+        with replacing(self._store, mode=0o600) as file:
+            file.write(json_bytes(self._record) + b"\n")
+
+    def revoke(self) -> None:
+        self._store.unlink(missing_ok=True)
+
+    def refusal(self) -> UsageError:
+        return UsageError(
+            f"{self.path} has not been approved, and needs it for: {', '.join(self.fields)}.\n"
+            "Read the file, then run `relay trust`."
+        )
+
+    @property
+    def _store(self) -> Path:
+        return data_folder("trust") / f"{hashlib.sha256(os.fsencode(self.path)).hexdigest()}.json"
+
+    @property
+    def _record(self) -> JsonObject:
+        digest = invocation_digest(self.fields)
+        return {"version": _FORMAT_VERSION, "path": str(self.path), "digest": digest}
+
+
+def approval_for(found: Config, below: Config) -> Approval:
+    """What `found` asks for, laid over the user's own settings and the built-in ones."""
+    fields = {place: asked for place, asked in _asked_for(found, below) if asked}
+    # The folder counts, since commands run there; a link to a file elsewhere is not that file.
+    path = found.files[0]
+    return Approval(path.parent.resolve() / path.name, fields)
+
+
+def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]:
+    profiles = below.profiles | found.profiles
+
+    def reaches_out(target: str | None) -> bool:
+        return bool(target) and not _is_harmless(str(target), profiles)
+
+    if found.default and (below.default or reaches_out(found.default)):
+        yield "default", {"target": found.default}
+    for name, profile in found.profiles.items():
+        taken = name in below.profiles or provider_name(name) is not None
+        if taken or reaches_out(name):
+            yield f"profiles.{name}", _given(profile, _PROFILE_FIELDS) | _shadowing(taken)
+    for name, recipe in found.recipes.items():
+        target = {"profile": recipe.profile} if reaches_out(recipe.profile) else {}
+        tools = {"tools": recipe.tools} if recipe.tools else {}
+        yield f"recipes.{name}", target | tools | _shadowing(name in below.recipes)
+    tool_names = {*below.tools, *below.mcp_servers, *BUILT_IN_TOOL_NAMES}
+    for section, entries in (("tools", found.tools), ("mcp_servers", found.mcp_servers)):
+        for name, tool in entries.items():
+            yield f"{section}.{name}", _given(tool, _TOOL_FIELDS) | _shadowing(name in tool_names)
+
+
+def _given(entry: Settings, fields: set[str]) -> JsonObject:
+    return entry.model_dump(include=fields, exclude_defaults=True)
+
+
+def _shadowing(taken: bool) -> JsonObject:
+    return {"shadows": "a name that is already taken"} if taken else {}
+
+
+def _is_harmless(target: str, profiles: Mapping[str, Profile]) -> bool:
+    return all(map(_stays_on_this_machine, candidates_of(target, profiles).values()))
+
+
+def _stays_on_this_machine(profile: ModelProfile) -> bool:
+    check = profile.available
+    urls = [profile.base_url, check.url if check else None]
+    return (
+        profile.provider in _KEYLESS_PROVIDERS
+        and not (profile.api_key_env or profile.provider_options or (check and check.command))
+        and all(is_loopback_url(url) for url in urls if url)
+    )

@@ -1,0 +1,44 @@
+"""Reading the text files that users hand us."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+from relaycli.core.errors import UsageError
+from relaycli.core.limits import MAX_INPUT_BYTES, in_mib
+
+
+def text_codec(encoding: str | None) -> str:
+    """The codec for `--encoding`. UTF-8 may start with a byte order mark."""
+    try:
+        "a".encode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"'{encoding}' is no text encoding; try cp1252 or utf-16") from None
+    return "utf-8-sig" if (encoding or "utf-8").lower() in ("utf-8", "utf8") else str(encoding)
+
+
+def undecodable(name: object, encoding: str | None) -> UsageError:
+    """`encoding` is `None` for a file that `--encoding` does not apply to."""
+    cure = (
+        "Name its encoding, as in --encoding cp1252 or utf-16" if encoding else "Save it as UTF-8"
+    )
+    return UsageError(f"{name} is not {(encoding or 'utf-8').upper()} text. {cure}.")
+
+
+def read_stream(
+    stream: BinaryIO, name: object, encoding: str | None = None, limit: int = MAX_INPUT_BYTES
+) -> str:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise UsageError(f"{name} is past the limit of {in_mib(limit)}")
+    try:
+        return data.decode(text_codec(encoding))
+    except UnicodeError:
+        raise undecodable(name, encoding) from None
+
+
+def read_file(path: Path, encoding: str | None = None, limit: int = MAX_INPUT_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            return read_stream(file, path, encoding, limit)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}") from None
