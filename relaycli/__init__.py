@@ -1,3 +1,91 @@
-"""Run recipes and chats on any language model, record each call, replay it with no key."""
+"""Run recipes and chats on any language model, record each call, replay it with no key.
+
+Importing this package loads nothing else. Each name is imported when it is first used.
+"""
+
+from importlib import import_module
 
 __version__ = "0.1.0"
+
+_EXPORTS = {
+    "cassette.memory": ("RecordingModelRuntime", "ReplayModelRuntime"),
+    "cassette.records": ("read_records",),
+    "cassette.store": ("Cassette",),
+    "config.schema": ("CompositeProfile", "ModelProfile"),
+    "core.digest": ("canonical_json", "invocation_digest"),
+    "core.errors": (
+        "AllCandidatesFailedError",
+        "CassetteError",
+        "IncompleteAnswerError",
+        "ModelInvocationError",
+        "ModelInvocationErrorCode",
+        "ProviderUnavailableError",
+        "RelayError",
+        "ReplayMissError",
+        "RequestCancelledError",
+        "RequestTimeoutError",
+        "UsageError",
+    ),
+    "core.runtime": ("BatchModelRuntime", "CancelToken", "ModelInvocationOptions", "ModelRuntime"),
+    "core.types": (
+        "FulfilledOutcome",
+        "InvocationReplayRecord",
+        "JsonSchema",
+        "ModelBatchInvocationOutcome",
+        "ModelInvocationFailure",
+        "ModelInvocationRequest",
+        "ModelInvocationResult",
+        "ModelMessage",
+        "ModelMessageContentPart",
+        "ModelRuntimeCapabilities",
+        "ModelSource",
+        "ModelTool",
+        "ModelToolCall",
+        "ModelToolChoice",
+        "ModelUsage",
+        "RejectedOutcome",
+        "Sampling",
+        "TextPart",
+        "ToolCallPart",
+        "ToolResultPart",
+    ),
+    "layers.availability": ("with_availability_cache",),
+    "runner.options": ("SessionOptions", "step_count_is"),
+    "runner.recipe": ("Recipe", "recipe"),
+    "runner.results": ("SendResult", "Shortfall", "StepResult"),
+    "runner.runner": ("Runner",),
+    "runner.session": ("send",),
+    "runtimes.anthropic": ("create_anthropic_runtime",),
+    "runtimes.catalog": (
+        "MODEL_RUNTIME_PROFILES",
+        "create_model_runtime_profile",
+        "parse_model_runtime_profile",
+    ),
+    "runtimes.fake": ("FakeModelRuntime",),
+    "runtimes.harness.claude_code": ("create_claude_code_codec", "create_claude_code_runtime"),
+    "runtimes.harness.codex": ("create_codex_codec", "create_codex_runtime"),
+    "runtimes.harness.opencode": ("create_opencode_codec", "create_opencode_runtime"),
+    "runtimes.harness.transport": (
+        "ProcessInvocation",
+        "ProcessOutput",
+        "ProcessRuntimeCodec",
+        "create_process_runtime",
+    ),
+    "tools.base": ("DiscoverableTool", "ToolError"),
+    "tools.command": ("command_tool",),
+    "tools.function": ("function_tool",),
+    "tools.mcp": ("mcp_tools",),
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'relaycli' has no attribute '{name}'")
+    return getattr(import_module(f"relaycli.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

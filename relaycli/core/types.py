@@ -203,6 +203,8 @@ class ModelInvocationResult(JsonModel):
     provider_state: Aside[ProviderState | None] = None
     profile: Aside[str | None] = None
     """The candidate that answered."""
+    configured_model: Aside[str] = ""
+    """The model as its profile names it, which is how price lists know it."""
     replayed: Aside[bool] = False
     record_id: Aside[str | None] = None
     """Ties the runs of `tool_calls` to this reply's record in a cassette."""

@@ -12,11 +12,13 @@ class Defaults(Layer):
         inner: ModelRuntime,
         *,
         profile: str,
+        model: str,
         max_output_tokens: int | None,
         price: Callable[[ModelUsage], float | None] | None,
     ) -> None:
         super().__init__(inner)
         self._profile = profile
+        self._model = model
         self._max_output_tokens = max_output_tokens
         self._price = price
 
@@ -29,4 +31,4 @@ class Defaults(Layer):
         usage = result.usage
         if usage.cost_usd is None and self._price:
             usage = usage.replace(cost_usd=self._price(usage))
-        return result.replace(profile=self._profile, usage=usage)
+        return result.replace(profile=self._profile, configured_model=self._model, usage=usage)

@@ -48,6 +48,15 @@ def open_client(url: str) -> httpx2.AsyncClient:
     )
 
 
+async def answers(url: str) -> bool:
+    """Whether a GET of `url` succeeds."""
+    try:
+        async with open_client(url) as client, client.stream("GET", url) as response:
+            return response.is_success
+    except (httpx2.HTTPError, httpx2.InvalidURL):
+        return False
+
+
 class Endpoint:
     """A route of a server, with its headers and its pool of connections."""
 

@@ -86,6 +86,8 @@ class OpenAIRuntime:
         self._dialect = replace(dialect, forced_tool=self._dialect.forced_tool)
         with self._endpoint.typed_errors():
             result = reader.result(elapsed_ms(started, self._now)).with_warnings(*warnings)
+        if self._provider == "ollama":
+            result = result.with_warnings(*_cut_prompt_warning(request, result))
         return _text_as_call(result, as_call) if as_call else result
 
     async def aclose(self) -> None:
@@ -99,6 +101,20 @@ def _first_dialect(provider: str, base_url: str) -> Dialect:
     if base_url == PROVIDERS["openai"].base_url:
         return Dialect(token_limit="max_completion_tokens")
     return STANDARD
+
+
+def _cut_prompt_warning(
+    request: ModelInvocationRequest, result: ModelInvocationResult
+) -> list[str]:
+    """Ollama cuts a long prompt silently. It shows when there are fewer tokens than words."""
+    words = sum(len(message.text.split()) for message in request.messages)
+    read = result.usage.input_tokens
+    if not read or read >= words:
+        return []
+    return [
+        f"PROMPT_TRUNCATED: the server read {read} tokens of a prompt of {words} words. "
+        "Shorten it, or start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
+    ]
 
 
 def _text_as_call(result: ModelInvocationResult, tool: ModelTool) -> ModelInvocationResult:

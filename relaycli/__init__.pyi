@@ -1,0 +1,80 @@
+# What type checkers see of the lazy exports. A test holds it equal to `__all__`.
+from relaycli.cassette.memory import RecordingModelRuntime as RecordingModelRuntime
+from relaycli.cassette.memory import ReplayModelRuntime as ReplayModelRuntime
+from relaycli.cassette.records import read_records as read_records
+from relaycli.cassette.store import Cassette as Cassette
+from relaycli.config.schema import CompositeProfile as CompositeProfile
+from relaycli.config.schema import ModelProfile as ModelProfile
+from relaycli.core.digest import canonical_json as canonical_json
+from relaycli.core.digest import invocation_digest as invocation_digest
+from relaycli.core.errors import AllCandidatesFailedError as AllCandidatesFailedError
+from relaycli.core.errors import CassetteError as CassetteError
+from relaycli.core.errors import IncompleteAnswerError as IncompleteAnswerError
+from relaycli.core.errors import ModelInvocationError as ModelInvocationError
+from relaycli.core.errors import ModelInvocationErrorCode as ModelInvocationErrorCode
+from relaycli.core.errors import ProviderUnavailableError as ProviderUnavailableError
+from relaycli.core.errors import RelayError as RelayError
+from relaycli.core.errors import ReplayMissError as ReplayMissError
+from relaycli.core.errors import RequestCancelledError as RequestCancelledError
+from relaycli.core.errors import RequestTimeoutError as RequestTimeoutError
+from relaycli.core.errors import UsageError as UsageError
+from relaycli.core.runtime import BatchModelRuntime as BatchModelRuntime
+from relaycli.core.runtime import CancelToken as CancelToken
+from relaycli.core.runtime import ModelInvocationOptions as ModelInvocationOptions
+from relaycli.core.runtime import ModelRuntime as ModelRuntime
+from relaycli.core.types import FulfilledOutcome as FulfilledOutcome
+from relaycli.core.types import InvocationReplayRecord as InvocationReplayRecord
+from relaycli.core.types import JsonSchema as JsonSchema
+from relaycli.core.types import ModelBatchInvocationOutcome as ModelBatchInvocationOutcome
+from relaycli.core.types import ModelInvocationFailure as ModelInvocationFailure
+from relaycli.core.types import ModelInvocationRequest as ModelInvocationRequest
+from relaycli.core.types import ModelInvocationResult as ModelInvocationResult
+from relaycli.core.types import ModelMessage as ModelMessage
+from relaycli.core.types import ModelMessageContentPart as ModelMessageContentPart
+from relaycli.core.types import ModelRuntimeCapabilities as ModelRuntimeCapabilities
+from relaycli.core.types import ModelSource as ModelSource
+from relaycli.core.types import ModelTool as ModelTool
+from relaycli.core.types import ModelToolCall as ModelToolCall
+from relaycli.core.types import ModelToolChoice as ModelToolChoice
+from relaycli.core.types import ModelUsage as ModelUsage
+from relaycli.core.types import RejectedOutcome as RejectedOutcome
+from relaycli.core.types import Sampling as Sampling
+from relaycli.core.types import TextPart as TextPart
+from relaycli.core.types import ToolCallPart as ToolCallPart
+from relaycli.core.types import ToolResultPart as ToolResultPart
+from relaycli.layers.availability import with_availability_cache as with_availability_cache
+from relaycli.runner.options import SessionOptions as SessionOptions
+from relaycli.runner.options import step_count_is as step_count_is
+from relaycli.runner.recipe import Recipe as Recipe
+from relaycli.runner.recipe import recipe as recipe
+from relaycli.runner.results import SendResult as SendResult
+from relaycli.runner.results import Shortfall as Shortfall
+from relaycli.runner.results import StepResult as StepResult
+from relaycli.runner.runner import Runner as Runner
+from relaycli.runner.session import send as send
+from relaycli.runtimes.anthropic import create_anthropic_runtime as create_anthropic_runtime
+from relaycli.runtimes.catalog import MODEL_RUNTIME_PROFILES as MODEL_RUNTIME_PROFILES
+from relaycli.runtimes.catalog import create_model_runtime_profile as create_model_runtime_profile
+from relaycli.runtimes.catalog import parse_model_runtime_profile as parse_model_runtime_profile
+from relaycli.runtimes.fake import FakeModelRuntime as FakeModelRuntime
+from relaycli.runtimes.harness.claude_code import (
+    create_claude_code_codec as create_claude_code_codec,
+)
+from relaycli.runtimes.harness.claude_code import (
+    create_claude_code_runtime as create_claude_code_runtime,
+)
+from relaycli.runtimes.harness.codex import create_codex_codec as create_codex_codec
+from relaycli.runtimes.harness.codex import create_codex_runtime as create_codex_runtime
+from relaycli.runtimes.harness.opencode import create_opencode_codec as create_opencode_codec
+from relaycli.runtimes.harness.opencode import create_opencode_runtime as create_opencode_runtime
+from relaycli.runtimes.harness.transport import ProcessInvocation as ProcessInvocation
+from relaycli.runtimes.harness.transport import ProcessOutput as ProcessOutput
+from relaycli.runtimes.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
+from relaycli.runtimes.harness.transport import create_process_runtime as create_process_runtime
+from relaycli.tools.base import DiscoverableTool as DiscoverableTool
+from relaycli.tools.base import ToolError as ToolError
+from relaycli.tools.command import command_tool as command_tool
+from relaycli.tools.function import function_tool as function_tool
+from relaycli.tools.mcp import mcp_tools as mcp_tools
+
+__version__: str

@@ -1,0 +1,67 @@
+"""A structured answer: a forced call of one tool, which we validate whatever was claimed."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from relaycli.core.answers import parse_json_answer
+from relaycli.core.jsontext import as_text, json_text
+from relaycli.core.schemas import subschemas, violations
+from relaycli.core.types import JsonSchema, ModelInvocationResult, ModelTool
+
+ANSWER_TOOL = "answer"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """What a reply offers as the value. `text` is what to show, valid or not."""
+
+    text: str
+    value: Any = None
+    faults: list[str] = field(default_factory=list)
+
+    def correction(self) -> str:
+        listed = "".join(f"\n- {fault}" for fault in self.faults)
+        return f"That answer does not fit the schema:{listed}\nAnswer again, corrected."
+
+
+class AnswerFormat:
+    def __init__(self, schema: JsonSchema) -> None:
+        self._schema = schema
+        # A tool's arguments must be an object, so any other value travels inside one.
+        self._is_boxed = schema.get("type") != "object"
+        self.tool = ModelTool(
+            name=ANSWER_TOOL,
+            description="Give the final answer.",
+            input_schema=_boxed(schema) if self._is_boxed else schema,
+        )
+
+    def read(self, reply: ModelInvocationResult) -> Attempt:
+        if reply.tool_calls:
+            value = reply.tool_calls[0].input
+            if isinstance(value, str):
+                return Attempt(value, faults=["the answer is not JSON"])
+        else:
+            try:
+                value = parse_json_answer(reply.output_text)
+            except ValueError:
+                return Attempt(reply.output_text, faults=["the answer is not JSON"])
+        if self._is_boxed and isinstance(value, dict) and list(value) == ["value"]:
+            value = value["value"]
+        faults = violations(value, self._schema)
+        return Attempt(as_text(value) if faults else json_text(value), value, faults)
+
+
+def _boxed(schema: JsonSchema) -> JsonSchema:
+    inner = copy.deepcopy(schema)
+    # Definitions stay at the root, the only place where every back end looks for them.
+    root = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
+    box = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
+    boxed = box | {"additionalProperties": False} | root
+    for node in subschemas(boxed):
+        target = node.get("$ref", "")
+        if target.partition("/")[0] == "#" and not target.startswith(
+            ("#/$defs/", "#/definitions/")
+        ):
+            node["$ref"] = f"#/properties/value{target[1:]}"
+    return boxed

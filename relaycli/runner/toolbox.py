@@ -1,0 +1,94 @@
+"""From the tool names that a user gives to tools that are ready to run."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from relaycli.cassette.store import Cassette
+from relaycli.cassette.tools import record_catalog, recorded_catalog
+from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
+from relaycli.config.model import Config
+from relaycli.config.schema import McpServerSettings, ToolSettings
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.types import ModelTool
+from relaycli.tools.base import DiscoverableTool
+
+
+def tool_names(config: Config) -> list[str]:
+    return list(dict.fromkeys([*config.tools, *config.mcp_servers, *BUILT_IN_TOOL_NAMES]))
+
+
+@asynccontextmanager
+async def open_tools(
+    names: Iterable[str], config: Config, cassette: Cassette | None
+) -> AsyncIterator[list[DiscoverableTool]]:
+    """The named tools, with their servers running. Under replay, no user's code is started."""
+    names = list(dict.fromkeys(names))
+    if unknown := next((name for name in names if name not in tool_names(config)), None):
+        raise UsageError(f"There is no tool '{unknown}'. {suggest(unknown, tool_names(config))}")
+    async with AsyncExitStack() as servers:
+        tools: list[DiscoverableTool] = []
+        for name in names:
+            settings = config.tools.get(name) or config.mcp_servers.get(name)
+            # What a command offers stands in the file. The others would have to be asked.
+            is_command = isinstance(settings, ToolSettings) and settings.command
+            if cassette is None or is_command:
+                offered = await _load(name, settings, servers)
+            elif cassette.mode == "replay":
+                offered = [_inert(declared) for declared in recorded_catalog(cassette, name)]
+            else:
+                offered = await _load(name, settings, servers)
+                record_catalog(cassette, name, [tool.declaration for tool in offered])
+            tools += [_configured(tool, settings) for tool in offered]
+        yield tools
+
+
+async def _load(
+    name: str, settings: ToolSettings | McpServerSettings | None, servers: AsyncExitStack
+) -> list[DiscoverableTool]:
+    from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
+    from relaycli.tools.command import command_tool
+    from relaycli.tools.function import function_tool, load_function
+    from relaycli.tools.mcp import mcp_tools
+
+    if settings is None:
+        return [function_tool(BUILT_IN_FUNCTIONS[name])]
+    if isinstance(settings, McpServerSettings):
+        server = settings.url or settings.command or ()
+        started = mcp_tools(server, cwd=settings.folder, environment=settings.environment)
+        return await servers.enter_async_context(started)
+    if settings.python:
+        return [function_tool(load_function(settings.python, settings.folder), name=name)]
+    return [command_tool(name, settings.command or (), cwd=settings.folder)]
+
+
+def _configured(
+    tool: DiscoverableTool, settings: ToolSettings | McpServerSettings | None
+) -> DiscoverableTool:
+    if settings is None:
+        return tool
+    if isinstance(settings, ToolSettings):
+        tool = replace(
+            tool,
+            description=settings.description or tool.description,
+            input_schema=settings.input_schema or tool.input_schema,
+        )
+    return replace(
+        tool,
+        keywords=settings.keywords,
+        needs_approval=settings.approval == "ask",
+        timeout_ms=settings.timeout_ms,
+    )
+
+
+def _inert(declared: ModelTool) -> DiscoverableTool:
+    async def execute(_: Any) -> NoReturn:
+        raise AssertionError("a replay runs no tool")
+
+    return DiscoverableTool(
+        name=declared.name,
+        description=declared.description,
+        input_schema=declared.input_schema,
+        execute=execute,
+    )

@@ -1,0 +1,49 @@
+"""What a tool is, and when a model gets to see it."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from relaycli.core.jsontext import JsonObject
+from relaycli.core.types import JsonSchema, ModelMessage, ModelTool
+
+
+class ToolError(Exception):
+    """A failure that the model is told of in these very words."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DiscoverableTool:
+    """`execute` gets arguments that fit `input_schema`, and returns anything that JSON can hold.
+
+    With `keywords`, the tool is withheld until one of them comes up in the conversation.
+    """
+
+    name: str
+    input_schema: JsonSchema
+    execute: Callable[[JsonObject], Awaitable[Any]]
+    description: str | None = None
+    keywords: Sequence[str] | Callable[[], Sequence[str]] = ()
+    needs_approval: bool = False
+    timeout_ms: float | None = None
+
+    @property
+    def declaration(self) -> ModelTool:
+        return ModelTool(
+            name=self.name, description=self.description, input_schema=self.input_schema
+        )
+
+    def current_keywords(self) -> Sequence[str]:
+        return self.keywords() if callable(self.keywords) else self.keywords
+
+
+def discovered(
+    tools: Iterable[DiscoverableTool], messages: Iterable[ModelMessage]
+) -> list[DiscoverableTool]:
+    """The tools with no keywords, or with one that the user or the model has said."""
+    said = "\n".join(m.text for m in messages if m.role in ("user", "assistant")).casefold()
+
+    def has_come_up(keywords: Sequence[str]) -> bool:
+        return not keywords or any(keyword.casefold() in said for keyword in keywords)
+
+    return [tool for tool in tools if has_come_up(tool.current_keywords())]

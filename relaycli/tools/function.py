@@ -1,0 +1,99 @@
+"""Tools from Python functions."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from relaycli.core.errors import UsageError
+from relaycli.core.jsontext import JsonObject
+from relaycli.core.schemas import subschemas
+from relaycli.core.threads import in_daemon_thread
+from relaycli.tools.base import DiscoverableTool, ToolError
+
+
+def function_tool(
+    function: Callable[..., Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    keywords: Sequence[str] | Callable[[], Sequence[str]] = (),
+    needs_approval: bool = False,
+    timeout_ms: float | None = None,
+) -> DiscoverableTool:
+    """A tool with the function's name, its docstring, and a schema from its signature.
+
+    A function that is not async runs in a thread, which a timeout abandons but cannot stop.
+    """
+    name = name or function.__name__
+    try:
+        parameters = _parameters_of(function)
+        schema = parameters.model_json_schema()
+    except (PydanticUserError, NameError) as error:
+        raise UsageError(f"The parameters of '{name}' have no JSON Schema: {error}") from None
+    for node in subschemas(schema):
+        node.pop("title", None)
+
+    async def execute(arguments: JsonObject) -> Any:
+        try:
+            values = parameters.model_validate(arguments)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ToolError(f"Invalid arguments: {'; '.join(faults)}") from None
+        fields = parameters.model_fields
+        call = partial(function, **{str(fields[field].alias): value for field, value in values})
+        result = call() if inspect.iscoroutinefunction(function) else await in_daemon_thread(call)
+        return await result if inspect.isawaitable(result) else result
+
+    return DiscoverableTool(
+        name=name,
+        description=description or inspect.getdoc(function),
+        input_schema=schema,
+        execute=execute,
+        keywords=keywords,
+        needs_approval=needs_approval,
+        timeout_ms=timeout_ms,
+    )
+
+
+def _parameters_of(function: Callable[..., Any]) -> type[BaseModel]:
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    # Aliased, since a parameter may be called `schema` or `_hidden`, and a field may not.
+    for position, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            default: Any = ... if parameter.default is parameter.empty else parameter.default
+            fields[f"p{position}"] = (hints.get(name, Any), Field(default, alias=name))
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def load_function(reference: str, folder: Path) -> Callable[..., Any]:
+    """The function that `FILE:NAME` names. This runs the file."""
+    file_name, _, name = reference.rpartition(":")
+    path = (folder / file_name).resolve()
+    function: Callable[..., Any] | None = getattr(_load_module(path), name, None)
+    if not callable(function):
+        raise UsageError(f"{path} has no function '{name}'")
+    return function
+
+
+def _load_module(path: Path) -> ModuleType:
+    name = f"relay_tools:{path.with_suffix('')}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader  # noqa: PT018
+        # As for a script, so that it can import its neighbours.
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise UsageError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
+    return sys.modules[name]
