@@ -1,0 +1,3 @@
+from relaycli.cli.app import main
+
+main()

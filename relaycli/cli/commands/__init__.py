@@ -1,0 +1,1 @@
+"""One module for each command. Only the one that runs is imported."""

@@ -1,0 +1,61 @@
+"""`relay profiles`"""
+
+import os
+from dataclasses import dataclass
+
+from relaycli.cli import output
+from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.config.discovery import default_target
+from relaycli.config.schema import CompositeProfile, Profile
+from relaycli.core.jsontext import JsonObject
+from relaycli.core.providers import DEMO_TARGET, PROVIDERS, url_for_display
+
+
+@dataclass(kw_only=True)
+class Command(ProfilesOptions):
+    """A star marks the one that is used when none is named."""
+
+    as_json: AsJson = False
+
+    def run(self) -> None:
+        default = default_target(self.config, os.environ) or DEMO_TARGET
+        profiles = self.config.profiles
+        self.mention_trust()
+        if self.as_json:
+            for name, profile in profiles.items():
+                fields = {"name": name, "default": name == default, **_summary(profile)}
+                output.write(output.json_line(fields))
+            return
+        if profiles:
+            rows = [[name + " *" * (name == default), *_cells(p)] for name, p in profiles.items()]
+            output.table([["PROFILE", "MODEL", "SERVER", "KEY"], *rows])
+        else:
+            output.line("No profiles yet; `relay init` writes some.")
+        output.line()
+        output.line(f"Default: {default}")
+        output.line(f"Providers, for -m PROVIDER:MODEL: {', '.join(PROVIDERS)}")
+        for path in self.config.files:
+            output.note(f"From {path}")
+
+
+def _summary(profile: Profile) -> JsonObject:
+    if isinstance(profile, CompositeProfile):
+        return {"candidates": profile.candidates}
+    own_keys = () if profile.base_url else PROVIDERS[profile.provider].key_variables
+    return {
+        "provider": profile.provider,
+        "model": profile.model,
+        "baseUrl": profile.base_url and url_for_display(profile.base_url),
+        "apiKeyEnv": profile.api_key_env or next(iter(own_keys), None),
+    }
+
+
+def _cells(profile: Profile) -> list[str]:
+    if isinstance(profile, CompositeProfile):
+        return [" → ".join(profile.candidates), "", ""]
+    summary = _summary(profile)
+    return [
+        f"{profile.provider}:{profile.model}",
+        summary["baseUrl"] or "",
+        summary["apiKeyEnv"] or "",
+    ]

@@ -1,0 +1,50 @@
+"""`relay recipes`"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from typer import Argument
+
+from relaycli.cli import output
+from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.config.schema import RecipeSettings
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.jsontext import JsonObject, as_text
+
+
+@dataclass(kw_only=True)
+class Command(ProfilesOptions):
+    """A recipe is shown as YAML, which can be saved, edited and run."""
+
+    name: Annotated[str | None, Argument(metavar="RECIPE", help="The recipe to show.")] = None
+    as_json: AsJson = False
+
+    def run(self) -> None:
+        recipes = self.config.recipes
+        self.mention_trust()
+        if self.name and self.name not in recipes:
+            raise UsageError(f"There is no recipe '{self.name}'. {suggest(self.name, recipes)}")
+        if self.as_json:
+            for name in [self.name] if self.name else recipes:
+                output.write(output.json_line({"name": name, **_fields(recipes[name])}))
+        elif self.name:
+            import yaml
+
+            text = yaml.safe_dump(_fields(recipes[self.name]), sort_keys=False, allow_unicode=True)
+            output.line(text.rstrip())
+        else:
+            rows = [[name, _variables(each), each.description] for name, each in recipes.items()]
+            output.table([["RECIPE", "VARIABLES", "DESCRIPTION"], *rows])
+
+
+def _fields(recipe: RecipeSettings) -> JsonObject:
+    fields = recipe.model_dump(exclude_defaults=True)
+    return {name.removeprefix("answer_"): value for name, value in fields.items()}
+
+
+def _variables(recipe: RecipeSettings) -> str:
+    def shown(name: str) -> str:
+        default = recipe.vars.get(name)
+        return name if default is None else f"{name}={output.one_line(as_text(default), 20)}"
+
+    return ", ".join(map(shown, sorted(recipe.variables)))

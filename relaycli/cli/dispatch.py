@@ -1,0 +1,109 @@
+"""From arguments to a command. A command is a dataclass of its options, with a `run` method."""
+
+import inspect
+import sys
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from relaycli import __version__
+
+if TYPE_CHECKING:
+    from typer._click import Command as ClickCommand
+    from typer._click import Context, HelpFormatter
+
+# Here, and not with each command, so that `relay --help` imports none of them.
+SUMMARIES = {
+    "run": "Run a recipe, once or on each row of a file.",
+    "chat": "Talk to a model, with tools.",
+    "replay": "Verify and show cassettes, or compare them with another model.",
+    "conformance": "Check what a back end really supports.",
+    "serve": "Serve the OpenAI and Anthropic APIs from your profiles.",
+    "cassette": "Inspect, compare, prune and merge cassettes.",
+    "sessions": "List, show and remove saved chats.",
+    "profiles": "List the profiles.",
+    "recipes": "List the recipes, or show one.",
+    "init": "Write a relay.yaml for what this machine has.",
+    "doctor": "Show which back ends are within reach.",
+    "trust": "Approve the relay.yaml that was found here.",
+    "completion": "Print a completion script for a shell.",
+}
+
+_HELP = """Run recipes and chats on any language model, record each call, replay it with no key.
+
+Start with:  relay run ask "What is the capital of France?"
+"""
+_PLAIN: dict[str, Any] = {
+    "add_completion": False,
+    "rich_markup_mode": None,
+    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+}
+
+
+def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> None:
+    def callback(**options: object) -> None:
+        # A tool or a library that prints must not get into the answer.
+        with redirect_stdout(sys.stderr):
+            raise typer.Exit(command(**options).run() or 0)
+
+    parameters = inspect.signature(command).parameters
+    own_first = [field for kind in command.__mro__ for field in inspect.get_annotations(kind)]
+    ordered = [parameters[field] for field in dict.fromkeys(own_first)]
+    callback.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
+    callback.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}
+    app.command(name, help=f"{summary}\n\n{inspect.getdoc(command)}".strip())(callback)
+
+
+def load_command(name: str) -> "ClickCommand":
+    """A module has a `Command`, or `SUBCOMMANDS` of which the first is the default."""
+    module = import_module(f"relaycli.cli.commands.{name}")
+    app = typer.Typer(name=name, help=SUMMARIES[name], cls=_Subcommands, **_PLAIN)
+    if subcommands := getattr(module, "SUBCOMMANDS", None):
+        for subname, command in subcommands.items():
+            _register(app, subname, command)
+    else:
+        _register(app, name, module.Command, SUMMARIES[name])
+    return typer.main.get_command(app)
+
+
+class _Subcommands(TyperGroup):
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
+            args = [next(iter(self.commands)), *args]
+        return super().parse_args(ctx, args)
+
+
+class _LazyCommands(TyperGroup):
+    def get_command(self, ctx: "Context", cmd_name: str) -> "ClickCommand | None":
+        return load_command(cmd_name) if cmd_name in SUMMARIES else None
+
+    def format_commands(self, ctx: "Context", formatter: "HelpFormatter") -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+
+def dispatch(arguments: list[str]) -> int:
+    if arguments == ["--version"]:
+        typer.echo(f"relay {__version__}")
+        return 0
+    root = _LazyCommands(
+        name="relay",
+        commands=[TyperCommand(name) for name in SUMMARIES],  # Stand-ins, for "did you mean".
+        help=_HELP,
+        epilog="`relay COMMAND --help` has a command's options, and `relay --version` the version.",
+        rich_markup_mode=None,
+        no_args_is_help=True,
+        context_settings=_PLAIN["context_settings"],
+    )
+    try:
+        with root.make_context("relay", arguments) as context:
+            root.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    except typer.TyperException as error:
+        error.show()  # type: ignore[attr-defined]
+        return error.exit_code
+    return 0

@@ -1,0 +1,53 @@
+"""The event loop of a command, which a signal ends in good order."""
+
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import anyio
+
+from relaycli.core.errors import ungrouped
+from relaycli.core.runtime import CancelToken
+
+_interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
+
+
+def run_async(command: Callable[[], Awaitable[int]]) -> int:
+    """A signal cancels the command, so that its children and temporary files go with it."""
+    code = 0
+    tokens: list[CancelToken] = []
+
+    async def main() -> None:
+        nonlocal code
+        _interruptible.set(tokens)
+        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+
+            async def watch() -> None:
+                nonlocal code
+                async for number in signals:
+                    if number == signal.SIGINT and tokens:
+                        tokens[-1].cancel()
+                    else:
+                        code = 128 + number
+                        group.cancel_scope.cancel()
+
+            with ungrouped():
+                async with anyio.create_task_group() as group:
+                    group.start_soon(watch)
+                    code = await command()
+                    group.cancel_scope.cancel()
+
+    anyio.run(main)
+    return code
+
+
+@contextmanager
+def interruptible() -> Iterator[CancelToken]:
+    """Within the block, Ctrl-C cancels this token and not the command."""
+    tokens = _interruptible.get()
+    tokens.append(CancelToken())
+    try:
+        yield tokens[-1]
+    finally:
+        tokens.pop()

@@ -1,0 +1,88 @@
+"""Writing to stdout and stderr. Whatever a model or a file says stays text on a terminal."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from relaycli.core.jsontext import join_surrogates, json_text
+
+STDOUT, STDERR = 1, 2
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+# JSON may hold these raw, but terminals obey some, and many readers split lines at the others.
+_UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def is_terminal(descriptor: int) -> bool:
+    return os.isatty(descriptor)
+
+
+def encodable(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", join_surrogates(text))
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out."""
+    spelled = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return encodable(spelled)
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: width * 20].split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def styled(text: str, style: str | None, descriptor: int = STDOUT) -> str:
+    """Printable text, in `style` if it is for a terminal that wants colour."""
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    if style is None or plain or not text or not is_terminal(descriptor):
+        return printable(text)
+    return f"\x1b[{_STYLES[style]}m{printable(text)}\x1b[0m"
+
+
+def write(data: str | bytes, descriptor: int = STDOUT) -> None:
+    """Write as it is, in UTF-8 whatever the locale, with no buffer left to flush at exit."""
+    rest = memoryview(data if isinstance(data, bytes) else encodable(data).encode())
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def line(text: str = "", style: str | None = None) -> None:
+    write(styled(text, style) + "\n")
+
+
+def json_line(value: object) -> bytes:
+    text = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text(value))
+    return f"{text}\n".encode()
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns, under the first row as their heading."""
+    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        text = "  ".join(map(str.ljust, row, widths)).rstrip()
+        line(text, None if number else "bold")
+
+
+def aside(text: str, style: str | None = "dim") -> None:
+    """Write to stderr, which is not worth failing for."""
+    with suppress(OSError):
+        write(styled(text, style, STDERR), STDERR)
+
+
+def note(text: str, style: str | None = "dim") -> None:
+    aside(text, style)
+    aside("\n")
+
+
+def warn(text: str) -> None:
+    note(text, "yellow")
+
+
+def error(text: str) -> None:
+    aside("relay: ", "red")
+    note(text, None)

@@ -1,0 +1,94 @@
+"""Asking the person at the terminal, if there is one. Stdin may be a pipe meanwhile."""
+
+import json
+import os
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from relaycli.cli import output
+from relaycli.config.trust import Approval
+from relaycli.core.errors import UsageError
+from relaycli.core.jsontext import JsonObject
+from relaycli.core.types import ModelToolCall
+
+
+def has_terminal() -> bool:
+    return output.is_terminal(output.STDERR)
+
+
+@contextmanager
+def _asking(question: str) -> Iterator[int]:
+    terminal = os.open(os.ttyname(output.STDERR), os.O_RDONLY | os.O_NOCTTY)
+    try:
+        # What was typed ahead was no answer to this.
+        termios.tcflush(terminal, termios.TCIFLUSH)
+        output.aside(f"{question} ", "bold")
+        yield terminal
+    finally:
+        os.close(terminal)
+
+
+def _answer(terminal: int) -> str:
+    return os.read(terminal, 1024).decode(errors="replace").strip().lower()
+
+
+def show_approval(approval: Approval) -> None:
+    for place, fields in approval.fields.items():
+        output.note(f"  {place}: {json.dumps(_masked(fields), ensure_ascii=False)}", None)
+
+
+def _masked(fields: JsonObject) -> JsonObject:
+    secret = ("KEY", "TOKEN", "SECRET", "PASSWORD", "AUTHORIZATION")
+    return {
+        name: _masked(value)
+        if isinstance(value, dict)
+        else "[redacted]"
+        if isinstance(value, str) and name.upper().endswith(secret)
+        else value
+        for name, value in fields.items()
+    }
+
+
+def obtain_approval(approval: Approval) -> None:
+    if not has_terminal():
+        raise approval.refusal()
+    output.note(f"{approval.path} asks for:", None)
+    show_approval(approval)
+    with _asking("Trust this file? [y/N]") as terminal:
+        if _answer(terminal) not in ("y", "yes"):
+            raise UsageError("Not approved, so nothing was run. `relay trust` approves it.")
+    approval.grant()
+
+
+class ToolApprover:
+    """Asks before each call of a tool, until the answer is "always"."""
+
+    def __init__(self, *, allow_all: bool, may_ask: bool = True) -> None:
+        self._allow_all = allow_all
+        self._may_ask = may_ask and has_terminal()
+        self._always: set[str] = set()
+        self._refused: set[str] = set()
+
+    async def __call__(self, call: ModelToolCall) -> bool:
+        if self._allow_all or call.name in self._always:
+            return True
+        if not self._may_ask:
+            if call.name not in self._refused:
+                output.warn(
+                    f"Refused to run '{call.name}': it needs approval, and nobody can be asked. "
+                    "Pass --yes, or give it `approval: auto`."
+                )
+            self._refused.add(call.name)
+            return False
+        arguments = json.dumps(call.input, ensure_ascii=False)
+        if len(arguments) > 100:  # The line that announced the call showed only their start.
+            output.note(json.dumps(call.input, ensure_ascii=False, indent=2), None)
+        with _asking(f"Run {call.name}? [y]es, [n]o, [a]lways:") as terminal:
+            await anyio.wait_readable(terminal)
+            answer = _answer(terminal)
+        if answer in ("a", "always"):
+            self._always.add(call.name)
+        return answer in ("y", "yes", "a", "always")
