@@ -27,7 +27,7 @@ _CHOOSE = (
     "Take the assistant's next step. To use tools, list the calls in tool_calls, and their results"
     " will come in the next message. Do not repeat a call whose result is in the conversation."
 )
-_OR_REPLY = "To answer the user, leave tool_calls empty and write the answer in reply."
+_OR_REPLY = "With calls, reply is null. To answer, leave tool_calls empty and write in reply."
 
 
 class Emulation(Layer):

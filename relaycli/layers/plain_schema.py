@@ -30,6 +30,10 @@ _COMMON_PATTERN = re.compile(
 )
 
 
+def description_of(schema: JsonSchema) -> JsonSchema:
+    return {"description": as_text(schema["description"])} if "description" in schema else {}
+
+
 def described(schema: JsonSchema, note: str) -> JsonSchema:
     return {**schema, "description": f"{schema.get('description', '')} {note}".strip()}
 
@@ -50,11 +54,11 @@ class _Rewriter:
         if not isinstance(node, dict):
             return {}
         if "$ref" in node and set(node) <= {"$ref", "default", *_UNSAID}:
-            return {"$ref": self._define(node["$ref"])}
+            return {**description_of(node), "$ref": self._define(node["$ref"])}
         copied: set[str] = set()
         flat = self._flattened(node, inside, copied)
         inside |= copied
-        plain = {"description": as_text(flat["description"])} if "description" in flat else {}
+        plain = description_of(flat)
         rest = {keyword: value for keyword, value in flat.items() if keyword not in _UNSAID}
         if branches := rest.pop("anyOf", None) or rest.pop("oneOf", None):
             # Each branch takes in what stands beside it, since some services allow nothing there.

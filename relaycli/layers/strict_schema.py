@@ -10,7 +10,7 @@ from typing import Any
 from relaycli.core.jsontext import json_text, parse_json
 from relaycli.core.schemas import violations
 from relaycli.core.types import JsonSchema
-from relaycli.layers.plain_schema import DEFINITIONS, described
+from relaycli.layers.plain_schema import DEFINITIONS, described, description_of
 
 _NULL = {"type": "null"}
 _SCALAR_TYPES = {
@@ -73,9 +73,10 @@ class StrictSchema:
         )
 
     def _tight(self, node: JsonSchema) -> JsonSchema:
+        said = description_of(node)
         if "$ref" in node:
-            return node
-        said = {"description": node["description"]} if "description" in node else {}
+            # Nothing may stand beside a reference.
+            return {**said, "anyOf": [{"$ref": node["$ref"]}]} if said else node
         if self._travels_as_text(node):
             shape = {keyword: value for keyword, value in node.items() if keyword not in said}
             note = f"JSON that fits {json_text(shape)}" if shape else "Any JSON value"

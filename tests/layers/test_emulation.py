@@ -164,6 +164,13 @@ async def test_what_is_left_out_is_told_to_the_model():
     assert sent["properties"]["a"]["description"] == 'When. Also: {"format":"date"}'
 
 
+@pytest.mark.parametrize("strict", [False, True])
+async def test_a_reference_keeps_its_description(strict):
+    schema = {**record("a", a={"$ref": "#/$defs/A", "description": "Why."}), "$defs": {"A": TEXT}}
+    sent, _ = await fill(schema, {"a": "x"}, strict_schemas=strict)
+    assert sent["properties"]["a"]["description"] == "Why."
+
+
 @given(st.sampled_from(list(SCHEMAS.values())), json_values)
 def test_any_answer_can_be_restored(case, answer):
     definitions = {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 from functools import partial
@@ -18,7 +19,7 @@ from relaycli.runtimes.harness.claude_code import create_claude_code_runtime
 from relaycli.runtimes.harness.codex import create_codex_runtime
 from relaycli.runtimes.harness.opencode import create_opencode_runtime
 from tests.real.harnesses import HARNESSES, KEY, wire_harness
-from tests.support.command import is_running, wait_until
+from tests.support.command import RELAY, is_running, relay, wait_until
 from tests.support.upstream import Failure, Hang, Reply
 
 pytestmark = pytest.mark.anyio
@@ -112,6 +113,7 @@ async def test_text(ask, name, upstream, temporary):
     assert len(upstream.requests) == 1
     assert "/cost is not a command" in sent(upstream)
     assert not list(temporary.iterdir())
+    assert (str(temporary) in sent(upstream)) == (name == "opencode")
 
 
 async def test_the_plain_command_line_answers_too(ask, upstream):
@@ -284,3 +286,63 @@ async def test_cancelling_leaves_no_process_or_file(ask, upstream, temporary):
     assert started
     wait_until(lambda: not any(map(is_running, started)))
     assert not list(temporary.iterdir())
+
+
+@pytest.fixture
+def command(name, upstream, tmp_path, temporary):
+    """The arguments of `relay run` for a profile of this CLI."""
+
+    def command(origin=upstream.origin, **settings):
+        profile = {**wire_harness(name, origin, tmp_path), "max_retries": 0, **settings}
+        Path("profiles.yaml").write_text(json.dumps({"profiles": {"cli": profile}}))
+        return ["run", "ask", "Hi", "--no-stdin", "--profiles", "profiles.yaml", "-m", "cli"]
+
+    return command
+
+
+def test_the_command_repairs_an_answer_once(command, upstream):
+    upstream.script(Reply(value={"city": 5}), Reply(value={"city": "Oslo"}))
+    assert json.loads(relay(*command(), "--schema", json.dumps(CITY)).stdout) == {"city": "Oslo"}
+    assert len(upstream.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("step", "code"),
+    [
+        (Failure(401), 3),
+        (Failure(429, "Rate limit reached", {"retry-after": "3600"}), 4),
+        (Reply("part", stop="length"), 5),
+        (Reply(""), 5),
+    ],
+    ids=["401", "429", "cut", "empty"],
+)
+def test_the_commands_exit_code(command, upstream, step, code):
+    upstream.script(step)
+    relay(*command(), exits=code)
+
+
+def test_the_commands_timeout_leaves_no_file(command, upstream, temporary):
+    upstream.script(Hang())
+    relay(*command(request_timeout_ms=3000), exits=4)
+    assert not list(temporary.iterdir())
+
+
+def test_ctrl_c_leaves_no_process_or_file(command, upstream, temporary):
+    upstream.script(Hang())
+    with subprocess.Popen([*RELAY, *command()], stdin=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: upstream.requests)
+            started = descendants(process.pid)
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert (process.returncode, bool(started)) == (130, True)
+    wait_until(lambda: not any(map(is_running, started)))
+    assert not list(temporary.iterdir())
+
+
+@only("claude-code")
+def test_the_command_answers_through_claude_code_from_a_real_model(command, ollama):
+    arguments = command(ollama.origin, model=ollama.model)
+    answer = json.loads(relay(*arguments, "--json", timeout=600).stdout)
+    assert (answer["provider"], answer["model"]) == ("claude-code", ollama.model)
+    assert answer["outputText"].strip()

@@ -28,6 +28,11 @@ __all__ = ["create_claude_code_codec", "create_claude_code_runtime"]
 _LONGEST_ARGUMENT = 128 * 1024 - 1
 # Whether a call is worth paying for again is the caller's decision.
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "MAX_STRUCTURED_OUTPUT_RETRIES": "1"}
+_NO_CONTEXT = {
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    "CLAUDE_CODE_DISABLE_ENVIRONMENT_INFO": "1",
+    "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
+}
 _ISOLATION = (
     *("--verbose", "--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
     *("--strict-mcp-config", "--disable-slash-commands"),
@@ -62,7 +67,7 @@ class ClaudeCodeCodec(HarnessCodec):
         return ProcessInvocation(
             [*args, *_ISOLATION, "--system-prompt-file", str(system)],
             stdin,
-            {**_NO_RETRIES, "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"},
+            _NO_RETRIES | _NO_CONTEXT,
             {system: SYSTEM_PROMPT},
         )
 

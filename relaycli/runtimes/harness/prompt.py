@@ -8,10 +8,7 @@ from relaycli.core.types import ModelInvocationRequest, ModelTool
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 # It comes first because a CLI runs input that starts with a slash as a command.
-_INSTRUCTION = (
-    "Write the assistant's next reply in the conversation below, which is given as JSON."
-    " Follow its system messages, and give the reply alone."
-)
+_INSTRUCTION = "Answer the last message of this conversation, following its system messages if any."
 
 
 def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | None:
