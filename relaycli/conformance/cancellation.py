@@ -1,0 +1,97 @@
+"""The probe of cancellation: the call ends at once, and no process or server works on for it."""
+
+import math
+import os
+
+import anyio
+
+from relaycli.conformance.protocol import TOKEN_LIMIT
+from relaycli.conformance.trial import Finding, Trial, counting
+from relaycli.core.errors import ModelInvocationError, ungrouped
+from relaycli.core.process import run_process
+from relaycli.core.runtime import CancelToken, ModelInvocationOptions
+
+_PROMPT_SECONDS = 5
+_BUSY_MS = 10_000
+_SHORT_PROMPT = "Say hello."
+
+
+async def cancellation(trial: Trial) -> Finding:
+    usual = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
+    try:
+        known = _descendants(await _processes())
+    except OSError:
+        return Finding("inconclusive", "it takes the ps program to see what is left running")
+    call = _DoomedCall(trial, patience=1 + 1.5 * usual.latency_ms / 1000)
+    if finding := await call.run():
+        return finding
+    if left := (call.processes - known) & (await _processes()).keys():
+        return Finding("fail", f"processes were left running: {', '.join(map(str, sorted(left)))}")
+    # All that shows of a server that writes on is that the next call waits its turn.
+    after = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
+    if after.latency_ms > 3 * usual.latency_ms + _BUSY_MS:
+        times = f"{after.latency_ms:,.0f} ms, against {usual.latency_ms:,.0f} ms before"
+        return Finding("fail", f"the server stayed busy: the next call took {times}")
+    return Finding("pass", f"ended in {call.ending_ms:,.0f} ms, and left nothing running")
+
+
+class _DoomedCall:
+    """A long call, cancelled at its first text or, with none, after `patience` seconds."""
+
+    def __init__(self, trial: Trial, patience: float) -> None:
+        self.processes: set[int] = set()
+        self.ending_ms = 0.0
+        self._trial = trial
+        self._patience = patience
+        self._token = CancelToken()
+        self._under_way = anyio.Event()
+        self._cancelled_at = math.inf
+
+    async def run(self) -> Finding | None:
+        """What kept the call from ending as a cancelled one should, if anything did."""
+        finding: Finding | None = Finding(
+            "fail", f"the call was still running {_PROMPT_SECONDS} s after it was cancelled"
+        )
+        with ungrouped():
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._cancel, group.cancel_scope)
+                finding = await self._call()
+                group.cancel_scope.cancel()
+        return finding
+
+    async def _call(self) -> Finding | None:
+        def begun(_: str) -> None:
+            self._under_way.set()
+
+        options = ModelInvocationOptions(cancel=self._token, on_text=begun, on_reasoning=begun)
+        try:
+            await self._trial.ask(counting(2000), options)
+        except ModelInvocationError as error:
+            if error.code != "ABORTED" or not self._token.cancelled:
+                raise
+            self.ending_ms = (anyio.current_time() - self._cancelled_at) * 1000
+            return None
+        return Finding("inconclusive", "the reply was whole before it could be cancelled")
+
+    async def _cancel(self, whole: anyio.CancelScope) -> None:
+        with anyio.move_on_after(self._patience):
+            await self._under_way.wait()
+        # Afterwards, an orphan could no longer be traced to us.
+        self.processes = _descendants(await _processes())
+        self._cancelled_at = anyio.current_time()
+        self._token.cancel()
+        whole.deadline = self._cancelled_at + _PROMPT_SECONDS
+
+
+async def _processes() -> dict[int, int]:
+    """The parent of each live process."""
+    listing = await run_process(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="])
+    rows = (line.split() for line in listing.stdout.splitlines())
+    return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith("Z")}
+
+
+def _descendants(parents: dict[int, int]) -> set[int]:
+    found = {os.getpid()}
+    while more := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found

@@ -1,0 +1,144 @@
+"""Probes of whether what is sent reaches the model: each hides a fresh code and asks for it.
+
+A miss alone proves nothing, as the model may be weak. So a miss is followed by a control, which
+puts the same words where no server drops them.
+"""
+
+import secrets
+import string
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from relaycli.conformance.trial import (
+    Finding,
+    Trial,
+    filler,
+    fresh_code,
+    growth,
+    prompt_sizes,
+    quoted,
+    user,
+)
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.types import ModelInvocationResult, ModelMessage
+
+_ALONE = "Reply with that alone."
+QUESTION = f"What is the code word? {_ALONE}"
+# Enough for its loss to show in a token count.
+_PADDING_WORDS = 60
+_SCRIPTS = (
+    ("café", "señor", "Größe", "żółw"),
+    ("東京", "привет", "ελπίδα", "서울"),
+    ("🦊", "🌍", "🎉", "🚀"),
+)
+
+
+def note_of(code: str) -> str:
+    return f"{filler(_PADDING_WORDS)}\nThe code word is {code}."
+
+
+def _tells(reply: ModelInvocationResult, *values: str) -> bool:
+    """Whether the reply holds the values, and not for having echoed the prompt."""
+    said = unicodedata.normalize("NFC", reply.output_text).lower()
+    echoes = any(sent.lower() in said for sent in (_ALONE, filler(1)))
+    return not echoes and all(value.lower() in said for value in values)
+
+
+def _obeys(reply: ModelInvocationResult, value: str) -> bool:
+    """Whether the reply is the value alone. A model that manages this is not too weak."""
+    return reply.output_text.strip(string.whitespace + string.punctuation).lower() == value.lower()
+
+
+def _too_weak(reply: ModelInvocationResult, wanted: str) -> Finding:
+    ending = ", cut at the token limit" if reply.cut else ""
+    return Finding("inconclusive", f"asked for {wanted}, got {quoted(reply.output_text)}{ending}")
+
+
+async def text(trial: Trial) -> Finding:
+    code = fresh_code()
+    prompt = f"The code word is {code}. {QUESTION}"
+    reply = await trial.ask(prompt)
+    if _tells(reply, code):
+        return Finding("pass", f"answered {quoted(reply.output_text)}")
+    if reply.cut:
+        return _too_weak(reply, code)
+    question = "What is the capital of France?"
+    other = await trial.ask(question)
+    if prompt in reply.output_text and question in other.output_text:
+        return Finding("fail", "two different questions were both echoed")
+    if other.output_text == reply.output_text:
+        return Finding("fail", f"two different questions both got {quoted(reply.output_text)}")
+    return _too_weak(reply, code)
+
+
+async def recalled(
+    trial: Trial, place: str, code: str, conversation: Sequence[ModelMessage], **fields: Any
+) -> Finding:
+    """Judge a conversation that holds `note_of(code)` in `place`, and asks for the code."""
+    reply = await trial.ask(conversation, **fields)
+    if _tells(reply, code):
+        return Finding("pass", f"{code} came back from {place}")
+    control = await trial.ask(f"{note_of(code)}\n{QUESTION}", **fields)
+    if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
+        return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
+    if _obeys(control, code) and not reply.cut:
+        return Finding("fail", f"the model finds {code} in the last message, but not in {place}")
+    return _too_weak(reply, code)
+
+
+async def system_prompt(trial: Trial) -> Finding:
+    code = fresh_code()
+    system = ModelMessage(role="system", content=note_of(code))
+    return await recalled(trial, "the system prompt", code, [system, user(QUESTION)])
+
+
+async def earlier_turn(trial: Trial) -> Finding:
+    code = fresh_code()
+    turns = [user(note_of(code)), ModelMessage(role="assistant", content="Noted."), user(QUESTION)]
+    return await recalled(trial, "an earlier turn", code, turns)
+
+
+async def non_ascii(trial: Trial) -> Finding:
+    code, words = fresh_code(), [secrets.choice(script) for script in _SCRIPTS]
+
+    async def repeat(phrase: str) -> ModelInvocationResult:
+        return await trial.ask(f'The phrase is "{phrase}". What is the phrase? {_ALONE}')
+
+    phrase = " ".join([code, *words])
+    reply = await repeat(phrase)
+    said = reply.output_text
+    if _tells(reply, code, *words):
+        return Finding("pass", f"{quoted(phrase)} came back whole")
+    damaged = Finding("fail", f"{quoted(phrase)} came back as {quoted(said)}")
+    misread = (w.encode().decode(c, "replace") for w in words for c in ("latin-1", "cp1252"))
+    if any(word in said for word in misread):
+        return damaged
+    if _tells(reply, code) and (said.isascii() or "\ufffd" in said or "?" in said):
+        plain = f"{code} north seven glass"
+        if _obeys(await repeat(plain), plain):
+            return damaged
+    return _too_weak(reply, quoted(phrase))
+
+
+async def long_prompt(trial: Trial) -> Finding:
+    # Servers cut the start, the middle or the end.
+    codes = [fresh_code() for _ in range(3)]
+    notes = [f"\nOne code word is {code}.\n" for code in codes]
+    question = f"What are the three code words? {_ALONE}"
+    prompt = filler(trial.long_prompt_tokens // 2).join(notes) + question
+    words = len(prompt.split())
+    try:
+        reply = await trial.ask(prompt)
+    except ModelInvocationError as error:
+        if error.code != "INVALID_REQUEST":
+            raise
+        return Finding("pass", f"{words:,} words were refused, not cut: {error}")
+    if _tells(reply, *codes):
+        return Finding("pass", f"codes came back from the start, middle and end of {words:,} words")
+    read = max(prompt_sizes(reply), default=0)
+    if 0 < read < words:
+        return Finding("fail", f"it read {read:,} tokens of {words:,} words, and gave no error")
+    if not read and not reply.cut and _tells(await trial.ask("".join(notes) + question), *codes):
+        return Finding("fail", f"the model finds the codes alone, but not among {words:,} words")
+    return _too_weak(reply, f"three codes among {words:,} words")

@@ -1,0 +1,100 @@
+"""What a probe works with, and what it ends in."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
+
+Verdict = Literal["pass", "fail", "unsupported", "inconclusive"]
+
+DEFAULT_LONG_PROMPT_TOKENS = 16_000
+
+_WORDS = ("amber", "cedar", "delta", "lemon", "maple", "olive", "river", "stone", "tiger", "wagon")
+_QUOTE_LENGTH = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    verdict: Verdict
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial:
+    """A back end as the probes see it."""
+
+    runtime: ModelRuntime
+    emulated: ModelRuntime | None = None
+    """The same back end with tool choice emulated, if it takes only a forced tool by itself."""
+    with_model: Callable[[str], ModelRuntime]
+    """The same back end, asked for another model."""
+    long_prompt_tokens: int = DEFAULT_LONG_PROMPT_TOKENS
+    now: Clock = time.perf_counter
+
+    async def ask(
+        self,
+        conversation: str | Sequence[ModelMessage],
+        options: ModelInvocationOptions = DEFAULT_OPTIONS,
+        **fields: Any,
+    ) -> ModelInvocationResult:
+        messages = [user(conversation)] if isinstance(conversation, str) else list(conversation)
+        request = ModelInvocationRequest(messages=messages, **fields)
+        try:
+            return await self.runtime.invoke(request, options)
+        except ModelInvocationError as error:
+            # A harness raises for a reply that misses its schema. The probe is to judge that.
+            if isinstance(reply := getattr(error, "reply", None), ModelInvocationResult):
+                return reply
+            raise
+
+
+def user(text: str) -> ModelMessage:
+    return ModelMessage(role="user", content=text)
+
+
+def fresh_code() -> str:
+    """A value that no canned reply holds, and that a small model can still copy."""
+    return f"{secrets.choice(_WORDS)}{1000 + secrets.randbelow(9000)}"
+
+
+def filler(words: int) -> str:
+    """Text that means nothing, of about one token a word."""
+    sentence = ["The", "day", "was", "long", "and", "the", "road", "went", "on", "past", "the"]
+    sentence += ["old", "mill", "to", "the", "sea", "where", "the", "boats", "lay."]
+    return " ".join(sentence * -(-words // len(sentence)))
+
+
+def counting(numbers: int) -> str:
+    """A prompt whose answer is long."""
+    first = 100 + secrets.randbelow(800)
+    return (
+        f"Count from {first} to {first + numbers}. Write every number, with a space after each"
+        " one. Do not leave any out, do not shorten the list, do not stop early, and do not write"
+        " anything else before it or after it."
+    )
+
+
+def quoted(text: str) -> str:
+    line = " ".join(text.split())
+    if len(line) > _QUOTE_LENGTH:
+        line = f"{line[: _QUOTE_LENGTH - 1]}…"
+    return f'"{line}"' if line else "no text"
+
+
+def prompt_sizes(reply: ModelInvocationResult) -> list[int]:
+    """The reported size of the prompt, both ways: only some providers count cached tokens in."""
+    usage = reply.usage
+    if usage.input_tokens is None:
+        return []
+    cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+    return [usage.input_tokens, usage.input_tokens + cached]
+
+
+def growth(before: ModelInvocationResult, after: ModelInvocationResult) -> list[int]:
+    """How many more tokens the second prompt had, by each way of counting. Empty if unknown."""
+    return [b - a for a, b in zip(prompt_sizes(before), prompt_sizes(after), strict=False)]
