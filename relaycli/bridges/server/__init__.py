@@ -1,0 +1,1 @@
+"""Answering the clients of the OpenAI and Anthropic APIs from a runtime."""

@@ -1,0 +1,59 @@
+"""Which status a failure gets."""
+
+import math
+
+from relaycli.core.errors import (
+    IncompleteAnswerError,
+    ModelInvocationError,
+    RelayError,
+    ReplayMissError,
+    RequestTimeoutError,
+)
+from relaycli.wire.reading import WireError
+from relaycli.wire.serving import ApiError
+
+_STATUS_OF_CODE = {
+    "INVALID_REQUEST": 400,
+    "AUTHENTICATION_FAILED": 401,
+    "RATE_LIMITED": 429,
+    "RUNTIME_FAILURE": 502,
+    "PROVIDER_UNAVAILABLE": 503,
+    "ABORTED": 503,
+}
+
+
+def api_error(error: Exception) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case WireError():
+            return ApiError(400, "invalid_request", f"Invalid request: {error}")
+        case ReplayMissError():
+            return ApiError(400, "replay_miss", str(error))
+        case IncompleteAnswerError():
+            # Many clients retry any 5xx, and would pay for each try.
+            return ApiError(422, "invalid_answer", str(error))
+        case RequestTimeoutError():
+            return ApiError(504, "timeout", str(error), retryable=True)
+        case ModelInvocationError():
+            is_hopeless = error.retry_after == math.inf
+            # A client would take a bare 401 for a refusal of its own token.
+            whose = "The back end's login failed: " * (error.code == "AUTHENTICATION_FAILED")
+            return ApiError(
+                _STATUS_OF_CODE[error.code],
+                error.code.lower(),
+                f"{whose}{error}",
+                retryable=error.retryable and not is_hopeless,
+                retry_after=None if is_hopeless else error.retry_after,
+            )
+        case RelayError():
+            return ApiError(500, "server_error", str(error))
+    return ApiError(500, "server_error", f"Unexpected {type(error).__name__}: {error}")
+
+
+def retry_headers(error: ApiError) -> dict[str, str]:
+    """The official SDKs obey `x-should-retry` whatever the status."""
+    headers = {} if error.retryable else {"x-should-retry": "false"}
+    if error.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(error.retry_after))
+    return headers

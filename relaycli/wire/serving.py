@@ -1,0 +1,252 @@
+"""What both formats share when relay is the server: requests in, replies out.
+
+Clients echo a conversation each in a shape of its own. Reading keeps only the meaning, so that
+equal conversations have one digest, whoever sends them and whether or not they stream.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from pydantic import ValidationError
+
+from relaycli.core.errors import RelayError
+from relaycli.core.jsontext import JsonObject
+from relaycli.core.schemas import schema_fault
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelMessage,
+    ModelTool,
+    ModelToolChoice,
+    Sampling,
+    TextPart,
+    ToolCallPart,
+    ToolResultPart,
+)
+from relaycli.wire.reading import WireError, member
+
+PieceKind = Literal["text", "reasoning"]
+Ending = Literal["whole", "calls", "cut", "refused"]
+
+_MOST_NAMES = 20
+_LONGEST_NAME = 60
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ClientRequest:
+    model: str
+    request: ModelInvocationRequest
+    schema: JsonSchema | None
+    warnings: list[str]
+    stream: bool
+    wants_usage: bool = True
+    wants_reasoning: bool = True
+    takes_broken_arguments: bool = True
+
+
+class ApiError(RelayError):
+    """A failure as a client gets it."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    try:
+        yield
+    except WireError as error:
+        raise WireError(f"{where}: {error}") from None
+
+
+def inexpressible(what: str, name: str) -> WireError:
+    return WireError(
+        f"relay cannot pass on {what} '{name[:_LONGEST_NAME]}'; it carries only text and functions"
+    )
+
+
+def needed(container: object, name: str) -> str:
+    if value := member(container, name, str):
+        return value
+    raise WireError(f"'{name}' is missing")
+
+
+class RequestReader:
+    """Collects a request. Every fault is a `WireError`."""
+
+    def __init__(self) -> None:
+        self.messages: list[ModelMessage] = []
+        self._tools: dict[str, ModelTool] = {}
+        self._called: dict[str, str] = {}
+        self._left_out: dict[str, None] = {}
+
+    def leave_out(self, name: str) -> None:
+        self._left_out[name[:_LONGEST_NAME]] = None
+
+    def leave_out_others(self, fields: JsonObject, known: Collection[str], of: str = "") -> None:
+        """An option that is null, off or empty asks for nothing."""
+        for name, value in fields.items():
+            if value and name not in known:
+                self.leave_out(of + name)
+
+    def text_of(self, content: object) -> str:
+        if content is None or isinstance(content, str):
+            return content or ""
+        if not isinstance(content, list):
+            raise WireError("the content must be text or a list of parts")
+        for part in content:
+            if (kind := needed(part, "type")) != "text":
+                raise inexpressible("content of type", kind)
+            self.leave_out_others(part, ("type", "text"), "content.")
+        return "\n".join(member(part, "text", str) for part in content)
+
+    def add_reply(self, text: str, calls: list[ToolCallPart]) -> None:
+        self._called |= {call.id: call.name for call in calls}
+        said = [TextPart(text=text)] if text.strip() else []
+        reply = ModelMessage(role="assistant", content=[*said, *calls] if calls else text)
+        self.messages.append(reply)
+
+    def add_result(self, call_id: str, output: str, *, is_error: bool = False) -> None:
+        if call_id not in self._called:
+            raise WireError(f"no earlier tool call has the id '{call_id[:_LONGEST_NAME]}'")
+        name = self._called[call_id]
+        result = ToolResultPart(id=call_id, name=name, output=output, is_error=is_error or None)
+        if self.messages[-1].role != "tool":
+            self.messages.append(ModelMessage(role="tool", content=[]))
+        self.messages[-1].parts.append(result)  # In place: a copy for each would be quadratic.
+
+    def add_tool(self, fields: JsonObject, schema_field: str) -> None:
+        if (name := needed(fields, "name")) in self._tools:
+            raise WireError(f"two tools are named '{name[:_LONGEST_NAME]}'")
+        self._tools[name] = ModelTool(
+            name=name,
+            description=member(fields, "description", str) or None,
+            input_schema=member(fields, schema_field, dict) or {"type": "object", "properties": {}},
+        )
+        self.leave_out_others(fields, ("type", "name", "description", schema_field), "tool.")
+
+    def request(
+        self, choice: ModelToolChoice | None, limit: object, sampling: Sampling | None
+    ) -> ModelInvocationRequest:
+        """With no `choice`, the client forbids all calls."""
+        if all(message.role == "system" for message in self.messages):
+            raise WireError("'messages' must hold a message besides the system's")
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise WireError("the token limit must be a whole number of at least 1")
+        if choice and choice.type == "required" and not self._tools:
+            raise WireError("'tool_choice' demands a call, but there are no tools")
+        if choice and choice.name and choice.name not in self._tools:
+            raise WireError(f"'tool_choice' names no declared tool: {choice.name[:_LONGEST_NAME]}")
+        if self._tools and choice is None:
+            self.leave_out("tools (tool_choice is none)")
+        tools = list(self._tools.values()) if choice else []
+        return ModelInvocationRequest(
+            messages=self.messages,
+            tools=tools or None,
+            tool_choice=choice if tools else None,
+            max_output_tokens=limit,
+            sampling=sampling,
+        )
+
+    def warnings(self) -> list[str]:
+        names = list(self._left_out)
+        listed = ", ".join(names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
+        return [f"UNSUPPORTED_OPTION: not portable, so left out: {listed}"] if names else []
+
+
+def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None:
+    given = {ours: body[name] for ours, name in names.items() if body.get(name) not in (None, [])}
+    if isinstance(stop := given.get("stop_sequences"), str):
+        given["stop_sequences"] = [stop]
+    try:
+        return Sampling.model_validate(given, strict=True) if given else None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise WireError(f"'{names[str(fault['loc'][0])]}': {fault['msg']}") from None
+
+
+def read_schema(holder: JsonObject) -> JsonSchema:
+    schema = member(holder, "schema", dict)
+    try:
+        fault = schema_fault(schema)
+    except (AttributeError, TypeError, ValueError):  # jsonschema reads these before it checks them.
+        fault = "an $id, $ref or $schema is malformed"
+    if fault:
+        raise WireError(f"the schema cannot be used: {fault}")
+    return schema
+
+
+def ending_of(reply: ModelInvocationResult) -> Ending:
+    if reply.cut or reply.refused:
+        return "cut" if reply.cut else "refused"
+    return "calls" if reply.tool_calls else "whole"
+
+
+def provenance(reply: ModelInvocationResult) -> JsonObject:
+    """What neither format has a field for."""
+    return {
+        "profile": reply.profile,
+        "provider": reply.provider,
+        "model": reply.model,
+        "replayed": reply.replayed,
+        "warnings": reply.warnings or [],
+    }
+
+
+def server_sent_event(data: JsonObject, name: str = "") -> bytes:
+    # In ASCII, since some clients also split lines at U+2028.
+    text = json.dumps(data, separators=(",", ":"))
+    return (f"event: {name}\n" * bool(name) + f"data: {text}\n\n").encode()
+
+
+class ReplyWriter(ABC):
+    """Writes one reply: `whole`, or as the events of each `piece` and then of its `end`.
+
+    A stream starts before it is known which model answers, so it goes by the `target`'s name.
+    """
+
+    def __init__(self, asked: ClientRequest, target: str) -> None:
+        self._asked = asked
+        self._target = target
+
+    @abstractmethod
+    def whole(self, reply: ModelInvocationResult) -> JsonObject: ...
+
+    @abstractmethod
+    def piece(self, kind: PieceKind, text: str) -> Iterator[JsonObject]: ...
+
+    @abstractmethod
+    def end(self, reply: ModelInvocationResult) -> Iterator[JsonObject]: ...
+
+
+class ServerFormat(Protocol):
+    """What the module of a format offers."""
+
+    STREAM_END: bytes
+
+    def read_request(self, body: object) -> ClientRequest: ...
+
+    def writer(self, asked: ClientRequest, target: str) -> ReplyWriter: ...
+
+    def frame(self, event: JsonObject) -> bytes: ...
+
+    def error_body(self, error: ApiError) -> JsonObject: ...
+
+    def model_list(self, names: list[str]) -> JsonObject: ...
