@@ -12,6 +12,12 @@ _EXPORTS = {
     "cassette.records": ("read_records",),
     "cassette.store": ("Cassette",),
     "config.schema": ("CompositeProfile", "ModelProfile"),
+    "conformance.contract": (
+        "PhysicalBatchConformanceReport",
+        "RuntimeConformanceReport",
+        "check_physical_batch_conformance",
+        "check_runtime_conformance",
+    ),
     "core.digest": ("canonical_json", "invocation_digest"),
     "core.errors": (
         "AllCandidatesFailedError",

@@ -5,6 +5,14 @@ from relaycli.cassette.records import read_records as read_records
 from relaycli.cassette.store import Cassette as Cassette
 from relaycli.config.schema import CompositeProfile as CompositeProfile
 from relaycli.config.schema import ModelProfile as ModelProfile
+from relaycli.conformance.contract import (
+    PhysicalBatchConformanceReport as PhysicalBatchConformanceReport,
+)
+from relaycli.conformance.contract import RuntimeConformanceReport as RuntimeConformanceReport
+from relaycli.conformance.contract import (
+    check_physical_batch_conformance as check_physical_batch_conformance,
+)
+from relaycli.conformance.contract import check_runtime_conformance as check_runtime_conformance
 from relaycli.core.digest import canonical_json as canonical_json
 from relaycli.core.digest import invocation_digest as invocation_digest
 from relaycli.core.errors import AllCandidatesFailedError as AllCandidatesFailedError

@@ -111,6 +111,7 @@ def _shape_fault(data: object) -> str | None:
     if not (
         isinstance(relay, dict)
         and isinstance(relay.get("fingerprint", ""), str)
+        and isinstance(relay.get("profile"), str | None)
         and isinstance(relay.get("occurrence", 0), int)
     ):
         return "its 'relay' key is malformed"
@@ -119,6 +120,13 @@ def _shape_fault(data: object) -> str | None:
             if not isinstance(data.get(name), kind):
                 return f"its '{name}' is missing or malformed"
     return None
+
+
+def without_tear_mark(line: Line) -> JsonObject:
+    """A line's data, for a new file that the torn line above it is no part of."""
+    if _AFTER_TEAR not in line.relay:
+        return line.data
+    return line.data | {"relay": {key: v for key, v in line.relay.items() if key != _AFTER_TEAR}}
 
 
 def open_for_reading(path: Path) -> BinaryIO:

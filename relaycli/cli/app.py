@@ -68,7 +68,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, ModelInvocationError):
         if error.status in (401, 403):
             return f"{error}\nCheck the key or login. A base URL gets a key only by --api-key-env."
-        if error.unreachable:
+        if error.unreachable and error.retryable:
             return f"{error}\nCheck that the server is running; `relay doctor` shows what answers."
     if isinstance(error, RelayError):
         return str(error)

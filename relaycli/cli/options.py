@@ -38,8 +38,6 @@ MaxSteps = Annotated[
 Yes = Annotated[bool, Option("--yes", "-y", help="Run tools without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
-DEFAULT_MAX_STEPS = 10
-
 
 @dataclass(kw_only=True)
 class ProfilesOptions:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from relaycli.core.jsontext import join_surrogates, json_text
+from relaycli.core.jsontext import json_text, well_formed
 
 STDOUT, STDERR = 1, 2
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_SURROGATE = re.compile(r"[\ud800-\udfff]")
 # JSON may hold these raw, but terminals obey some, and many readers split lines at the others.
 _UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
@@ -20,14 +19,10 @@ def is_terminal(descriptor: int) -> bool:
     return os.isatty(descriptor)
 
 
-def encodable(text: str) -> str:
-    return _SURROGATE.sub("\ufffd", join_surrogates(text))
-
-
 def printable(text: str) -> str:
     """The text with its control characters spelled out."""
     spelled = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-    return encodable(spelled)
+    return well_formed(spelled)
 
 
 def one_line(text: str, width: int) -> str:
@@ -45,7 +40,7 @@ def styled(text: str, style: str | None, descriptor: int = STDOUT) -> str:
 
 def write(data: str | bytes, descriptor: int = STDOUT) -> None:
     """Write as it is, in UTF-8 whatever the locale, with no buffer left to flush at exit."""
-    rest = memoryview(data if isinstance(data, bytes) else encodable(data).encode())
+    rest = memoryview(data if isinstance(data, bytes) else well_formed(data).encode())
     while rest:
         rest = rest[os.write(descriptor, rest) :]
 

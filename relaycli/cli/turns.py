@@ -1,11 +1,7 @@
 """What `run` and `chat` share in setting up a turn, and in judging it."""
 
-from relaycli.cli.options import DEFAULT_MAX_STEPS
-from relaycli.config.model import Config
-from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.jsontext import JsonObject
-from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.runner.options import SessionOptions
 from relaycli.runner.results import Shortfall
 from relaycli.runner.runner import Runner
@@ -15,17 +11,6 @@ _ADVICE = {
     "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",
     "step-limit": "Allow more with --max-steps.",
 }
-
-
-def session_options(target: str, config: Config, max_steps: int | None) -> SessionOptions:
-    """The command line's defaults, which go further than the library's."""
-    lead = next(iter(candidates_of(target, config.profiles).values()))
-    return SessionOptions(
-        profile=target,
-        max_steps=max_steps or lead.max_steps or DEFAULT_MAX_STEPS,
-        is_retryable=RETRY_TRANSIENT.is_retryable,
-        backoff_ms=RETRY_TRANSIENT.backoff_ms,
-    )
 
 
 def shortfall_advice(shortfall: Shortfall) -> str:

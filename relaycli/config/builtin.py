@@ -1,12 +1,11 @@
 """The recipes that come with relay."""
 
-from relaycli.config.schema import RecipeSettings
 from relaycli.config.templates import INPUT_ALONE
 
 # The tools package defines these. Their names are here so that a file can be checked without it.
 BUILT_IN_TOOL_NAMES = ("read_file", "list_files", "search_files", "current_time")
 
-_RECIPES: dict[str, dict[str, object]] = {
+BUILT_IN_RECIPES: dict[str, dict[str, object]] = {
     "ask": {"description": "Send the input as it is", "prompt": INPUT_ALONE},
     "summarise": {
         "description": "Summarise a text",
@@ -35,8 +34,3 @@ _RECIPES: dict[str, dict[str, object]] = {
         "prompt": INPUT_ALONE,
     },
 }
-
-
-def built_in_recipes() -> dict[str, RecipeSettings]:
-    # Validating their templates would import Jinja on every run. A test does it instead.
-    return {name: RecipeSettings.model_construct(None, **_RECIPES[name]) for name in _RECIPES}

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from relaycli.config.builtin import built_in_recipes
+from relaycli.config.builtin import BUILT_IN_RECIPES
+from relaycli.config.locations import profiles_files
 from relaycli.config.model import Config
+from relaycli.config.schema import RecipeSettings
 from relaycli.config.trust import Approval, approval_for
-from relaycli.core.storage import config_folder
-
-FILE_NAME = "relay.yaml"
 
 
 class LoadedConfig(NamedTuple):
@@ -26,12 +25,10 @@ def load_config(
     named: Path | None, environment: Mapping[str, str], start: Path | None = None
 ) -> LoadedConfig:
     """The named file, or else the nearest one at or above `start`, laid over the user's own."""
-    if named := named or _path_or_none(environment.get("RELAY_PROFILES")):
-        own, found = [named], []
-    else:
-        own = [path for path in [config_folder() / FILE_NAME] if path.is_file()]
-        found = _nearest((start or Path()).resolve(), own)
-    config = Config(recipes=built_in_recipes())
+    own, found = profiles_files(named, environment, start)
+    # Validating the built-in templates would import Jinja on every run. A test does it instead.
+    recipes = {n: RecipeSettings.model_construct(None, **r) for n, r in BUILT_IN_RECIPES.items()}
+    config = Config(recipes=recipes)
     if not own and not found:
         return LoadedConfig(config, None)
 
@@ -48,14 +45,3 @@ def load_config(
 def default_target(config: Config, environment: Mapping[str, str]) -> str | None:
     """The target when neither the command nor the recipe names one."""
     return environment.get("RELAY_MODEL") or config.default
-
-
-def _path_or_none(text: str | None) -> Path | None:
-    return Path(text).expanduser() if text else None
-
-
-def _nearest(start: Path, own: list[Path]) -> list[Path]:
-    for folder in (start, *start.parents):
-        if (path := folder / FILE_NAME).is_file():
-            return [] if any(path.samefile(known) for known in own) else [path]
-    return []

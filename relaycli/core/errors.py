@@ -9,6 +9,7 @@ RelayError
     ├── ProviderUnavailableError  an availability check said no
     ├── AllCandidatesFailedError
     ├── IncompleteAnswerError     the answer is cut short, empty or off its schema
+    ├── UnstructuredReplyError    a harness gave prose for a forced tool
     └── ReplayMissError
 """
 
@@ -17,7 +18,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from relaycli.core.types import ModelMessage, ModelUsage
+    from relaycli.core.types import ModelInvocationResult, ModelMessage, ModelUsage
 
 ModelInvocationErrorCode = Literal[
     "ABORTED",
@@ -125,6 +126,16 @@ class AllCandidatesFailedError(ModelInvocationError):
 class IncompleteAnswerError(ModelInvocationError):
     def __init__(self, message: str) -> None:
         super().__init__("RUNTIME_FAILURE", message)
+
+
+class UnstructuredReplyError(ModelInvocationError):
+    """The model did answer, but gave no value for the tool. `reply` is what was paid for."""
+
+    def __init__(
+        self, message: str, reply: "ModelInvocationResult", retryable: bool = False
+    ) -> None:
+        super().__init__("RUNTIME_FAILURE", message, retryable)
+        self.reply = reply
 
 
 class ReplayMissError(ModelInvocationError):

@@ -62,6 +62,13 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else json_text(value)
 
 
+def well_formed(text: str) -> str:
+    """Text that can be encoded: each lone surrogate becomes U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def join_surrogates(text: str) -> str:
     """Make one character of two UTF-16 halves that arrived apart. Lone halves stay."""
     if text.isascii():

@@ -20,15 +20,19 @@ _SCHEMA_SLOTS = (
 )
 
 
-@lru_cache(maxsize=256)
-def _validator(schema_text: str) -> "Validator":
+def _dialect(schema: JsonSchema) -> "type[Validator]":
     from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+@lru_cache(maxsize=256)
+def _validator(schema_text: str) -> "Validator":
     from referencing import Registry
 
     schema = parse_json(schema_text)
-    kind = validator_for(schema, default=Draft202012Validator)
-    return kind(schema, registry=Registry())
+    return _dialect(schema)(schema, registry=Registry())
 
 
 def subschemas(schema: object) -> Iterator[JsonSchema]:
@@ -55,7 +59,7 @@ def schema_fault(schema: JsonSchema) -> str | None:
     if not isinstance(schema.get("$schema", ""), str):
         return "$schema must be text"
     try:
-        _validator(json_text(schema)).check_schema(schema)
+        _dialect(schema).check_schema(schema)
     except SchemaError as error:
         return f"at {error.json_path}: {error.message[:_LONGEST_VIOLATION]}"
     except RecursionError:

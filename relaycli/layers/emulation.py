@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
-from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError
+from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
 from relaycli.core.jsontext import json_text
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.schemas import schema_fault
@@ -79,11 +79,9 @@ class Emulation(Layer):
         )
         try:
             result = await self.inner.invoke(request, replace(options, on_text=None))
-        except ModelInvocationError as error:
+        except UnstructuredReplyError as error:
             # A reply that missed the schema is paid for: it may do as text, or be repaired.
-            if not isinstance(reply := getattr(error, "reply", None), ModelInvocationResult):
-                raise
-            result = reply
+            result = error.reply
         if strict is None:
             return result
         calls = [call.replace(input=strict.restore(call.input)) for call in result.tool_calls]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from relaycli.config.schema import Costs, ModelProfile
+from relaycli.core.jsontext import JsonObject
 from relaycli.core.providers import PROVIDERS
 from relaycli.core.types import ModelInvocationResult
 
@@ -45,6 +46,17 @@ class Bill:
         for reply in replies:
             bill.add(reply)
         return bill
+
+    def to_json(self) -> JsonObject:
+        priced = self.unpriced_calls < self.calls
+        return {
+            "calls": self.calls,
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "latencyMs": round(self.latency_ms, 1),
+            **({"costUsd": self.usd, "costIsEstimate": self.is_estimate} if priced else {}),
+            "unpricedCalls": self.unpriced_calls,
+        }
 
     def add(self, reply: ModelInvocationResult) -> None:
         usage, cost = reply.usage, reply.usage.cost_usd

@@ -78,6 +78,10 @@ class Runner:
         """The first candidate, whose settings steer a turn before anyone has answered."""
         return next(iter(self.candidates(target).values()))
 
+    def concurrency(self, target: str) -> int:
+        """How many calls at once it takes to keep any of a target's candidates busy."""
+        return max(profile.max_concurrent for profile in self.candidates(target).values())
+
     def fingerprints(self, target: str) -> dict[str, str]:
         return {name: fingerprint(profile) for name, profile in self.candidates(target).items()}
 

@@ -60,6 +60,7 @@ class Turn:
             raise TypeError("messages is a list; put the text in one")
         self.messages = [_as_message(message) for message in messages]
         self.steps: list[StepResult] = []
+        self.occurrence = occurrence
         self._runner = runner
         self._options = options
         self._profile = runner.lead_profile(options.profile)

@@ -19,14 +19,19 @@ def tool_names(config: Config) -> list[str]:
     return list(dict.fromkeys([*config.tools, *config.mcp_servers, *BUILT_IN_TOOL_NAMES]))
 
 
+def require_tools(names: Iterable[str], config: Config) -> None:
+    known = tool_names(config)
+    if unknown := next((name for name in names if name not in known), None):
+        raise UsageError(f"There is no tool '{unknown}'. {suggest(unknown, known)}")
+
+
 @asynccontextmanager
 async def open_tools(
     names: Iterable[str], config: Config, cassette: Cassette | None
 ) -> AsyncIterator[list[DiscoverableTool]]:
     """The named tools, with their servers running. Under replay, no user's code is started."""
     names = list(dict.fromkeys(names))
-    if unknown := next((name for name in names if name not in tool_names(config)), None):
-        raise UsageError(f"There is no tool '{unknown}'. {suggest(unknown, tool_names(config))}")
+    require_tools(names, config)
     async with AsyncExitStack() as servers:
         tools: list[DiscoverableTool] = []
         for name in names:

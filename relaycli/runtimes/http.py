@@ -16,7 +16,7 @@ from relaycli.core.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.core.providers import is_loopback_url, url_for_display
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.wire.reading import ReplyReader, WireError, provider_error
+from relaycli.wire.reading import ReplyReader, WireError, member, provider_error
 
 _EVENT_STREAM = "text/event-stream"
 _EXCERPT_LENGTH = 200
@@ -55,6 +55,15 @@ async def answers(url: str) -> bool:
             return response.is_success
     except (httpx2.HTTPError, httpx2.InvalidURL):
         return False
+
+
+async def served_models(base_url: str) -> list[str] | None:
+    """The models that an OpenAI-compatible server lists, or `None` if none is there."""
+    with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
+        async with open_client(base_url) as client:
+            response = (await client.get(f"{base_url.rstrip('/')}/models")).raise_for_status()
+        return [member(m, "id", str) for m in member(parse_json(response.content), "data", list)]
+    return None
 
 
 class Endpoint:

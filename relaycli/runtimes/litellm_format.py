@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from relaycli.core.jsontext import JsonObject
+from relaycli.core.jsontext import JsonObject, well_formed
 from relaycli.core.types import ModelInvocationRequest, ModelUsage
 from relaycli.wire.openai import SAMPLING_NAMES, ChatCompletionReader, encode_request
 from relaycli.wire.reading import member
@@ -38,8 +38,7 @@ def encode_arguments(
 
 def safe_copy(arguments: JsonObject) -> JsonObject:
     """litellm edits schemas in place, and fails on a lone surrogate, which becomes U+FFFD here."""
-    halves = json.dumps(arguments, ensure_ascii=False).encode("utf-16-le", "surrogatepass")
-    return dict(json.loads(halves.decode("utf-16-le", "replace")))
+    return dict(json.loads(well_formed(json.dumps(arguments, ensure_ascii=False))))
 
 
 class LitellmReader(ChatCompletionReader):

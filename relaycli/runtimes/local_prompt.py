@@ -5,7 +5,7 @@ from copy import deepcopy
 from itertools import groupby
 
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.jsontext import JsonObject, as_text, json_text
+from relaycli.core.jsontext import JsonObject, as_text, json_text, well_formed
 from relaycli.core.schemas import subschemas
 from relaycli.core.types import (
     JsonSchema,
@@ -47,7 +47,7 @@ def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
     return {
         "messages": _merged([*turns, ("user", _instruction(tool))]),
         "grammar_type": "json_schema",
-        "grammar": _well_formed(json.dumps(grammar, ensure_ascii=False)),
+        "grammar": well_formed(json.dumps(grammar, ensure_ascii=False)),
     }
 
 
@@ -68,14 +68,9 @@ def _instruction(tool: ModelTool) -> str:
 def _merged(turns: list[tuple[str, str]]) -> list[JsonObject]:
     """One message for each run of a role, since many chat templates want roles to alternate."""
     return [
-        {"role": role, "content": _well_formed("\n\n".join(text for _, text in run))}
+        {"role": role, "content": well_formed("\n\n".join(text for _, text in run))}
         for role, run in groupby(turns, key=lambda turn: turn[0])
     ]
-
-
-def _well_formed(text: str) -> str:
-    """A tokenizer takes no lone surrogate, so each becomes U+FFFD."""
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _closed(schema: JsonSchema) -> JsonSchema:

@@ -9,10 +9,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from relaycli.cassette.runtime import UnrecordedError
-from relaycli.cli import job as jobs
 from relaycli.cli import output
+from relaycli.cli import run_inputs as inputs
 from relaycli.cli.app import BAD_ANSWER
-from relaycli.cli.job import Job
 from relaycli.cli.loop import run_async
 from relaycli.cli.options import (
     AsJson,
@@ -25,10 +24,11 @@ from relaycli.cli.options import (
     Yes,
 )
 from relaycli.cli.questions import ToolApprover
-from relaycli.cli.turns import preview, session_options, shortfall_advice, withheld_notice
+from relaycli.cli.turns import preview, shortfall_advice, withheld_notice
 from relaycli.cli.view import TurnView, footer
 from relaycli.core.errors import UsageError
 from relaycli.core.jsontext import json_text
+from relaycli.runner.job import Job, session_options
 from relaycli.runner.options import SessionOptions
 from relaycli.runner.results import SendResult
 from relaycli.runner.runner import Runner
@@ -119,15 +119,13 @@ class Command(CassetteOptions):
         if any(option is not None for option in for_rows):
             raise UsageError("--output, --jobs, --limit, --max-cost and --fresh go with --each")
         options, prompt = job.render(self.options(job), self._stdin_as_row(job))
-        if not prompt.strip():
-            raise UsageError("The prompt is empty")
         return run_async(lambda: self._run_once(job, options, prompt))
 
     def tool_names(self, job: Job) -> list[str]:
         return [*job.recipe.tools, *(self.tools or ())]
 
     def options(self, job: Job) -> SessionOptions:
-        schema = jobs.load_schema(self.schema) if self.schema else job.recipe.answer_schema
+        schema = inputs.load_schema(self.schema) if self.schema else job.recipe.answer_schema
         if schema == {} and not self.schema:
             raise UsageError(f"The recipe '{job.name}' needs --schema FILE or --schema JSON")
         target = self.choose_target(self.model, job.recipe.profile)
@@ -141,20 +139,18 @@ class Command(CassetteOptions):
         )
 
     def _decoded(self, argument: str, name: str) -> str:
-        return jobs.argument_text(argument, name, self.encoding)
+        return inputs.argument_text(argument, name, self.encoding)
 
     def _job(self) -> Job:
         name, texts = self.recipe, [self.text] if self.text else []
-        if (recipe := jobs.find_recipe(name, self.config)) is None:
+        if (recipe := inputs.find_recipe(name, self.config)) is None:
             name, recipe, texts = "ask", self.config.recipes["ask"], [name, *texts]
         if self.system is not None:
             recipe = recipe.model_copy(update={"system": None})
-        if (texts or self.files) and "input" not in recipe.variables:
-            raise UsageError(f"The recipe '{name}' has no {{{{ input }}}} for TEXT or -f to fill")
         pairs = [self._decoded(pair, "--var") for pair in self.variables or ()]
         leading = [self._decoded(text, "TEXT") for text in texts]
-        leading += jobs.read_files(self.files or (), self.encoding)
-        job = Job(name, recipe, recipe.vars | jobs.parse_variables(pairs, name, recipe), leading)
+        leading += inputs.read_files(self.files or (), self.encoding)
+        job = Job(name, recipe, inputs.parse_variables(pairs), leading)
         if not self.each and (unset := [name for name in job.missing if name != "input"]):
             flags = " ".join(f"--var {variable}=…" for variable in unset)
             raise UsageError(f"The recipe '{name}' needs a value for {', '.join(unset)}: {flags}")
@@ -162,7 +158,7 @@ class Command(CassetteOptions):
 
     def _stdin_as_row(self, job: Job) -> dict[str, str]:
         wanted = "input" in job.recipe.variables and not self.no_stdin
-        piped = jobs.read_stdin(self.encoding) if wanted else ""
+        piped = inputs.read_stdin(self.encoding) if wanted else ""
         if piped.strip():
             return {"input": piped}
         empty_files = job.leading_input and not any(map(str.strip, job.leading_input))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.jsontext import json_text
 from relaycli.core.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.runtime import ModelInvocationOptions
@@ -19,7 +19,6 @@ from relaycli.core.types import (
 from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.claude_stream import LiveReply, Transcript
 from relaycli.runtimes.harness.events import Event, read_events, total
-from relaycli.runtimes.harness.failures import UnstructuredReplyError
 from relaycli.runtimes.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.runtimes.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
 

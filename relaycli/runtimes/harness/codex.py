@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relaycli.core.answers import parse_json_answer
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.jsontext import json_text
 from relaycli.core.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.runtime import ModelInvocationOptions
@@ -20,7 +20,6 @@ from relaycli.core.types import (
 from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.codex_schema import check_output_schema
 from relaycli.runtimes.harness.events import Event, read_events, total
-from relaycli.runtimes.harness.failures import UnstructuredReplyError
 from relaycli.runtimes.harness.program import (
     STOP,
     STOPPED_EXIT_CODE,

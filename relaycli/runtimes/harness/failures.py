@@ -8,7 +8,6 @@ from relaycli.core.errors import (
     ModelInvocationErrorCode,
     code_for_status,
 )
-from relaycli.core.types import ModelInvocationResult
 
 _STATUS = r"(?:status(?: code)?|HTTP|API Error):? ([45]\d\d)"
 _EXHAUSTED = {
@@ -48,14 +47,6 @@ _RESET = (
     r"\d[\d:.]*(?<!\.)(?: ?(?:[ap]m|m?s|(?:second|minute|hour|day)s?)\b)?(?: \([\w/+-]{1,40}\))?"
 )
 _WAIT = r"try again in (\d{1,9}(?:\.\d+)?) ?(?:s|seconds?)"
-
-
-class UnstructuredReplyError(ModelInvocationError):
-    """The model did answer, but gave no value for the tool. `reply` is what was paid for."""
-
-    def __init__(self, message: str, reply: ModelInvocationResult, retryable: bool = False) -> None:
-        super().__init__("RUNTIME_FAILURE", message, retryable)
-        self.reply = reply
 
 
 def _find(phrases: str, text: str) -> re.Match[str] | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from relaycli.core.answers import parse_json_answer
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError, UsageError
 from relaycli.core.jsontext import json_text, parse_json
 from relaycli.core.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.runtime import ModelInvocationOptions
@@ -21,7 +21,7 @@ from relaycli.core.types import (
 )
 from relaycli.runtimes.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
 from relaycli.runtimes.harness.events import Event, read_events, total
-from relaycli.runtimes.harness.failures import UnstructuredReplyError, rate_limited, recognise
+from relaycli.runtimes.harness.failures import rate_limited, recognise
 from relaycli.runtimes.harness.program import (
     STOP,
     ProcessInvocation,

@@ -1,0 +1,161 @@
+# Made by `relay completion bash`. Do not edit.
+
+_relay_choose() {
+  local word previous="" current="" command="" flags="" profiles="" count=0
+  for word in "$@"; do
+    previous=$current current=$word count=$((count + 1))
+    [ "$previous" = --profiles ] && profiles=$word
+    [ $count -eq 1 ] && [ $# -gt 1 ] && command=$word
+    [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in cassette|sessions) command="$command $word" ;; esac
+  done
+  case $command in
+    "") choices="run chat replay conformance serve cassette sessions profiles recipes init doctor trust completion" flags="--help" ;;
+    "cassette") choices="stats diff prune merge" flags="--help" ;;
+    "sessions") choices="list show remove rm" flags="--help" ;;
+    "run")
+      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      case $previous in
+        --model|-m) kind="targets" ;;
+        --var|--system|--max-steps|--max-output-tokens|--encoding|--jobs|-j|--limit|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --file|-f|--schema|--each|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --tool) kind="tools" ;;
+        *) kind="recipes" ;;
+      esac ;;
+    "chat")
+      flags="--model -m --system --tool --yes -y --max-steps --session --continue -c --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      case $previous in
+        --model|-m) kind="targets" ;;
+        --system|--max-steps|--base-url|--api-key-env) kind="" ;;
+        --tool) kind="tools" ;;
+        --session) kind="sessions" ;;
+        --record|--replay|--cassette|--profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "replay")
+      flags="--json --against --ignore-text --record --html --base-url --api-key-env --profiles --help"
+      case $previous in
+        --against) kind="targets" ;;
+        --record|--html|--profiles) kind="files" ;;
+        --base-url|--api-key-env) kind="" ;;
+        *) kind="files" ;;
+      esac ;;
+    "conformance")
+      flags="--quick --only --long-prompt --repeat --json --markdown --junit --base-url --api-key-env --profiles --help"
+      case $previous in
+        --only|--long-prompt|--repeat|--base-url|--api-key-env) kind="" ;;
+        --junit|--profiles) kind="files" ;;
+        *) kind="targets" ;;
+      esac ;;
+    "serve")
+      flags="--model -m --host --port --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      case $previous in
+        --model|-m) kind="targets" ;;
+        --host|--port|--base-url|--api-key-env) kind="" ;;
+        --record|--replay|--cassette|--profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "cassette stats")
+      flags="--json --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="files" ;;
+      esac ;;
+    "cassette diff")
+      flags="--ignore-text --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="files" ;;
+      esac ;;
+    "cassette prune")
+      flags="--profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="files" ;;
+      esac ;;
+    "cassette merge")
+      flags="--output -o --profiles --help"
+      case $previous in
+        --output|-o|--profiles) kind="files" ;;
+        *) kind="files" ;;
+      esac ;;
+    "sessions list")
+      flags="--json --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "sessions show")
+      flags="--json --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="sessions" ;;
+      esac ;;
+    "sessions remove")
+      flags="--profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="sessions" ;;
+      esac ;;
+    "sessions rm")
+      flags="--profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="sessions" ;;
+      esac ;;
+    "profiles")
+      flags="--json --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "recipes")
+      flags="--json --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="recipes" ;;
+      esac ;;
+    "init")
+      flags="--user --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "doctor")
+      flags="--profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "trust")
+      flags="--revoke --profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "completion")
+      flags="--profiles --help"
+      case $previous in
+        --profiles) kind="files" ;;
+        *) kind="shells" ;;
+      esac ;;
+  esac
+  case $current in -*) choices=$flags kind="" ;; esac
+  case $kind in
+    targets|recipes|tools|sessions|shells)
+      choices=$(command relay --names "$kind" "$profiles" 2>/dev/null) ;;
+  esac
+}
+
+_relay() {
+  local choices="" kind="" typed current
+  # Not COMP_WORDS, which splits PROVIDER:MODEL in three.
+  read -ra typed <<<"${COMP_LINE:0:COMP_POINT}"
+  [[ ${COMP_LINE:COMP_POINT-1:1} == " " ]] && typed+=("")
+  current=${typed[${#typed[@]} - 1]}
+  _relay_choose "${typed[@]:1}"
+  COMPREPLY=()
+  [[ $current == *:* ]] || COMPREPLY=($(compgen -W "$choices" -- "$current"))
+  if [[ ${COMPREPLY[0]} == *: ]]; then compopt -o nospace 2>/dev/null; fi
+  return 0
+}
+complete -o default -F _relay relay

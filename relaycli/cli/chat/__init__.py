@@ -1,0 +1,1 @@
+"""The interactive chat: its turns, its slash commands and its prompt."""

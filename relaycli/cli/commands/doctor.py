@@ -1,0 +1,56 @@
+"""`relay doctor`"""
+
+import os
+from dataclasses import dataclass
+
+from relaycli import __version__
+from relaycli.cli import figures, output
+from relaycli.cli.app import FAILURES_FOUND
+from relaycli.cli.loop import run_async
+from relaycli.cli.options import ProfilesOptions
+from relaycli.config.schema import ModelProfile
+from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.runner.credentials import Credentials
+from relaycli.runner.survey import survey
+
+
+@dataclass(kw_only=True)
+class Command(ProfilesOptions):
+    """It calls no model and shows no key. It exits 1 if the profiles file has mistakes."""
+
+    def run(self) -> int:
+        return run_async(self._examine)
+
+    async def _examine(self) -> int:
+        output.line(f"relay {__version__}\n")
+        findings = await survey(os.environ)
+        rows = [[each.provider, "yes" if each.is_there else "no", each.detail] for each in findings]
+        output.table([["PROVIDER", "FOUND", "DETAIL"], *rows])
+        output.line()
+        try:
+            self._examine_profiles()
+        except UsageError as error:
+            output.line(str(error), "red")
+            return FAILURES_FOUND
+        return 0
+
+    def _examine_profiles(self) -> None:
+        config = self.config
+        for path in config.files:
+            output.line(f"{path} is sound.")
+        if not config.files:
+            output.line("There is no profiles file; `relay init` writes one.")
+            return
+        counts = (
+            figures.counted(len(config.profiles), "profile"),
+            figures.counted(len(config.recipes), "recipe"),
+        )
+        output.line(f"{' and '.join(counts)}, the built-in ones included.")
+        if approval := self.loaded.pending:
+            output.line(str(approval.refusal()), "yellow")
+        for name, profile in config.profiles.items():
+            try:
+                if isinstance(profile, ModelProfile):
+                    Credentials(os.environ).key(profile)
+            except ModelInvocationError as error:
+                output.line(f"Profile {name}: {error}", "yellow")

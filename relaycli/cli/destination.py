@@ -1,0 +1,50 @@
+"""A file that a command is to write, and that nothing is lost to."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from relaycli.core.errors import UsageError
+from relaycli.core.storage import replacing
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    both_exist = first.exists() and second.exists()
+    return first.samefile(second) if both_exist else first.resolve() == second.resolve()
+
+
+def refuse_overlap(written: Path, others: Iterable[Path | None]) -> None:
+    if any(other and _is_same_file(written, other) for other in others):
+        raise UsageError(f"{written} is also an input of this command; write to another file")
+
+
+class Destination:
+    """Checked before any work is done. What is there stays until `commit`."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path | None]) -> None:
+        self._path = path
+        self._is_device = path.exists() and not path.is_file()
+        if not self._is_device:
+            refuse_overlap(path, inputs)
+        folder = path.resolve().parent
+        if path.is_dir() or not (self._is_device or os.access(folder, os.W_OK | os.X_OK)):
+            reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
+            raise UsageError(f"Cannot write {path}: {reason}")
+        self._draft = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draft.close()
+
+    def write(self, data: bytes) -> None:
+        self._draft.write(data)
+
+    def commit(self) -> None:
+        self._draft.seek(0)
+        with self._path.open("wb") if self._is_device else replacing(self._path) as file:
+            shutil.copyfileobj(self._draft, file)

@@ -1,0 +1,72 @@
+"""A progress bar on stderr, for a terminal. Elsewhere it does nothing."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from relaycli.cli import output
+from relaycli.core.runtime import Status
+
+_MOST_NOTICES = 10
+
+
+class Progress:
+    def __init__(self, total: int, unit: str) -> None:
+        self._unit = unit
+        self._started = time.monotonic()
+        self._notices: set[str] = set()
+        self._bar = None
+        if output.is_terminal(output.STDERR):
+            from rich import progress
+
+            from relaycli.cli.screen import console_for
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=20),
+                progress.MofNCompleteColumn(),
+                progress.TimeRemainingColumn(compact=True),
+                progress.TextColumn("{task.description}", markup=False),
+                console=console_for(output.STDERR),
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._task = self._bar.add_task("", total=total)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def update(self, done: int, details: str = "") -> None:
+        if self._bar:
+            rate = done / (time.monotonic() - self._started)
+            text = f"left · {rate:,.1f} {self._unit}/s{' · ' * bool(details)}{details}"
+            self._bar.update(self._task, completed=done, description=text)
+
+    def status(self, status: Status) -> None:
+        if self._bar:
+            share = f" {status.done / status.total:.0%}" if status.total else ""
+            self._bar.update(self._task, description=output.printable(status.label) + share)
+
+    def notice(self, text: str) -> None:
+        """Warn, but not of the same thing twice, and not without end."""
+        if text not in self._notices and len(self._notices) < _MOST_NOTICES:
+            self._notices.add(text)
+            with self.paused(output.STDERR):
+                output.warn(text)
+
+    @contextmanager
+    def paused(self, descriptor: int = output.STDOUT) -> Iterator[None]:
+        """Take the bar off the screen while something else is written to it."""
+        bar = self._bar if output.is_terminal(descriptor) else None
+        if bar:
+            bar.stop()
+        yield
+        if bar:
+            bar.start()

@@ -1,0 +1,95 @@
+"""What `relay run` is given: a recipe by name or file, input, and a schema."""
+
+import os
+import select
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from relaycli.cli import output
+from relaycli.config.model import Config
+from relaycli.config.schema import RecipeSettings
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.inputs import read_file, read_stream, text_codec, undecodable
+from relaycli.core.jsontext import parse_json
+from relaycli.core.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
+from relaycli.core.schemas import schema_fault
+from relaycli.core.types import JsonSchema
+
+_STDIN_PATIENCE_SECONDS = 2
+
+
+def find_recipe(name: str, config: Config) -> RecipeSettings | None:
+    """`None` for an argument that is itself the question."""
+    if name in config.recipes:
+        return config.recipes[name]
+    is_phrase = any(character.isspace() for character in name)
+    # Unlike Path.exists, this takes a name of any length.
+    if os.path.exists(name) or (name.endswith((".yaml", ".yml")) and not is_phrase):  # noqa: PTH110
+        from relaycli.config.parser import parse_recipe_file
+
+        return parse_recipe_file(Path(name))
+    if is_phrase:
+        return None
+    raise UsageError(
+        f"There is no recipe '{name}'. {suggest(name, config.recipes)}\n"
+        f"To send that word to a model: relay run ask {name}"
+    )
+
+
+def argument_text(text: str, name: str, encoding: str) -> str:
+    """Python keeps the bytes of an argument that is not UTF-8, as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeError:
+        try:
+            return os.fsencode(text).decode(text_codec(encoding))
+        except UnicodeError:
+            raise undecodable(name, encoding) from None
+    return text
+
+
+def parse_variables(pairs: Sequence[str]) -> dict[str, str]:
+    if bare := next((pair for pair in pairs if "=" not in pair), None):
+        raise UsageError(f"--var takes NAME=VALUE, and '{bare}' has no =")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def read_files(paths: Sequence[Path], encoding: str) -> list[str]:
+    """Of several files, each goes under its name."""
+    texts, length = [], 0
+    for path in paths:
+        text = read_file(path, encoding)
+        if (length := length + len(text)) > MAX_INPUT_BYTES:
+            raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")
+        texts.append(f"--- {path} ---\n{text}" if len(paths) > 1 else text)
+    return texts
+
+
+def read_stdin(encoding: str) -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], _STDIN_PATIENCE_SECONDS)[0]:
+        output.note("Waiting for input on stdin. If none is coming, pass --no-stdin.")
+    return read_stream(sys.stdin.buffer, "Stdin", encoding)
+
+
+def load_schema(source: str) -> JsonSchema:
+    is_inline = source.lstrip().startswith(("{", "["))
+    name = "--schema" if is_inline else source
+    try:
+        if source.endswith((".yaml", ".yml")) and not is_inline:
+            from relaycli.config.document import Document
+
+            schema = Document(Path(source)).root.value()
+        else:
+            schema = parse_json(
+                source if is_inline else read_file(Path(source), limit=MAX_CONFIG_BYTES)
+            )
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise UsageError(f"{name} is not JSON: {error}") from None
+    if fault := schema_fault(schema) if isinstance(schema, dict) else "it must be an object":
+        raise UsageError(f"{name} is no usable JSON Schema: {fault}")
+    return dict(schema)

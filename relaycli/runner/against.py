@@ -1,0 +1,91 @@
+"""Putting recorded requests to another model. No tool runs: each request holds its history."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import anyio
+
+from relaycli.cassette.compare import Verdict, answer_text, verdict
+from relaycli.cassette.file import Line
+from relaycli.cassette.records import recorded_result
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.runner.batch import dooms_the_rest
+from relaycli.runner.ordered import map_in_order
+from relaycli.runner.runner import Runner
+
+_Answer = ModelInvocationResult | ModelInvocationError
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    line: Line
+    request: ModelInvocationRequest
+    old: ModelInvocationResult
+    new: _Answer
+
+    @classmethod
+    def of(cls, line: Line, new: _Answer) -> "Comparison":
+        request = ModelInvocationRequest.model_validate(line.data["request"])
+        return cls(line, request, recorded_result(line), new)
+
+    @property
+    def verdict(self) -> Verdict:
+        if isinstance(self.new, ModelInvocationError):
+            return "failed"
+        return verdict(self.request, self.old, self.new)
+
+    @property
+    def prompt(self) -> str:
+        asked = (m.text for m in reversed(self.request.messages) if m.role == "user" and m.text)
+        return next(asked, "")
+
+    @property
+    def texts(self) -> tuple[str, str]:
+        old = answer_text(self.request, self.old)
+        if isinstance(self.new, ModelInvocationError):
+            return old, f"{self.new.code}: {self.new}"
+        return old, answer_text(self.request, self.new)
+
+
+async def compare_against(
+    runner: Runner,
+    target: str,
+    lines: Iterable[Line],
+    options: ModelInvocationOptions,
+    emit: Callable[[Comparison], object],
+) -> ModelInvocationError | None:
+    """Compare each invocation, in order. Gives the error that stopped the run early, if one did."""
+    # A request that was recorded several times over is paid for once.
+    answers: dict[tuple[str, int], _Answer] = {}
+    turns: defaultdict[tuple[str, int], anyio.Lock] = defaultdict(anyio.Lock)
+    doomed_by: ModelInvocationError | None = None
+    any_answered = False
+
+    async def ask(line: Line, occurrence: int) -> _Answer:
+        nonlocal doomed_by, any_answered
+        request = ModelInvocationRequest.model_validate(line.data["request"])
+        try:
+            new = await runner.runtime(target).invoke(
+                request, replace(options, occurrence=occurrence)
+            )
+        except ModelInvocationError as error:
+            if dooms_the_rest(error, any_answered=any_answered):
+                doomed_by = error
+            return error
+        any_answered = True
+        return new
+
+    async def compare(line: Line) -> Comparison:
+        key = line.data["requestDigest"], line.relay.get("occurrence", 0)
+        async with turns[key]:
+            if key not in answers:
+                answers[key] = await ask(line, key[1])
+        return Comparison.of(line, answers[key])
+
+    allowed = takewhile(lambda _: doomed_by is None, lines)
+    await map_in_order(compare, allowed, emit, runner.concurrency(target))
+    return doomed_by

@@ -1,0 +1,46 @@
+"""Working on many items at once, with the results in the items' order."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from relaycli.core.errors import ungrouped
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# How far work may run ahead of a slow item. This bounds the memory that waiting results take.
+_LOOK_AHEAD = 1000
+
+
+async def map_in_order(
+    work: Callable[[_Item], Awaitable[_Result]],
+    items: Iterable[_Item],
+    emit: Callable[[_Result], object],
+    concurrency: int,
+) -> None:
+    """An item is drawn only when a worker is free, so `items` can end the run by ending."""
+    numbered = enumerate(items)
+    window = anyio.Semaphore(concurrency + _LOOK_AHEAD, fast_acquire=True)
+    finished: dict[int, _Result] = {}
+    emitted = 0
+
+    async def worker() -> None:
+        nonlocal emitted
+        while True:
+            await checkpoint()  # Replayed work never waits, and Ctrl-C must get its turn.
+            await window.acquire()
+            if (drawn := next(numbered, None)) is None:
+                return
+            finished[drawn[0]] = await work(drawn[1])
+            while emitted in finished:
+                emit(finished.pop(emitted))
+                emitted += 1
+                window.release()
+
+    with ungrouped():
+        async with anyio.create_task_group() as workers:
+            for _ in range(concurrency):
+                workers.start_soon(worker)
