@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
+
+from pydantic_core import from_json
 
 from relaycli.core.errors import CassetteError, UsageError
 from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
@@ -19,10 +21,11 @@ SCHEMA_VERSION = 1
 _MAX_LINE_NESTING = MAX_NESTING + 16
 # Set on the line after a torn one. It tells the tear from damage once it is no longer last.
 _AFTER_TEAR = "afterTornLine"
+_INVOCATION_FIELDS = (("requestDigest", str), ("request", dict), ("result", dict))
+_RELAY_FIELDS = {"profile": str, "fingerprint": str, "occurrence": int, "reasoning": str}
 
 
-@dataclass(frozen=True, slots=True)
-class Line:
+class Line(NamedTuple):
     number: int
     offset: int
     data: JsonObject
@@ -87,9 +90,11 @@ def _settle(lines: list[Damage], torn: bool) -> Iterator[Damage]:
     return (Damage(line.number, line.reason, torn) for line in lines)
 
 
-def parse_line(raw: bytes) -> JsonObject:
-    data: JsonObject = parse_json(raw.removeprefix(BOM_UTF8), max_nesting=_MAX_LINE_NESTING)
-    return data
+def parse_line(raw: bytes) -> Any:
+    try:
+        return from_json(raw, allow_inf_nan=False)
+    except ValueError:  # Three times faster, but it refuses lone surrogates and deep nesting.
+        return parse_json(raw.removeprefix(BOM_UTF8), max_nesting=_MAX_LINE_NESTING)
 
 
 def _read_line(number: int, offset: int, raw: bytes) -> Line | Damage:
@@ -107,19 +112,25 @@ def _shape_fault(data: object) -> str | None:
         return "the line is JSON, but no cassette record"
     if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
         return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
-    relay = data.get("relay", {})
-    if not (
-        isinstance(relay, dict)
-        and isinstance(relay.get("fingerprint", ""), str)
-        and isinstance(relay.get("profile"), str | None)
-        and isinstance(relay.get("occurrence", 0), int)
-    ):
-        return "its 'relay' key is malformed"
     if "requestDigest" in data:
-        for name, kind in (("requestDigest", str), ("request", dict), ("result", dict)):
+        for name, kind in _INVOCATION_FIELDS:
             if not isinstance(data.get(name), kind):
                 return f"its '{name}' is missing or malformed"
+    if "relay" in data and not _is_relay_key(data["relay"]):
+        return "its 'relay' key is malformed"
     return None
+
+
+def _is_relay_key(relay: object) -> bool:
+    if not isinstance(relay, dict):
+        return False
+    for name, value in relay.items():
+        if not isinstance(value, _RELAY_FIELDS.get(name, object)):
+            return False
+    match relay.get("providerState"):
+        case None | {"provider": str(), "data": dict()}:
+            return True
+    return False
 
 
 def without_tear_mark(line: Line) -> JsonObject:

@@ -11,7 +11,6 @@ from relaycli.core.errors import CassetteError
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.types import (
     InvocationReplayRecord,
-    ModelInvocationRequest,
     ModelInvocationResult,
     ProviderState,
 )
@@ -30,7 +29,7 @@ def invocation_line(
         "reasoning": result.reasoning,
         "providerState": state and {"provider": state.provider, "data": state.data},
     }
-    relay = {"profile": result.profile, "fingerprint": fingerprint, "occurrence": occurrence}
+    relay = {"profile": result.profile or "", "fingerprint": fingerprint, "occurrence": occurrence}
     return {
         "schemaVersion": SCHEMA_VERSION,
         "requestDigest": digest,
@@ -74,28 +73,28 @@ def recorded_result(line: Line) -> ModelInvocationResult:
     )
 
 
-def fault(line: Line) -> str | None:
-    """Why an invocation cannot be replayed, if it cannot."""
-    if invocation_digest(line.data["request"]) != line.data["requestDigest"]:
+def fault(line: Line, *, reads_request: bool = False) -> str | None:
+    """Why an invocation cannot be replayed, if it cannot. Replay needs only a request's digest."""
+    data = line.data
+    if invocation_digest(data["request"]) != data["requestDigest"]:
         return "the request does not match its digest; it was changed after it was recorded"
-    for name, kind in (("request", ModelInvocationRequest), ("result", ModelInvocationResult)):
-        try:
-            kind.model_validate(line.data[name])
-        except ValidationError as error:
-            first = error.errors()[0]
-            return f"{'.'.join(map(str, (name, *first['loc'])))}: {first['msg']}"
-    match line.relay.get("providerState"), line.relay.get("reasoning", ""):
-        case None | {"provider": str(), "data": dict()}, str():
-            return None
-    return "its 'relay' key is malformed"
-
-
-def verified_lines(path: Path) -> Iterator[Line | Damage]:
-    for line in read_cassette(path):
-        if isinstance(line, Line) and line.kind == "invocation" and (reason := fault(line)):
-            yield Damage(line.number, reason)
+    try:
+        if reads_request:
+            InvocationReplayRecord.model_validate(data)
         else:
-            yield line
+            ModelInvocationResult.model_validate(data["result"])
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return None
+
+
+def verified_lines(path: Path, *, reads_request: bool = True) -> Iterator[Line | Damage]:
+    for line in read_cassette(path):
+        reason = None
+        if isinstance(line, Line) and line.kind == "invocation":
+            reason = fault(line, reads_request=reads_request)
+        yield Damage(line.number, reason) if reason else line
 
 
 def sound_lines(path: Path) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """The entry point: it runs a command, and turns whatever goes wrong into an exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -22,7 +23,12 @@ _EXIT_CODES = {
 
 
 def main() -> NoReturn:
-    sys.exit(_run(sys.argv[1:]))
+    # Imports make many objects and no garbage. Looking for some, at start and at exit, would take
+    # a fifth of a short run.
+    gc.set_threshold(100_000)
+    code = _run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)
 
 
 def _run(arguments: list[str]) -> int:

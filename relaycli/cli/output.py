@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from relaycli.core.jsontext import json_text, well_formed
+from relaycli.core.jsontext import json_bytes, well_formed
 
 STDOUT, STDERR = 1, 2
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # JSON may hold these raw, but terminals obey some, and many readers split lines at the others.
-_UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNSAFE_IN_JSON = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
@@ -50,8 +50,10 @@ def line(text: str = "", style: str | None = None) -> None:
 
 
 def json_line(value: object) -> bytes:
-    text = _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", json_text(value))
-    return f"{text}\n".encode()
+    data = json_bytes(value) + b"\n"
+    if data.isascii():
+        return data
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
 
 
 def table(rows: Sequence[Sequence[str]]) -> None:

@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from json.encoder import encode_basestring
+from json.encoder import JSONEncoder, encode_basestring
 
 from relaycli.core.jsontext import join_surrogates
 from relaycli.core.types import JsonModel
@@ -17,6 +17,10 @@ from relaycli.core.types import JsonModel
 _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _MAX_ARRAY_INDEX = 2**32 - 2
 _MAX_EXACT_INTEGER = 2**53
+
+_SORTED = JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+# What may be a fraction, an exponent, an inexact integer or an array index as a key.
+_WRITTEN_DIFFERENTLY = re.compile(r'[0-9](?:\.[0-9]|e[+-]|[0-9]{15}|":)')
 
 
 def canonical_json(value: object) -> str:
@@ -30,7 +34,15 @@ def invocation_digest(value: object) -> str:
 
 
 def _canonical_bytes(value: object) -> bytes:
-    return join_surrogates(_serialise(value)).encode(errors="backslashreplace")
+    plain = value.to_json() if isinstance(value, JsonModel) else value
+    # Python's own encoder is several times faster, and for most requests writes the same.
+    try:
+        text = _SORTED.encode(plain)
+        if not _WRITTEN_DIFFERENTLY.search(text) and (text.isascii() or max(text) < "\ud800"):
+            return text.encode()
+    except (TypeError, ValueError):
+        pass
+    return join_surrogates(_serialise(plain)).encode(errors="backslashreplace")
 
 
 def _serialise(value: object) -> str:

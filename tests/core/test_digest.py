@@ -25,6 +25,14 @@ def test_canonical_json_keeps_the_value(value):
     assert json.loads(canonical_json(value)) == value
 
 
+@given(
+    json_values | st.floats() | st.integers() | st.dictionaries(st.text("019a\uff5e😀"), st.none())
+)
+def test_the_quick_way_writes_what_the_full_way_does(value):
+    # No request with a fraction in it can take the quick way.
+    assert canonical_json([value, 0.5]) == f"[{canonical_json(value)},0.5]"
+
+
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_no_float_loses_a_digit(number):
     assert float(canonical_json(number)) == number

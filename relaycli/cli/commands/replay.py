@@ -68,19 +68,18 @@ class Command(TargetOptions):
 
     def _play(self, path: Path) -> bool:
         damaged, player = 0, _Player()
-        for line in verified_lines(path):
-            if isinstance(line, Damage):
-                damaged += not line.torn
-                (output.warn if line.torn else output.error)(line.describe(path))
-            elif line.kind == "invocation" and self.as_json:
-                shown = {name: line.data[name] for name in ("requestDigest", "result")}
-                output.write(output.json_line(shown))
-            elif line.kind == "invocation":
-                player.play(line, path)
+        with open(output.STDOUT, "wb", closefd=False) as buffered:
+            for line in verified_lines(path, reads_request=not self.as_json):
+                if isinstance(line, Damage):
+                    damaged += not line.torn
+                    (output.warn if line.torn else output.error)(line.describe(path))
+                elif line.kind == "invocation" and self.as_json:
+                    digest, result = line.data["requestDigest"], line.data["result"]
+                    buffered.write(output.json_line({"requestDigest": digest, "result": result}))
+                elif line.kind == "invocation":
+                    player.play(line, path)
         if not self.as_json:
-            state = (
-                f"{figures.counted(damaged, 'damaged line')}" if damaged else "every digest holds"
-            )
+            state = figures.counted(damaged, "damaged line") if damaged else "every digest holds"
             calls = f"{path}: {figures.counted(player.bill.calls, 'call')}"
             output.line(figures.joined(calls, figures.totals(player.bill), state), "bold")
         return not damaged
