@@ -63,8 +63,9 @@ def rate_limited(
         reason += f"; {reset[0]}"
     if exhausted:
         wait = math.inf
-    elif wait is None and (said := _find(_WAIT, text)):
-        wait = float(said[1])
+    elif wait is None:
+        # No CLI passes Retry-After on, and a login's limit seldom lifts within seconds.
+        wait = float(said[1]) if (said := _find(_WAIT, text)) else math.inf
     return ModelInvocationError(
         "RATE_LIMITED", f"{name} rate limited: {reason}", status=status, retry_after=wait
     )
