@@ -14,6 +14,7 @@ from relaycli.core.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
 
 Location = tuple[str | int, ...]
 
+_TOO_DEEP = f"the nesting is past the limit of {MAX_NESTING} levels"
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,99})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -109,7 +110,7 @@ class _Builder:
                 line, f"with its aliases expanded, the file is past the limit of {limit}"
             )
         if len(self._open) + node.depth > MAX_NESTING:
-            raise YamlError(line, f"the nesting is past the limit of {MAX_NESTING} levels")
+            raise YamlError(line, _TOO_DEEP)
 
     def _attach(self, node: Node, anchor: str | None) -> None:
         if anchor:
@@ -155,6 +156,8 @@ def read_yaml(text: str) -> tuple[Node, list[YamlError]]:
             builder.take(event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may get there first.
+            raise YamlError(line, _TOO_DEEP) from None
         tabbed = any("\t" in near for near in text.split("\n")[line - 1 : line])
         advice = "Indent with spaces, not tabs" if tabbed else "Check the indentation and quotes"
         raise YamlError(line, f"this is not YAML ({error.problem}). {advice}.") from None

@@ -52,25 +52,32 @@ def subschemas(schema: object) -> Iterator[JsonSchema]:
 def schema_fault(schema: JsonSchema) -> str | None:
     """Why `schema` cannot be used, if it cannot."""
     from jsonschema import SchemaError
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
 
-    if not isinstance(schema.get("$schema", ""), str):
-        return "$schema must be text"
     try:
         _dialect(schema).check_schema(schema)
+        dangling = next(_dangling_references(schema), None)
     except SchemaError as error:
         return f"at {error.json_path}: {error.message[:_LONGEST_VIOLATION]}"
     except RecursionError:
         return "it is nested too deeply to check"
+    except (AttributeError, TypeError, ValueError):  # These are read before they are checked.
+        return "an $id, $ref or $schema is malformed"
+    if dangling is not None:
+        return f"$ref '{dangling}' points at nothing inside the schema, and none is fetched"
+    return None
+
+
+def _dangling_references(schema: JsonSchema) -> Iterator[str]:
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
     resolver = Registry[Any]().resolver_with_root(DRAFT202012.create_resource(schema))
     for reference in (node["$ref"] for node in subschemas(schema) if "$ref" in node):
         try:
             resolver.lookup(reference)
-        except (Unresolvable, ValueError):
-            return f"$ref '{reference}' points at nothing inside the schema, and none is fetched"
-    return None
+        except Unresolvable:
+            yield reference
 
 
 def violations(value: object, schema: JsonSchema) -> list[str]:

@@ -147,7 +147,6 @@ class ChatCompletionReader(ReplyReader):
         self._open_calls: dict[int | None, CallDraft] = {}
         self._echoed: dict[str, list[object]] = {}
         self._echoes_reasoning = False
-        self._refused = False
 
     def read_reply(self, reply: object) -> None:
         choice = self._read_envelope(reply)
@@ -184,7 +183,7 @@ class ChatCompletionReader(ReplyReader):
                 "PROVIDER_UNAVAILABLE", f"The server broke off its reply ({reason})"
             )
         if reason:
-            self._stop_reason = "refusal" if self._refused else reason
+            self._stop_reason = "refusal" if self._stop_reason == "refusal" else reason
             self.ended = True
 
     def _read_message(self, message: object, *, whole: bool) -> None:
@@ -198,7 +197,7 @@ class ChatCompletionReader(ReplyReader):
                 self._echoed.setdefault(name, []).extend(items)
         self._read_content(message)
         if refusal := member(message, "refusal", str):
-            self._refused = True
+            self._stop_reason = "refusal"
             self._add_text(refusal)
         calls = message.get("tool_calls") or []
         if not calls and (legacy := member(message, "function_call", dict)):

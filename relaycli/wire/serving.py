@@ -184,11 +184,7 @@ def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None
 
 def read_schema(holder: JsonObject) -> JsonSchema:
     schema = member(holder, "schema", dict)
-    try:
-        fault = schema_fault(schema)
-    except (AttributeError, TypeError, ValueError):  # jsonschema reads these before it checks them.
-        fault = "an $id, $ref or $schema is malformed"
-    if fault:
+    if fault := schema_fault(schema):
         raise WireError(f"the schema cannot be used: {fault}")
     return schema
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError
+from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.schemas import schema_fault, subschemas, violations
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -11,7 +11,6 @@ from relaycli.layers.plain_schema import plain_schema
 from relaycli.layers.strict_schema import StrictSchema
 from relaycli.runtimes.fake import FakeModelRuntime
 from relaycli.runtimes.harness.codex_schema import check_output_schema
-from relaycli.runtimes.harness.failures import UnstructuredReplyError
 from tests.support.strategies import json_values
 
 pytestmark = pytest.mark.anyio

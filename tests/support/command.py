@@ -1,6 +1,9 @@
 """Running `relay` as a real process."""
 
+import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -44,3 +47,34 @@ def free_port():
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")
+
+
+def start_relay(*args, **settings):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*RELAY, *map(str, args)], text=True, **pipes | settings)
+
+
+def shell(script):
+    """Run a bash script in which `relay` is the command."""
+    prelude = f'relay() {{ {shlex.join(RELAY)} "$@"; }}; export -f relay\n'
+    done = subprocess.run(
+        ["bash", "-c", prelude + script], capture_output=True, text=True, input=""
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def json_lines(source):
+    text = source.read_text() if isinstance(source, Path) else source
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def tool_runs():
+    log = Path("runs.log")
+    return len(log.read_text().splitlines()) if log.exists() else 0
+
+
+def steady(text):
+    """Output without what changes from run to run."""
+    text = re.sub(r"\b[\d.,]+ m?s\b", "TIME", text.replace(str(Path.cwd()), "DIR"))
+    return re.sub(r"127\.0\.0\.1:\d+", "SERVER", text)

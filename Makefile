@@ -1,0 +1,74 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt
+
+# The real programs that tests/real runs, at the versions that relay is known to work with.
+NPM_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
+	@kontourai/relay@0.6.0 ai@6.0.347 @ai-sdk/openai-compatible@2.0.92 zod@4.6.7
+OLLAMA := 'ollama=0.24.*=cpu*'
+PEERS := llm==0.36 vcrpy
+
+QUESTION := "What is the capital of France?"
+DEMO_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
+
+.PHONY: demo test lint test-real test-real-quick smoke bench generate
+
+demo: .venv/.installed
+	@rm -rf .demo
+	$(BIN)/relay run ask $(QUESTION) -m $(DEMO_MODEL) --no-stdin --record .demo/demo.jsonl
+	$(BIN)/relay run ask $(QUESTION) -m $(DEMO_MODEL) --no-stdin --replay .demo/demo.jsonl
+	$(BIN)/relay replay .demo/demo.jsonl
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --quiet
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-real: .venv/.dev .real/.node .real/.ollama
+	$(BIN)/pytest --quiet tests/real
+
+test-real-quick: .venv/.dev .real/.node .real/.ollama
+	$(BIN)/pytest --quiet tests/real -m quick
+
+# Calls hosted providers, and costs money. Each test is skipped without its key.
+smoke: .venv/.dev
+	$(BIN)/pytest tests/smoke
+
+bench: .bench/.installed
+	.bench/relay/bin/python -m tests.benchmarks $(ONLY)
+
+# The command reference, the completion scripts and the JSON Schema.
+generate: .venv/.dev
+	$(BIN)/python -m tests.support.generated
+
+.venv/.installed: pyproject.toml .ci/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.installed
+	$(PIP) --editable '.[dev]'
+	@touch $@
+
+.real/.node: Makefile
+	npm install --prefix .real --no-audit --no-fund --no-package-lock $(NPM_PACKAGES)
+	@touch $@
+
+.real/.ollama:
+	@mkdir -p .real
+	command -v ollama || micromamba create --quiet --yes --prefix "$(CURDIR)/.real/ollama" \
+		--channel conda-forge $(OLLAMA) || { echo "Install ollama or micromamba."; exit 1; }
+	@touch $@
+
+# relay and its peers each get a venv of their own, as their users would.
+.bench/.installed: pyproject.toml
+	$(PYTHON) -m venv .bench/relay
+	.bench/relay/bin/pip install --quiet --constraint .ci/constraints.txt --editable . pytest
+	$(PYTHON) -m venv .bench/peers
+	.bench/peers/bin/pip install --quiet $(PEERS) pytest requests
+	npm install --prefix .bench --no-audit --no-fund --no-package-lock @kontourai/relay@0.6.0
+	@touch $@

@@ -1,0 +1,169 @@
+import csv
+import itertools
+import json
+import resource
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import json_lines, relay, shell, start_relay, wait_until
+from tests.support.terminal import Terminal
+from tests.support.upstream import Failure, Reply
+
+ROWS = Path("rows.txt")
+
+
+def each(*flags, rows=None, **settings):
+    if rows is not None:
+        ROWS.write_text("".join(f"{row}\n" for row in rows))
+    return relay("run", "ask", "--each", ROWS, *flags, **settings)
+
+
+def answers(source):
+    return [line.get("outputText") or line["error"]["code"] for line in json_lines(source)]
+
+
+def test_rows_come_out_in_input_order(server):
+    server.script(lambda request: Reply(request.prompt, delay=0.3 if request.prompt == "a" else 0))
+    lines = json_lines(each("-j", 3, rows="abc").stdout)
+    assert [(x["row"], x["input"], x["outputText"]) for x in lines] == [
+        (number, {"input": text}, text) for number, text in enumerate("abc", 1)
+    ]
+
+
+def test_running_again_pays_only_for_what_failed_or_changed(server):
+    server.script(
+        lambda r: {"b": Failure(400), "c": Reply("x", stop="length")}.get(r.prompt, Reply("ok"))
+    )
+    assert answers(each(rows="abcd", exits=1).stdout) == [
+        "ok",
+        "INVALID_REQUEST",
+        "RUNTIME_FAILURE",
+        "ok",
+    ]
+    server.script(Reply("new"))
+    done = each(rows="abce")
+    assert answers(done.stdout) == ["ok", "new", "new", "new"]
+    assert "1 from the cache" in done.stderr
+    assert answers(each("--fresh", "--limit", 2).stdout) == ["new", "new"]
+    assert len(server.requests) == 9
+
+
+def test_record_warns_before_it_pays_again(server):
+    assert "already holds" not in each("--record", "c.jsonl", rows="aab").stderr
+    assert "already holds 3 rows" in each("--record", "c.jsonl", rows="aaab").stderr
+
+
+def test_a_bad_key_stops_the_run_and_spares_the_earlier_output(server):
+    Path("out.jsonl").write_text("earlier")
+    server.script(Failure(401))
+    assert "not started" in each("-o", "out.jsonl", rows=range(100), exits=3).stderr
+    assert len(server.requests) <= 4
+    assert Path("out.jsonl").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-o", ROWS],
+        ["-o", "link"],
+        ["-o", "c", "--cassette", "c"],
+        ["--record", ROWS],
+        ["-o", "no/out"],
+    ],
+)
+def test_the_output_never_replaces_an_input(server, flags):
+    Path("link").symlink_to(ROWS)
+    each(*flags, rows="a", exits=2)
+    assert (ROWS.read_text(), server.requests) == ("a\n", [])
+
+
+def test_a_missing_column_in_the_last_row_costs_nothing(server):
+    Path("rows.jsonl").write_text('{"input": "a"}\n{"inptu": "b"}')
+    message = relay("run", "ask", "--each", "rows.jsonl", exits=2).stderr
+    assert ("rows.jsonl:2: there is no column 'input'" in message, server.requests) == (True, [])
+
+
+def test_max_cost(server, configure):
+    assert "needs a price" in each("--max-cost", 1, rows="abcde", exits=2).stderr
+    configure({"costs": {"input_per_1m": 10_000, "output_per_1m": 0}})
+    assert answers(each("--max-cost", 2, "-j", 1, exits=1).stdout) == list("AB")
+    assert answers(each("--max-cost", 3, "-j", 1).stdout) == list("ABCDE")
+    assert len(server.requests) == 5
+
+
+def test_csv_output_stays_text_in_a_spreadsheet(server):
+    Path("in.csv").write_text('id,input\n007,"=HYPERLINK(""x"")"\n-1,bad\n')
+    server.script(
+        lambda r: Failure(400) if r.prompt == "bad" else Reply(value={"id": "@x", "n": -2})
+    )
+    schema = json.dumps({"type": "object", "properties": {"id": {}, "n": {}}})
+    relay("run", "ask", "--each", "in.csv", "--schema", schema, "-o", "out.csv", exits=1)
+    header, good, bad = csv.reader(Path("out.csv").read_text().splitlines())
+    assert header == ["id", "input", "answer_id", "n", "error"]
+    assert good == ["007", '\'=HYPERLINK("x")', "'@x", "-2", ""]
+    assert (bad[0], bad[4].partition(":")[0]) == ("-1", "INVALID_REQUEST")
+
+
+def test_rows_from_an_endless_pipe_with_leading_text(server):
+    done = shell("yes '{{ x }}' | relay run ask Translate: --each - --limit 2")
+    assert answers(done.stdout) == ["TRANSLATE:\n\n{{ X }}"] * 2
+
+
+def test_a_terminal_shows_progress(server):
+    ROWS.write_text("a\nb\n")
+    server.script(Failure(400), Reply("slow", delay=3600))
+    with Terminal("run", "ask", "--each", ROWS, "-j", 1) as terminal:
+        terminal.wait_for("rows/s · 1 failed")
+        assert "1/2" in terminal.text
+        terminal.press("\x03")
+        assert terminal.exit_code() == 130
+
+
+def numbering():
+    """Every call gets an answer of its own, so that one paid for twice, or mixed up, shows."""
+    serial = itertools.count()
+    return lambda request: Reply(f"{request.prompt}#{next(serial)}")
+
+
+def assert_finishes(server, rows, most_repeated):
+    kept = {
+        (record["request"]["messages"][0]["content"], record["relay"]["occurrence"]): record
+        for record in json_lines(Path("c.jsonl").read_text().rpartition("\n")[0])
+    }
+    final = answers(each("--cassette", "c.jsonl", "-j", 8).stdout)
+    assert [answer.partition("#")[0] for answer in final] == rows
+    assert len(set(final)) == len(rows)
+    for (row, occurrence), record in kept.items():
+        assert final[int(row) + 1000 * occurrence] == record["result"]["outputText"]
+    assert len(server.requests) <= len(rows) + most_repeated
+
+
+def test_5000_rows_survive_three_kills(server):
+    rows = [str(number % 1000) for number in range(5000)]
+    ROWS.write_text("\n".join(rows))
+    server.script(numbering())
+    for calls in (700, 2100, 3900):
+        with start_relay(
+            "run", "ask", "--each", ROWS, "--cassette", "c.jsonl", "-j", 8, "-o", "o"
+        ) as p:
+            wait_until(lambda calls=calls: len(server.requests) >= calls)
+            p.kill()
+    assert_finishes(server, rows, most_repeated=3 * 8)
+
+
+def test_a_full_disk_leaves_a_cassette_that_resumes(server):
+    rows = [str(number) for number in range(300)]
+    ROWS.write_text("\n".join(rows))
+    server.script(numbering())
+
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    with start_relay(
+        "run", "ask", "--each", ROWS, "--cassette", "c.jsonl", "-j", 8, preexec_fn=fill_the_disk
+    ) as p:
+        assert "Cannot write to the cassette" in p.communicate()[1]
+    assert p.returncode == 1
+    assert relay("replay", "c.jsonl", "--json").stderr == ""
+    assert_finishes(server, rows, most_repeated=8)

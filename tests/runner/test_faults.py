@@ -1,0 +1,93 @@
+"""A seeded storm: thousands of calls through a composite whose servers fail in every way."""
+
+import os
+import random
+from collections import Counter
+from pathlib import Path
+
+from relaycli import ModelInvocationError, Runner, SessionOptions, send
+from relaycli.layers.queue import Queued
+from relaycli.runner.ordered import map_in_order
+from tests.support.command import wait_until
+from tests.support.upstream import Drop, Events, Failure, Hang, Raw, Reply, Upstream
+
+CALLS = int(os.environ.get("FAULT_CALLS", "1500"))
+SLOTS = 16
+
+
+def stormy(seed):
+    attempts = Counter()
+
+    def step(request):
+        right = request.prompt.upper()
+        attempts[right] += 1
+        chance = random.Random(f"{seed} {right} {attempts[right]}")
+        faults = [
+            *(Drop(), Failure(429), Failure(500), Failure(529), Reply(right, cut=True)),
+            *(Reply(right[:3], stop="length"), Reply(""), Raw(chance.randbytes(40))),
+            *(
+                Raw("<html>", "text/html"),
+                Raw({"choices": [], "content": 1}),
+                Events(["{"]),
+                Events([]),
+            ),
+        ]
+        roll = chance.random()
+        return Hang() if roll < 0.01 else chance.choice(faults) if roll < 0.5 else Reply(right)
+
+    return step
+
+
+def slots_held(runner, name):
+    layer = runner.runtime(name)._stack
+    while not isinstance(layer, Queued):
+        layer = layer.inner
+    return layer._queue.running
+
+
+def open_files():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
+async def test_every_call_ends_in_a_right_answer_or_a_typed_error():
+    outcomes, files_before = Counter(), open_files()
+    with Upstream(stormy(1)) as first, Upstream(stormy(2)) as second:
+        shared = {
+            "model": "m",
+            "max_retries": 1,
+            "request_timeout_ms": 1000,
+            "queue": {"max_concurrent": SLOTS},
+        }
+        runner = Runner(
+            {
+                "a": {"provider": "openai", "base_url": first.url, **shared},
+                "b": {"provider": "anthropic", "base_url": second.url, **shared},
+                "both": {"candidates": ["a", "b"]},
+            }
+        )
+
+        async def call(number):
+            pieces = []
+            options = SessionOptions(
+                profile="both",
+                on_text=pieces.append if number % 2 else None,
+                is_retryable=lambda error: error.retryable,
+                backoff_ms=lambda *_: 0,
+            )
+            try:
+                result = await send(runner, options, [f"question {number}"])
+            except ModelInvocationError as error:
+                return error.code
+            if result.shortfall:
+                return result.shortfall.kind
+            assert result.text == f"QUESTION {number}"
+            assert "".join(pieces) == (result.text if number % 2 else "")
+            return "right"
+
+        async with runner:
+            await map_in_order(call, range(CALLS), lambda kind: outcomes.update([kind]), 2 * SLOTS)
+            assert [slots_held(runner, name) for name in "ab"] == [0, 0]
+    print(dict(outcomes))
+    assert outcomes.total() == CALLS
+    assert {"right", "cut", "empty", "PROVIDER_UNAVAILABLE", "RUNTIME_FAILURE"} <= set(outcomes)
+    wait_until(lambda: open_files() <= files_before)

@@ -1,0 +1,129 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocationRequest
+from relaycli.core.answers import ReasoningSplitter, split_reasoning
+from relaycli.wire.anthropic import MessageReader
+from relaycli.wire.openai import ChatCompletionReader, encode_request
+from relaycli.wire.reading import WireError
+from tests.support.strategies import json_strings, json_values
+
+
+def delta(id=None, index=None, name=None, arguments=None):
+    return {"id": id, "index": index, "function": {"name": name, "arguments": arguments}}
+
+
+def read_stream(*deltas):
+    reader = ChatCompletionReader("p", "m", ModelInvocationOptions())
+    for each in deltas:
+        reader.read_event({"choices": [{"delta": {"tool_calls": [each]}}]})
+    reader.read_event({"choices": [{"finish_reason": "stop"}]})
+    return reader.result(0)
+
+
+def read_message(**message):
+    reader = ChatCompletionReader("p", "m", ModelInvocationOptions())
+    reader.read_reply({"choices": [{"message": message}], "usage": {"prompt_tokens": "?"}})
+    return reader.result(0)
+
+
+START, END, WHOLE = '{"a":', "1}", '{"b":2}'
+TWO_CALLS = {
+    "in order": [delta("x", 0, "f", START), delta(None, 0, None, END), delta("y", 1, "g", WHOLE)],
+    "interleaved": [delta("x", 0, "f", START), delta("y", 1, "g", WHOLE), delta("", 0, "", END)],
+    "same index": [delta("x", 0, "f", START), delta(None, 0, None, END), delta("y", 0, "g", WHOLE)],
+    "no index": [delta("x", None, "f", START), delta(arguments=END), delta("y", None, "g", WHOLE)],
+    "by id alone": [delta("x", 0, "f", START), delta("y", 0, "g", WHOLE), delta("x", 0, None, END)],
+    "no ids": [delta(None, 0, "f", START), delta(None, 0, None, END), delta(None, 1, "g", WHOLE)],
+    "neither": [delta(name="f", arguments=START + END), delta(name="g", arguments=WHOLE)],
+    "repeated": [delta("x", 0, "f", START), delta("x", 0, "f", END), delta("x", 1, "g", WHOLE)],
+    "fresh ids": [delta("x", 0, "f", START), delta("z", 0, None, END), delta("y", 1, "g", WHOLE)],
+    "objects": [delta("x", 0, "f", {"a": 1}), delta("y", 1, "g", json.dumps(WHOLE))],
+}
+
+
+@pytest.mark.parametrize("deltas", TWO_CALLS.values(), ids=list(TWO_CALLS))
+def test_odd_deltas_make_two_whole_calls(deltas):
+    first, second = read_stream(*deltas).tool_calls
+    assert [(c.name, c.input) for c in (first, second)] == [("f", {"a": 1}), ("g", {"b": 2})]
+    assert "" != first.id != second.id != ""
+
+
+def test_loose_messages_with_one_meaning():
+    assert read_message(content=[{"type": "text", "text": "a"}]).output_text == "a"
+    assert read_message(function_call={"name": "f", "arguments": ""}).tool_calls[0].input == {}
+    assert read_message(tool_calls={"id": 7, "name": "f"}).tool_calls[0].id == "7"
+    assert read_message(content=None, refusal="No.").refused
+
+
+@pytest.mark.parametrize(
+    "message", [{"content": 7}, {"tool_calls": ["f"]}, {"tool_calls": [{"id": "x"}]}]
+)
+def test_loose_messages_with_none(message):
+    with pytest.raises(WireError):
+        read_message(**message)
+
+
+def test_a_signature_goes_back_only_to_its_maker():
+    signed = delta("x", 0, "f", "{}") | {"extra_content": {"google": {"thought_signature": "S1"}}}
+    request = ModelInvocationRequest(messages=[read_stream(signed).to_message()])
+    bodies = [encode_request(request, provider=provider, model="m") for provider in ("p", "other")]
+    assert ["S1" in json.dumps(body) for body in bodies] == [True, False]
+
+
+NAMES = st.sampled_from(
+    [
+        *("choices", "delta", "message", "content", "tool_calls", "function", "name", "id"),
+        *("arguments", "index", "usage", "type", "text", "finish_reason", "error", "input"),
+        *("content_block", "thinking", "partial_json", "prompt_tokens", "code"),
+    ]
+)
+TYPES = st.sampled_from(
+    [
+        *("message_start", "content_block_start", "content_block_delta", "message_delta"),
+        *("message_stop", "text", "tool_use", "thinking", "text_delta", "input_json_delta"),
+        *("thinking_delta", "stop"),
+    ]
+)
+shapes = st.recursive(
+    json_values | TYPES,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=5),
+    max_leaves=12,
+)
+events = (
+    shapes
+    | shapes.map(lambda shape: {"choices": [{"delta": shape, "message": shape}]})
+    | shapes.map(lambda shape: {"choices": [{"delta": {"tool_calls": [shape]}}]})
+    | st.fixed_dictionaries({"type": TYPES, "content_block": shapes, "delta": shapes})
+)
+
+
+@pytest.mark.parametrize("kind", [ChatCompletionReader, MessageReader])
+@given(st.lists(events, max_size=4), st.booleans())
+def test_any_json_gives_a_result_or_a_typed_error(kind, stream, whole):
+    reader = kind("p", "m", ModelInvocationOptions())
+    try:
+        for event in stream:
+            (reader.read_reply if whole else reader.read_event)(event)
+        reader.ended = True
+        result = reader.result(0)
+    except (WireError, ModelInvocationError):
+        return
+    assert json.loads(json.dumps(result.to_json()))["provider"] == "p"
+
+
+@given(
+    st.lists(
+        st.sampled_from(["<think>", "</think>", "<th", "ink>", "</", " ", "\n"]) | json_strings
+    )
+)
+def test_reasoning_splits_the_same_however_it_is_chunked(pieces):
+    reasoning, text = [], []
+    splitter = ReasoningSplitter(text.append, reasoning.append)
+    for piece in pieces:
+        splitter.feed(piece)
+    splitter.close()
+    assert ("".join(reasoning), "".join(text)) == split_reasoning("".join(pieces))
