@@ -33,6 +33,8 @@ from relaycli.runner.stack import bare_runtime, request_timeout_ms, with_emulati
 
 # Room to reason, and an end for a model that loops.
 _MAX_OUTPUT_TOKENS = 1024
+# On a processor, each loop of that length would take minutes.
+_MAX_LOCAL_OUTPUT_TOKENS = 192
 _TOKEN_PARAMETER = re.compile(r"max_\w*tokens")
 
 
@@ -217,11 +219,12 @@ class Target:
         profile = self._profile
         if redactor := Redactor([self._credentials.key(profile)]):
             runtime = Redaction(runtime, redactor)
+        cap = _MAX_LOCAL_OUTPUT_TOKENS if profile.provider == "local" else _MAX_OUTPUT_TOKENS
         runtime = Defaults(
             Timeout(runtime, request_timeout_ms(profile)),
             profile=self._outcome.name,
             model=profile.model,
-            max_output_tokens=profile.max_output_tokens or _MAX_OUTPUT_TOKENS,
+            max_output_tokens=profile.max_output_tokens or cap,
             price=profile.costs.of if profile.costs else None,
         )
         return _Metered(runtime, self._outcome, self._progress)

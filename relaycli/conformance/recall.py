@@ -7,7 +7,7 @@ puts the same words where no server drops them.
 import secrets
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from relaycli.conformance.trial import (
@@ -32,10 +32,6 @@ _SCRIPTS = (
     ("東京", "привет", "ελπίδα", "서울"),
     ("🦊", "🌍", "🎉", "🚀"),
 )
-
-
-def note_of(code: str) -> str:
-    return f"{filler(_PADDING_WORDS)}\nThe code word is {code}."
 
 
 def _tells(reply: ModelInvocationResult, *values: str) -> bool:
@@ -73,30 +69,36 @@ async def text(trial: Trial) -> Finding:
 
 
 async def recalled(
-    trial: Trial, place: str, code: str, conversation: Sequence[ModelMessage], **fields: Any
+    trial: Trial, place: str, holding: Callable[[str], Sequence[ModelMessage]], **fields: Any
 ) -> Finding:
-    """Judge a conversation that holds `note_of(code)` in `place`, and asks for the code."""
-    reply = await trial.ask(conversation, **fields)
-    if _tells(reply, code):
-        return Finding("pass", f"{code} came back from {place}")
-    control = await trial.ask(f"{note_of(code)}\n{QUESTION}", **fields)
-    if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
-        return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
-    if _obeys(control, code) and not reply.cut:
-        return Finding("fail", f"the model finds {code} in the last message, but not in {place}")
-    return _too_weak(reply, code)
+    """Judge a conversation that has a note in `place`, and asks for the note's code word."""
+    # A weak model gets through one control by luck now and then.
+    for _ in range(2):
+        code = fresh_code()
+        note = f"{filler(_PADDING_WORDS)}\nThe code word is {code}."
+        reply = await trial.ask(holding(note), **fields)
+        if _tells(reply, code):
+            return Finding("pass", f"{code} came back from {place}")
+        control = await trial.ask(f"{note}\n{QUESTION}", **fields)
+        if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
+            return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
+        if reply.cut or not _obeys(control, code):
+            return _too_weak(reply, code)
+    return Finding("fail", f"twice the model found a code in the last message, but not in {place}")
 
 
 async def system_prompt(trial: Trial) -> Finding:
-    code = fresh_code()
-    system = ModelMessage(role="system", content=note_of(code))
-    return await recalled(trial, "the system prompt", code, [system, user(QUESTION)])
+    def holding(note: str) -> list[ModelMessage]:
+        return [ModelMessage(role="system", content=note), user(QUESTION)]
+
+    return await recalled(trial, "the system prompt", holding)
 
 
 async def earlier_turn(trial: Trial) -> Finding:
-    code = fresh_code()
-    turns = [user(note_of(code)), ModelMessage(role="assistant", content="Noted."), user(QUESTION)]
-    return await recalled(trial, "an earlier turn", code, turns)
+    def holding(note: str) -> list[ModelMessage]:
+        return [user(note), ModelMessage(role="assistant", content="Noted."), user(QUESTION)]
+
+    return await recalled(trial, "an earlier turn", holding)
 
 
 async def non_ascii(trial: Trial) -> Finding:

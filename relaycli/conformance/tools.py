@@ -2,7 +2,7 @@
 
 import secrets
 
-from relaycli.conformance.recall import QUESTION, note_of, recalled
+from relaycli.conformance.recall import QUESTION, recalled
 from relaycli.conformance.trial import Finding, Trial, fresh_code, growth, quoted, user
 from relaycli.core.jsontext import as_text
 from relaycli.core.schemas import violations
@@ -128,6 +128,7 @@ async def tool_result(trial: Trial) -> Finding:
         input_schema=_record(title={"type": "string"}),
     )
     question = user(f'Read the note "today". {QUESTION}')
+    # Mistral takes only ids of nine letters and digits.
     call = ToolCallPart(id=secrets.token_hex(5)[:9], name=tool.name, input={"title": "today"})
     asking = ModelMessage(role="assistant", content=[call])
     # A back end that cannot choose is offered no tool, and still has to read the result.
@@ -135,12 +136,9 @@ async def tool_result(trial: Trial) -> Finding:
     # Some providers take back only a call that they made themselves.
     if tools and (first := await trial.ask([question], tools=tools)).tool_calls:
         asking = first.to_message()
-    code = fresh_code()
-    results = ModelMessage(
-        role="tool",
-        content=[
-            ToolResultPart(id=call.id, name=call.name, output=note_of(code))
-            for call in asking.tool_calls
-        ],
-    )
-    return await recalled(trial, "a tool result", code, [question, asking, results], tools=tools)
+
+    def holding(note: str) -> list[ModelMessage]:
+        results = [ToolResultPart(id=c.id, name=c.name, output=note) for c in asking.tool_calls]
+        return [question, asking, ModelMessage(role="tool", content=[*results])]
+
+    return await recalled(trial, "a tool result", holding, tools=tools)

@@ -180,6 +180,14 @@ async def test_reasoning_that_uses_up_the_limit_is_no_failure(run, name):
     assert (await run(name, Reply(reasoning="Hmm", stop="length"))).verdict == "inconclusive"
 
 
+async def test_one_lucky_control_is_no_failure(run, upstream):
+    def lucky_once(request):
+        return (Model() if len(upstream.requests) == 2 else Model(weak))(request)
+
+    assert (await run("system-prompt", lucky_once)).verdict == "inconclusive"
+    assert len(upstream.requests) == 4
+
+
 async def test_a_long_prompt_may_be_refused(run):
     finding = await run("long-prompt", Failure(400, "past the context"))
     assert (finding.verdict, "past the context" in finding.evidence) == ("pass", True)

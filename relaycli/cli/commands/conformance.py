@@ -28,9 +28,7 @@ class Command(TargetOptions):
     weak to tell). Exit 1 means a failed check or probe. The calls are real, and may cost money.
     """
 
-    targets: Annotated[
-        list[str], Argument(metavar="TARGET...", help="Profiles, or PROVIDER:MODEL.")
-    ]
+    targets: Annotated[list[str], Argument(metavar="TARGET", help="Profiles, or PROVIDER:MODEL.")]
     quick: Annotated[
         bool, Option("--quick", help="Check the contract with one call, and run no probe.")
     ] = False

@@ -1,0 +1,72 @@
+"""`relay conformance` through the real harness CLIs, a real Ollama and the embedded model."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.conformance.model import Model
+from tests.real.harnesses import HARNESSES, wire_harness
+from tests.support.command import relay
+from tests.support.upstream import Failure
+
+UNSUPPORTED = {
+    "claude-code": {"token-limit", "auto-tool"},
+    "codex": {"token-limit", "auto-tool", "streaming"},
+    "opencode": {"token-limit", "auto-tool", "streaming"},
+}
+
+
+def examine(*args, exits=None):
+    done = relay("conformance", *args, "--json", exits=exits, timeout=1800)
+    report = json.loads(done.stdout)
+    assert done.returncode == (0 if report["passed"] else 1)
+    return report, {probe["name"]: probe["verdict"] for probe in report["probes"]}
+
+
+def target(**profile):
+    patient = {**profile, "request_timeout_ms": 900_000}
+    Path("p.yaml").write_text(json.dumps({"profiles": {"it": patient}}))
+    return ["it", "--profiles", "p.yaml"]
+
+
+def wired(name, upstream, tmp_path):
+    return target(**wire_harness(name, upstream.origin, tmp_path))
+
+
+@pytest.mark.parametrize("name", HARNESSES)
+def test_a_harness_with_an_honest_model(name, upstream, tmp_path):
+    upstream.script(Model())
+    report, verdicts = examine(*wired(name, upstream, tmp_path), exits=0)
+    others = {probe: verdict for probe, verdict in verdicts.items() if verdict != "pass"}
+    assert others == dict.fromkeys(UNSUPPORTED[name], "unsupported"), report
+    assert {"emulated-auto-tool", "emulated-tool-result"} <= verdicts.keys()
+
+
+@pytest.mark.parametrize("name", HARNESSES)
+def test_a_refused_login_ends_the_run(name, upstream, tmp_path):
+    upstream.script(Failure(401, "invalid api key"))
+    report, verdicts = examine(*wired(name, upstream, tmp_path), exits=1)
+    assert "Log in with" in report["checks"][-1]["detail"]
+    assert (report["calls"], verdicts) == (1, {})
+
+
+def test_ollama(ollama):
+    only = "token-limit,nested-schema,auto-tool,usage,unknown-model,long-prompt"
+    served = target(
+        provider="ollama", model=ollama.model, base_url=ollama.url, max_output_tokens=64
+    )
+    report, verdicts = examine(*served, "--only", only, exits=1)
+    assert all(check["passed"] for check in report["checks"])
+    # It refuses tools for a model whose template has none, and cuts a long prompt silently.
+    failed = {name for name, verdict in verdicts.items() if verdict == "fail"}
+    assert failed == {"auto-tool", "long-prompt"}, report
+    assert verdicts["usage"] == verdicts["unknown-model"] == "pass"
+
+
+def test_the_embedded_model(demo_model):
+    only = "token-limit,nested-schema,auto-tool,streaming,usage,unknown-model,cancellation"
+    embedded = target(provider="local", model=str(demo_model), max_output_tokens=64)
+    _, verdicts = examine(*embedded, "--only", only, exits=0)
+    assert verdicts["auto-tool"] == "unsupported"
+    assert verdicts["usage"] == verdicts["unknown-model"] == "pass"
