@@ -1,0 +1,134 @@
+"""The manual's examples are run, and what is generated is checked for drift."""
+
+import ast
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+import relaycli
+from relaycli.cli.dispatch import load_command
+from relaycli.config.discovery import load_config
+from tests.support.command import ROOT, json_lines, relay, shell
+from tests.support.generated import GENERATED
+from tests.support.upstream import Reply
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(language, *pages):
+    text = "\n".join(page.read_text() for page in pages or PAGES)
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def run_python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_in_a_coroutine(source):
+    body = textwrap.indent(source, "    ")
+    return run_python("-c", f"import asyncio\nasync def main():\n{body}\nasyncio.run(main())")
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_files_are_current(name):
+    assert (ROOT / name).read_text() == GENERATED[name](), "run `make generate`"
+
+
+def test_the_librarys_examples(upstream, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", upstream.origin)
+    addition = Reply(calls=[("add", {"a": 7, "b": 5})])
+    upstream.script(lambda request: addition if "7 + 5" in request.prompt else Reply("Fine."))
+    source = "\n".join(blocks("python", ROOT / "docs/library.md"))
+    assert run_in_a_coroutine(source) == "Fine. 100 None\n"
+
+
+def test_the_codec_example():
+    [source] = blocks("python", ROOT / "docs/harnesses.md")
+    use = """
+from relaycli import ModelInvocationRequest
+request = ModelInvocationRequest(messages=[{"role": "user", "content": "hi"}])
+print((await runtime.invoke(request)).output_text)
+"""
+    assert run_in_a_coroutine(source + use) == "HI\n"
+
+
+def test_the_pytest_example(upstream, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", upstream.origin)
+    monkeypatch.setenv("RELAY_MODEL", "ollama:m")
+    upstream.script(Reply(value={"name": "Ada"}))
+    Path("test_example.py").write_text(*blocks("python", ROOT / "docs/testing.md"))
+    assert "2 passed" in run_python("-m", "pytest", "--relay-record")
+
+
+@pytest.mark.parametrize("session", [block for block in blocks("console") if "cassettes/" in block])
+def test_the_output_that_is_shown_is_real(session):
+    shutil.copytree(ROOT / "cassettes", "cassettes")
+    lines = session.splitlines(keepends=True)
+    script = "".join(line[2:] for line in lines if line.startswith("$ "))
+    shown = "".join(line for line in lines if not line.startswith("$ "))
+    assert shell(f"exec 2>&1\n{script}").stdout == shown
+
+
+def test_every_command_line_parses():
+    lines = re.findall(r"\brelay ([^|>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
+    assert len(lines) > 20
+    for name, *arguments in map(shlex.split, lines):
+        command = load_command(name)
+        if hasattr(command, "commands") and arguments:
+            command = command.commands[arguments.pop(0)]
+        command.make_context(name, arguments)
+
+
+def test_every_yaml_example_loads_and_fits_the_json_schema():
+    schema = json.loads((ROOT / "profiles/relay.schema.json").read_text())
+    for text in [*blocks("yaml"), *(path.read_text() for path in ROOT.glob("profiles/*.yaml"))]:
+        Path("example.yaml").write_text(text)
+        load_config(Path("example.yaml"), {})
+        jsonschema.validate(yaml.safe_load(text), schema)
+    for wrong in ({"modle": "m"}, {"max_steps": 0}, {"provider": "olama"}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate(
+                {"profiles": {"p": {"provider": "ollama", "model": "m"} | wrong}}, schema
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("cassettes/*.jsonl")), ids=lambda path: path.name)
+def test_the_example_cassettes_replay(path):
+    results = [line["result"] for line in json_lines(relay("replay", path, "--json").stdout)]
+    assert results
+    assert {result["provider"] for result in results} == {"local"}
+
+
+def test_the_public_names(snapshot):
+    stub = ast.parse((ROOT / "relaycli/__init__.pyi").read_text())
+    typed = [
+        name.asname for node in stub.body if isinstance(node, ast.ImportFrom) for name in node.names
+    ]
+    assert sorted(typed) == relaycli.__all__ == snapshot
+    assert all(getattr(relaycli, name) for name in relaycli.__all__)
+
+
+def test_importing_the_package_loads_nothing_else():
+    loaded = run_python("-c", "import sys, relaycli; print(*sys.modules)").split()
+    assert [name for name in loaded if name.startswith(("relaycli.", "pydantic", "anyio"))] == []
