@@ -23,8 +23,11 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 _CUT_STOP_REASONS = frozenset(
     {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
+    | {"pause_turn", "compaction", "server_timeout", "repetition"}
 )
-_REFUSED_STOP_REASONS = frozenset({"content_filter", "content-filter", "refusal"})
+_REFUSED_STOP_REASONS = frozenset(
+    {"content_filter", "content-filter", "refusal", "sensitive", "schema_enforcement_failed"}
+)
 
 
 class JsonModel(BaseModel):

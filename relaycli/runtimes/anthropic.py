@@ -18,7 +18,7 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
 )
 from relaycli.runtimes.http import Endpoint
-from relaycli.wire.anthropic import MessageReader, encode_request
+from relaycli.wire.anthropic import STANDARD, MessageReader, encode_request
 
 _API_VERSION = "2023-06-01"
 _SDK_TIMEOUT_MS = 600_000
@@ -55,6 +55,7 @@ class AnthropicRuntime:
         self._max_retries = 0 if client else max_retries
         self._timeout_ms = math.inf if client else timeout_ms
         self._now = now
+        self._dialect = STANDARD
         self._defaults = {"max_tokens": default_max_output_tokens, **(provider_options or {})}
         if api_key is None and client is None:
             api_key = os.environ.get("ANTHROPIC_API_KEY") or None
@@ -80,31 +81,30 @@ class AnthropicRuntime:
             raise ModelInvocationError(
                 "AUTHENTICATION_FAILED", "No Anthropic-compatible API key supplied"
             )
-        with options.cancellable():
+        dialect, refused = self._dialect, set()
+        while True:
+            body, warnings = encode_request(
+                request, provider=self._provider, model=self._model, dialect=dialect
+            )
             try:
-                return await self._invoke(request, options, may_force_tools=True)
+                with options.cancellable():
+                    result = await self._invoke(body, options)
+                break
             except ModelInvocationError as error:
-                if not (
-                    request.tool_choice and error.status == 400 and "tool_choice" in str(error)
-                ):
+                refused.add(dialect)
+                dialect = dialect.after_refusal(body, error.message)
+                if error.status != 400 or dialect in refused:
                     raise
-            # A model that is thinking refuses to be forced, but will use its only tool.
-            return await self._invoke(request, options, may_force_tools=False)
+        self._dialect = dialect
+        return result.with_warnings(*warnings)
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
     async def _invoke(
-        self,
-        request: ModelInvocationRequest,
-        options: ModelInvocationOptions,
-        *,
-        may_force_tools: bool,
+        self, body: JsonObject, options: ModelInvocationOptions
     ) -> ModelInvocationResult:
         started = self._now()
-        body, warnings = encode_request(
-            request, provider=self._provider, model=self._model, may_force_tools=may_force_tools
-        )
         retries = 0
         while True:
             reader = MessageReader(self._provider, self._model, options)
@@ -119,7 +119,7 @@ class AnthropicRuntime:
             retries += 1
             await anyio.sleep(wait)
         with self._endpoint.typed_errors():
-            return reader.result(elapsed_ms(started, self._now)).with_warnings(*warnings)
+            return reader.result(elapsed_ms(started, self._now))
 
     async def _attempt(
         self, body: JsonObject, reader: MessageReader, options: ModelInvocationOptions

@@ -22,6 +22,8 @@ from relaycli.wire.openai import STANDARD, ChatCompletionReader, Dialect, encode
 
 # Ollama and llama.cpp ignore a named tool choice, but enforce a response format.
 _SELF_HOSTED = ("ollama", "lm-studio", "openai-compatible")
+# With a 404, OpenRouter says that none of a model's providers takes a parameter.
+_REFUSALS = (400, 404, 422)
 
 
 class OpenAIRuntime:
@@ -73,21 +75,22 @@ class OpenAIRuntime:
             as_call = request.forced_tool if "response_format" in body else None
             listeners = replace(options, on_text=None) if as_call else options
             reader = ChatCompletionReader(self._provider, self._model, listeners)
+            body = self._provider_options | body
             try:
                 with options.cancellable():
-                    await self._endpoint.post(self._provider_options | body, reader, options)
+                    await self._endpoint.post(body, reader, options)
                 break
             except ModelInvocationError as error:
                 refused.add(dialect)
                 dialect = dialect.after_refusal(body, error.message)
-                if error.status not in (400, 422) or dialect in refused:
+                if error.status not in _REFUSALS or dialect in refused or reader.has_spoken:
                     raise
         # Another schema may yet be taken in the better way, so that is tried anew each time.
         self._dialect = replace(dialect, forced_tool=self._dialect.forced_tool)
         with self._endpoint.typed_errors():
             result = reader.result(elapsed_ms(started, self._now)).with_warnings(*warnings)
-        if self._provider == "ollama":
-            result = result.with_warnings(*_cut_prompt_warning(request, result))
+            if self._provider == "ollama":
+                result = _checked_for_ollama(request, result)
         return _text_as_call(result, as_call) if as_call else result
 
     async def aclose(self) -> None:
@@ -103,18 +106,23 @@ def _first_dialect(provider: str, base_url: str) -> Dialect:
     return STANDARD
 
 
-def _cut_prompt_warning(
+def _checked_for_ollama(
     request: ModelInvocationRequest, result: ModelInvocationResult
-) -> list[str]:
-    """Ollama cuts a long prompt silently. It shows when there are fewer tokens than words."""
+) -> ModelInvocationResult:
+    """Ollama answers 200 both when it gives up on a reply and when it cuts a long prompt."""
+    if result.stop_reason is None:
+        raise ModelInvocationError(
+            "PROVIDER_UNAVAILABLE", "The server broke off its reply (no finish reason)"
+        )
+    # A cut prompt shows when there are fewer tokens than words.
     words = sum(len(message.text.split()) for message in request.messages)
     read = result.usage.input_tokens
     if not read or read >= words:
-        return []
-    return [
+        return result
+    return result.with_warnings(
         f"PROMPT_TRUNCATED: the server read {read} tokens of a prompt of {words} words. "
         "Shorten it, or start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
-    ]
+    )
 
 
 def _text_as_call(result: ModelInvocationResult, tool: ModelTool) -> ModelInvocationResult:

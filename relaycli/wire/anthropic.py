@@ -1,6 +1,8 @@
 """The Messages API, as a client: requests out, replies in."""
 
 import re
+from dataclasses import dataclass, replace
+from typing import Self
 
 from relaycli.core.jsontext import JsonObject, as_text, json_text
 from relaycli.core.runtime import ModelInvocationOptions
@@ -15,9 +17,11 @@ from relaycli.core.types import (
 )
 from relaycli.wire.reading import (
     CallDraft,
+    Limits,
     ReplyReader,
     WireError,
     count,
+    insisted_on,
     member,
     object_arguments,
     provider_error,
@@ -31,13 +35,29 @@ SAMPLING_NAMES = {
 }
 
 _NOT_ALLOWED_IN_IDS = re.compile(r"[^a-zA-Z0-9_-]")
+_THINKING = ("thinking", "redacted_thinking")
+
+
+@dataclass(frozen=True)
+class Dialect(Limits):
+    """The ways in which models differ. Some are never forced; others not while they think."""
+
+    may_force_tools: bool = True
+
+    def after_refusal(self, body: JsonObject, complaint: str) -> Self:
+        if "tool_choice" in body and "tool_choice" in complaint:
+            return replace(self, may_force_tools=False)
+        return super().after_refusal(body, complaint)
+
+
+STANDARD = Dialect()
 
 
 def encode_request(
-    request: ModelInvocationRequest, *, provider: str, model: str, may_force_tools: bool = True
+    request: ModelInvocationRequest, *, provider: str, model: str, dialect: Dialect = STANDARD
 ) -> tuple[JsonObject, list[str]]:
     """The body for a request, and a warning for each option that it leaves out."""
-    sampling, warnings = request.sampling_as(SAMPLING_NAMES)
+    sampling, warnings = dialect.sampling(request, SAMPLING_NAMES)
     turns = [_encode(m, provider) for m in request.messages if m.role != "system"]
     # The API refuses an empty turn, such as an earlier empty reply.
     body: JsonObject = {"model": model, "messages": [t for t in turns if t["content"]], **sampling}
@@ -46,9 +66,10 @@ def encode_request(
     if request.max_output_tokens is not None:
         body["max_tokens"] = request.max_output_tokens
     if request.tools:
-        only = None if may_force_tools else request.forced_tool
-        body["tools"] = [_encode_tool(tool) for tool in ([only] if only else request.tools)]
-        if (choice := request.tool_choice) and may_force_tools:
+        only = None if dialect.may_force_tools else request.forced_tool
+        tools = [insisted_on(only)] if only else request.tools
+        body["tools"] = [_encode_tool(dialect.fitted(tool)) for tool in tools]
+        if (choice := request.tool_choice) and dialect.may_force_tools:
             body["tool_choice"] = {"type": "any"} if choice.type == "required" else choice.to_json()
     return body, warnings
 
@@ -67,7 +88,13 @@ def encode_part(part: ModelMessageContentPart) -> JsonObject:
 
 def _encode(message: ModelMessage, provider: str) -> JsonObject:
     role = "assistant" if message.role == "assistant" else "user"
-    thinking = message.state_for(provider).get("thinking", [])
+    state = message.state_for(provider)
+    if blocks := state.get("interleaved"):
+        # The calls are the message's own, since the results that follow name their ids.
+        calls = map(encode_part, message.tool_calls)
+        placed = [next(calls, None) if b["type"] == "tool_use" else b for b in blocks]
+        return {"role": role, "content": [*filter(None, placed), *calls]}
+    thinking = state.get("thinking", [])
     if isinstance(message.content, str) and not thinking:
         return {"role": role, "content": message.content}
     parts = [p for p in message.parts if not isinstance(p, TextPart) or p.text.strip()]
@@ -83,7 +110,7 @@ class MessageReader(ReplyReader):
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
         self._reported_usage: JsonObject = {}
-        self._thinking: dict[int, JsonObject] = {}
+        self._blocks: dict[int, JsonObject] = {}
         self._open_calls: dict[int, CallDraft] = {}
 
     def read_reply(self, reply: object) -> None:
@@ -123,26 +150,28 @@ class MessageReader(ReplyReader):
     def _start_block(self, index: int, block: JsonObject) -> None:
         match member(block, "type", str):
             case "text":
+                self._blocks[index] = {"type": "text", "text": member(block, "text", str)}
                 self._add_text(("\n" if self._text else "") + member(block, "text", str))
             case "thinking" | "redacted_thinking":
-                self._thinking[index] = dict(block)
+                self._blocks[index] = dict(block)
                 self._add_reasoning(member(block, "thinking", str))
             case "tool_use":
                 draft = CallDraft(member(block, "id", str), member(block, "name", str))
                 if arguments := block.get("input"):
                     draft.arguments.append(json_text(arguments))
+                self._blocks[index] = {"type": "tool_use"}
                 self._open_calls[index] = draft
                 self._calls.append(draft)
 
     def _extend_block(self, index: int, delta: JsonObject) -> None:
         match member(delta, "type", str):
-            case "text_delta":
-                self._add_text(member(delta, "text", str))
             case "input_json_delta" if index in self._open_calls:
                 self._open_calls[index].arguments.append(member(delta, "partial_json", str))
-            case "thinking_delta" | "signature_delta" as kind if index in self._thinking:
-                name, block = kind.removesuffix("_delta"), self._thinking[index]
-                block[name] = member(block, name, str) + member(delta, name, str)
+            case "text_delta" | "thinking_delta" | "signature_delta" as kind:
+                name = kind.removesuffix("_delta")
+                if block := self._blocks.get(index):
+                    block[name] = member(block, name, str) + member(delta, name, str)
+                self._add_text(member(delta, "text", str))
                 self._add_reasoning(member(delta, "thinking", str))
 
     def _usage(self) -> ModelUsage:
@@ -157,4 +186,9 @@ class MessageReader(ReplyReader):
         )
 
     def _state(self) -> JsonObject:
-        return {"thinking": list(self._thinking.values())} if self._thinking else {}
+        blocks = [b for b in self._blocks.values() if b["type"] != "text" or b["text"].strip()]
+        thinking = [block for block in blocks if block["type"] in _THINKING]
+        # The API refuses a turn whose thinking blocks have moved.
+        if blocks[: len(thinking)] != thinking:
+            return {"interleaved": blocks}
+        return {"thinking": thinking} if thinking else {}

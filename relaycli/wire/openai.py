@@ -17,10 +17,12 @@ from relaycli.core.types import (
 )
 from relaycli.wire.reading import (
     CallDraft,
+    Limits,
     ReplyReader,
     WireError,
     amount,
     count,
+    insisted_on,
     member,
     object_arguments,
     provider_error,
@@ -36,20 +38,22 @@ SAMPLING_NAMES = {
 }
 
 # Finish reasons by which a server says that it gave up half way.
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_BROKEN_OFF = ("error", "network_error", "abort", "aborted", "insufficient_system_resource")
+_STREAMED_MEMBER_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_REASONING_OFF = "UNSUPPORTED_OPTION: this model cannot reason beside tools, so reasoning was off"
 
 
-@dataclass(frozen=True, slots=True)
-class Dialect:
+@dataclass(frozen=True)
+class Dialect(Limits):
     """The ways in which "compatible" servers differ."""
 
     token_limit: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     forced_tool: Literal["tool_choice", "response_format", "unforced"] = "tool_choice"
     stream_usage: bool = True
+    reasons_beside_tools: bool = True
+    demands_reasoning: bool = False
 
     def after_refusal(self, body: JsonObject, complaint: str) -> Self:
-        """The dialect to try after a server refused `body`. Itself, if no other would help."""
-
         def blames(name: str, *synonyms: str) -> bool:
             return name in body and any(word in complaint for word in (name, *synonyms))
 
@@ -63,7 +67,11 @@ class Dialect:
             return replace(self, forced_tool="tool_choice")
         if blames("tool_choice") and self.forced_tool == "tool_choice":
             return replace(self, forced_tool="unforced")
-        return self
+        if "set reasoning_effort to 'none'" in complaint and "reasoning_effort" not in body:
+            return replace(self, reasons_beside_tools=False)
+        if "reasoning_content" in complaint and "passed back" in complaint:
+            return replace(self, demands_reasoning=True)
+        return super().after_refusal(body, complaint)
 
 
 STANDARD = Dialect()
@@ -78,11 +86,18 @@ def encode_request(
     dialect: Dialect = STANDARD,
 ) -> tuple[JsonObject, list[str]]:
     """The body for a request, and a warning for each option that it leaves out."""
-    sampling, warnings = request.sampling_as(SAMPLING_NAMES)
+    sampling, warnings = dialect.sampling(request, SAMPLING_NAMES)
     messages = [wire for message in request.messages for wire in _encode(message, provider)]
+    if dialect.demands_reasoning:
+        # DeepSeek wants it even of turns that had none, such as another provider's.
+        blank = {"reasoning_content": " "}
+        messages = [blank | m if m["role"] == "assistant" else m for m in messages]
     body: JsonObject = {"model": model, "messages": messages, **sampling}
     if request.tools:
         body |= _encode_tools(request, request.tools, dialect)
+    if "tools" in body and not dialect.reasons_beside_tools:
+        body["reasoning_effort"] = "none"
+        warnings.append(_REASONING_OFF)
     if request.max_output_tokens is not None:
         body[dialect.token_limit] = request.max_output_tokens
     if stream:
@@ -127,7 +142,8 @@ def _encode_tools(
         schema = {"name": forced.name, "schema": forced.input_schema, **_described(forced)}
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
     if forced and dialect.forced_tool == "unforced":
-        tools = [forced]
+        tools = [insisted_on(forced)]
+    tools = [dialect.fitted(tool) for tool in tools]
     functions = ({"name": t.name, **_described(t), "parameters": t.input_schema} for t in tools)
     body: JsonObject = {"tools": [{"type": "function", "function": f} for f in functions]}
     if choice and dialect.forced_tool != "unforced":
@@ -140,12 +156,24 @@ def _described(tool: ModelTool) -> JsonObject:
     return {"description": tool.description} if tool.description else {}
 
 
+def _add_fragment(details: list[JsonObject], fragment: JsonObject) -> None:
+    """OpenRouter streams a reasoning block in pieces. The signature ends it and covers all."""
+    name = _STREAMED_MEMBER_OF_DETAIL.get(member(fragment, "type", str))
+    last = details[-1] if details else {}
+    is_same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+    if name and is_same_block and not last.get("signature"):
+        text = member(last, name, str) + member(fragment, name, str)
+        details[-1] = last | {key: value for key, value in fragment.items() if value} | {name: text}
+    else:
+        details.append(fragment)
+
+
 class ChatCompletionReader(ReplyReader):
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
         self._reported_usage: JsonObject = {}
         self._open_calls: dict[int | None, CallDraft] = {}
-        self._echoed: dict[str, list[object]] = {}
+        self._echoed: dict[str, list[JsonObject]] = {}
         self._echoes_reasoning = False
 
     def read_reply(self, reply: object) -> None:
@@ -193,8 +221,11 @@ class ChatCompletionReader(ReplyReader):
         if isinstance(shown := reasoning or message.get("reasoning"), str):
             self._add_reasoning(shown)
         for name in ("reasoning_details", "thinking_blocks"):
-            if items := member(message, name, list):
-                self._echoed.setdefault(name, []).extend(items)
+            for item in member(message, name, list):
+                if whole:
+                    self._echoed.setdefault(name, []).append(item)
+                else:
+                    _add_fragment(self._echoed.setdefault(name, []), item)
         self._read_content(message)
         if refusal := member(message, "refusal", str):
             self._stop_reason = "refusal"

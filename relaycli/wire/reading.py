@@ -1,15 +1,23 @@
-"""What both formats share when a reply is read, whole or piece by piece."""
+"""What both formats share when a reply or a refusal is read, whole or piece by piece."""
 
 import math
+import re
 import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from relaycli.core.errors import ModelInvocationError, code_for_status
-from relaycli.core.jsontext import JsonObject, as_text, join_surrogates, parse_json
+from relaycli.core.jsontext import JsonObject, as_text, join_surrogates, json_text, parse_json
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import ModelInvocationResult, ModelToolCall, ModelUsage, ProviderState
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelTool,
+    ModelToolCall,
+    ModelUsage,
+    ProviderState,
+)
 
 _T = TypeVar("_T")
 
@@ -17,15 +25,27 @@ _LONGEST_MESSAGE = 2000
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
+    "billing_error": 402,
     "permission_error": 403,
     "not_found_error": 404,
+    "conflict_error": 409,
+    "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
     "insufficient_quota": 429,
     "api_error": 500,
     "server_error": 500,
+    "timeout_error": 504,
     "overloaded_error": 529,
 }
+# OpenAI's and Anthropic's codes for it, then Anthropic's words where its 400 has no code.
+_OUT_OF_MONEY = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
+    r"|credit balance is too low|reached your specified API usage limits"
+)
+_UNSUPPORTED = re.compile(r"unsupported|not support|deprecated", re.IGNORECASE)
+_QUOTED_OPTION = re.compile(r"[`'](temperature|top_[pk]|stop|seed|\w+_penalty)[`']")
+_NOT_AT_A_ROOT = ("oneOf", "anyOf", "allOf", "enum", "const", "not")
 
 
 class WireError(ValueError):
@@ -69,11 +89,15 @@ def provider_error(
     error = (payload.get("error") or payload) if isinstance(payload, dict) else payload
     details = error if isinstance(error, dict) else {}
     message = as_text(details.get("message") or details.get("detail") or error)
+    # OpenRouter says only "Provider returned error", and keeps the cause apart.
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {as_text(metadata['raw'])}"
     labels = [str(details.get("code")), str(details.get("type"))]
     if status is None:
         known = (_STATUS_OF_ERROR_TYPE.get(label) for label in labels)
         status = count(details, "code") or next(filter(None, known), None)
-    if "insufficient_quota" in labels:
+    is_unpaid = status == 402 and retry_after is None
+    if is_unpaid or _OUT_OF_MONEY.search(f"{labels} {details.get('details')} {message}"):
         retry_after = math.inf
     return ModelInvocationError(
         code_for_status(status) if status else "RUNTIME_FAILURE",
@@ -81,6 +105,48 @@ def provider_error(
         status=status,
         retry_after=retry_after,
     )
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a model has refused, in either format, of a request that others take."""
+
+    refused_options: frozenset[str] = frozenset()
+    plain_schema_roots: bool = False
+
+    def after_refusal(self, body: JsonObject, complaint: str) -> Self:
+        """What to try after a server refused `body`. Itself, if nothing would help."""
+        if "anyOf" in complaint and "at the top level" in complaint:
+            return replace(self, plain_schema_roots=True)
+        if not _UNSUPPORTED.search(complaint):
+            return self
+        blamed = body.keys() & _QUOTED_OPTION.findall(complaint)
+        return replace(self, refused_options=self.refused_options | blamed)
+
+    def sampling(
+        self, request: ModelInvocationRequest, names: dict[str, str]
+    ) -> tuple[JsonObject, list[str]]:
+        taken = {ours: name for ours, name in names.items() if name not in self.refused_options}
+        return request.sampling_as(taken)
+
+    def fitted(self, tool: ModelTool) -> ModelTool:
+        """The tool with a schema that is taken. Arguments are still held to the whole one."""
+        schema = tool.input_schema
+        rules = {key: schema[key] for key in _NOT_AT_A_ROOT if key in schema}
+        if not (rules and self.plain_schema_roots):
+            return tool
+        rest = {key: value for key, value in schema.items() if key not in rules}
+        note = f"The arguments must also fit this JSON Schema: {json_text(rules)}"
+        return _noted(tool, note).replace(input_schema={"type": "object", **rest})
+
+
+def insisted_on(tool: ModelTool) -> ModelTool:
+    """For a model that cannot be forced to call it, and has to be told."""
+    return _noted(tool, "Always reply by calling this tool, never with text alone.")
+
+
+def _noted(tool: ModelTool, note: str) -> ModelTool:
+    return tool.replace(description=f"{tool.description or ''}\n\n{note}".lstrip())
 
 
 @dataclass(slots=True)

@@ -88,6 +88,12 @@ async def test_what_is_sent(upstream, provider, snapshot):
             "PROVIDER_UNAVAILABLE",
             True,
         ),
+        (
+            Events([{"type": "error", "error": {"type": "timeout_error"}}]),
+            "PROVIDER_UNAVAILABLE",
+            True,
+        ),
+        (Failure(402), "RUNTIME_FAILURE", False),
         (Reply("cut off", cut=True), "PROVIDER_UNAVAILABLE", True),
         (Drop(), "PROVIDER_UNAVAILABLE", True),
     ],
@@ -111,6 +117,13 @@ async def test_a_reply_past_the_limit(upstream):
         (Failure(429, headers={"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}), 0),
         (Failure(429, headers={"retry-after": "soon"}), None),
         (Failure(429, error={"code": "insufficient_quota"}), math.inf),
+        (Failure(429, error={"code": "project_spend_limit_exceeded"}), math.inf),
+        (Failure(429, error={"details": {"error_code": "enforced_spend_limit_reached"}}), math.inf),
+        (Failure(429, error={"details": {"error_code": "ramp_limit_exceeded"}}), None),
+        (Failure(400, "Your credit balance is too low to access the Anthropic API."), math.inf),
+        (Failure(402), math.inf),
+        (Raw({"error": {"type": "billing_error"}}), math.inf),
+        (Failure(402, headers={"retry-after": "3"}), 3),
     ],
 )
 async def test_retry_after(upstream, step, seconds):
@@ -148,6 +161,107 @@ async def test_a_server_that_will_not_be_forced(upstream, provider):
 
     upstream.script(picky)
     assert (await call(at(upstream, provider), **FORCED)).tool_calls[0].input == {"a": 1}
+    assert "Always reply by calling this tool" in json.dumps(upstream.requests[-1].body["tools"])
+
+
+def refusing(word, failure):
+    """A server that refuses every request that holds `word` as a JSON string."""
+    return lambda r: failure if f'"{word}"' in json.dumps(r.body) else Reply("ok")
+
+
+WRAPPED = {"metadata": {"raw": '{"error": {"message": "tool_choice: not for this model"}}'}}
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        Failure(404, "No endpoints found that support the provided 'tool_choice' value."),
+        Failure(400, "Provider returned error", error=WRAPPED),
+    ],
+)
+async def test_open_routers_ways_to_refuse_a_forced_tool(upstream, failure):
+    upstream.script(refusing("tool_choice", failure))
+    assert (await call(at(upstream, "open-router"), **FORCED)).output_text == "ok"
+
+
+@pytest.mark.parametrize(
+    ("provider", "complaint"),
+    [
+        ("openai", "Unsupported value: 'temperature' does not support 0 with this model."),
+        ("anthropic", "`temperature` is deprecated for this model."),
+    ],
+)
+async def test_an_option_that_a_model_refuses_is_left_out_with_a_warning(
+    upstream, provider, complaint
+):
+    upstream.script(refusing("temperature", Failure(400, complaint)))
+    runtime = at(upstream, provider)
+    for _ in "12":
+        result = await call(runtime, sampling={"temperature": 0, "topP": 0.5})
+        assert result.warnings == ["UNSUPPORTED_OPTION: this back end takes no temperature"]
+    assert [r.body["top_p"] for r in upstream.requests] == [0.5] * 3
+    insisting = at(upstream, provider, provider_options={"temperature": 0})
+    assert complaint in str(await failure_of(insisting))
+
+
+@both_formats
+async def test_an_option_out_of_range_is_an_error(upstream, provider):
+    upstream.script(refusing("temperature", Failure(400, "Invalid 'temperature': above 2")))
+    error = await failure_of(at(upstream, provider), sampling={"temperature": 9})
+    assert (error.code, len(upstream.requests)) == ("INVALID_REQUEST", 1)
+
+
+@both_formats
+async def test_a_union_at_a_schemas_root_moves_to_the_description(upstream, provider):
+    complaint = "input_schema does not support oneOf, allOf, or anyOf at the top level"
+    upstream.script(refusing("oneOf", Failure(400, complaint)))
+    schema = {"properties": {"a": {}}, "oneOf": [{"required": ["a"]}]}
+    await call(at(upstream, provider), tools=[TOOL | {"inputSchema": schema}])
+    [tool] = upstream.requests[-1].body["tools"]
+    _, description, sent = tool.get("function", tool).values()
+    assert sent == {"type": "object", "properties": {"a": {}}}
+    assert json.loads(description.partition("Schema: ")[2]) == {"oneOf": schema["oneOf"]}
+
+
+async def test_a_model_that_takes_tools_only_without_reasoning(upstream):
+    complaint = "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+
+    def picky(request):
+        clash = request.tool_names and request.body.get("reasoning_effort") != "none"
+        return Failure(400, complaint) if clash else Reply("ok")
+
+    upstream.script(picky)
+    runtime = at(upstream)
+    assert "reasoning was off" in (await call(runtime, **FORCED)).warnings[0]
+    await call(runtime)
+    assert [r.body.get("reasoning_effort") for r in upstream.requests] == [None, "none", None]
+    insisting = at(upstream, provider_options={"reasoning_effort": "high"})
+    assert complaint in str(await failure_of(insisting, **FORCED))
+
+
+async def test_deepseek_wants_reasoning_even_of_a_turn_that_had_none(upstream):
+    complaint = "The `reasoning_content` in the thinking mode must be passed back to the API."
+    upstream.script(Reply("one", reasoning="mine"), Failure(400, complaint), Reply("ok"))
+    own = (await call(at(upstream, "deepseek"))).to_message()
+    foreign = {"role": "assistant", "content": "two"}
+    await call(at(upstream, "deepseek"), messages=[HI, own, HI, foreign, HI])
+    sent = [message.get("reasoning_content") for message in upstream.requests[-1].body["messages"]]
+    assert sent == [None, "mine", None, " ", None]
+
+
+async def test_a_refusal_after_the_first_text_is_final(upstream):
+    refusal = {"error": {"code": 400, "message": "stream_options is not supported"}}
+    upstream.script(Events([{"choices": [{"delta": {"content": "hi"}}]}, refusal]))
+    await failure_of(at(upstream), on_text=len)
+    assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("provider", "reason"), [("ollama", None), ("deepseek", "aborted"), ("openai", "network_error")]
+)
+async def test_a_reply_that_the_server_gave_up_on(upstream, provider, reason):
+    upstream.script(Raw({"choices": [{"message": {"content": "ha ha"}, "finish_reason": reason}]}))
+    assert "broke off its reply" in str(await failure_of(at(upstream, provider)))
 
 
 async def test_a_prompt_that_ollama_cut_gets_a_warning(upstream):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocationRequest
 from relaycli.core.answers import ReasoningSplitter, split_reasoning
+from relaycli.wire import anthropic
 from relaycli.wire.anthropic import MessageReader
 from relaycli.wire.openai import ChatCompletionReader, encode_request
 from relaycli.wire.reading import WireError
@@ -72,6 +73,73 @@ def test_a_signature_goes_back_only_to_its_maker():
     request = ModelInvocationRequest(messages=[read_stream(signed).to_message()])
     bodies = [encode_request(request, provider=provider, model="m") for provider in ("p", "other")]
     assert ["S1" in json.dumps(body) for body in bodies] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("reason", "cut", "refused"),
+    [
+        *((reason, False, False) for reason in ("end_turn", "stop_sequence", "tool_use")),
+        *((reason, True, False) for reason in ("pause_turn", "compaction", "server_timeout")),
+        ("repetition", True, False),
+        *((reason, False, True) for reason in ("schema_enforcement_failed", "sensitive")),
+    ],
+)
+def test_which_stop_reasons_end_a_whole_answer(reason, cut, refused):
+    reader = MessageReader("p", "m", ModelInvocationOptions())
+    reader.read_reply({"content": [], "stop_reason": reason})
+    assert (reader.result(0).cut, reader.result(0).refused) == (cut, refused)
+
+
+def echoed(encode, reader):
+    request = ModelInvocationRequest(messages=[reader.result(0).to_message()])
+    return encode(request, provider="p", model="m")[0]["messages"][0]
+
+
+def test_streamed_reasoning_details_go_back_as_whole_blocks():
+    text, summary = ({"type": f"reasoning.{kind}", "index": 0} for kind in ("text", "summary"))
+    sealed = [{"type": "reasoning.encrypted", "index": 0, "data": data} for data in "xy"]
+    fragments = [
+        *(text | {"text": piece, "signature": ""} for piece in ("Let", " me")),
+        text | {"signature": "S1"},
+        text | {"text": "Next"},
+        *(summary | {"summary": piece} for piece in "ab"),
+        summary | {"summary": "c", "index": 1},
+        *sealed,
+    ]
+    reader = ChatCompletionReader("p", "m", ModelInvocationOptions())
+    for fragment in fragments:
+        reader.read_event({"choices": [{"delta": {"reasoning_details": [fragment]}}]})
+    reader.read_event({"choices": [{"finish_reason": "stop"}]})
+    assert echoed(encode_request, reader)["reasoning_details"] == [
+        text | {"text": "Let me", "signature": "S1"},
+        text | {"text": "Next"},
+        summary | {"summary": "ab"},
+        summary | {"summary": "c", "index": 1},
+        *sealed,
+    ]
+
+
+def test_thinking_blocks_go_back_where_they_stood():
+    blocks = [
+        {"type": "thinking", "thinking": "One", "signature": "S1"},
+        {"type": "text", "text": "First"},
+        {"type": "tool_use", "id": "x", "name": "f", "input": {"a": 1}},
+        {"type": "redacted_thinking", "data": "sealed"},
+        {"type": "text", "text": "Second"},
+        {"type": "tool_use", "id": "y", "name": "f", "input": {}},
+    ]
+    whole, streamed = (MessageReader("p", "m", ModelInvocationOptions()) for _ in "12")
+    whole.read_reply({"content": blocks})
+    for index, block in enumerate(blocks):
+        late = block.keys() & {"text", "thinking", "signature"}
+        start = block | dict.fromkeys(late, "")
+        streamed.read_event({"type": "content_block_start", "index": index, "content_block": start})
+        for name in late:
+            piece = {"type": f"{name}_delta", name: block[name]}
+            streamed.read_event({"type": "content_block_delta", "index": index, "delta": piece})
+    streamed.read_event({"type": "message_stop"})
+    for reader in (whole, streamed):
+        assert echoed(anthropic.encode_request, reader)["content"] == blocks
 
 
 NAMES = st.sampled_from(
