@@ -21,7 +21,6 @@ SCHEMA_VERSION = 1
 _MAX_LINE_NESTING = MAX_NESTING + 16
 # Set on the line after a torn one. It tells the tear from damage once it is no longer last.
 _AFTER_TEAR = "afterTornLine"
-_INVOCATION_FIELDS = (("requestDigest", str), ("request", dict), ("result", dict))
 _RELAY_FIELDS = {"profile": str, "fingerprint": str, "occurrence": int, "reasoning": str}
 
 
@@ -112,10 +111,12 @@ def _shape_fault(data: object) -> str | None:
         return "the line is JSON, but no cassette record"
     if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
         return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
-    if "requestDigest" in data:
-        for name, kind in _INVOCATION_FIELDS:
-            if not isinstance(data.get(name), kind):
-                return f"its '{name}' is missing or malformed"
+    if "requestDigest" in data and not (
+        isinstance(data["requestDigest"], str)
+        and isinstance(data.get("request"), dict)
+        and isinstance(data.get("result"), dict)
+    ):
+        return "its digest, request or result is missing or malformed"
     if "relay" in data and not _is_relay_key(data["relay"]):
         return "its 'relay' key is malformed"
     return None

@@ -1,7 +1,8 @@
 """Invocations as cassette lines, and back."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,6 +12,7 @@ from relaycli.core.errors import CassetteError
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.types import (
     InvocationReplayRecord,
+    ModelInvocationRequest,
     ModelInvocationResult,
     ProviderState,
 )
@@ -39,13 +41,13 @@ def invocation_line(
     }
 
 
-def line_key(line: Line) -> tuple[Hashable, ...]:
+def line_key(line: Line) -> tuple[Any, ...]:
     """What a line is a record of. Of the lines with one key, the last wins."""
     data = line.data
+    if "requestDigest" in data:
+        relay = data.get("relay", {})
+        return data["requestDigest"], relay.get("fingerprint"), relay.get("occurrence", 0)
     match line.kind:
-        case "invocation":
-            relay = line.relay
-            return data["requestDigest"], relay.get("fingerprint"), relay.get("occurrence", 0)
         case "tool-start" | "tool-outcome":
             return line.kind, str(data.get("invocation")), str(data.get("call"))
         case "tool-catalog":
@@ -79,10 +81,10 @@ def fault(line: Line, *, reads_request: bool = False) -> str | None:
     if invocation_digest(data["request"]) != data["requestDigest"]:
         return "the request does not match its digest; it was changed after it was recorded"
     try:
+        # Not model_validate, whose own overhead shows in a file of 100,000 records.
+        ModelInvocationResult.__pydantic_validator__.validate_python(data["result"])
         if reads_request:
-            InvocationReplayRecord.model_validate(data)
-        else:
-            ModelInvocationResult.model_validate(data["result"])
+            ModelInvocationRequest.model_validate(data["request"])
     except ValidationError as error:
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

@@ -166,10 +166,11 @@ class Cassette:
     def _index(self, line: Line) -> None:
         key = line_key(line)
         self._offsets[hash(key)] = line.offset
-        if line.kind == "invocation":
-            self._fingerprints.add(line.relay.get("fingerprint"))
-            if occurrence := line.relay.get("occurrence", 0):
-                slot = hash(key[:2])
+        if "requestDigest" in line.data:
+            digest, fingerprint, occurrence = key
+            self._fingerprints.add(fingerprint)
+            if occurrence:
+                slot = hash((digest, fingerprint))
                 self._highest[slot] = max(occurrence, self._highest.get(slot, 0))
 
     def _last(self, keys: list[tuple[Hashable, ...]]) -> Line | None:

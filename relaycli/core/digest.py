@@ -9,7 +9,9 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from json.encoder import JSONEncoder, encode_basestring
+from json.encoder import encode_basestring
+
+import orjson
 
 from relaycli.core.jsontext import join_surrogates
 from relaycli.core.types import JsonModel
@@ -18,9 +20,10 @@ _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _MAX_ARRAY_INDEX = 2**32 - 2
 _MAX_EXACT_INTEGER = 2**53
 
-_SORTED = JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 # What may be a fraction, an exponent, an inexact integer or an array index as a key.
-_WRITTEN_DIFFERENTLY = re.compile(r'[0-9](?:\.[0-9]|e[+-]|[0-9]{15}|":)')
+_WRITTEN_DIFFERENTLY = re.compile(rb'[0-9](?:[.e][-+0-9]|[0-9]{15}|":)')
+# Characters of two UTF-16 units, which JavaScript sorts before some of one.
+_SORTED_DIFFERENTLY = re.compile(rb"[\xf0-\xf4]")
 
 
 def canonical_json(value: object) -> str:
@@ -35,12 +38,13 @@ def invocation_digest(value: object) -> str:
 
 def _canonical_bytes(value: object) -> bytes:
     plain = value.to_json() if isinstance(value, JsonModel) else value
-    # Python's own encoder is several times faster, and for most requests writes the same.
+    # For most requests orjson writes the same, many times faster.
     try:
-        text = _SORTED.encode(plain)
-        if not _WRITTEN_DIFFERENTLY.search(text) and (text.isascii() or max(text) < "\ud800"):
-            return text.encode()
-    except (TypeError, ValueError):
+        data = orjson.dumps(plain, option=orjson.OPT_SORT_KEYS)
+        sorts_alike = data.isascii() or not _SORTED_DIFFERENTLY.search(data)
+        if sorts_alike and not _WRITTEN_DIFFERENTLY.search(data):
+            return data
+    except orjson.JSONEncodeError:
         pass
     return join_surrogates(_serialise(plain)).encode(errors="backslashreplace")
 

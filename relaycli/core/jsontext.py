@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any, NoReturn
 
+import orjson
+
 from relaycli.core.limits import MAX_NESTING
 
 JsonObject = dict[str, Any]
@@ -49,8 +51,11 @@ def _depth(value: object) -> int:
 
 def json_bytes(value: object) -> bytes:
     """Compact JSON in UTF-8."""
-    # A lone surrogate has no UTF-8 form, and its backslash escape happens to be valid JSON.
-    return _ENCODER.encode(value).encode(errors="backslashreplace")
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        # A lone surrogate has no UTF-8 form, and its backslash escape happens to be valid JSON.
+        return _ENCODER.encode(value).encode(errors="backslashreplace")
 
 
 def json_text(value: object) -> str:
