@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import chain
 from typing import Any, NoReturn
 
 import orjson
@@ -38,15 +39,13 @@ def parse_json(data: str | bytes, *, max_nesting: int = MAX_NESTING) -> Any:
 
 
 def _depth(value: object) -> int:
+    """How many objects and arrays lie within each other."""
     depth, level = 0, [value]
-    while containers := [item for item in level if isinstance(item, dict | list)]:
+    while containers := [item for item in filter(None, level) if isinstance(item, (dict, list))]:
         depth += 1
-        level = [
-            child
-            for item in containers
-            for child in (item.values() if isinstance(item, dict) else item)
-        ]
-    return depth
+        members = (item.values() if isinstance(item, dict) else item for item in containers)
+        level = list(chain.from_iterable(members))
+    return depth + (not {dict, list}.isdisjoint(map(type, level)))
 
 
 def json_bytes(value: object) -> bytes:

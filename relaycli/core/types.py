@@ -214,7 +214,7 @@ class ModelInvocationResult(JsonModel):
 
     @property
     def cut(self) -> bool:
-        """Whether a token limit ended the reply."""
+        """Whether a limit, mostly on tokens, ended the reply before the model did."""
         return (self.stop_reason or "").lower() in _CUT_STOP_REASONS
 
     @property

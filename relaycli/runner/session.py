@@ -272,7 +272,7 @@ def _reasoning_apart(reply: ModelInvocationResult) -> ModelInvocationResult:
 
 def _broken_off(reply: ModelInvocationResult) -> Shortfall | None:
     if reply.cut:
-        return Shortfall("cut", "The answer was cut short at the token limit")
+        return Shortfall("cut", f"The answer was cut short (stop reason: {reply.stop_reason})")
     if reply.refused:
         return Shortfall("refused", f"The model declined to answer ({reply.stop_reason})")
     return None

@@ -75,11 +75,11 @@ def create_model_runtime_profile(
                 raise UsageError(f"{profile} runtime requires a base URL")
             return OpenAIRuntime(**remote, base_url=base_url)
         case "litellm":
-            from relaycli.runtimes.litellm import create_litellm_runtime
+            from relaycli.runtimes.litellm.runtime import create_litellm_runtime
 
             return create_litellm_runtime(**remote, base_url=base_url)
         case "local":
-            from relaycli.runtimes.local import create_local_runtime
+            from relaycli.runtimes.local.runtime import create_local_runtime
 
             return create_local_runtime(**served, folder=Path(cwd) if cwd else None)
 

@@ -13,7 +13,7 @@ from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.providers import DEMO_TARGET
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.runtimes.local import create_local_runtime
+from relaycli.runtimes.local.runtime import create_local_runtime
 from tests.support.command import RELAY, is_running, relay, wait_until
 
 FRANCE = "What is the capital of France?"
@@ -50,7 +50,7 @@ def forcing(schema):
 
 
 def workers_of(parent):
-    found = subprocess.run(["pgrep", "-P", str(parent), "-f", "local_worker"], capture_output=True)
+    found = subprocess.run(["pgrep", "-P", str(parent), "-f", "local.worker"], capture_output=True)
     return [int(pid) for pid in found.stdout.split()]
 
 

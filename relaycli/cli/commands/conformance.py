@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument, Option
 
-from relaycli.cli import conformance_reports as reports
 from relaycli.cli import figures, output
 from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.conformance_target import Outcome, Plan, Target
+from relaycli.cli.conformance import reports
+from relaycli.cli.conformance.target import Outcome, Plan, Target
 from relaycli.cli.loop import run_async
 from relaycli.cli.options import AsJson, TargetOptions
 from relaycli.conformance.probes import LONG_PROMPT, PROBES, Probe

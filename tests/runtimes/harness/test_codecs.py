@@ -169,7 +169,13 @@ INVALID, FAILED = "INVALID_REQUEST", "RUNTIME_FAILURE"
     [
         ("claude-code", "http_401", AUTH, "Claude Code authentication failed", {"status": 401}),
         ("claude-code", "not_logged_in", AUTH, "claude auth login", {}),
-        ("claude-code", "http_429", LIMITED, "Claude Code rate limited: ", {"retry_after": math.inf}),
+        (
+            "claude-code",
+            "http_429",
+            LIMITED,
+            "Claude Code rate limited: ",
+            {"retry_after": math.inf},
+        ),
         (
             "claude-code",
             "usage_limit_oauth",

@@ -36,7 +36,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
 )
-from relaycli.runtimes.local_prompt import encode_prompt
+from relaycli.runtimes.local.prompt import encode_prompt
 
 # The likeliest token each time, and an end for a model that loops.
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
@@ -199,13 +199,13 @@ def _call(name: str, arguments: str) -> ModelToolCall:
 
 
 class _Worker:
-    """Our end of `local_worker`. It is tied to no event loop, and ends when we do."""
+    """Our end of `worker`. It is tied to no event loop, and ends when we do."""
 
     def __init__(self, model: str, folder: Path) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             # -P keeps a stranger's modules in the working directory from being imported.
-            [sys.executable, "-P", "-m", "relaycli.runtimes.local_worker", model, folder],
+            [sys.executable, "-P", "-m", "relaycli.runtimes.local.worker", model, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

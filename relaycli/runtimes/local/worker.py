@@ -14,7 +14,7 @@ from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.jsontext import JsonObject
-from relaycli.runtimes.local_files import find_model
+from relaycli.runtimes.local.files import find_model
 
 _Emit = Callable[..., None]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 from relaycli.cli import figures, output
-from relaycli.cli.conformance_target import Outcome
+from relaycli.cli.conformance.target import Outcome
 from relaycli.conformance.contract import Check
 from relaycli.conformance.probes import PROBES, ProbeResult
 from relaycli.conformance.trial import Finding

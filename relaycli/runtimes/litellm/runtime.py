@@ -3,11 +3,9 @@
 import logging
 import os
 import re
-import threading
 import time
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -24,13 +22,14 @@ from relaycli.core.runtime import (
     Status,
     elapsed_ms,
 )
+from relaycli.core.threads import in_daemon_thread
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.runtimes.litellm_errors import typed_errors
-from relaycli.runtimes.litellm_format import LitellmReader, encode_arguments, safe_copy
+from relaycli.runtimes.litellm.errors import typed_errors
+from relaycli.runtimes.litellm.format import LitellmReader, encode_arguments, safe_copy
 from relaycli.wire.reading import WireError
 
 _QUIET_AND_OFFLINE = {
@@ -68,20 +67,11 @@ def import_litellm() -> Any:
 
 
 async def _imported() -> Any:
-    """Import in a daemon thread. Any pool's thread would hold up the exit after Ctrl-C."""
-    module: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            module.set_result(import_litellm())
-        except Exception as error:
-            message = f"litellm cannot be imported: {error}"
-            module.set_exception(ModelInvocationError("PROVIDER_UNAVAILABLE", message, False))
-
-    threading.Thread(target=run, daemon=True).start()
-    while not module.done():  # noqa: ASYNC110
-        await anyio.sleep(0.02)
-    return module.result()
+    try:
+        return await in_daemon_thread(import_litellm)
+    except Exception as error:
+        message = f"litellm cannot be imported: {error}"
+        raise ModelInvocationError("PROVIDER_UNAVAILABLE", message, False) from error
 
 
 def create_litellm_runtime(

@@ -1,0 +1,1 @@
+"""What `relay conformance` examines, and its reports."""
