@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import pytest
@@ -17,6 +18,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# A run started in the background ignores SIGINT, and so would the children that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST")
 

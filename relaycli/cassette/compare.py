@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Literal
 
-from relaycli.core.answers import parse_json_answer, split_reasoning
+from relaycli.core.answers import parse_json_answer
 from relaycli.core.digest import canonical_json
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 
@@ -15,7 +15,7 @@ def _substance(
 ) -> tuple[list[str], str]:
     """What a program would act on, and the free text. Call ids and their order do not count."""
     acts = sorted(f"{call.name} {canonical_json(call.input)}" for call in reply.tool_calls)
-    text = split_reasoning(reply.output_text)[1].strip()
+    text = reply.with_reasoning_apart().output_text.strip()
     with suppress(ValueError):
         if not acts and isinstance(value := parse_json_answer(text), dict | list):
             forced = request.forced_tool

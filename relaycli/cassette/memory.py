@@ -51,14 +51,7 @@ class ReplayModelRuntime:
         self._results = {record.request_digest: record.result for record in typed}
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=False,
-            abort=True,
-            usage=True,
-        )
+        return ModelRuntimeCapabilities.native(streaming=False)
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS

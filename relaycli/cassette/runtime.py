@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from relaycli.cassette.memory import ReplayModelRuntime
 from relaycli.cassette.miss import explain_miss
 from relaycli.cassette.records import invocation_line, recorded_result
 from relaycli.cassette.store import Cassette
@@ -51,8 +50,9 @@ class CassetteRuntime:
         self._in_flight: WeakValueDictionary[tuple[str, int], anyio.Lock] = WeakValueDictionary()
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        replaying = self._cassette.mode == "replay"
-        return (ReplayModelRuntime([]) if replaying else self._live()).capabilities()
+        if self._cassette.mode == "replay":
+            return ModelRuntimeCapabilities.native(streaming=False)
+        return self._live().capabilities()
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS

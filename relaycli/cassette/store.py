@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -15,6 +14,7 @@ from relaycli.cassette.file import Damage, Line, LineReader
 from relaycli.cassette.records import fault, line_key
 from relaycli.core.errors import CassetteError, UsageError
 from relaycli.core.jsontext import JsonObject
+from relaycli.core.limits import MAX_REPLY_BYTES
 from relaycli.core.runtime import ignore
 
 CassetteMode = Literal["record", "replay", "auto"]
@@ -130,7 +130,10 @@ class Cassette:
         spool = tempfile.TemporaryFile()  # noqa: SIM115
         if self.mode == "replay":
             with cassette_file.open_for_reading(self.path) as source:
-                shutil.copyfileobj(source, spool)
+                while line := source.readline(MAX_REPLY_BYTES + 1):
+                    spool.write(line)
+                    if len(line) > MAX_REPLY_BYTES:
+                        break  # The reader will name it.
         return spool
 
     def _catch_up(self) -> None:

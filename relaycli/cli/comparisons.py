@@ -5,7 +5,7 @@ from html import escape
 from typing import get_args
 
 from relaycli.cassette.compare import Verdict
-from relaycli.cassette.diff import word_diff
+from relaycli.cassette.diff import Segment
 from relaycli.cli import figures, output
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.jsontext import JsonObject
@@ -13,6 +13,8 @@ from relaycli.runner.against import Comparison
 from relaycli.runner.pricing import Bill
 
 _VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
+_CHANGE_STYLES = {"same": "", "removed": "red", "added": "green"}
+_CHANGE_TAGS = {"same": "{}", "removed": "<del>{}</del>", "added": "<ins>{}</ins>"}
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
@@ -90,7 +92,7 @@ def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
     verdict = comparison.verdict
     prompt = output.styled(output.one_line(comparison.prompt, 50), None)
     label = output.styled(verdict.ljust(12), _VERDICT_STYLES[verdict])
-    output.write(f"{label}  line {comparison.line.number}: {prompt}\n")
+    output.write(f"{label}  {output.printable(comparison.place)}  {prompt}\n")
     if verdict == "same":
         return
     from rich import box
@@ -99,12 +101,10 @@ def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
 
     from relaycli.cli.screen import console_for
 
-    old, new = Text(), Text()
-    for change, text in word_diff(*map(output.printable, comparison.texts)):
-        if change != "added":
-            old.append(text, "red" if change == "removed" else "")
-        if change != "removed":
-            new.append(text, "green" if change == "added" else "")
+    old, new = (
+        Text.assemble(*((output.printable(text), _CHANGE_STYLES[change]) for change, text in side))
+        for side in comparison.sides
+    )
     columns = (Column(Text(output.printable(name)), ratio=1, overflow="fold") for name in names)
     table = Table(*columns, box=box.ROUNDED, expand=True)
     table.add_row(old, new)
@@ -115,22 +115,19 @@ def _html(text: str) -> str:
     return escape(output.printable(text))
 
 
+def _marked(side: list[Segment]) -> str:
+    return "".join(_CHANGE_TAGS[change].format(_html(text)) for change, text in side)
+
+
 def html_section(comparison: Comparison, names: tuple[str, str]) -> str:
-    segments, verdict = word_diff(*comparison.texts), comparison.verdict
-
-    def side(own: str, tag: str) -> str:
-        shown = ((change, _html(text)) for change, text in segments if change in ("same", own))
-        return "".join(
-            text if change == "same" else f"<{tag}>{text}</{tag}>" for change, text in shown
-        )
-
+    verdict, (old, new) = comparison.verdict, map(_marked, comparison.sides)
     return (
         f"<details{'' if verdict == 'same' else ' open'}>"
-        f'<summary><b class="{verdict}">{verdict}</b> line {comparison.line.number}: '
+        f'<summary><b class="{verdict}">{verdict}</b> {_html(comparison.place)} · '
         f"{_html(output.one_line(comparison.prompt, 80))}</summary>"
         f"<pre>{_html(comparison.prompt)}</pre>"
         f"<table><tr><th>{_html(names[0])}<th>{_html(names[1])}"
-        f"<tr><td>{side('removed', 'del')}<td>{side('added', 'ins')}</table></details>"
+        f"<tr><td>{old}<td>{new}</table></details>"
     )
 
 

@@ -3,9 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
+from relaycli.core.errors import ModelInvocationError
+
 _MASK = "[redacted]"
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary text.
 _SHORTEST_KEY = 8
+
+
+def require_sendable(key: str | None) -> None:
+    """An HTTP library would refuse such a key too, but quote it in its error."""
+    if key and not (key.isascii() and key.isprintable()):
+        raise ModelInvocationError(
+            "AUTHENTICATION_FAILED", "The API key holds characters that no key has"
+        )
 
 
 class Redactor:

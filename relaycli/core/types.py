@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from relaycli.core.answers import split_reasoning
 from relaycli.core.errors import ModelInvocationErrorCode
 from relaycli.core.jsontext import JsonObject
 
@@ -225,6 +226,13 @@ class ModelInvocationResult(JsonModel):
     def with_warnings(self, *warnings: str) -> Self:
         return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
+    def with_reasoning_apart(self) -> Self:
+        """This reply with a leading `<think>` block moved from its text to `reasoning`."""
+        reasoning, text = split_reasoning(self.output_text)
+        if text == self.output_text:
+            return self
+        return self.replace(output_text=text, reasoning=self.reasoning + reasoning)
+
     def to_message(self) -> ModelMessage:
         """This reply as the next message of its conversation."""
         content: str | list[ModelMessageContentPart] = self.output_text
@@ -243,6 +251,18 @@ class ModelRuntimeCapabilities(JsonModel):
     output_token_limit_fidelity: Omittable[Literal["native", "approximated", "unavailable"]] = None
     physical_batch: Omittable[bool] = None
     max_batch_size: Omittable[int] = None
+
+    @classmethod
+    def native(cls, *, streaming: bool) -> Self:
+        """Those of a back end that itself takes tools, holds a token limit and reports usage."""
+        return cls(
+            structured_tools=True,
+            structured_tools_fidelity="native",
+            output_token_limit_fidelity="native",
+            streaming=streaming,
+            abort=True,
+            usage=True,
+        )
 
 
 class ModelInvocationFailure(JsonModel):

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from pathlib import Path
 
 import anyio
 
 from relaycli.cassette.compare import Verdict, answer_text, verdict
+from relaycli.cassette.diff import Segment, word_diff
 from relaycli.cassette.file import Line
 from relaycli.cassette.records import recorded_result
 from relaycli.core.errors import ModelInvocationError
@@ -22,15 +24,16 @@ _Answer = ModelInvocationResult | ModelInvocationError
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    path: Path
     line: Line
     request: ModelInvocationRequest
     old: ModelInvocationResult
     new: _Answer
 
     @classmethod
-    def of(cls, line: Line, new: _Answer) -> "Comparison":
+    def of(cls, path: Path, line: Line, new: _Answer) -> "Comparison":
         request = ModelInvocationRequest.model_validate(line.data["request"])
-        return cls(line, request, recorded_result(line), new)
+        return cls(path, line, request, recorded_result(line), new)
 
     @property
     def verdict(self) -> Verdict:
@@ -44,17 +47,26 @@ class Comparison:
         return next(asked, "")
 
     @property
-    def texts(self) -> tuple[str, str]:
+    def place(self) -> str:
+        return f"{self.path}:{self.line.number}"
+
+    @property
+    def sides(self) -> tuple[list[Segment], list[Segment]]:
+        """The two answers, each with the words marked that the other lacks."""
         old = answer_text(self.request, self.old)
         if isinstance(self.new, ModelInvocationError):
-            return old, f"{self.new.code}: {self.new}"
-        return old, answer_text(self.request, self.new)
+            return [Segment("same", old)], [Segment("removed", f"{self.new.code}: {self.new}")]
+        segments = word_diff(old, answer_text(self.request, self.new))
+        return (
+            [segment for segment in segments if segment.change != "added"],
+            [segment for segment in segments if segment.change != "removed"],
+        )
 
 
 async def compare_against(
     runner: Runner,
     target: str,
-    lines: Iterable[Line],
+    lines: Iterable[tuple[Path, Line]],
     options: ModelInvocationOptions,
     emit: Callable[[Comparison], object],
 ) -> ModelInvocationError | None:
@@ -79,12 +91,13 @@ async def compare_against(
         any_answered = True
         return new
 
-    async def compare(line: Line) -> Comparison:
+    async def compare(recorded: tuple[Path, Line]) -> Comparison:
+        path, line = recorded
         key = line.data["requestDigest"], line.relay.get("occurrence", 0)
         async with turns[key]:
             if key not in answers:
                 answers[key] = await ask(line, key[1])
-        return Comparison.of(line, answers[key])
+        return Comparison.of(path, line, answers[key])
 
     allowed = takewhile(lambda _: doomed_by is None, lines)
     await map_in_order(compare, allowed, emit, runner.concurrency(target))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from relaycli.core.answers import ReasoningSplitter, split_reasoning
+from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import ModelInvocationOptions, RetryPolicy, ignore
 from relaycli.core.schemas import schema_fault
@@ -155,7 +155,7 @@ class Turn:
         )
         reply = await self._runner.runtime(self._options.profile).invoke(request, listening)
         splitter.close()
-        reply = _reasoning_apart(reply)
+        reply = reply.with_reasoning_apart()
         reasoning.catch_up(reply.reasoning)
         text.catch_up(reply.output_text)
         return reply
@@ -190,9 +190,7 @@ class Turn:
         if not self._is_repairable(shortfall):
             return self._result(attempt.text, shortfall, attempt.value)
         self._may_repair = False
-        if not attempt.text.strip():
-            self.messages.pop()  # Providers refuse an empty turn.
-        self.messages.append(ModelMessage(role="user", content=attempt.correction()))
+        self.messages[-1:] = attempt.repair_messages()
         self._options.on_notice(f"The answer is off its schema ({attempt.faults[0]}); asking again")
         return None
 
@@ -215,7 +213,7 @@ class Turn:
         """Whether the turn can go on from a recorded reply, or would fail on it."""
         if self._calls_tools(recorded):
             return _broken_off(recorded) is None
-        _, shortfall = self._judge(_reasoning_apart(recorded))
+        _, shortfall = self._judge(recorded.with_reasoning_apart())
         return shortfall is None or self._is_repairable(shortfall)
 
     def _stop_conditions(self) -> Sequence[StopCondition]:
@@ -261,13 +259,6 @@ def _as_tool(tool: DiscoverableTool | Callable[..., Any]) -> DiscoverableTool:
     from relaycli.tools.function import function_tool
 
     return function_tool(tool)
-
-
-def _reasoning_apart(reply: ModelInvocationResult) -> ModelInvocationResult:
-    reasoning, text = split_reasoning(reply.output_text)
-    if text == reply.output_text:
-        return reply
-    return reply.replace(output_text=text, reasoning=reply.reasoning + reasoning)
 
 
 def _broken_off(reply: ModelInvocationResult) -> Shortfall | None:

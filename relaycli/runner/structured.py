@@ -7,7 +7,7 @@ from typing import Any
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.jsontext import as_text, json_text
 from relaycli.core.schemas import subschemas, violations
-from relaycli.core.types import JsonSchema, ModelInvocationResult, ModelTool
+from relaycli.core.types import JsonSchema, ModelInvocationResult, ModelMessage, ModelTool
 
 ANSWER_TOOL = "answer"
 
@@ -20,9 +20,12 @@ class Attempt:
     value: Any = None
     faults: list[str] = field(default_factory=list)
 
-    def correction(self) -> str:
+    def repair_messages(self) -> list[ModelMessage]:
+        """What the model said, unless that is nothing, and what is wrong with it."""
         listed = "".join(f"\n- {fault}" for fault in self.faults)
-        return f"That answer does not fit the schema:{listed}\nAnswer again, corrected."
+        correction = f"That answer does not fit the schema:{listed}\nAnswer again, corrected."
+        said = [ModelMessage(role="assistant", content=self.text)] if self.text.strip() else []
+        return [*said, ModelMessage(role="user", content=correction)]
 
 
 class AnswerFormat:

@@ -65,14 +65,7 @@ class AnthropicRuntime:
         self._endpoint = Endpoint(base_url.removesuffix("/v1"), "/v1/messages", headers, api_key)
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=self._client is None,
-            abort=True,
-            usage=True,
-        )
+        return ModelRuntimeCapabilities.native(streaming=self._client is None)
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS

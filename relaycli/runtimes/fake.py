@@ -32,15 +32,8 @@ class FakeModelRuntime:
         self._queue = deque(map(_typed, results))
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=False,
-            abort=True,
-            usage=True,
-            physical_batch=True,
-            max_batch_size=_MAX_BATCH_SIZE,
+        return ModelRuntimeCapabilities.native(streaming=False).replace(
+            physical_batch=True, max_batch_size=_MAX_BATCH_SIZE
         )
 
     async def invoke(

@@ -14,7 +14,7 @@ from relaycli.core.errors import ModelInvocationError
 from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.core.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.core.providers import is_loopback_url, url_for_display
-from relaycli.core.redaction import Redactor
+from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.wire.reading import ReplyReader, WireError, member, provider_error
 
@@ -76,10 +76,7 @@ class Endpoint:
         self._redactor = Redactor([key])
         self._client: httpx2.AsyncClient | None = None
         self._loop: EventLoopToken | None = None
-        if key and not (key.isascii() and key.isprintable()):
-            raise ModelInvocationError(
-                "AUTHENTICATION_FAILED", "The API key holds characters that no key has"
-            )
+        require_sendable(key)
 
     async def post(
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions

@@ -49,14 +49,7 @@ class OpenAIRuntime:
         self._endpoint = Endpoint(base_url, "/chat/completions", headers, api_key)
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=True,
-            abort=True,
-            usage=True,
-        )
+        return ModelRuntimeCapabilities.native(streaming=True)
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS

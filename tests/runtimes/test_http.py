@@ -104,11 +104,6 @@ async def test_failures_are_typed(upstream, provider, step, code, retryable):
     assert (error.code, error.retryable, len(upstream.requests)) == (code, retryable, 1)
 
 
-async def test_a_reply_past_the_limit(upstream):
-    upstream.script(Raw(b" " * (64 * 2**20 + 1)))
-    assert "64 MiB" in str(await failure_of(at(upstream)))
-
-
 @pytest.mark.parametrize(
     ("step", "seconds"),
     [

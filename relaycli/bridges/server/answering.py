@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from relaycli.bridges.server.states import StateMemory
 from relaycli.cassette.runtime import UnrecordedError
-from relaycli.core.answers import ReasoningSplitter, split_reasoning
+from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.errors import IncompleteAnswerError
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime, ignore
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
-    ModelMessage,
     ModelToolChoice,
     ModelUsage,
 )
@@ -90,9 +89,7 @@ class Step:
         if attempt := self._misfit(reply):
             self._may_repair = False
             self._options.on_notice(f"off its schema ({attempt.faults[0]}); asking again")
-            said = [ModelMessage(role="assistant", content=attempt.text)]
-            told = ModelMessage(role="user", content=attempt.correction())
-            messages = [*self._request.messages, *(said if attempt.text.strip() else ()), told]
+            messages = [*self._request.messages, *attempt.repair_messages()]
             again = await self._invoke(self._request.replace(messages=messages), self._options)
             reply = again.replace(usage=ModelUsage.total([reply.usage, again.usage]))
         if attempt := self._misfit(reply):
@@ -112,8 +109,7 @@ class Step:
         except UnrecordedError as error:
             # It is paid for, and an error would make the client pay again.
             reply = error.result.with_warnings(f"NOT_RECORDED: {error}")
-        reasoning, text = split_reasoning(reply.output_text)
-        return reply.replace(output_text=text, reasoning=reply.reasoning + reasoning)
+        return reply.with_reasoning_apart()
 
     def _attempt(self, reply: ModelInvocationResult) -> Attempt | None:
         """The value that a reply offers, unless it calls the client's tools."""
@@ -145,7 +141,7 @@ class Step:
             return self._may_repair or not attempt.faults
         if recorded.tool_calls:
             return not self._broken_calls(recorded)
-        return bool(split_reasoning(recorded.output_text)[1].strip())
+        return bool(recorded.with_reasoning_apart().output_text.strip())
 
     def _remarks(self, reply: ModelInvocationResult) -> list[str]:
         remarks = []

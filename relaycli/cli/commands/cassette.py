@@ -93,12 +93,12 @@ class Diff(ProfilesOptions):
         old, new = _latest_answers(self.old), _latest_answers(self.new)
         tally = Tally(str(self.old), str(self.new))
         for key in (key for key in old if key in new):
-            tally.add(comparison := Comparison.of(old[key], recorded_result(new[key])))
+            tally.add(comparison := Comparison.of(self.old, old[key], recorded_result(new[key])))
             if comparison.verdict != "same":
                 show_comparison(comparison, tally.names)
         for path, own, other in ((self.old, old, new), (self.new, new, old)):
             for line in (line for key, line in own.items() if key not in other):
-                prompt = Comparison.of(line, recorded_result(line)).prompt
+                prompt = Comparison.of(path, line, recorded_result(line)).prompt
                 output.line(f"only in {path}:{line.number}: {output.one_line(prompt, 50)}", "red")
         tally.show()
         agree = old.keys() == new.keys() and tally.passes(ignore_text=self.ignore_text)

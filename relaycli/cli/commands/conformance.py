@@ -1,9 +1,9 @@
 """`relay conformance`"""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,6 +11,7 @@ from relaycli.cli import figures, output
 from relaycli.cli.app import FAILURES_FOUND
 from relaycli.cli.conformance import reports
 from relaycli.cli.conformance.target import Outcome, Plan, Target
+from relaycli.cli.destination import Destination
 from relaycli.cli.loop import run_async
 from relaycli.cli.options import AsJson, TargetOptions
 from relaycli.conformance.probes import LONG_PROMPT, PROBES, Probe
@@ -86,7 +87,7 @@ class Command(TargetOptions):
             for name, profile in runner.candidates(target).items()
         }
         outcomes: list[Outcome] = []
-        with self._open_junit() as junit:
+        with Destination(self.junit, self.config.files) if self.junit else nullcontext() as junit:
             calls = figures.counted(sum(target.most_calls for target in targets.values()), "call")
             output.note(f"Checking {figures.counted(len(targets), 'model')} with at most {calls}.")
             for name, target in targets.items():
@@ -99,18 +100,13 @@ class Command(TargetOptions):
                     output.write(output.json_line(outcomes[-1].to_json()))
             if junit:
                 junit.write(reports.junit(outcomes))
+                junit.commit()
         if self.markdown:
             output.write(reports.markdown(outcomes))
         elif not self.as_json:
             output.note("")
             reports.print_table(outcomes)
         return 0 if all(outcome.passed for outcome in outcomes) else FAILURES_FOUND
-
-    def _open_junit(self) -> AbstractContextManager[BinaryIO | None]:
-        try:
-            return self.junit.open("wb") if self.junit else nullcontext()
-        except OSError as error:
-            raise UsageError(f"Cannot write {self.junit}: {error.strerror}") from None
 
 
 class _Progress:

@@ -1,6 +1,5 @@
 """`relay replay`"""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,16 +83,13 @@ class Command(TargetOptions):
             output.line(figures.joined(calls, figures.totals(player.bill), state), "bold")
         return not damaged
 
-    def _invocations(self) -> Iterator[Line]:
-        return (
-            line for p in self.cassettes for line in sound_lines(p) if line.kind == "invocation"
-        )
-
     async def _compare(self, target: str) -> int:
         # Read whole, so that damage is found before anything is paid for.
-        if not (lines := list(self._invocations())):
+        read = ((path, line) for path in self.cassettes for line in sound_lines(path))
+        if not (lines := [(path, line) for path, line in read if line.kind == "invocation"]):
             raise UsageError("There is no recorded call to compare")
-        tally, sections = Tally(", ".join(map(str, self.cassettes)), target), []
+        models = {"{provider}:{model}".format_map(line.data["result"]) for _, line in lines}
+        tally, sections = Tally(models.pop() if len(models) == 1 else "recorded", target), []
         progress = Progress(len(lines), "calls")
 
         def emit(comparison: Comparison) -> None:

@@ -12,7 +12,7 @@ from relaycli.config.schema import ModelProfile
 from relaycli.conformance.contract import Check, RuntimeConformanceReport, check_runtime_conformance
 from relaycli.conformance.probes import Probe, ProbeResult
 from relaycli.conformance.trial import Finding, Trial
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
@@ -97,8 +97,8 @@ class _Metered(Layer):
             result = await self.inner.invoke(request, options)
         except ModelInvocationError as error:
             self.last_error = error
-            if isinstance(reply := getattr(error, "reply", None), ModelInvocationResult):
-                self._outcome.bill.add(reply)
+            if isinstance(error, UnstructuredReplyError):
+                self._outcome.bill.add(error.reply)
             raise
         self._outcome.bill.add(result)
         return result

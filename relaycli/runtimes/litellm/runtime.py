@@ -14,7 +14,7 @@ import anyio
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.providers import PROVIDERS
-from relaycli.core.redaction import Redactor
+from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
@@ -87,10 +87,7 @@ def create_litellm_runtime(
 
     Only `litellm` with no `base_url` finds credentials by itself.
     """
-    if api_key and not (api_key.isascii() and api_key.isprintable()):
-        raise ModelInvocationError(
-            "AUTHENTICATION_FAILED", "The API key holds characters that no key has"
-        )
+    require_sendable(api_key)
     return LitellmRuntime(provider, model, api_key, base_url, provider_options or {}, now)
 
 
@@ -118,14 +115,7 @@ class LitellmRuntime:
         self._litellm: Any = None
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=True,
-            abort=True,
-            usage=True,
-        )
+        return ModelRuntimeCapabilities.native(streaming=True)
 
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None:
         if self._provider == "google" and not (self._api_key or self._base_url):

@@ -87,14 +87,7 @@ class LocalRuntime:
         self._worker: _Worker | None = None
 
     def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities(
-            structured_tools=True,
-            structured_tools_fidelity="native",
-            output_token_limit_fidelity="native",
-            streaming=True,
-            abort=True,
-            usage=True,
-        )
+        return ModelRuntimeCapabilities.native(streaming=True)
 
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None:
         with options.cancellable():
