@@ -17,6 +17,7 @@ from relaycli.cassette.store import Cassette, CassetteMode
 from relaycli.config.discovery import LoadedConfig, default_target, load_config
 from relaycli.core.errors import ReplayMissError, UsageError, suggest
 from relaycli.core.providers import DEMO_TARGET
+from relaycli.core.types import ModelToolCall
 from relaycli.runner.job import Job, session_options
 from relaycli.runner.results import SendResult
 from relaycli.runner.runner import Runner
@@ -37,6 +38,8 @@ class RelayFixture:
     def __init__(self, request: pytest.FixtureRequest) -> None:
         marker = request.node.get_closest_marker("relay")
         marked = marker.kwargs if marker else {}
+        if marker and (marker.args or marked.keys() - {"model", "cassette"}):
+            raise UsageError("@pytest.mark.relay takes only model= and cassette=")
         self._model: str | None = marked.get("model")
         self._mode: CassetteMode = request.config.getoption("relay_mode")
         self._loaded = _config_for(request)
@@ -99,6 +102,7 @@ class RelayFixture:
     async def asend(self, messages: Iterable[MessageLike], /, **options: Any) -> SendResult:
         __tracebackhide__ = True
         defaults = session_options(options.get("profile") or self._target(), self._loaded.config)
+        options.setdefault("approve", _nobody_to_ask)
         with _advising():
             result = await send(self.runner, replace(defaults, **options), messages)
         result.raise_for_shortfall()
@@ -118,6 +122,10 @@ class RelayFixture:
             return self._portal.call(call)
         except ReplayMissError as miss:
             raise miss.with_traceback(None) from None  # The diff says it all; the frames bury it.
+
+
+def _nobody_to_ask(call: ModelToolCall) -> bool:
+    raise UsageError(f"The tool '{call.name}' needs approval: pass approve=lambda call: True")
 
 
 @contextmanager

@@ -63,14 +63,12 @@ class LineReader:
     def __iter__(self) -> Iterator[Line | Damage]:
         # Whether lines that stop short were torn depends on what comes after them.
         unfinished: list[Damage] = []
-        ends_cleanly = True
         while raw := self._file.readline(MAX_REPLY_BYTES + 1):
             number, offset = self._finished_lines + 1, self.offset
             if len(raw) > MAX_REPLY_BYTES:
                 yield Damage(number, f"the line is past the limit of {in_mib(MAX_REPLY_BYTES)}")
                 return
-            ends_cleanly = raw.endswith(b"\n")
-            self._finished_lines += ends_cleanly
+            self._finished_lines += raw.endswith(b"\n")
             self.offset += len(raw)
             if not (raw := raw.removeprefix(BOM_UTF8).strip()):
                 continue
@@ -82,7 +80,16 @@ class LineReader:
                 yield from _settle(unfinished, isinstance(item, Line) and _AFTER_TEAR in item.relay)
                 unfinished = []
             yield item
-        yield from _settle(unfinished, not ends_cleanly)
+        yield from unfinished
+
+
+def _stops_short(raw: bytes) -> bool:
+    """Whether a line is the start of a record, and wrong in no other way."""
+    try:
+        from_json(raw.decode(errors="ignore").replace("\\ud", "\\u0"))  # It takes no surrogate.
+    except ValueError as error:
+        return raw.startswith(b"{") and str(error).startswith("EOF")
+    return False
 
 
 def _settle(lines: list[Damage], torn: bool) -> Iterator[Damage]:
@@ -101,7 +108,7 @@ def _read_line(number: int, offset: int, raw: bytes) -> Line | Damage:
         data = parse_line(raw)
     except ValueError as error:
         cause = "not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "msg", error)
-        return Damage(number, f"the line is not JSON ({cause})", torn=raw.startswith(b"{"))
+        return Damage(number, f"the line is not JSON ({cause})", torn=_stops_short(raw))
     fault = _shape_fault(data)
     return Damage(number, fault) if fault else Line(number, offset, data)
 
@@ -168,16 +175,15 @@ def locked(path: Path) -> Iterator[int]:
             os.close(descriptor)
 
 
-def append(path: Path, data: JsonObject) -> None:
+def append(path: Path, data: JsonObject, *, after_tear: bool = False) -> None:
     """Add one whole line, or leave the file as it was."""
     try:
         with locked(path) as descriptor:
             size = os.fstat(descriptor).st_size
-            if size and os.pread(descriptor, 1, size - 1) != b"\n":
-                marked = data | {"relay": data.get("relay", {}) | {_AFTER_TEAR: True}}
-                _write_all(descriptor, b"\n" + json_bytes(marked) + b"\n", size)
-            else:
-                _write_all(descriptor, json_bytes(data) + b"\n", size)
+            is_mid_line = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+            if is_mid_line or after_tear:
+                data = data | {"relay": data.get("relay", {}) | {_AFTER_TEAR: True}}
+            _write_all(descriptor, b"\n" * is_mid_line + json_bytes(data) + b"\n", size)
     except OSError as error:
         raise CassetteError(
             f"Cannot write to the cassette {path}: {error.strerror}. What it holds is intact."

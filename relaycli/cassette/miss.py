@@ -32,6 +32,7 @@ def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: s
             f"  model: [-{recorded}-]{{+{target}+}}\n"
             f"  It was answered by {result.get('provider')}:{result.get('model')}. Provider, model,"
             " provider_options, token cap, isolate and a compatible server's base URL all count."
+            "\n  --any-model takes it all the same."
         )
     changes = islice(differences(*_aligned(nearest.data["request"], request)), _MOST_DIFFERENCES)
     listed = "".join(f"\n  {describe(change)}" for change in changes)

@@ -44,6 +44,7 @@ class Cassette:
         self.rerun_tools = rerun_tools
         self._any_model = any_model
         self._on_notice = on_notice
+        self._ends_torn = False
         self._asked: Counter[str] = Counter()
         if mode != "replay":
             self._prove_writable()
@@ -59,7 +60,8 @@ class Cassette:
         self._file.close()
 
     def append(self, data: JsonObject) -> None:
-        cassette_file.append(self.path, data)
+        cassette_file.append(self.path, data, after_tear=self._ends_torn)
+        self._ends_torn = False
 
     @contextmanager
     def next_occurrence(self, digest: str) -> Iterator[int]:
@@ -157,6 +159,7 @@ class Cassette:
         fcntl.flock(self._file, fcntl.LOCK_SH)
         try:
             for line in self._reader:
+                self._ends_torn = isinstance(line, Damage)
                 if isinstance(line, Line):
                     self._index(line)
                 elif line.torn:

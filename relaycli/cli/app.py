@@ -67,10 +67,7 @@ def exit_code(error: Exception) -> int:
 def explain(error: Exception) -> str:
     """What went wrong and, where the message itself cannot know, what to do."""
     if isinstance(error, ReplayMissError):
-        other_model = "--any-model takes that record. " if "other settings" in str(error) else ""
-        return (
-            f"{error}\n{other_model}Use --cassette in place of --replay to record what is missing."
-        )
+        return f"{error}\nUse --cassette in place of --replay to record what is missing."
     if isinstance(error, ModelInvocationError):
         if error.status in (401, 403):
             return f"{error}\nCheck the key or login. A base URL gets a key only by --api-key-env."

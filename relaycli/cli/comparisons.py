@@ -88,13 +88,13 @@ def comparison_json(comparison: Comparison) -> JsonObject:
     return line | {"verdict": comparison.verdict, "against": new.to_json()}
 
 
-def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
+def comparison_text(comparison: Comparison, names: tuple[str, str]) -> str:
     verdict = comparison.verdict
     prompt = output.styled(output.one_line(comparison.prompt, 50), None)
     label = output.styled(verdict.ljust(12), _VERDICT_STYLES[verdict])
-    output.write(f"{label}  {output.printable(comparison.place)}  {prompt}\n")
+    heading = f"{label}  {output.printable(comparison.place)}  {prompt}\n"
     if verdict == "same":
-        return
+        return heading
     from rich import box
     from rich.table import Column, Table
     from rich.text import Text
@@ -108,7 +108,10 @@ def show_comparison(comparison: Comparison, names: tuple[str, str]) -> None:
     columns = (Column(Text(output.printable(name)), ratio=1, overflow="fold") for name in names)
     table = Table(*columns, box=box.ROUNDED, expand=True)
     table.add_row(old, new)
-    console_for(output.STDOUT).print(table)
+    console = console_for(output.STDOUT)
+    with console.capture() as drawn:
+        console.print(table)
+    return heading + drawn.get()
 
 
 def _html(text: str) -> str:

@@ -12,8 +12,17 @@ from relaycli.core.storage import replacing
 
 
 def _is_same_file(first: Path, second: Path) -> bool:
-    both_exist = first.exists() and second.exists()
-    return first.samefile(second) if both_exist else first.resolve() == second.resolve()
+    try:
+        return first.samefile(second)
+    except OSError:  # One does not exist yet, or is a question and no file's name.
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _is_cassette(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"schemaVersion"' in file.read(32)
 
 
 def refuse_overlap(written: Path, others: Iterable[Path | None]) -> None:
@@ -29,6 +38,10 @@ class Destination:
         self._is_device = path.exists() and not path.is_file()
         if not self._is_device:
             refuse_overlap(path, inputs)
+        if _is_cassette(path):
+            raise UsageError(
+                f"{path} is a cassette, which this would replace; write to another file"
+            )
         folder = path.resolve().parent
         if path.is_dir() or not (self._is_device or os.access(folder, os.W_OK | os.X_OK)):
             reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
@@ -40,6 +53,10 @@ class Destination:
 
     def __exit__(self, *_: object) -> None:
         self._draft.close()
+
+    @property
+    def would_replace(self) -> bool:
+        return self._path.is_file()
 
     def write(self, data: bytes) -> None:
         self._draft.write(data)

@@ -105,5 +105,7 @@ def dispatch(arguments: list[str]) -> int:
         return stop.exit_code
     except typer.TyperException as error:
         error.show()  # type: ignore[attr-defined]
+        if arguments[:1] == ["ask"] or " " in "".join(arguments[:1]) or "extra arg" in str(error):
+            typer.echo('A question goes in quotes: relay run "What is this?"', err=True)
         return error.exit_code
     return 0

@@ -6,13 +6,15 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from relaycli.cassette.store import CassetteMode
 from relaycli.cli import figures, output
 from relaycli.cli.app import FAILURES_FOUND, exit_code, explain
 from relaycli.cli.destination import Destination, refuse_overlap
 from relaycli.cli.loop import run_async
 from relaycli.cli.progress import Progress
-from relaycli.cli.turns import preview
+from relaycli.cli.turns import preview, withheld_notice
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
 from relaycli.core.jsontext import well_formed
@@ -24,8 +26,9 @@ from relaycli.runner.pricing import has_price
 from relaycli.runner.results import SendResult
 from relaycli.runner.rows.columns import Columns
 from relaycli.runner.rows.formats import TableFormat, outcome_json
-from relaycli.runner.rows.reader import STDIN, Rows, read_rows
+from relaycli.runner.rows.reader import STDIN, WORKBOOKS, Rows, read_rows
 from relaycli.runner.runner import Runner
+from relaycli.runner.session import Turn
 from relaycli.runner.toolbox import open_tools
 
 if TYPE_CHECKING:
@@ -45,12 +48,19 @@ def run_each(command: "Command", job: Job, source: Path) -> int:
     with ExitStack() as stack:
         destination = None
         if command.output_path and not command.dry_run:
-            settings = [Path(command.recipe), *command.config.files]
+            if command.output_path.suffix.lower() in WORKBOOKS:
+                raise UsageError("relay writes no workbook. Name a .csv, which spreadsheets open.")
+            if source.is_dir() and command.output_path.resolve().is_relative_to(source.resolve()):
+                raise UsageError(f"Every file in {source} is an input; write the output elsewhere")
+            settings = [Path(command.recipe), Path(command.schema or ""), *command.config.files]
             destination = Destination(command.output_path, [*inputs, *settings, cassette])
             stack.enter_context(destination)
-        own_files = [path for path in (command.output_path, cassette) if path]
         found = read_rows(
-            source, Columns(job.recipe.variables, job.missing), command.encoding, own_files
+            source,
+            Columns(job.recipe.variables, job.missing),
+            command.encoding,
+            leave_out=[cassette] if cassette else [],
+            on_notice=output.note,
         )
         rows = stack.enter_context(Rows(islice(found, command.limit)))
         if not rows.count:
@@ -81,10 +91,12 @@ class _BatchRun:
                 if command.dry_run:
                     self._preview(runner, options)
                     return 0
+                if notice := withheld_notice(Turn(runner, options, []), options):
+                    output.warn(notice)
                 self._require_prices(runner, options.profile)
                 batch = await self._run_rows(runner, options)
-        finished = batch.answered + batch.failed == self._rows.count and not batch.doomed_by
-        if self._destination and (batch.answered or finished):
+        # Nothing but errors is not worth losing an earlier output for.
+        if self._destination and (batch.answered or not self._destination.would_replace):
             self._destination.commit()
         return self._report(batch)
 
@@ -93,10 +105,11 @@ class _BatchRun:
             if self._command.fresh:
                 raise UsageError("--fresh is for runs with no cassette option; use --record")
             return None
-        name = invocation_digest([self._job.name, str(source.resolve())])[-16:]
-        return cache_folder(
-            "batches"
-        ) / f"{name}.jsonl", "record" if self._command.fresh else "auto"
+        # A pipe has another name each time.
+        rows = str(source.resolve()) if source.is_file() or source.is_dir() else None
+        name = invocation_digest([self._job.recipe.prompt, rows])[-16:]
+        mode: CassetteMode = "record" if self._command.fresh else "auto"
+        return cache_folder("batches") / f"{name}.jsonl", mode
 
     def _preview(self, runner: Runner, options: SessionOptions) -> None:
         for number, cells in enumerate(self._rows, 1):
@@ -123,7 +136,7 @@ class _BatchRun:
                 "--record pays for again. Use --cassette to resume."
             )
 
-        def emit(outcome: RowOutcome) -> None:
+        async def emit(outcome: RowOutcome) -> None:
             line = (
                 well_formed(table.row(outcome)).encode()
                 if table
@@ -132,16 +145,23 @@ class _BatchRun:
             if self._destination:
                 self._destination.write(line)
             else:
-                with progress.paused():
-                    output.write(line)
+                await progress.write(line)
             if isinstance(outcome.result, SendResult):
                 for warning in outcome.result.warnings:
                     progress.notice(warning)
+            elif self._destination and not batch.doomed_by:
+                progress.notice(f"Row {outcome.number} failed: {outcome.result}")
             details = figures.joined(f"{batch.failed:,} failed", figures.cost(batch.bill))
             progress.update(batch.answered + batch.failed, details)
 
-        with progress:
-            await batch.run(self._rows, emit)
+        try:
+            with progress:
+                await batch.run(self._rows, emit)
+        except anyio.get_cancelled_exc_class():
+            unwritten = f" {command.output_path} was not written." if self._destination else ""
+            done = f"{batch.answered:,} of {figures.counted(self._rows.count, 'row')}"
+            output.warn(f"Interrupted with {done} answered.{unwritten} {self._how_to_resume()}")
+            raise
         return batch
 
     def _table(self, options: SessionOptions) -> TableFormat | None:
@@ -152,6 +172,11 @@ class _BatchRun:
         table = TableFormat(self._rows.names, options.schema, delimiter)
         self._destination.write(well_formed(table.header()).encode())
         return table
+
+    def _how_to_resume(self) -> str:
+        if self._command.record:
+            return "To go on, run it again with --cassette in place of --record."
+        return f"To go on, run it again{' without --fresh' if self._command.fresh else ''}."
 
     def _report(self, batch: Batch) -> int:
         left = self._rows.count - batch.answered - batch.failed
@@ -175,5 +200,5 @@ class _BatchRun:
                 if batch.bill.unpriced_calls
                 else "it is spent"
             )
-            output.error(f"Stopped by --max-cost: {cause}. The same command goes on from here.")
+            output.error(f"Stopped by --max-cost: {cause}. {self._how_to_resume()}")
         return FAILURES_FOUND if batch.failed or left else 0

@@ -13,6 +13,11 @@ from relaycli.core.runtime import CancelToken
 _interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
 
 
+def stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
 def run_async(command: Callable[[], Awaitable[int]]) -> int:
     """A signal cancels the command, so that its children and temporary files go with it."""
     code = 0
@@ -21,7 +26,7 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
     async def main() -> None:
         nonlocal code
         _interruptible.set(tokens)
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        with anyio.open_signal_receiver(*stop_signals()) as signals:
 
             async def watch() -> None:
                 nonlocal code

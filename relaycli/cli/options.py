@@ -67,7 +67,7 @@ class ProfilesOptions:
             return target
         output.note(
             f"Using {DEMO_TARGET}, a demo-sized model. "
-            "Pick a better one with -m or RELAY_MODEL, or run `relay init`."
+            "Pick a better one with -m, with RELAY_MODEL or as the default in relay.yaml."
         )
         return DEMO_TARGET
 

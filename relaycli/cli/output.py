@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -42,7 +43,10 @@ def write(data: str | bytes, descriptor: int = STDOUT) -> None:
     """Write as it is, in UTF-8 whatever the locale, with no buffer left to flush at exit."""
     rest = memoryview(data if isinstance(data, bytes) else well_formed(data).encode())
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # Node.js leaves the pipes that it shares non-blocking.
+            select.select([], [descriptor], [])
 
 
 def line(text: str = "", style: str | None = None) -> None:

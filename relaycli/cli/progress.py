@@ -1,14 +1,18 @@
-"""A progress bar on stderr, for a terminal. Elsewhere it does nothing."""
+"""The output of a long run: results on stdout and, for a terminal, a bar on stderr."""
 
+import select
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
+import anyio
+
 from relaycli.cli import output
 from relaycli.core.runtime import Status
 
 _MOST_NOTICES = 10
+_POLL_SECONDS = 0.002
 
 
 class Progress:
@@ -58,12 +62,19 @@ class Progress:
         """Warn, but not of the same thing twice, and not without end."""
         if text not in self._notices and len(self._notices) < _MOST_NOTICES:
             self._notices.add(text)
-            with self.paused(output.STDERR):
+            with self._out_of_the_way(output.STDERR):
                 output.warn(text)
 
+    async def write(self, data: bytes) -> None:
+        """Write to stdout. Blocking on a slow reader would time out the calls under way."""
+        with self._out_of_the_way(output.STDOUT):
+            for start in range(0, len(data), select.PIPE_BUF):
+                while not select.select([], [output.STDOUT], [], 0)[1]:  # noqa: ASYNC110
+                    await anyio.sleep(_POLL_SECONDS)
+                output.write(data[start : start + select.PIPE_BUF])
+
     @contextmanager
-    def paused(self, descriptor: int = output.STDOUT) -> Iterator[None]:
-        """Take the bar off the screen while something else is written to it."""
+    def _out_of_the_way(self, descriptor: int) -> Iterator[None]:
         bar = self._bar if output.is_terminal(descriptor) else None
         if bar:
             bar.stop()

@@ -12,6 +12,7 @@ from relaycli.cli import output
 from relaycli.config.trust import Approval
 from relaycli.core.errors import UsageError
 from relaycli.core.jsontext import JsonObject
+from relaycli.core.redaction import Redactor, secrets_among
 from relaycli.core.types import ModelToolCall
 
 
@@ -41,15 +42,9 @@ def show_approval(approval: Approval) -> None:
 
 
 def _masked(fields: JsonObject) -> JsonObject:
-    secret = ("KEY", "TOKEN", "SECRET", "PASSWORD", "AUTHORIZATION")
-    return {
-        name: _masked(value)
-        if isinstance(value, dict)
-        else "[redacted]"
-        if isinstance(value, str) and name.upper().endswith(secret)
-        else value
-        for name, value in fields.items()
-    }
+    holders = (fields.get("environment"), fields.get("provider_options"))
+    secrets = (value for holder in holders for value in secrets_among(holder or {}))
+    return dict(Redactor(value for value in secrets if isinstance(value, str)).json(fields))
 
 
 def obtain_approval(approval: Approval) -> None:

@@ -1,9 +1,10 @@
 """What `relay run` is given: a recipe by name or file, input, and a schema."""
 
+import errno
 import os
 import select
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from relaycli.cli import output
@@ -13,7 +14,7 @@ from relaycli.core.errors import UsageError, suggest
 from relaycli.core.inputs import read_file, read_stream, text_codec, undecodable
 from relaycli.core.jsontext import parse_json
 from relaycli.core.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
-from relaycli.core.schemas import schema_fault
+from relaycli.core.schemas import schema_slip
 from relaycli.core.types import JsonSchema
 
 _STDIN_PATIENCE_SECONDS = 2
@@ -24,8 +25,9 @@ def find_recipe(name: str, config: Config) -> RecipeSettings | None:
     if name in config.recipes:
         return config.recipes[name]
     is_phrase = any(character.isspace() for character in name)
+    is_path = name.endswith((".yaml", ".yml")) and ("/" in name or not is_phrase)
     # Unlike Path.exists, this takes a name of any length.
-    if os.path.exists(name) or (name.endswith((".yaml", ".yml")) and not is_phrase):  # noqa: PTH110
+    if os.path.exists(name) or is_path:  # noqa: PTH110
         from relaycli.config.parser import parse_recipe_file
 
         return parse_recipe_file(Path(name))
@@ -35,6 +37,13 @@ def find_recipe(name: str, config: Config) -> RecipeSettings | None:
         f"There is no recipe '{name}'. {suggest(name, config.recipes)}\n"
         f"To send that word to a model: relay run ask {name}"
     )
+
+
+def likely_slips(recipe: RecipeSettings, text: str | None) -> Iterator[str]:
+    if "{input}" in recipe.prompt.replace(" ", "") and "input" not in recipe.variables:
+        yield "The recipe's {input} is sent as it is. A variable has two braces: {{ input }}"
+    if text and os.path.isfile(text):  # noqa: PTH113
+        yield f"Sending the name '{text}'. To send what the file holds, pass -f {text}"
 
 
 def argument_text(text: str, name: str, encoding: str) -> str:
@@ -71,7 +80,12 @@ def read_stdin(encoding: str) -> str:
         return ""
     if not select.select([sys.stdin], [], [], _STDIN_PATIENCE_SECONDS)[0]:
         output.note("Waiting for input on stdin. If none is coming, pass --no-stdin.")
-    return read_stream(sys.stdin.buffer, "Stdin", encoding)
+    try:
+        return read_stream(sys.stdin.buffer, "Stdin", encoding)
+    except OSError as error:
+        if error.errno == errno.EBADF:  # What nohup leaves in place of a terminal.
+            return ""
+        raise UsageError(f"Cannot read stdin: {error.strerror}") from None
 
 
 def load_schema(source: str) -> JsonSchema:
@@ -90,6 +104,6 @@ def load_schema(source: str) -> JsonSchema:
         raise
     except ValueError as error:
         raise UsageError(f"{name} is not JSON: {error}") from None
-    if fault := schema_fault(schema) if isinstance(schema, dict) else "it must be an object":
+    if fault := schema_slip(schema) if isinstance(schema, dict) else "it must be an object":
         raise UsageError(f"{name} is no usable JSON Schema: {fault}")
     return dict(schema)

@@ -1,12 +1,14 @@
 """What only a terminal gets: live Markdown, and a spinner while it waits."""
 
+import asyncio
 import os
-from typing import TextIO
+from typing import ClassVar, TextIO
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
-from rich.markdown import Markdown
+from rich.markdown import Markdown, TableElement
 from rich.progress_bar import ProgressBar
 from rich.segment import SegmentLines
 from rich.spinner import Spinner
@@ -16,18 +18,21 @@ from rich.text import Text
 from relaycli.cli.output import STDERR, STDOUT, printable
 from relaycli.core.runtime import Status
 
+_FRAMES_PER_SECOND = 12
+
 
 def console_for(descriptor: int) -> Console:
     file: TextIO = os.fdopen(descriptor, "w", encoding="utf-8", closefd=False)
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 
-def _live(renderable: RenderableType, console: Console) -> Live:
+def _live(renderable: RenderableType, console: Console, *, auto_refresh: bool) -> Live:
     live = Live(
         renderable,
         console=console,
         transient=True,
-        refresh_per_second=12,
+        auto_refresh=auto_refresh,
+        refresh_per_second=_FRAMES_PER_SECOND,
         redirect_stdout=False,
         redirect_stderr=False,
     )
@@ -35,15 +40,41 @@ def _live(renderable: RenderableType, console: Console) -> Live:
     return live
 
 
+class _FoldingTable(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in getattr(table, "columns", ()):
+                column.overflow = "fold"
+            yield table
+
+
+class _Markdown(Markdown):
+    elements: ClassVar = Markdown.elements | {"table_open": _FoldingTable}
+
+
 def markdown(text: str) -> Markdown:
     """Markdown that loses nothing: tags, line breaks and the targets of links all show."""
-    rendered = Markdown("", hyperlinks=False, code_theme="ansi_dark")
+    rendered = _Markdown("", hyperlinks=False, code_theme="ansi_dark")
     parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-    rendered.parsed = parser.disable("reference").parse(printable(text))
-    for inline in (child for token in rendered.parsed for child in token.children or ()):
-        if inline.type == "softbreak":
-            inline.type = "hardbreak"
+    # References would vanish, and the other two decode characters that may not be printable.
+    rendered.parsed = parser.disable(["reference", "autolink", "entity"]).parse(printable(text))
+    for block in rendered.parsed:
+        _keep_as_typed(block.children or [])
     return rendered
+
+
+def _keep_as_typed(tokens: list[Token]) -> None:
+    """Line breaks stay, and so do the stars of `2*3*4`."""
+    is_arithmetic: list[bool] = []
+    for at, token in enumerate(tokens):
+        if token.type == "softbreak":
+            token.type = "hardbreak"
+        elif token.type in ("em_open", "strong_open"):
+            is_arithmetic.append(at > 0 and tokens[at - 1].content[-1:].isdigit())
+        if token.tag in ("em", "strong") and (
+            is_arithmetic[-1] if token.nesting > 0 else is_arithmetic.pop()
+        ):
+            tokens[at] = Token("text", "", 0, content=token.markup)
 
 
 class LiveMarkdown:
@@ -52,22 +83,39 @@ class LiveMarkdown:
     def __init__(self) -> None:
         self._console = console_for(STDOUT)
         self._open_block = ""
-        self._live = _live(self, self._console)
+        self._next_look = 0
+        # Not redrawn by rich's thread, which can erase lines that are printed at the same moment.
+        self._live = _live(self, self._console, auto_refresh=False)
+        self._next_frame: asyncio.TimerHandle | None = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = console.render_lines(markdown(self._open_block), options, pad=False)
-        # What has scrolled off the screen could not be erased.
-        yield SegmentLines(lines[-max(console.height - 2, 1) :], new_lines=True)
+        # Only what fits, since what has scrolled off the screen could not be erased.
+        room = max(console.height - 2, 1)
+        first, *rest = self._open_block.split("\n")
+        end = "\n".join(line[-room * console.width :] for line in [first, *rest[-room:]])
+        lines = console.render_lines(markdown(end), options, pad=False)
+        yield SegmentLines(lines[-room:], new_lines=True)
 
     def feed(self, piece: str) -> None:
         self._open_block += piece
-        if "\n" in piece:
+        if "\n" in piece and len(self._open_block) >= self._next_look:
             self._print_whole_blocks()
+            # Ever more seldom in a long block, or the work would grow with its square.
+            self._next_look = len(self._open_block) * 9 // 8
+        if self._next_frame is None:
+            loop = asyncio.get_running_loop()
+            self._next_frame = loop.call_later(1 / _FRAMES_PER_SECOND, self._redraw)
 
     def close(self) -> None:
+        if self._next_frame:
+            self._next_frame.cancel()
         self._live.update("")
         self._live.stop()
         self._console.print(markdown(self._open_block))
+
+    def _redraw(self) -> None:
+        self._next_frame = None
+        self._live.refresh()
 
     def _print_whole_blocks(self) -> None:
         lines = self._open_block.split("\n")
@@ -81,7 +129,7 @@ class LiveMarkdown:
 class Waiting:
     def __init__(self) -> None:
         self._spinner = Spinner("dots", style="dim")
-        self._live = _live(self._spinner, console_for(STDERR))
+        self._live = _live(self._spinner, console_for(STDERR), auto_refresh=True)
 
     def show(self, status: Status) -> None:
         row = Table.grid(padding=(0, 1))

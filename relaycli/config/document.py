@@ -93,6 +93,8 @@ def _explain(error: ErrorDetails, kind: type[Settings]) -> str:
             return "this key is there in both spellings; keep one"
         if key.lower().replace("_", "") in ("apikey", "key", "token"):
             return "keys never stand in this file. Name a variable with 'api_key_env'."
+        if key.lower() in ("temperature", "top_p", "top_k", "seed", "stop"):
+            return f"this belongs in a profile's provider_options, as in {{{key.lower()}: …}}"
         return f"unknown key. {suggest(key, keys)}"
     if error["type"] == "string_type" and error["input"] is None:
         return _MESSAGES["string_too_short"]

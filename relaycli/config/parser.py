@@ -27,6 +27,7 @@ _S = TypeVar("_S", bound=Settings)
 FORMAT_VERSION = 1
 _SECTIONS = ("profiles", "recipes", "tools", "mcp_servers", "mcpServers")
 _TOP_KEYS = ("version", "default", *_SECTIONS)
+_FILE_OR_PHRASE = re.compile(r"[\s/]|\.(ya?ml|json)$")
 # What every provider takes as a tool's name.
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -78,6 +79,9 @@ def _parse(document: Document) -> Config:
     for name in document.members("tools"):
         if not _TOOL_NAME.fullmatch(name):
             document.report(("tools", name), "use at most 64 letters, digits, _ and - in the name")
+    for name in document.members("recipes"):
+        if _FILE_OR_PHRASE.search(name):
+            document.report(("recipes", name), "this would read as a file or a question; rename it")
     default = top.get("default")
     return Config(
         files=(document.path,),

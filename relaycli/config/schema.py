@@ -25,7 +25,7 @@ from relaycli.config import templates
 from relaycli.core.errors import suggest
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.providers import PROVIDERS, provider_name
-from relaycli.core.schemas import schema_fault
+from relaycli.core.schemas import schema_slip
 from relaycli.core.types import ModelUsage
 
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,27}")
@@ -53,7 +53,7 @@ def _variable_name(name: str) -> str:
 
 
 def _usable_schema(schema: JsonObject) -> JsonObject:
-    if fault := schema_fault(schema):
+    if fault := schema_slip(schema):
         raise ValueError(f"this is no usable JSON Schema: {fault}")
     return schema
 

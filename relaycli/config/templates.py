@@ -45,15 +45,18 @@ def variables(template: str) -> frozenset[str]:
         return frozenset({"input"})
     if "{" not in template:
         return frozenset()
-    from jinja2 import TemplateSyntaxError, meta
+    from jinja2 import TemplateSyntaxError, meta, nodes
 
     try:
-        return frozenset(meta.find_undeclared_variables(_environment().parse(template)))
+        tree = _environment().parse(template)
+        # The analysis works constants out, and a stranger's `{{ 9**(9**9) }}` would never load.
+        for constant in tree.find_all(nodes.Const):
+            constant.value = 0
+        return frozenset(meta.find_undeclared_variables(tree))
     except (TemplateSyntaxError, RecursionError) as error:
-        raise ValueError(
-            f"the template is malformed: {str(error).rstrip('.')}. "
-            "Put literal braces inside {% raw %}…{% endraw %}."
-        ) from None
+        cause = str(getattr(error, "message", error)).rstrip(".")
+        advice = "Put literal braces inside {% raw %}…{% endraw %}."
+        raise ValueError(f"the template is malformed: {cause}. {advice}") from None
 
 
 def render(template: str, values: Mapping[str, object]) -> str:

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused."""
+"""Sizes past which input is refused, and times past which nothing is waited for."""
 
 MIB = 1024 * 1024
 
@@ -7,6 +7,9 @@ MAX_INPUT_BYTES = 32 * MIB
 MAX_REPLY_BYTES = 64 * MIB
 MAX_PROCESS_OUTPUT_BYTES = 8 * MIB
 MAX_NESTING = 200
+
+# A provider that asks for a longer wait is not waited for.
+LONGEST_WAIT_SECONDS = 60
 
 
 def in_mib(size: int) -> str:

@@ -1,6 +1,6 @@
 """Keeping keys out of files and messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
@@ -8,6 +8,13 @@ from relaycli.core.errors import ModelInvocationError
 _MASK = "[redacted]"
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary text.
 _SHORTEST_KEY = 8
+_PLACEHOLDERS = frozenset({"lm-studio", "lmstudio", "not-needed", "placeholder", "anything"})
+_SECRET_SUFFIXES = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+
+
+def secrets_among(variables: Mapping[str, str | None]) -> list[str | None]:
+    """The values of the variables that are named like keys."""
+    return [v for name, v in variables.items() if f"_{name.upper()}".endswith(_SECRET_SUFFIXES)]
 
 
 def require_sendable(key: str | None) -> None:
@@ -21,7 +28,7 @@ def require_sendable(key: str | None) -> None:
 class Redactor:
     def __init__(self, keys: Iterable[str | None]) -> None:
         real = {key.strip() for key in keys if key and len(key.strip()) >= _SHORTEST_KEY}
-        self._keys = sorted(real, key=len, reverse=True)
+        self._keys = sorted(real - _PLACEHOLDERS, key=len, reverse=True)
 
     def __bool__(self) -> bool:
         return bool(self._keys)

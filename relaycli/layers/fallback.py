@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import anyio
 
-from relaycli.core.errors import AllCandidatesFailedError, ModelInvocationError
+from relaycli.core.errors import AllCandidatesFailedError, ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.layers.retry import TextWatch
@@ -36,7 +36,7 @@ class Fallback(Layer):
                 if error.code == "ABORTED" or watch.has_spoken:
                     raise
                 causes[name] = error
-                if error.unreachable or error.retry_after:
+                if error.unreachable or error.retry_after or isinstance(error, RequestTimeoutError):
                     rest = min(error.retry_after or _REST_SECONDS, _REST_SECONDS)
                     self._resting_until[name] = anyio.current_time() + rest
                 if successor:

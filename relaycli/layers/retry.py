@@ -7,6 +7,7 @@ from dataclasses import replace
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
+from relaycli.core.limits import LONGEST_WAIT_SECONDS
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Layer,
@@ -17,7 +18,6 @@ from relaycli.core.runtime import (
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 
 _DEFAULT_BACKOFF_MS = 1000
-_LONGEST_WAIT_SECONDS = 60
 _LONGEST_WAIT_WITH_FALLBACK_SECONDS = 2
 
 
@@ -89,7 +89,7 @@ def _is_worth_retrying(error: ModelInvocationError, options: ModelInvocationOpti
             error.unreachable or (error.retry_after or 0) > _LONGEST_WAIT_WITH_FALLBACK_SECONDS
         )
     else:
-        hopeless = (error.retry_after or 0) > _LONGEST_WAIT_SECONDS
+        hopeless = (error.retry_after or 0) > LONGEST_WAIT_SECONDS
     is_retryable = options.retry.is_retryable
     return not hopeless and error.code != "ABORTED" and bool(is_retryable and is_retryable(error))
 

@@ -1,7 +1,7 @@
 """Putting recorded requests to another model. No tool runs: each request holds its history."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -68,7 +68,7 @@ async def compare_against(
     target: str,
     lines: Iterable[tuple[Path, Line]],
     options: ModelInvocationOptions,
-    emit: Callable[[Comparison], object],
+    emit: Callable[[Comparison], Awaitable[object]],
 ) -> ModelInvocationError | None:
     """Compare each invocation, in order. Gives the error that stopped the run early, if one did."""
     # A request that was recorded several times over is paid for once.

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from relaycli.core.digest import invocation_digest
@@ -10,9 +10,11 @@ from relaycli.core.errors import (
     AllCandidatesFailedError,
     IncompleteAnswerError,
     ModelInvocationError,
+    ProviderUnavailableError,
     UsageError,
 )
 from relaycli.core.jsontext import JsonObject
+from relaycli.core.limits import LONGEST_WAIT_SECONDS
 from relaycli.runner.job import Job
 from relaycli.runner.options import SessionOptions
 from relaycli.runner.ordered import map_in_order
@@ -20,8 +22,6 @@ from relaycli.runner.pricing import Bill
 from relaycli.runner.results import SendResult, StepResult
 from relaycli.runner.runner import Runner
 from relaycli.runner.session import Turn
-
-_LONG_WAIT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +43,8 @@ def dooms_the_rest(error: ModelInvocationError, *, any_answered: bool) -> bool:
     return (
         error.code == "AUTHENTICATION_FAILED"
         or error.unreachable
-        or error.name == "ProviderUnavailableError"
-        or (error.retry_after or 0) > _LONG_WAIT_SECONDS
+        or isinstance(error, ProviderUnavailableError)
+        or (error.retry_after or 0) > LONGEST_WAIT_SECONDS
     )
 
 
@@ -68,7 +68,9 @@ class Batch:
         unknown = self.bill.unpriced_calls and math.isfinite(self._max_cost)
         return bool(unknown) or self.bill.usd >= self._max_cost
 
-    async def run(self, rows: Iterable[JsonObject], emit: Callable[[RowOutcome], object]) -> None:
+    async def run(
+        self, rows: Iterable[JsonObject], emit: Callable[[RowOutcome], Awaitable[object]]
+    ) -> None:
         def while_allowed() -> Iterator[_Prepared]:
             for prepared in self._prepare(rows):
                 if self.doomed_by or self.is_over_budget:

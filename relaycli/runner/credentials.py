@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
-from relaycli.config.schema import ModelProfile
+from relaycli.config.schema import ModelProfile, Profile
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.providers import PROVIDERS
-from relaycli.core.redaction import Redactor
+from relaycli.core.redaction import Redactor, secrets_among
 
 _OLLAMA_PORT = 11434
 _VARIABLE_OF_SHORT_NAME = {
@@ -17,7 +17,6 @@ _VARIABLE_OF_SHORT_NAME = {
     "google": "GOOGLE_API_KEY",
     "lmstudiobaseurl": "LM_STUDIO_BASE_URL",
 }
-_KEY_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_ACCESS_KEY")
 
 
 class Credentials:
@@ -54,14 +53,16 @@ class Credentials:
         except ValueError:
             raise UsageError(f"{provider.base_url_variable} holds no valid address") from None
 
-    def redactor(self, profiles: Iterable[object]) -> Redactor:
-        """Knows the keys that these profiles name, and whatever else is named like a key."""
-        named = {getattr(profile, "api_key_env", None) for profile in profiles}
-        return Redactor(
-            value
-            for name, value in self._values.items()
-            if name in named or name.endswith(_KEY_SUFFIXES)
-        )
+    def redactor(self, profiles: Iterable[Profile]) -> Redactor:
+        """Knows the keys that these profiles name or hold, and whatever is named like a key."""
+        keys = secrets_among(self._values)
+        for profile in profiles:
+            if isinstance(profile, ModelProfile):
+                keys += [
+                    self._values.get(profile.api_key_env or ""),
+                    *secrets_among(profile.environment),
+                ]
+        return Redactor(keys)
 
 
 def _variable_for(name: str) -> str:

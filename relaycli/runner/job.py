@@ -13,6 +13,7 @@ from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.runner.options import SessionOptions
 
 _DEFAULT_MAX_STEPS = 10
+_TRUTH_OF = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def session_options(target: str, config: Config, max_steps: int | None = None) -> SessionOptions:
@@ -51,14 +52,24 @@ class Job:
         self, options: SessionOptions, row: Mapping[str, object]
     ) -> tuple[SessionOptions, str]:
         """The options with the recipe's system prompt, and its prompt."""
-        given = {**self.variables, **row}
+        # An empty cell leaves its variable to the default, if there is one.
+        filled = {name: cell for name, cell in row.items() if cell not in (None, "")}
+        given = {**self.variables, **filled}
         if self.leading_input:
             own = [as_text(given["input"])] if "input" in given else []
             given["input"] = "\n\n".join([*self.leading_input, *own])
-        values = self.recipe.vars | given
+        values = dict.fromkeys(row, "") | self.recipe.vars | given
+        values |= {name: _like(default, values[name]) for name, default in self.recipe.vars.items()}
         if self.recipe.system:
             options = replace(options, system_prompt=templates.render(self.recipe.system, values))
         prompt = templates.render(self.recipe.prompt, values)
         if not prompt.strip():
             raise UsageError("The prompt is empty")
         return options, prompt
+
+
+def _like(default: object, value: object) -> object:
+    """Options and cells are text, and the text "false" would count as true."""
+    if isinstance(default, bool) and isinstance(value, str):
+        return _TRUTH_OF.get(value.strip().lower(), value)
+    return value

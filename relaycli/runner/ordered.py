@@ -18,7 +18,7 @@ _LOOK_AHEAD = 1000
 async def map_in_order(
     work: Callable[[_Item], Awaitable[_Result]],
     items: Iterable[_Item],
-    emit: Callable[[_Result], object],
+    emit: Callable[[_Result], Awaitable[object]],
     concurrency: int,
 ) -> None:
     """An item is drawn only when a worker is free, so `items` can end the run by ending."""
@@ -35,8 +35,9 @@ async def map_in_order(
             if (drawn := next(numbered, None)) is None:
                 return
             finished[drawn[0]] = await work(drawn[1])
+            # While one result is being emitted, no other worker finds its own to be the next.
             while emitted in finished:
-                emit(finished.pop(emitted))
+                await emit(finished.pop(emitted))
                 emitted += 1
                 window.release()
 

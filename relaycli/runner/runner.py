@@ -66,6 +66,8 @@ class Runner:
         cancel: CancelToken | None = None,
     ) -> SendResult:
         """Send the prompt that `recipe` makes of `args`, as a turn with no history."""
+        if isinstance(args, str):
+            raise TypeError("args is a list of the prompt's arguments; put the text in one")
         return await send(self, recipe.options(scope, cancel), [recipe.prompt(*args)])
 
     def candidates(self, target: str) -> dict[str, ModelProfile]:

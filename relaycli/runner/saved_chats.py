@@ -10,13 +10,22 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from relaycli.config.model import Config
+from relaycli.config.targets import candidates_of
+from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.providers import url_for_display
 from relaycli.core.storage import data_folder, replacing
 from relaycli.core.types import ModelMessage, ProviderState
 
 _FORMAT_VERSION = 1
 _NAME = re.compile(r"\w[\w. -]{0,63}")
+
+
+def route_of(target: str, config: Config) -> str:
+    candidates = candidates_of(target, config.profiles).values()
+    return invocation_digest([[each.provider, each.base_url] for each in candidates])[-16:]
 
 
 @dataclass(slots=True)
@@ -27,6 +36,8 @@ class ChatState:
     base_url: str | None = None
     api_key_env: str | None = None
     profiles_file: str | None = None
+    route: str = ""
+    """A digest of the servers behind `target`, whose name may mean others in another folder."""
     system: str | None = None
     tools: list[str] = field(default_factory=list)
     messages: list[ModelMessage] = field(default_factory=list)
@@ -39,7 +50,8 @@ class ChatState:
         return {
             "version": _FORMAT_VERSION,
             "target": self.target,
-            "baseUrl": self.base_url,
+            "route": self.route,
+            "baseUrl": self.base_url and url_for_display(self.base_url),
             "apiKeyEnv": self.api_key_env,
             "profilesFile": self.profiles_file,
             "system": self.system,
@@ -53,6 +65,7 @@ class ChatState:
             raise ValueError(f"it is of version {data['version']}; upgrade relay")
         return cls(
             target=data["target"],
+            route=data["route"],
             base_url=data["baseUrl"],
             api_key_env=data["apiKeyEnv"],
             profiles_file=data["profilesFile"],

@@ -38,6 +38,8 @@ async def send(
     Text that falls short is returned, and `shortfall` says how. With a schema there is no
     half answer, so that raises `IncompleteAnswerError`.
     """
+    if isinstance(options.schema, type):
+        raise TypeError("schema is a JSON Schema; for a pydantic model, pass model_json_schema()")
     if options.schema is not None and (fault := schema_fault(options.schema)):
         raise UsageError(f"The schema cannot be used: {fault}")
     result = await Turn(runner, options, messages).run()
@@ -256,6 +258,8 @@ def _as_message(message: MessageLike) -> ModelMessage:
 def _as_tool(tool: DiscoverableTool | Callable[..., Any]) -> DiscoverableTool:
     if isinstance(tool, DiscoverableTool):
         return tool
+    if not callable(tool):
+        raise TypeError(f"a tool is a function or a DiscoverableTool, not {tool!r}")
     from relaycli.tools.function import function_tool
 
     return function_tool(tool)

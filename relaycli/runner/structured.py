@@ -32,16 +32,18 @@ class AnswerFormat:
     def __init__(self, schema: JsonSchema) -> None:
         self._schema = schema
         # A tool's arguments must be an object, so any other value travels inside one.
-        self._is_boxed = schema.get("type") != "object"
+        self._is_boxed = schema.get("type", "properties" in schema and "object") != "object"
         self.tool = ModelTool(
             name=ANSWER_TOOL,
             description="Give the final answer.",
-            input_schema=_boxed(schema) if self._is_boxed else schema,
+            input_schema=_boxed(schema) if self._is_boxed else schema | {"type": "object"},
         )
 
     def read(self, reply: ModelInvocationResult) -> Attempt:
         if reply.tool_calls:
-            value = reply.tool_calls[0].input
+            value, *others = (call.input for call in reply.tool_calls)
+            if any(other != value for other in others):
+                return Attempt(json_text([value, *others]), faults=["there are several answers"])
             if isinstance(value, str):
                 return Attempt(value, faults=["the answer is not JSON"])
         else:

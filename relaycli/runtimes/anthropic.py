@@ -10,6 +10,7 @@ import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError, code_for_status
 from relaycli.core.jsontext import JsonObject
+from relaycli.core.limits import LONGEST_WAIT_SECONDS
 from relaycli.core.providers import PROVIDERS
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
 from relaycli.core.types import (
@@ -22,7 +23,6 @@ from relaycli.wire.anthropic import STANDARD, MessageReader, encode_request
 
 _API_VERSION = "2023-06-01"
 _SDK_TIMEOUT_MS = 600_000
-_LONGEST_WAIT_SECONDS = 60
 
 
 class MessagesClient(Protocol):
@@ -106,7 +106,7 @@ class AnthropicRuntime:
                 break
             except ModelInvocationError as error:
                 wait = 0.5 * 2**retries if error.retry_after is None else error.retry_after
-                spent = retries == self._max_retries or wait > _LONGEST_WAIT_SECONDS
+                spent = retries == self._max_retries or wait > LONGEST_WAIT_SECONDS
                 if spent or not error.retryable or reader.has_spoken:
                     raise
             retries += 1

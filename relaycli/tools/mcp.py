@@ -12,6 +12,7 @@ import anyio
 from relaycli.core.errors import UsageError, ungrouped
 from relaycli.core.jsontext import JsonObject
 from relaycli.core.providers import url_for_display
+from relaycli.core.redaction import Redactor, secrets_among
 from relaycli.tools.base import DiscoverableTool, ToolError
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ async def mcp_tools(
     """The tools of the server at a URL, or of one that a command starts, while the block lasts."""
     from mcp import Client, StdioServerParameters, stdio_client
 
+    redactor = Redactor(secrets_among(environment or {}))
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         if isinstance(server, str):
             label, client = url_for_display(server), Client(server)
@@ -46,14 +48,14 @@ async def mcp_tools(
                 async with client:
                     listed = await _list_tools(client)
                     started, start_up.deadline = True, float("inf")
-                    yield [_as_tool(client, tool) for tool in listed]
+                    yield [_as_tool(client, tool, redactor) for tool in listed]
         except Exception as error:
             if started:
                 raise
             log.seek(0)
             cause = f"The MCP server {label} did not start: {str(error) or 'no answer'}"
             last_lines = log.read().splitlines()[-_LAST_LINES_SHOWN:]
-            raise UsageError("\n".join([cause, *last_lines])) from error
+            raise UsageError(redactor.text("\n".join([cause, *last_lines]))) from error
 
 
 async def _list_tools(client: "Client") -> "list[Tool]":
@@ -65,14 +67,14 @@ async def _list_tools(client: "Client") -> "list[Tool]":
     return tools
 
 
-def _as_tool(client: "Client", listed: "Tool") -> DiscoverableTool:
+def _as_tool(client: "Client", listed: "Tool", redactor: Redactor) -> DiscoverableTool:
     async def execute(arguments: JsonObject) -> Any:
         with ungrouped():
             result = await client.call_tool(listed.name, arguments)
-        text = "\n".join(map(_block_text, result.content))
+        text = redactor.text("\n".join(map(_block_text, result.content)))
         if result.is_error:
             raise ToolError(text)
-        return text if result.content else result.structured_content
+        return text if result.content else redactor.json(result.structured_content)
 
     return DiscoverableTool(
         # MCP allows more in a name than the providers do.

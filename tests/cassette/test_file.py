@@ -47,7 +47,7 @@ def test_writers_killed_at_any_byte_leave_no_damage(cuts):
     PATH.write_bytes(b"")
     for cut in cuts:
         size = PATH.stat().st_size
-        append(PATH, {"kind": "note", "text": "é}" * 30})
+        append(PATH, {"kind": "note", "text": "é}\ud83d" * 30})
         PATH.write_bytes(PATH.read_bytes()[: size + cut + 1])
         assert all(line.torn for line in read_cassette(PATH))
     append(PATH, {"kind": "last"})
@@ -105,3 +105,11 @@ def test_a_word_diff_holds_both_texts(old, new):
     segments = word_diff(old, new)
     assert "".join(text for change, text in segments if change != "added") == old
     assert "".join(text for change, text in segments if change != "removed") == new
+
+
+@pytest.mark.parametrize("text", [b'{"kind":"a"}\r{"kind":"b"}', b'{"a":1,}'])
+def test_only_what_stops_short_is_taken_for_torn_and_pruned(text):
+    PATH.write_bytes(text)
+    with pytest.raises(CassetteError):
+        rewrite(PATH, [PATH])
+    assert PATH.read_bytes() == text

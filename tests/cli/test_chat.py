@@ -69,7 +69,8 @@ def test_sessions_are_listed_shown_and_removed(server, snapshot):
     shutil.copytree(DATA / "stored/chat-v1", Path.home() / CHATS / "old")
     assert json.loads(relay("sessions", "--json").stdout)["turns"] == 1
     assert relay("sessions", "show", "old").stdout == snapshot
-    chat("more", flags=["--session", "old"])
+    assert "another server" in chat("more", flags=["--session", "old"], exits=2).stderr
+    chat("more", flags=["--session", "old", "-m", "main"])
     assert server.requests[0].body["messages"][3]["role"] == "tool"
     relay("sessions", "rm", "../..", exits=2)
     relay("sessions", "remove", "old")
@@ -152,3 +153,8 @@ def test_editing_paste_history_and_completion(server, configure):
         "pasted\nlines",
         *["one\ntwo\nthree"] * 2,
     ]
+
+
+def test_a_password_in_the_base_url_is_not_saved(server):
+    chat("hi", flags=["--session", "s", "--base-url", server.url.replace("//", "//me:hunter2@")])
+    assert "hunter2" not in relay("sessions", "show", "s", "--json").stdout

@@ -2,6 +2,7 @@ import csv
 import itertools
 import json
 import resource
+import signal
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,7 @@ def test_a_terminal_shows_progress(server):
         assert "1/2" in terminal.text
         terminal.press("\x03")
         assert terminal.exit_code() == 130
+        assert "To go on, run it again." in terminal.text
 
 
 def numbering():
@@ -167,3 +169,50 @@ def test_a_full_disk_leaves_a_cassette_that_resumes(server):
     assert p.returncode == 1
     assert relay("replay", "c.jsonl", "--json").stderr == ""
     assert_finishes(server, rows, most_repeated=8)
+
+
+def test_a_run_of_nothing_but_errors_spares_the_earlier_output(server):
+    server.script(Failure(400, "too long"))
+    assert "Row 1 failed" in each("-o", "out", rows="a", exits=1).stderr
+    assert answers(Path("out")) == ["INVALID_REQUEST"]
+    Path("out").write_text("earlier")
+    each("-o", "out", exits=1)
+    assert Path("out").read_text() == "earlier"
+
+
+def test_the_output_is_never_inside_a_folder_of_inputs(server):
+    Path("in").mkdir()
+    Path("in/a.txt").write_text("a")
+    relay("run", "ask", "--each", "in", "-o", "in/a.txt", exits=2)
+
+
+def test_a_pipe_and_a_long_question_resume(server):
+    shell(f"for _ in 1 2; do relay run '{'word ' * 99}' --each <(echo a) -o out; done")
+    assert (json_lines(Path("out"))[0]["replayed"], len(server.requests)) == (True, 1)
+
+
+def test_calls_go_on_while_nobody_reads_and_nohup_holds(server):
+    ROWS.write_text("\n".join(map(str, range(12))))
+    server.script(Reply("x" * 100_000))
+
+    def nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    with start_relay("run", "ask", "--each", ROWS, preexec_fn=nohup) as process:
+        wait_until(lambda: len(server.requests) == 12)
+        process.send_signal(signal.SIGHUP)
+        assert [line["row"] for line in json_lines(process.communicate()[0])] == [*range(1, 13)]
+    assert process.returncode == 0
+
+
+def test_empty_cells_take_the_default_and_false_is_false(server):
+    Path("r.yaml").write_text(
+        "prompt: '{{ a }}|{{ b }}|{% if c %}yes{% endif %}'\nvars: {b: B, c: true}"
+    )
+    Path("r.jsonl").write_text('{"a": null, "b": "", "c": "FALSE"}\n{"a": 0, "b": "x"}')
+    assert answers(relay("run", "r.yaml", "--each", "r.jsonl").stdout) == ["|B|", "0|X|YES"]
+
+
+def test_the_output_never_replaces_a_cassette(server):
+    assert answers(each("--record", "c.jsonl", "-o", "-", rows="a").stdout) == ["A"]
+    assert "is a cassette" in each("-o", "c.jsonl", exits=2).stderr

@@ -93,10 +93,11 @@ def test_parallel_writers_on_a_fresh_machine(server):
     assert answers == {f"N{number}" for number in range(1, 17)}
 
 
-def test_a_torn_line_stays_harmless(server):
+@pytest.mark.parametrize("ending", [b"", b"\r\n"], ids=["as killed", "saved by an editor"])
+def test_a_torn_line_stays_harmless(server, ending):
     ask("one", "--record", CASSETTE)
     with CASSETTE.open("ab") as file:
-        file.write(CASSETTE.read_bytes()[:150])
+        file.write(CASSETTE.read_bytes()[:150] + ending)
     assert "c.jsonl:2: skipped a torn line" in ask("two", "--cassette", CASSETTE).stderr
     assert ask("two", "--replay", CASSETTE).stdout == "TWO\n"
     assert len(json_lines(relay("replay", CASSETTE, "--json").stdout)) == 2

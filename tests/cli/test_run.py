@@ -67,6 +67,10 @@ def test_input_is_never_a_template(server):
         (["ask", "x", "--schema", "{"], "not JSON"),
         (["ask", "x", "--schema", '{"type": "objekt"}'], "no usable JSON Schema"),
         (["ask", "x", "--schema", '{"$ref": "http://127.0.0.1:1/s"}'], "none is fetched"),
+        (["ask", "x", "--schema", '{"name": "string"}'], "no keyword that constrains"),
+        (["ask", "x", "--schema", '{"type": "object", "requried": []}'], "mean 'required'"),
+        (["my recipes/triage.yaml"], "No such file"),
+        (["ask", "what", "is", "this"], "goes in quotes"),
         (["extract", "x"], "needs --schema"),
         (["ask", "x", "--tool", "ad"], "Did you mean 'add'"),
         (["ask", "x", "--record", "a", "--replay", "b"], "only one of"),
@@ -240,12 +244,17 @@ def test_odd_pipes(server):
     assert (done.stdout, len(json_lines(Path("c.jsonl")))) == ("line\n", 1)
     assert shell("relay replay c.jsonl | head -c 1").stderr == ""
     assert shell("relay run ask hi --replay <(cat c.jsonl) <&- 2>&- | wc -l").stdout == "100000\n"
+    assert shell("relay run ask hi 0>/dev/null | wc -l").stdout == "100000\n"
     full = shell("relay run ask hi > /dev/full")
     assert (full.returncode, "No space left" in full.stderr) == (1, True)
 
 
 def test_a_terminal_gets_live_markdown_and_no_escapes(server):
-    server.script(Reply("# Title\n\n**strong** [bold] <b>x</b> \x1b]52;c;aGk=\x07\none\n\n- item"))
+    server.script(
+        Reply(
+            "# Title\n\n**strong** [bold] <b>x</b> \x1b]52;c;aGk=\x07\none\n\n- item\n\n<http://x/%1B%5D52;c;aGk=%07>"
+        )
+    )
     with Terminal("run", "ask", "hi", "--record", "c.jsonl") as terminal:
         assert terminal.exit_code() == 0
         assert r"strong [bold] <b>x</b> \x1b]52;c;aGk=\x07" + "\none" in terminal.text
@@ -261,3 +270,26 @@ def test_a_traceback_needs_relay_debug(server, monkeypatch):
     monkeypatch.setenv("RELAY_DEBUG", "1")
     with start_relay("run", "nothing") as process:
         assert "Traceback" in process.communicate()[1]
+
+
+def test_a_long_reply_is_shown_once_and_whole(server):
+    text = "".join(f"- item {n}\n" for n in range(600)) + "\n```\n" + "code\n\n" * 5 + "```\nend"
+    deltas = [{"choices": [{"delta": {"content": line}}]} for line in text.splitlines(True)]
+    server.script(Events([*deltas, "[DONE]"]))
+    with Terminal("run", "ask", "hi", rows=700) as terminal:
+        assert terminal.exit_code() == 0
+        assert (terminal.text.count("• item"), terminal.text.count("code")) == (600, 5)
+
+
+def test_markdown_loses_no_star_and_no_cell(server):
+    server.script(Reply(f"2*3*4 and 2**3**4 are *not* equal\n\n| a |\n|---|\n| {'q' * 200} |"))
+    with Terminal("run", "ask", "hi") as terminal:
+        assert terminal.exit_code() == 0
+        assert "2*3*4 and 2**3**4 are not equal" in terminal.text
+        assert terminal.text.count("q") == 200 + 1
+
+
+def test_likely_slips_are_pointed_out(server):
+    Path("r.yaml").write_text("prompt: Say {input}")
+    assert "two braces" in relay("run", "r.yaml").stderr
+    assert "pass -f r.yaml" in relay("run", "summarise", "r.yaml").stderr

@@ -173,3 +173,15 @@ def test_an_mcp_server_is_stopped_when_the_run_fails(server, configure):
     server.script(Failure(401))
     relay("run", "ask", "x", "--tool", "m", exits=3)
     assert not is_running(Path("mcp.pid").read_text())
+
+
+def test_only_the_answer_is_streamed_to_a_pipe(server):
+    server.script(Reply("Let me check.", calls=ADDITION.calls), Reply("12"))
+    assert run("--yes", "--stream").stdout == "12\n"
+
+
+def test_an_mcp_servers_own_secret_is_masked(server, configure):
+    program = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
+    configure(mcp_servers={"m": {"command": program, "environment": {"MY_TOKEN": "1234567890"}}})
+    server.script(Reply(calls=[("multiply", {"a": 123456789, "b": 10})]), Reply("done"))
+    assert "← multiply [redacted]" in relay("run", "ask", "x", "--tool", "m", "--yes").stderr

@@ -97,6 +97,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("recipes:\n  r:\n    prompt: {{ input }}", "p.yaml:3: a key must be text"),
         ("a: 1\n---\nb: 2", "second document"),
         ("- a", "must be a mapping"),
+        ("recipes: {mine.yaml: {prompt: theirs}}", "would read as a file"),
         ("version: 2", "upgrade"),
         ("default: x".encode("utf-16"), "Save it as UTF-8"),
     ],
@@ -142,3 +143,10 @@ def test_the_built_in_recipes_and_tool_names_are_valid():
 def test_a_template_reaches_nothing(template):
     with pytest.raises(UsageError, match="template failed"):
         render(template, {"x": [1]})
+
+
+def test_loading_works_out_no_expression():
+    recipe = load(
+        "recipes: {r: {prompt: '{{ 9**(9**9) }} {% if 9**(9**9) %}{% endif %}'}}"
+    ).recipes["r"]
+    assert recipe.variables == set()

@@ -149,3 +149,9 @@ def test_an_availability_check_is_cached_and_shared():
 
     run_on_virtual_clock(main)
     assert checks == [0, 41]
+
+
+def test_a_candidate_that_timed_out_rests_too():
+    first, second = Scripted([99]), Scripted([0])
+    invoke(Fallback({"a": Timeout(first, 5000), "b": second}), at=(0, 10))
+    assert (first.times, second.times) == ([0], [5, 10])

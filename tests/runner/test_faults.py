@@ -84,8 +84,11 @@ async def test_every_call_ends_in_a_right_answer_or_a_typed_error():
             assert "".join(pieces) == (result.text if number % 2 else "")
             return "right"
 
+        async def count(kind):
+            outcomes[kind] += 1
+
         async with runner:
-            await map_in_order(call, range(CALLS), lambda kind: outcomes.update([kind]), 2 * SLOTS)
+            await map_in_order(call, range(CALLS), count, 2 * SLOTS)
             assert [slots_held(runner, name) for name in "ab"] == [0, 0]
     print(dict(outcomes))
     assert outcomes.total() == CALLS

@@ -58,6 +58,7 @@ def test_another_encoding():
         ("r.csv", "id,text\n1", "r.csv:2: the row ends before"),
         ("r.csv", "text,Text\na,b", "two columns"),
         ("r.csv", "Text\nid,text\n1,a", "could be the header"),
+        ("r.csv", "id,type,body\n1,image,cat\n2,text,hi", "line above it has as many"),
         ("r.csv", b"text\ncaf\xe9", "--encoding"),
         ("r.txt", "text\na".encode("utf-16-le"), "--encoding"),
         ("r.xlsx", b"PK", "Save the sheet as CSV"),
@@ -120,3 +121,13 @@ def test_any_bytes_give_rows_or_a_message(pieces, name, needed):
         assert name in str(error)  # noqa: PT017
     else:
         assert all(needed in row for row in found)
+
+
+def test_a_heading_with_a_line_break():
+    assert rows('text,"Notes\n(own)"\na,b\n') == [{"text": "a", "Notes\n(own)": "b"}]
+
+
+def test_json_rows_that_fill_no_variable_are_refused():
+    Path("r.jsonl").write_text('{"text": "one"}')
+    with pytest.raises(UsageError, match="no column 'input'"):
+        list(read_rows(Path("r.jsonl"), Columns(["input"], [])))

@@ -267,3 +267,17 @@ async def test_one_call_asked_twice_at_once_is_paid_for_once(upstream, profile):
                     runner.runtime("p").invoke, request, ModelInvocationOptions(occurrence=0)
                 )
     assert len(upstream.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply('{"value": 3}'),
+        Reply(calls=[("answer", {"value": "Ann"}), ("answer", {"value": "Bo"})]),
+    ],
+    ids=["a field named like the box", "two answers"],
+)
+async def test_what_only_looks_like_a_valid_answer(upstream, turn, reply):
+    upstream.script(reply)
+    with pytest.raises(IncompleteAnswerError):
+        await turn(schema={"properties": {"value": {"type": "string"}}})

@@ -16,7 +16,7 @@ from relaycli.runner.options import PrepareStep, SessionOptions
 from relaycli.runner.pricing import Bill
 from relaycli.runner.results import SendResult, StepResult
 from relaycli.runner.runner import Runner
-from relaycli.runner.saved_chats import ChatState, SavedChat
+from relaycli.runner.saved_chats import ChatState, SavedChat, route_of
 from relaycli.runner.session import Turn
 from relaycli.runner.toolbox import open_tools
 from relaycli.runner.trimming import first_kept
@@ -61,7 +61,7 @@ class Conversation:
         self.tools, self.state.tools = await self._servers.enter_async_context(opening), names
 
     async def use_model(self, target: str) -> None:
-        state = replace(self.state, target=target)
+        state = replace(self.state, target=target, route=route_of(target, self.config))
         # A base URL and a key were given for one provider, and must not follow to another.
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
             state.base_url = state.api_key_env = None
@@ -116,7 +116,8 @@ class Conversation:
             self._last_usage = step.usage
         if turn.steps:
             self.state.messages = turn.messages
-            self.unanswered = self.unanswered and turn.messages
+            if self.unanswered:
+                self.unanswered = turn.messages
             self.save()
 
     def _options(self, cancel: CancelToken | None, view: TurnView) -> SessionOptions:

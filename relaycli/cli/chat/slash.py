@@ -1,5 +1,6 @@
 """The chat's slash commands."""
 
+import os
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -26,7 +27,7 @@ def _say(text: str) -> None:
 async def _help(chat: Conversation, _: str) -> None:
     for name, command in COMMANDS.items():
         _say(f"{f'{name} {command.argument}':<22}{command.summary}")
-    _say("Alt+Enter, or \\ before Enter, starts a new line. Ctrl-C cancels a turn; Ctrl-D leaves.")
+    _say("Alt+Enter, or \\ before Enter, starts a new line.\nCtrl-C cancels a turn; Ctrl-D leaves.")
 
 
 async def _model(chat: Conversation, target: str) -> None:
@@ -65,7 +66,7 @@ async def _retry(chat: Conversation, _: str) -> ToSend:
 
 
 async def _undo(chat: Conversation, _: str) -> None:
-    never_kept = chat.unanswered and chat.unanswered != chat.state.messages
+    never_kept = len(chat.unanswered or ()) > len(chat.state.messages)
     chat.set_history(chat.state.messages if never_kept else chat.state.messages[: _last_turn(chat)])
     _say("The last turn is forgotten.")
 
@@ -97,7 +98,7 @@ async def _exit(chat: Conversation, _: str) -> None:
 def _path(name: str, command: str) -> Path:
     if not name:
         raise UsageError(f"{command} needs the name of a file")
-    return Path(name.strip("'\"")).expanduser()
+    return Path(os.path.expanduser(name.strip("'\"")))  # noqa: PTH111 (Path's own raises for ~name)
 
 
 def _last_turn(chat: Conversation) -> int:

@@ -12,7 +12,7 @@ from relaycli.cassette.records import recorded_result, sound_lines
 from relaycli.cassette.upkeep import current_lines, rewrite
 from relaycli.cli import figures, output
 from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.comparisons import Tally, show_comparison
+from relaycli.cli.comparisons import Tally, comparison_text
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.core.errors import UsageError
 from relaycli.runner.against import Comparison
@@ -95,7 +95,7 @@ class Diff(ProfilesOptions):
         for key in (key for key in old if key in new):
             tally.add(comparison := Comparison.of(self.old, old[key], recorded_result(new[key])))
             if comparison.verdict != "same":
-                show_comparison(comparison, tally.names)
+                output.write(comparison_text(comparison, tally.names))
         for path, own, other in ((self.old, old, new), (self.new, new, old)):
             for line in (line for key, line in own.items() if key not in other):
                 prompt = Comparison.of(path, line, recorded_result(line)).prompt

@@ -19,7 +19,7 @@ from relaycli.cli.transcript import transcript
 from relaycli.core.errors import UsageError
 from relaycli.runner.options import SessionOptions
 from relaycli.runner.runner import Runner
-from relaycli.runner.saved_chats import ChatState, SavedChat
+from relaycli.runner.saved_chats import ChatState, SavedChat, route_of
 
 _STDIN = 0
 
@@ -64,10 +64,17 @@ class Command(CassetteOptions):
         if not self.profiles and state.profiles_file:
             self.profiles = Path(state.profiles_file)
         target = self.choose_target(self.model, state.target)
-        same_target = target == state.target
+        route = route_of(target, self.config)
+        same_target = (target, route) == (state.target, state.route)
+        if state.target and not (same_target or self.model):
+            raise UsageError(
+                f"'{target}' now leads to another server than it did when this chat was saved. "
+                f"To go on all the same, pass -m {target}."
+            )
         return replace(
             state,
             target=target,
+            route=route,
             base_url=self.base_url or (state.base_url if same_target else None),
             api_key_env=self.api_key_env or (state.api_key_env if same_target else None),
             profiles_file=str(self.profiles.resolve()) if self.profiles else None,

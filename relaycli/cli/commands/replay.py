@@ -15,9 +15,9 @@ from relaycli.cli.app import FAILURES_FOUND
 from relaycli.cli.comparisons import (
     Tally,
     comparison_json,
+    comparison_text,
     html_page,
     html_section,
-    show_comparison,
 )
 from relaycli.cli.destination import Destination
 from relaycli.cli.loop import run_async
@@ -92,15 +92,15 @@ class Command(TargetOptions):
         tally, sections = Tally(models.pop() if len(models) == 1 else "recorded", target), []
         progress = Progress(len(lines), "calls")
 
-        def emit(comparison: Comparison) -> None:
+        async def emit(comparison: Comparison) -> None:
             tally.add(comparison)
             if self.html:
                 sections.append(html_section(comparison, tally.names))
-            with progress.paused():
-                if self.as_json:
-                    output.write(output.json_line(comparison_json(comparison)))
-                else:
-                    show_comparison(comparison, tally.names)
+            await progress.write(
+                output.json_line(comparison_json(comparison))
+                if self.as_json
+                else comparison_text(comparison, tally.names).encode()
+            )
             progress.update(tally.verdicts.total())
 
         options = ModelInvocationOptions(

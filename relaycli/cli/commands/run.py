@@ -112,6 +112,8 @@ class Command(CassetteOptions):
         elif self.tool_names(job):  # Listing them may start a server, even beside --replay.
             ProfilesOptions.require_trust(self)
         if self.each:
+            if self.output_path == Path("-"):
+                self.output_path = None
             from relaycli.cli.each import run_each
 
             return run_each(self, job, self.each)
@@ -147,6 +149,8 @@ class Command(CassetteOptions):
             name, recipe, texts = "ask", self.config.recipes["ask"], [name, *texts]
         if self.system is not None:
             recipe = recipe.model_copy(update={"system": None})
+        for slip in inputs.likely_slips(recipe, self.text):
+            output.warn(slip)
         pairs = [self._decoded(pair, "--var") for pair in self.variables or ()]
         leading = [self._decoded(text, "TEXT") for text in texts]
         leading += inputs.read_files(self.files or (), self.encoding)
@@ -186,7 +190,10 @@ class Command(CassetteOptions):
 
     async def _converse(self, runner: Runner, options: SessionOptions, prompt: str) -> SendResult:
         structured = options.schema is not None
-        stream = output.is_terminal(output.STDOUT) if self.stream is None else self.stream
+        if output.is_terminal(output.STDOUT):
+            stream = self.stream is not False
+        else:  # What a model says before it calls a tool is no part of the answer.
+            stream = bool(self.stream and not options.tools)
         with TurnView(stream=stream and not self.as_json) as view:
             turn = Turn(runner, view.watching(options), [prompt])
             if notice := withheld_notice(turn, options):

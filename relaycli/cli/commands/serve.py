@@ -17,6 +17,7 @@ from relaycli.bridges.server.app import Gateway, Visit
 from relaycli.bridges.server.failures import api_error
 from relaycli.bridges.server.listener import Server, listen
 from relaycli.cli import figures, output
+from relaycli.cli.loop import stop_signals
 from relaycli.cli.options import CassetteOptions, Model
 from relaycli.core.errors import UsageError, ungrouped
 from relaycli.core.providers import is_loopback_host
@@ -76,7 +77,7 @@ class Command(CassetteOptions):
         token: str | None,
     ) -> int:
         code = 0
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+        with anyio.open_signal_receiver(*stop_signals()) as signals:
 
             async def watch() -> None:
                 nonlocal code

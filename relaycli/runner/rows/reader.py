@@ -3,7 +3,7 @@
 import io
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.inputs import read_file, text_codec, undecodable
 from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.core.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.runtime import ignore
 from relaycli.runner.rows.columns import Columns
 from relaycli.runner.rows.table import find_header, missing_header, table_rows
 
@@ -21,7 +22,7 @@ STDIN = Path("-")
 _LINES_SEARCHED_FOR_HEADER = 30
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
-_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 class Rows:
@@ -48,19 +49,24 @@ class Rows:
 
 
 def read_rows(
-    source: Path, columns: Columns, encoding: str = "utf-8", leave_out: Collection[Path] = ()
+    source: Path,
+    columns: Columns,
+    encoding: str = "utf-8",
+    *,
+    leave_out: Collection[Path] = (),
+    on_notice: Callable[[str], object] = ignore,
 ) -> Iterator[JsonObject]:
     """`leave_out` names files of this run's own that a folder may hold."""
     name, suffix = "Stdin" if source == STDIN else str(source), source.suffix.lower()
     if source != STDIN and source.is_dir():
         yield from _folder_rows(source, columns, encoding, leave_out)
         return
-    if suffix in _WORKBOOKS:
+    if suffix in WORKBOOKS:
         raise UsageError(f"{name} is a workbook. Save the sheet as CSV.")
     try:
         binary = sys.stdin.buffer if source == STDIN else source.open("rb")
         with io.TextIOWrapper(binary, text_codec(encoding), newline="") as file:
-            yield from _text_rows(_lines(file, name), suffix, columns, name)
+            yield from _text_rows(_lines(file, name), suffix, columns, name, on_notice)
     except UnicodeError:
         raise undecodable(name, encoding) from None
     except OSError as error:
@@ -77,7 +83,11 @@ def _lines(file: io.TextIOWrapper, name: str) -> Iterator[str]:
 
 
 def _text_rows(
-    lines: Iterator[str], suffix: str, columns: Columns, name: str
+    lines: Iterator[str],
+    suffix: str,
+    columns: Columns,
+    name: str,
+    on_notice: Callable[[str], object],
 ) -> Iterator[JsonObject]:
     top = list(islice(lines, _LINES_SEARCHED_FOR_HEADER))
     first = next((line.strip() for line in top if line.strip()), "")
@@ -91,7 +101,9 @@ def _text_rows(
         return ({"input": line.rstrip("\r\n")} for line in chain(top, lines) if line.strip())
     if (header := find_header(top, columns, name)) is None:
         raise missing_header(top, columns, name)
-    return table_rows(chain(top[header.line + 1 :], lines), header, columns, name)
+    if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
+        on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
+    return table_rows(chain(top[header.end :], lines), header, columns, name)
 
 
 def _starts_json(line: str) -> bool:
@@ -129,7 +141,7 @@ def _parsed(text: str, where: str) -> object:
 def _json_row(value: object, columns: Columns, where: str) -> JsonObject:
     cells = value if isinstance(value, dict) else {"input": value}
     names = columns.names_for(cells, where)
-    if columns.required and columns.lacking(names):
+    if columns.lacking(names):
         raise columns.missing_error(names, where)
     return dict(zip(names, cells.values(), strict=True))
 

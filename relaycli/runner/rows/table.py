@@ -18,6 +18,8 @@ _NO_DELIMITER = "\x1f"
 class Header(NamedTuple):
     line: int
     """How many lines stand above it."""
+    end: int
+    """How many stand above the first row. A quoted heading may hold a line break."""
     delimiter: str
     cells: list[str]
     is_padded: bool
@@ -30,25 +32,38 @@ def _readings(lines: Sequence[str]) -> Iterator[Header]:
         readings = []
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                reader = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True)
+                cells, end = next(reader), number + reader.line_num
                 padded = line.count(f"{delimiter} ") == line.count(delimiter) > 0
-                readings.append(
-                    Header(number, delimiter if len(cells) > 1 else _NO_DELIMITER, cells, padded)
-                )
+                separator = delimiter if len(cells) > 1 else _NO_DELIMITER
+                readings.append(Header(number, end, separator, cells, padded))
         yield from sorted(readings, key=lambda reading: -len(reading.cells))
 
 
 def find_header(lines: Sequence[str], columns: Columns, name: str) -> Header | None:
-    fitting = [
-        h for h in _readings(lines) if not columns.lacking([*map(columns.name_for, h.cells)])
-    ]
-    wide = next((header for header in fitting if len(header.cells) > 1), None)
-    if wide and wide.line > fitting[0].line:
+    readings = list(_readings(lines))
+    fitting = [h for h in readings if not columns.lacking([*map(columns.name_for, h.cells)])]
+    if not fitting:
+        return None
+    header = fitting[0]
+    if len(header.cells) == 1:
+        if wide := next((other for other in fitting if len(other.cells) > 1), None):
+            raise UsageError(
+                f"{name}: line {header.line + 1} or line {wide.line + 1} could be the header."
+                " Remove the title above it, or put the cell in quotes."
+            )
+    elif any(_is_row_above(reading, header) for reading in readings):
+        # Then this is a row that happens to hold the word, or a title cannot be told from a row.
         raise UsageError(
-            f"{name}: line {fitting[0].line + 1} or line {wide.line + 1} could be the header."
-            " Remove the title above it, or put the cell in quotes."
+            f"{name}: line {header.line + 1} names the recipe's variables, but the line above it"
+            " has as many cells. Rename a column, or put a blank line under the title."
         )
-    return fitting[0] if fitting else None
+    return header
+
+
+def _is_row_above(reading: Header, header: Header) -> bool:
+    adjoins = reading.end == header.line and reading.delimiter == header.delimiter
+    return adjoins and sum(map(bool, reading.cells)) >= max(sum(map(bool, header.cells)), 2)
 
 
 def missing_header(lines: Sequence[str], columns: Columns, name: str) -> UsageError:
@@ -71,7 +86,7 @@ def table_rows(
     dialect: dict[str, Any] = {"delimiter": header.delimiter, "skipinitialspace": header.is_padded}
     reader = csv.reader(lines, strict=True, **dialect)
     while True:
-        where = f"{name}:{header.line + reader.line_num + 2}"
+        where = f"{name}:{header.end + reader.line_num + 1}"
         try:
             cells = next(reader, None)
         except csv.Error as error:

@@ -40,6 +40,8 @@ class Event:
 
 def read_events(stdout: str) -> list[Event]:
     """The objects of one JSON document, or of JSON Lines. Other lines are skipped."""
+    if "{" not in stdout:
+        return []
     try:
         document = Event(parse_json(stdout))
     except ValueError:
