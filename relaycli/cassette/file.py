@@ -70,9 +70,8 @@ class LineReader:
                 return
             self._finished_lines += raw.endswith(b"\n")
             self.offset += len(raw)
-            if not (raw := raw.removeprefix(BOM_UTF8).strip()):
+            if (item := _read_line(number, offset, raw)) is None:
                 continue
-            item = _read_line(number, offset, raw)
             if isinstance(item, Damage) and item.torn:
                 unfinished.append(item)
                 continue
@@ -98,15 +97,17 @@ def _settle(lines: list[Damage], torn: bool) -> Iterator[Damage]:
 
 def parse_line(raw: bytes) -> Any:
     try:
-        return from_json(raw, allow_inf_nan=False)
+        return from_json(raw, allow_inf_nan=False, cache_strings="keys")
     except ValueError:  # Three times faster, but it refuses lone surrogates and deep nesting.
         return parse_json(raw.removeprefix(BOM_UTF8), max_nesting=_MAX_LINE_NESTING)
 
 
-def _read_line(number: int, offset: int, raw: bytes) -> Line | Damage:
+def _read_line(number: int, offset: int, raw: bytes) -> Line | Damage | None:
     try:
         data = parse_line(raw)
     except ValueError as error:
+        if not (raw := raw.removeprefix(BOM_UTF8).strip()):
+            return None
         cause = "not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "msg", error)
         return Damage(number, f"the line is not JSON ({cause})", torn=_stops_short(raw))
     fault = _shape_fault(data)

@@ -58,9 +58,11 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
 
 
 def load_command(name: str) -> "ClickCommand":
-    """A module has a `Command`, or `SUBCOMMANDS` of which the first is the default."""
+    """A module has a `Command`, or `SUBCOMMANDS`, of which `list` is the default."""
     module = import_module(f"relaycli.cli.commands.{name}")
-    app = typer.Typer(name=name, help=SUMMARIES[name], cls=_Subcommands, **_PLAIN)
+    app = typer.Typer(
+        name=name, help=SUMMARIES[name], cls=_Subcommands, no_args_is_help=True, **_PLAIN
+    )
     if subcommands := getattr(module, "SUBCOMMANDS", None):
         for subname, command in subcommands.items():
             _register(app, subname, command)
@@ -72,7 +74,7 @@ def load_command(name: str) -> "ClickCommand":
 class _Subcommands(TyperGroup):
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
         if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = [next(iter(self.commands)), *args]
+            args = ["list", *args] if "list" in self.commands else args
         return super().parse_args(ctx, args)
 
 

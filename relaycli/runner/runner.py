@@ -66,9 +66,8 @@ class Runner:
         cancel: CancelToken | None = None,
     ) -> SendResult:
         """Send the prompt that `recipe` makes of `args`, as a turn with no history."""
-        if isinstance(args, str):
-            raise TypeError("args is a list of the prompt's arguments; put the text in one")
-        return await send(self, recipe.options(scope, cancel), [recipe.prompt(*args)])
+        prompt = recipe.prompt(args) if isinstance(args, str) else recipe.prompt(*args)
+        return await send(self, recipe.options(scope, cancel), [prompt])
 
     def candidates(self, target: str) -> dict[str, ModelProfile]:
         """The models that may answer for a target, by name and in order."""

@@ -58,7 +58,7 @@ async def test_a_recipe_with_costs_caps_and_provider_options(upstream):
     summarise = recipe(profile="flash", prompt=lambda text: f"Summarise: {text}")
     async with Runner({"flash": flash}, secrets) as runner:
         result = await runner.run(summarise, ["this"], scope="a")
-        await runner.run(replace(summarise, max_output_tokens=5), ["that"])
+        await runner.run(replace(summarise, max_output_tokens=5), "that")
     assert (result.text, result.usage.cost_usd) == ("Hello.", 0.0008)
     first, second = upstream.requests
     assert (first.prompt, first.body["seed"]) == ("Summarise: this", 3)
@@ -202,7 +202,9 @@ async def test_calls_run_side_by_side_and_keep_their_order(upstream, turn):
         await anyio.sleep_forever()
 
     upstream.script(Reply(calls=[("first", {}), ("second", {}), ("slow", {})]))
-    result = await turn(tools=[first, second, slow], tool_timeout_ms=300)
+    result = await turn(
+        tools=[function_tool(first, timeout_ms=60_000), second, slow], tool_timeout_ms=300
+    )
     outputs = [part.output for part in result.steps[0].tool_results]
     assert outputs == ["first", "KeyError: 'oops'", "The tool gave no result within 0.3 s."]
 
