@@ -76,7 +76,8 @@ class LineReader:
                 unfinished.append(item)
                 continue
             if unfinished:
-                yield from _settle(unfinished, isinstance(item, Line) and _AFTER_TEAR in item.relay)
+                torn = isinstance(item, Line) and _AFTER_TEAR in item.relay
+                yield from (Damage(line.number, line.reason, torn) for line in unfinished)
                 unfinished = []
             yield item
         yield from unfinished
@@ -89,10 +90,6 @@ def _stops_short(raw: bytes) -> bool:
     except ValueError as error:
         return raw.startswith(b"{") and str(error).startswith("EOF")
     return False
-
-
-def _settle(lines: list[Damage], torn: bool) -> Iterator[Damage]:
-    return (Damage(line.number, line.reason, torn) for line in lines)
 
 
 def parse_line(raw: bytes) -> Any:

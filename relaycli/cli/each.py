@@ -34,6 +34,7 @@ from relaycli.runner.toolbox import open_tools
 if TYPE_CHECKING:
     from relaycli.cli.commands.run import Command
 
+_STDOUT = (Path("-"), Path("/dev/stdout"))
 _TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -47,14 +48,10 @@ def run_each(command: "Command", job: Job, source: Path) -> int:
         refuse_overlap(cassette, inputs)
     with ExitStack() as stack:
         destination = None
-        if command.output_path and not command.dry_run:
-            if command.output_path.suffix.lower() in WORKBOOKS:
-                raise UsageError("relay writes no workbook. Name a .csv, which spreadsheets open.")
-            if source.is_dir() and command.output_path.resolve().is_relative_to(source.resolve()):
-                raise UsageError(f"Every file in {source} is an input; write the output elsewhere")
+        if (path := command.output_path) and path not in _STDOUT and not command.dry_run:
             settings = [Path(command.recipe), Path(command.schema or ""), *command.config.files]
-            destination = Destination(command.output_path, [*inputs, *settings, cassette])
-            stack.enter_context(destination)
+            protected = [*inputs, *settings, cassette]
+            destination = stack.enter_context(_destination(path, source, protected))
         found = read_rows(
             source,
             Columns(job.recipe.variables, job.missing),
@@ -66,6 +63,14 @@ def run_each(command: "Command", job: Job, source: Path) -> int:
         if not rows.count:
             raise UsageError(f"{'Stdin' if source == STDIN else source} holds no rows")
         return run_async(lambda: _BatchRun(command, job, rows, destination).run(options, source))
+
+
+def _destination(path: Path, source: Path, protected: list[Path | None]) -> Destination:
+    if path.suffix.lower() in WORKBOOKS:
+        raise UsageError("relay writes no workbook. Name a .csv, which spreadsheets open.")
+    if source.is_dir() and path.resolve().is_relative_to(source.resolve()):
+        raise UsageError(f"Every file in {source} is an input; write the output elsewhere")
+    return Destination(path, protected)
 
 
 class _BatchRun:

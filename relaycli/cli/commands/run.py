@@ -112,8 +112,6 @@ class Command(CassetteOptions):
         elif self.tool_names(job):  # Listing them may start a server, even beside --replay.
             ProfilesOptions.require_trust(self)
         if self.each:
-            if self.output_path == Path("-"):
-                self.output_path = None
             from relaycli.cli.each import run_each
 
             return run_each(self, job, self.each)
