@@ -1,5 +1,6 @@
 """What goes into a model and what comes out: snake_case in Python, camelCase as JSON."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -162,6 +163,11 @@ class ModelInvocationRequest(JsonModel):
         taken = {names[option]: value for option, value in given.items() if option in names}
         left = [option for option in given if option not in names]
         return taken, [f"UNSUPPORTED_OPTION: this back end takes no {option}" for option in left]
+
+
+def new_call_id() -> str:
+    """For a call that the back end gave no id, or none of its own."""
+    return f"call_{secrets.token_hex(12)}"
 
 
 class ModelToolCall(JsonModel):

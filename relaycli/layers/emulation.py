@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
 
 from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
 from relaycli.core.jsontext import json_text
@@ -17,6 +16,7 @@ from relaycli.core.types import (
     ModelTool,
     ModelToolCall,
     ModelToolChoice,
+    new_call_id,
 )
 from relaycli.layers.plain_schema import plain_schema
 from relaycli.layers.strict_schema import StrictSchema, is_free_form
@@ -116,7 +116,7 @@ def _unboxed(answer: Any) -> Any:
 
 
 def _call(name: str, arguments: Any) -> ModelToolCall:
-    return ModelToolCall(id=f"call_{uuid4().hex[:24]}", name=name, input=arguments)
+    return ModelToolCall(id=new_call_id(), name=name, input=arguments)
 
 
 def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:

@@ -1,6 +1,5 @@
 """Any server that speaks chat completions."""
 
-import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +15,7 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
     ModelTool,
     ModelToolCall,
+    new_call_id,
 )
 from relaycli.runtimes.http import Endpoint
 from relaycli.wire.openai import STANDARD, ChatCompletionReader, Dialect, encode_request
@@ -128,7 +128,5 @@ def _text_as_call(result: ModelInvocationResult, tool: ModelTool) -> ModelInvoca
     return result.replace(
         output_text="",
         reasoning=result.reasoning or split_reasoning(result.output_text)[0],
-        tool_calls=[
-            ModelToolCall(id=f"call_{secrets.token_hex(8)}", name=tool.name, input=arguments)
-        ],
+        tool_calls=[ModelToolCall(id=new_call_id(), name=tool.name, input=arguments)],
     )

@@ -2,7 +2,6 @@
 
 import math
 import re
-import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
@@ -17,6 +16,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
     ProviderState,
+    new_call_id,
 )
 
 _T = TypeVar("_T")
@@ -226,7 +226,7 @@ class ReplyReader(ABC):
             if not draft.name:
                 raise WireError("a tool call has no name")
             if draft.id in ids:
-                draft.id = f"call_{secrets.token_hex(8)}"
+                draft.id = new_call_id()
             ids.add(draft.id)
         return [
             ModelToolCall(id=c.id, name=c.name, input=c.parsed_arguments()) for c in self._calls

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -35,6 +34,7 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
     ModelToolCall,
     ModelUsage,
+    new_call_id,
 )
 from relaycli.runtimes.local.prompt import encode_prompt
 
@@ -185,7 +185,7 @@ class _Reply:
 
 
 def _call(name: str, arguments: str) -> ModelToolCall:
-    call = ModelToolCall(id=f"call_{uuid.uuid4().hex[:24]}", name=name, input=arguments)
+    call = ModelToolCall(id=new_call_id(), name=name, input=arguments)
     with suppress(ValueError):
         return call.replace(input=parse_json(arguments))
     return call
