@@ -1,4 +1,23 @@
 # What type checkers see of the lazy exports. A test holds it equal to `__all__`.
+from relaycli.backends.anthropic import create_anthropic_runtime as create_anthropic_runtime
+from relaycli.backends.catalog import MODEL_RUNTIME_PROFILES as MODEL_RUNTIME_PROFILES
+from relaycli.backends.catalog import create_model_runtime_profile as create_model_runtime_profile
+from relaycli.backends.catalog import parse_model_runtime_profile as parse_model_runtime_profile
+from relaycli.backends.fake import FakeModelRuntime as FakeModelRuntime
+from relaycli.backends.harness.claude_code import (
+    create_claude_code_codec as create_claude_code_codec,
+)
+from relaycli.backends.harness.claude_code import (
+    create_claude_code_runtime as create_claude_code_runtime,
+)
+from relaycli.backends.harness.codex import create_codex_codec as create_codex_codec
+from relaycli.backends.harness.codex import create_codex_runtime as create_codex_runtime
+from relaycli.backends.harness.opencode import create_opencode_codec as create_opencode_codec
+from relaycli.backends.harness.opencode import create_opencode_runtime as create_opencode_runtime
+from relaycli.backends.harness.transport import ProcessInvocation as ProcessInvocation
+from relaycli.backends.harness.transport import ProcessOutput as ProcessOutput
+from relaycli.backends.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
+from relaycli.backends.harness.transport import create_process_runtime as create_process_runtime
 from relaycli.cassette.memory import RecordingModelRuntime as RecordingModelRuntime
 from relaycli.cassette.memory import ReplayModelRuntime as ReplayModelRuntime
 from relaycli.cassette.records import read_records as read_records
@@ -13,13 +32,13 @@ from relaycli.conformance.contract import (
     check_physical_batch_conformance as check_physical_batch_conformance,
 )
 from relaycli.conformance.contract import check_runtime_conformance as check_runtime_conformance
+from relaycli.core.codes import ModelInvocationErrorCode as ModelInvocationErrorCode
 from relaycli.core.digest import canonical_json as canonical_json
 from relaycli.core.digest import invocation_digest as invocation_digest
 from relaycli.core.errors import AllCandidatesFailedError as AllCandidatesFailedError
 from relaycli.core.errors import CassetteError as CassetteError
 from relaycli.core.errors import IncompleteAnswerError as IncompleteAnswerError
 from relaycli.core.errors import ModelInvocationError as ModelInvocationError
-from relaycli.core.errors import ModelInvocationErrorCode as ModelInvocationErrorCode
 from relaycli.core.errors import ProviderUnavailableError as ProviderUnavailableError
 from relaycli.core.errors import RelayError as RelayError
 from relaycli.core.errors import ReplayMissError as ReplayMissError
@@ -50,35 +69,16 @@ from relaycli.core.types import Sampling as Sampling
 from relaycli.core.types import TextPart as TextPart
 from relaycli.core.types import ToolCallPart as ToolCallPart
 from relaycli.core.types import ToolResultPart as ToolResultPart
+from relaycli.engine.options import SessionOptions as SessionOptions
+from relaycli.engine.options import step_count_is as step_count_is
+from relaycli.engine.recipe import Recipe as Recipe
+from relaycli.engine.recipe import recipe as recipe
+from relaycli.engine.results import SendResult as SendResult
+from relaycli.engine.results import Shortfall as Shortfall
+from relaycli.engine.results import StepResult as StepResult
+from relaycli.engine.runner import Runner as Runner
+from relaycli.engine.turn import send as send
 from relaycli.layers.availability import with_availability_cache as with_availability_cache
-from relaycli.runner.options import SessionOptions as SessionOptions
-from relaycli.runner.options import step_count_is as step_count_is
-from relaycli.runner.recipe import Recipe as Recipe
-from relaycli.runner.recipe import recipe as recipe
-from relaycli.runner.results import SendResult as SendResult
-from relaycli.runner.results import Shortfall as Shortfall
-from relaycli.runner.results import StepResult as StepResult
-from relaycli.runner.runner import Runner as Runner
-from relaycli.runner.session import send as send
-from relaycli.runtimes.anthropic import create_anthropic_runtime as create_anthropic_runtime
-from relaycli.runtimes.catalog import MODEL_RUNTIME_PROFILES as MODEL_RUNTIME_PROFILES
-from relaycli.runtimes.catalog import create_model_runtime_profile as create_model_runtime_profile
-from relaycli.runtimes.catalog import parse_model_runtime_profile as parse_model_runtime_profile
-from relaycli.runtimes.fake import FakeModelRuntime as FakeModelRuntime
-from relaycli.runtimes.harness.claude_code import (
-    create_claude_code_codec as create_claude_code_codec,
-)
-from relaycli.runtimes.harness.claude_code import (
-    create_claude_code_runtime as create_claude_code_runtime,
-)
-from relaycli.runtimes.harness.codex import create_codex_codec as create_codex_codec
-from relaycli.runtimes.harness.codex import create_codex_runtime as create_codex_runtime
-from relaycli.runtimes.harness.opencode import create_opencode_codec as create_opencode_codec
-from relaycli.runtimes.harness.opencode import create_opencode_runtime as create_opencode_runtime
-from relaycli.runtimes.harness.transport import ProcessInvocation as ProcessInvocation
-from relaycli.runtimes.harness.transport import ProcessOutput as ProcessOutput
-from relaycli.runtimes.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
-from relaycli.runtimes.harness.transport import create_process_runtime as create_process_runtime
 from relaycli.tools.base import DiscoverableTool as DiscoverableTool
 from relaycli.tools.base import ToolError as ToolError
 from relaycli.tools.command import command_tool as command_tool

@@ -16,15 +16,16 @@ from litellm import exceptions
 from litellm.llms.custom_llm import CustomLLM
 from litellm.types.utils import ModelResponse, ModelResponseStream
 
-from relaycli.bridges.server.answering import Step
-from relaycli.bridges.server.failures import api_error, retry_headers
-from relaycli.bridges.server.states import StateMemory
 from relaycli.core.errors import suggest
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.runtime import Closeable, ModelRuntime, ignore
+from relaycli.core.runtime import Closeable, ModelRuntime
+from relaycli.engine.runner import Runner
 from relaycli.layers.timeout import Timeout
-from relaycli.runner.runner import Runner
-from relaycli.wire import openai_server
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.tasks import ignore
+from relaycli.server.answering import Step
+from relaycli.server.failures import api_error, retry_headers
+from relaycli.server.states import StateMemory
+from relaycli.wire.chat import server as openai_server
 from relaycli.wire.serving import ApiError, ClientRequest, PieceKind
 
 __all__ = ["RelayLLM"]

@@ -18,11 +18,11 @@ from relaycli.config.discovery import LoadedConfig, default_target, load_config
 from relaycli.core.errors import ReplayMissError, UsageError, suggest
 from relaycli.core.providers import DEMO_TARGET
 from relaycli.core.types import ModelToolCall
-from relaycli.runner.job import Job, session_options
-from relaycli.runner.results import SendResult
-from relaycli.runner.runner import Runner
-from relaycli.runner.session import MessageLike, send
-from relaycli.runner.toolbox import open_tools
+from relaycli.engine.job import Job, session_options
+from relaycli.engine.results import SendResult
+from relaycli.engine.runner import Runner
+from relaycli.engine.toolbox import open_tools
+from relaycli.engine.turn import MessageLike, send
 
 _CONFIGS = pytest.StashKey[dict[Path, LoadedConfig]]()
 _ADVICE = "To record it, run pytest with --relay-record-missing or --relay-record."

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from relaycli.core.digest import canonical_json
-from relaycli.core.jsontext import json_text
+from relaycli.plumbing.jsontext import json_text
 
 _WORD_OR_SPACE = re.compile(r"\s+|\S+")
 # Matching is quadratic. Past this, a changed stretch is shown as replaced whole.

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, NamedTuple
 from pydantic_core import from_json
 
 from relaycli.core.errors import CassetteError, UsageError
-from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.core.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
 
 SCHEMA_VERSION = 1
 

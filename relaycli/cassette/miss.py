@@ -5,7 +5,7 @@ from itertools import islice
 from relaycli.cassette.diff import describe, differences
 from relaycli.cassette.file import Line
 from relaycli.cassette.store import Cassette
-from relaycli.core.jsontext import JsonObject, json_text
+from relaycli.plumbing.jsontext import JsonObject, json_text
 
 _MOST_DIFFERENCES = 4
 _PUNCTUATION_TO_SPACE = str.maketrans('{}[]",:\\', " " * 8)

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from relaycli.cassette.file import SCHEMA_VERSION, Damage, Line, read_cassette
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import CassetteError
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.types import (
     InvocationReplayRecord,
     ModelInvocationRequest,
     ModelInvocationResult,
     ProviderState,
 )
+from relaycli.plumbing.jsontext import JsonObject
 
 
 def invocation_line(

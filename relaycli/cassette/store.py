@@ -13,9 +13,9 @@ from relaycli.cassette import file as cassette_file
 from relaycli.cassette.file import Damage, Line, LineReader
 from relaycli.cassette.records import fault, line_key
 from relaycli.core.errors import CassetteError, UsageError
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.limits import MAX_REPLY_BYTES
-from relaycli.core.runtime import ignore
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.limits import MAX_REPLY_BYTES
+from relaycli.plumbing.tasks import ignore
 
 CassetteMode = Literal["record", "replay", "auto"]
 

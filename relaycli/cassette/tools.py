@@ -5,8 +5,8 @@ from pydantic import ValidationError
 from relaycli.cassette.file import SCHEMA_VERSION
 from relaycli.cassette.store import Cassette
 from relaycli.core.errors import CassetteError, ModelInvocationError, ReplayMissError
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.types import ModelTool, ModelToolCall, ToolResultPart
+from relaycli.plumbing.jsontext import JsonObject
 
 
 class ToolRun:

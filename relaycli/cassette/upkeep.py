@@ -5,8 +5,8 @@ from pathlib import Path
 
 from relaycli.cassette.file import Line, locked, without_tear_mark
 from relaycli.cassette.records import line_key, record_id, sound_lines
-from relaycli.core.jsontext import json_bytes
-from relaycli.core.storage import replacing
+from relaycli.plumbing.jsontext import json_bytes
+from relaycli.plumbing.storage import replacing
 
 
 def current_lines(paths: Sequence[Path]) -> Iterator[Line]:

@@ -4,13 +4,13 @@ from collections import Counter
 from html import escape
 from typing import get_args
 
-from relaycli.cassette.compare import Verdict
+from relaycli.analysis.against import Comparison
+from relaycli.analysis.agreement import Verdict
 from relaycli.cassette.diff import Segment
 from relaycli.cli import figures, output
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.jsontext import JsonObject
-from relaycli.runner.against import Comparison
-from relaycli.runner.pricing import Bill
+from relaycli.engine.pricing import Bill
+from relaycli.plumbing.jsontext import JsonObject
 
 _VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
 _CHANGE_STYLES = {"same": "", "removed": "red", "added": "green"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from relaycli.core.errors import UsageError
-from relaycli.core.storage import replacing
+from relaycli.plumbing.storage import replacing
 
 
 def _is_same_file(first: Path, second: Path) -> bool:

@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from relaycli.batch.rows.columns import Columns
+from relaycli.batch.rows.formats import TableFormat, outcome_json
+from relaycli.batch.rows.reader import STDIN, WORKBOOKS, Rows, read_rows
+from relaycli.batch.run import Batch, RowOutcome
 from relaycli.cassette.store import CassetteMode
 from relaycli.cli import figures, output
 from relaycli.cli.app import FAILURES_FOUND, exit_code, explain
@@ -17,19 +21,15 @@ from relaycli.cli.progress import Progress
 from relaycli.cli.turns import preview, withheld_notice
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import well_formed
-from relaycli.core.storage import cache_folder
-from relaycli.runner.batch import Batch, RowOutcome
-from relaycli.runner.job import Job
-from relaycli.runner.options import SessionOptions
-from relaycli.runner.pricing import has_price
-from relaycli.runner.results import SendResult
-from relaycli.runner.rows.columns import Columns
-from relaycli.runner.rows.formats import TableFormat, outcome_json
-from relaycli.runner.rows.reader import STDIN, WORKBOOKS, Rows, read_rows
-from relaycli.runner.runner import Runner
-from relaycli.runner.session import Turn
-from relaycli.runner.toolbox import open_tools
+from relaycli.engine.job import Job
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.pricing import has_price
+from relaycli.engine.results import SendResult
+from relaycli.engine.runner import Runner
+from relaycli.engine.toolbox import open_tools
+from relaycli.engine.turn import Turn
+from relaycli.plumbing.jsontext import well_formed
+from relaycli.plumbing.storage import cache_folder
 
 if TYPE_CHECKING:
     from relaycli.cli.commands.run import Command

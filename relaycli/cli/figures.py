@@ -1,7 +1,7 @@
 """Tokens, cost and time, as people read them."""
 
 from relaycli.core.types import ModelInvocationResult
-from relaycli.runner.pricing import Bill
+from relaycli.engine.pricing import Bill
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 
 import anyio
 
-from relaycli.core.errors import ungrouped
 from relaycli.core.runtime import CancelToken
+from relaycli.plumbing.tasks import ungrouped
 
 _interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
 

@@ -12,9 +12,9 @@ from relaycli.config.builtin import BUILT_IN_RECIPES, BUILT_IN_TOOL_NAMES
 from relaycli.config.locations import profiles_files
 from relaycli.config.yaml_reader import read_yaml
 from relaycli.core.inputs import read_file
-from relaycli.core.limits import MAX_CONFIG_BYTES
 from relaycli.core.providers import PROVIDERS
-from relaycli.core.storage import data_folder
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.plumbing.storage import data_folder
 
 _KINDS = {
     "targets": (["profiles"], [f"{provider}:" for provider in PROVIDERS]),

@@ -20,7 +20,7 @@ from relaycli.config.schema import ModelProfile, QueueSettings
 from relaycli.config.targets import candidates_of
 from relaycli.core.errors import UsageError
 from relaycli.core.providers import DEMO_TARGET
-from relaycli.runner.runner import Runner
+from relaycli.engine.runner import Runner
 
 Model = Annotated[
     str | None,

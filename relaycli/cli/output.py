@@ -6,7 +6,7 @@ import select
 from collections.abc import Sequence
 from contextlib import suppress
 
-from relaycli.core.jsontext import json_bytes, well_formed
+from relaycli.plumbing.jsontext import json_bytes, well_formed
 
 STDOUT, STDERR = 1, 2
 

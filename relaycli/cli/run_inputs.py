@@ -12,10 +12,10 @@ from relaycli.config.model import Config
 from relaycli.config.schema import RecipeSettings
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.inputs import read_file, read_stream, text_codec, undecodable
-from relaycli.core.jsontext import parse_json
-from relaycli.core.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
-from relaycli.core.schemas import schema_slip
 from relaycli.core.types import JsonSchema
+from relaycli.plumbing.jsontext import parse_json
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
+from relaycli.schemas.validation import schema_slip
 
 _STDIN_PATIENCE_SECONDS = 2
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from relaycli.cli.output import styled
-from relaycli.core.jsontext import as_text, json_text
 from relaycli.core.types import ModelMessage
+from relaycli.plumbing.jsontext import as_text, json_text
 
 _GUTTER = 11
 _ROLE_STYLES = {"user": "green", "assistant": "cyan"}

@@ -1,11 +1,11 @@
 """What `run` and `chat` share in setting up a turn, and in judging it."""
 
 from relaycli.core.digest import invocation_digest
-from relaycli.core.jsontext import JsonObject
-from relaycli.runner.options import SessionOptions
-from relaycli.runner.results import Shortfall
-from relaycli.runner.runner import Runner
-from relaycli.runner.session import Turn
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.results import Shortfall
+from relaycli.engine.runner import Runner
+from relaycli.engine.turn import Turn
+from relaycli.plumbing.jsontext import JsonObject
 
 _ADVICE = {
     "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Protocol, Self
 
 from relaycli.cli import figures, output
 from relaycli.cli.output import STDERR, STDOUT
-from relaycli.core.jsontext import as_text, json_text
 from relaycli.core.runtime import Status
 from relaycli.core.types import ModelToolCall, ToolResultPart
-from relaycli.runner.options import SessionOptions
-from relaycli.runner.pricing import Bill
-from relaycli.runner.results import SendResult, StepResult
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.pricing import Bill
+from relaycli.engine.results import SendResult, StepResult
+from relaycli.plumbing.jsontext import as_text, json_text
 
 if TYPE_CHECKING:
     from relaycli.cli.screen import Waiting

@@ -10,7 +10,7 @@ from relaycli.config.schema import Settings
 from relaycli.config.yaml_reader import Location, Node, YamlError, read_yaml
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.inputs import read_file
-from relaycli.core.limits import MAX_CONFIG_BYTES
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES
 
 _S = TypeVar("_S", bound=Settings)
 

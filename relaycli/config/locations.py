@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from relaycli.core.storage import config_folder
+from relaycli.plumbing.storage import config_folder
 
 FILE_NAME = "relay.yaml"
 

@@ -23,10 +23,10 @@ from pydantic_core import PydanticKnownError
 
 from relaycli.config import templates
 from relaycli.core.errors import suggest
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.providers import PROVIDERS, provider_name
-from relaycli.core.schemas import schema_slip
 from relaycli.core.types import ModelUsage
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.schemas.validation import schema_slip
 
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,27}")
 _HARNESS_ONLY = ("executable", "cwd", "environment", "max_output_bytes", "isolate")

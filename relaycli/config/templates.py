@@ -5,8 +5,8 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import as_text
-from relaycli.core.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.jsontext import as_text
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 
 if TYPE_CHECKING:
     from jinja2 import Environment, Template

@@ -12,9 +12,10 @@ from relaycli.config.schema import ModelProfile, Profile, Settings
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.core.providers import is_loopback_url, provider_name
-from relaycli.core.storage import data_folder, replacing
+from relaycli.core.providers import provider_name
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.storage import data_folder, replacing
+from relaycli.plumbing.urls import is_loopback_url
 
 _FORMAT_VERSION = 1
 _KEYLESS_PROVIDERS = ("local", "ollama", "lm-studio", "openai-compatible")

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from relaycli.core.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
 
 Location = tuple[str | int, ...]
 

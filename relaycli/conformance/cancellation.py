@@ -7,9 +7,10 @@ import anyio
 
 from relaycli.conformance.protocol import TOKEN_LIMIT
 from relaycli.conformance.trial import Finding, Trial, counting
-from relaycli.core.errors import ModelInvocationError, ungrouped
-from relaycli.core.process import run_process
+from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
+from relaycli.plumbing.process import run_process
+from relaycli.plumbing.tasks import ungrouped
 
 _PROMPT_SECONDS = 5
 _BUSY_MS = 10_000

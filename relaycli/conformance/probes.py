@@ -7,7 +7,7 @@ from relaycli.conformance import protocol, recall, tools
 from relaycli.conformance.cancellation import cancellation
 from relaycli.conformance.trial import Finding, Trial
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.jsontext import JsonObject
+from relaycli.plumbing.jsontext import JsonObject
 
 _EVIDENCE_LENGTH = 300
 _TELLING_FIRST = ("fail", "pass", "inconclusive", "unsupported")

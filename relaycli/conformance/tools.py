@@ -4,8 +4,6 @@ import secrets
 
 from relaycli.conformance.recall import QUESTION, recalled
 from relaycli.conformance.trial import Finding, Trial, fresh_code, growth, quoted, user
-from relaycli.core.jsontext import as_text
-from relaycli.core.schemas import violations
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationResult,
@@ -15,6 +13,8 @@ from relaycli.core.types import (
     ToolCallPart,
     ToolResultPart,
 )
+from relaycli.plumbing.jsontext import as_text
+from relaycli.schemas.validation import violations
 
 
 def _record(**fields: JsonSchema) -> JsonSchema:

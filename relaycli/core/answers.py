@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from relaycli.core.jsontext import parse_json
+from relaycli.plumbing.jsontext import parse_json
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)

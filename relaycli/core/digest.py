@@ -13,8 +13,8 @@ from json.encoder import encode_basestring
 
 import orjson
 
-from relaycli.core.jsontext import join_surrogates
 from relaycli.core.types import JsonModel
+from relaycli.plumbing.jsontext import join_surrogates
 
 _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _MAX_ARRAY_INDEX = 2**32 - 2

@@ -13,21 +13,14 @@ RelayError
     └── ReplayMissError
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from relaycli.core.codes import ModelInvocationErrorCode
 
 if TYPE_CHECKING:
     from relaycli.core.types import ModelInvocationResult, ModelMessage, ModelUsage
 
-ModelInvocationErrorCode = Literal[
-    "ABORTED",
-    "AUTHENTICATION_FAILED",
-    "INVALID_REQUEST",
-    "PROVIDER_UNAVAILABLE",
-    "RATE_LIMITED",
-    "RUNTIME_FAILURE",
-]
 
 _TRANSIENT_CODES = ("PROVIDER_UNAVAILABLE", "RATE_LIMITED")
 
@@ -144,19 +137,6 @@ class ReplayMissError(ModelInvocationError):
         super().__init__("INVALID_REQUEST", message.rstrip())
 
 
-def code_for_status(status: int) -> ModelInvocationErrorCode:
-    """The code for an HTTP status, whichever back end reports it."""
-    if status in (401, 403):
-        return "AUTHENTICATION_FAILED"
-    if status == 429:
-        return "RATE_LIMITED"
-    if status in (408, 409) or (status >= 500 and status != 501):
-        return "PROVIDER_UNAVAILABLE"
-    if status in (400, 404, 413, 422):
-        return "INVALID_REQUEST"
-    return "RUNTIME_FAILURE"
-
-
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice closest to a mistyped `word`, or else lists them."""
     from difflib import get_close_matches
@@ -165,15 +145,3 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean '{known[close[0]]}'?"
     return f"Choose from: {', '.join(known.values())}." if known else "There are none."
-
-
-@contextmanager
-def ungrouped() -> Iterator[None]:
-    """Raise a task group's first error as itself, so that callers can catch it by type."""
-    try:
-        yield
-    except ExceptionGroup as group:
-        error: Exception = group
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        raise error from error.__cause__

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relaycli.core.errors import UsageError
-from relaycli.core.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 
 
 def text_codec(encoding: str | None) -> str:

@@ -1,9 +1,7 @@
 """The built-in providers: where each lives, and which variables hold its key and address."""
 
 from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import Literal
-from urllib.parse import urlsplit
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +48,3 @@ def provider_name(name: str) -> str | None:
     if name == "openrouter":
         return "open-router"
     return name if name in PROVIDERS else None
-
-
-def is_loopback_host(host: str) -> bool:
-    try:
-        return host == "localhost" or ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
-def is_loopback_url(url: str) -> bool:
-    return is_loopback_host(urlsplit(url).hostname or "")
-
-
-def url_for_display(url: str) -> str:
-    """A URL without the parts that may hold a secret."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

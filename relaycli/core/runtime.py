@@ -14,13 +14,10 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.plumbing.tasks import ignore
 
 Clock = Callable[[], float]
 """Monotonic seconds, like `time.perf_counter`."""
-
-
-def ignore(*_: object) -> None:
-    """The callback for what nobody listens to."""
 
 
 def elapsed_ms(started: float, now: Clock) -> float:

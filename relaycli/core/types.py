@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from relaycli.core.answers import split_reasoning
-from relaycli.core.errors import ModelInvocationErrorCode
-from relaycli.core.jsontext import JsonObject
+from relaycli.core.codes import ModelInvocationErrorCode
+from relaycli.plumbing.jsontext import JsonObject
 
 _T = TypeVar("_T")
 

@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
-from relaycli.core.jsontext import json_text
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
-from relaycli.core.schemas import schema_fault
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -18,8 +16,10 @@ from relaycli.core.types import (
     ModelToolChoice,
     new_call_id,
 )
-from relaycli.layers.plain_schema import plain_schema
-from relaycli.layers.strict_schema import StrictSchema, is_free_form
+from relaycli.plumbing.jsontext import json_text
+from relaycli.schemas.plain import plain_schema
+from relaycli.schemas.strict import StrictSchema, is_free_form
+from relaycli.schemas.validation import schema_fault
 
 # Under a grammar, a small model would list calls until its tokens ran out.
 _MOST_CALLS = 16

@@ -7,7 +7,6 @@ from dataclasses import replace
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
-from relaycli.core.limits import LONGEST_WAIT_SECONDS
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Layer,
@@ -16,6 +15,7 @@ from relaycli.core.runtime import (
     RetryPolicy,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.plumbing.limits import LONGEST_WAIT_SECONDS
 
 _DEFAULT_BACKOFF_MS = 1000
 _LONGEST_WAIT_WITH_FALLBACK_SECONDS = 2

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.types import JsonSchema, ModelMessage, ModelTool
+from relaycli.plumbing.jsontext import JsonObject
 
 
 class ToolError(Exception):

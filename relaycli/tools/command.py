@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from relaycli.core.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.core.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
-from relaycli.core.process import OutputLimitError, run_process
 from relaycli.core.types import JsonSchema
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
+from relaycli.plumbing.process import OutputLimitError, run_process
 from relaycli.tools.base import DiscoverableTool, ToolError
 
 _LAST_LINES_SHOWN = 20

@@ -12,9 +12,9 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.schemas import subschemas
-from relaycli.core.threads import in_daemon_thread
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.threads import in_daemon_thread
+from relaycli.schemas.validation import subschemas
 from relaycli.tools.base import DiscoverableTool, ToolError
 
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from relaycli.core.errors import UsageError, ungrouped
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.providers import url_for_display
+from relaycli.core.errors import UsageError
 from relaycli.core.redaction import Redactor, secrets_among
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.urls import url_for_display
 from relaycli.tools.base import DiscoverableTool, ToolError
 
 if TYPE_CHECKING:

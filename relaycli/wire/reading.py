@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
-from relaycli.core.errors import ModelInvocationError, code_for_status
-from relaycli.core.jsontext import JsonObject, as_text, join_surrogates, json_text, parse_json
+from relaycli.core.codes import code_for_status
+from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import (
     ModelInvocationRequest,
@@ -18,6 +18,7 @@ from relaycli.core.types import (
     ProviderState,
     new_call_id,
 )
+from relaycli.plumbing.jsontext import JsonObject, as_text, join_surrogates, json_text, parse_json
 
 _T = TypeVar("_T")
 

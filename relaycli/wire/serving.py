@@ -14,8 +14,6 @@ from typing import Literal, Protocol
 from pydantic import ValidationError
 
 from relaycli.core.errors import RelayError
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.schemas import schema_fault
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -28,6 +26,8 @@ from relaycli.core.types import (
     ToolCallPart,
     ToolResultPart,
 )
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.schemas.validation import schema_fault
 from relaycli.wire.reading import WireError, member
 
 PieceKind = Literal["text", "reasoning"]

@@ -11,9 +11,9 @@ import httpx2
 import openai
 import pytest
 
-from relaycli.bridges.server.access import Access
-from relaycli.bridges.server.states import StateMemory
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ProviderState
+from relaycli.server.access import Access
+from relaycli.server.states import StateMemory
 from relaycli.wire.serving import ApiError
 from tests.support.command import relay, wait_until
 from tests.support.serving import (

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from relaycli.core.process import OutputLimitError, run_process
+from relaycli.plumbing.process import OutputLimitError, run_process
 from tests.support.command import is_running, wait_until
 
 pytestmark = pytest.mark.anyio

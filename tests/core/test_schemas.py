@@ -1,6 +1,6 @@
 import pytest
 
-from relaycli.core.schemas import schema_fault, violations
+from relaycli.schemas.validation import schema_fault, violations
 
 
 @pytest.mark.parametrize(

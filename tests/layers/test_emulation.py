@@ -2,15 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from relaycli.backends.fake import FakeModelRuntime
+from relaycli.backends.harness.codex_schema import check_output_schema
 from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.schemas import schema_fault, subschemas, violations
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.layers.emulation import Emulation
-from relaycli.layers.plain_schema import plain_schema
-from relaycli.layers.strict_schema import StrictSchema
-from relaycli.runtimes.fake import FakeModelRuntime
-from relaycli.runtimes.harness.codex_schema import check_output_schema
+from relaycli.schemas.plain import plain_schema
+from relaycli.schemas.strict import StrictSchema
+from relaycli.schemas.validation import schema_fault, subschemas, violations
 from tests.support.strategies import json_values
 
 pytestmark = pytest.mark.anyio

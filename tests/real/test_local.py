@@ -8,12 +8,12 @@ import subprocess
 import anyio
 import pytest
 
+from relaycli.backends.local.model import create_local_runtime
 from relaycli.cassette.memory import RecordingModelRuntime, ReplayModelRuntime
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.providers import DEMO_TARGET
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.runtimes.local.runtime import create_local_runtime
 from tests.support.command import RELAY, is_running, relay, wait_until
 
 FRANCE = "What is the capital of France?"

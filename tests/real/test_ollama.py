@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from relaycli.backends.catalog import create_model_runtime_profile
+from relaycli.backends.litellm.client import create_litellm_runtime
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.runtimes.catalog import create_model_runtime_profile
-from relaycli.runtimes.litellm.runtime import create_litellm_runtime
 from tests.support.command import relay
 
 FRANCE = "What is the capital of France?"

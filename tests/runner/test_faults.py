@@ -7,7 +7,7 @@ from pathlib import Path
 
 from relaycli import ModelInvocationError, Runner, SessionOptions, send
 from relaycli.layers.queue import Queued
-from relaycli.runner.ordered import map_in_order
+from relaycli.plumbing.tasks import map_in_order
 from tests.support.command import wait_until
 from tests.support.upstream import Drop, Events, Failure, Hang, Raw, Reply, Upstream
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from relaycli.backends.litellm.client import KEY_ONLY_VENDORS, create_litellm_runtime
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelMessage, ModelUsage, Sampling
-from relaycli.runtimes.litellm.runtime import KEY_ONLY_VENDORS, create_litellm_runtime
 from tests.support import gemini
 from tests.support.upstream import Drop, Events, Failure, Raw, Reply
 
@@ -260,7 +260,7 @@ SCRIPT = """
 import os, sys, anyio
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.runtimes.litellm.runtime import create_litellm_runtime
+from relaycli.backends.litellm.client import create_litellm_runtime
 
 async def main():
     runtime = create_litellm_runtime(model="anthropic/claude-sonnet-4-6", base_url=sys.argv[1])

@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from relaycli.core.storage import cache_folder
-from relaycli.runtimes.prices import estimated_prices
+from relaycli.backends.prices import estimated_prices
+from relaycli.plumbing.storage import cache_folder
 
 LOOK_UP = """
 import sys
-from relaycli.runtimes.prices import estimated_prices
+from relaycli.backends.prices import estimated_prices
 print(estimated_prices("openai", "gpt-4o-mini"), "litellm" in sys.modules)
 """
 ANSWER = "(0.15, 0.6) False\n"

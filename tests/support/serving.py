@@ -12,10 +12,10 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from relaycli.core.digest import invocation_digest
-from relaycli.core.jsontext import json_bytes, parse_json
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.wire import anthropic as anthropic_client
-from relaycli.wire import openai as openai_client
+from relaycli.plumbing.jsontext import json_bytes, parse_json
+from relaycli.wire.chat import client as openai_client
+from relaycli.wire.messages import client as anthropic_client
 from relaycli.wire.reading import WireError
 from tests.support.command import RELAY, wait_until
 from tests.support.strategies import json_values

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocationRequest
 from relaycli.core.answers import ReasoningSplitter, split_reasoning
-from relaycli.wire import anthropic
-from relaycli.wire.anthropic import MessageReader
-from relaycli.wire.openai import ChatCompletionReader, encode_request
+from relaycli.wire.chat.client import ChatCompletionReader, encode_request
+from relaycli.wire.messages import client as anthropic
+from relaycli.wire.messages.client import MessageReader
 from relaycli.wire.reading import WireError
 from tests.support.strategies import json_strings, json_values
 

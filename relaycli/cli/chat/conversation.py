@@ -5,21 +5,21 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from relaycli.cassette.store import Cassette
+from relaycli.chat.saved import ChatState, SavedChat, route_of
+from relaycli.chat.trimming import first_kept
 from relaycli.cli import figures, output
 from relaycli.cli.turns import withheld_notice
 from relaycli.cli.view import TurnView, footer
 from relaycli.config.model import Config
 from relaycli.core.runtime import CancelToken
 from relaycli.core.types import JsonModel, ModelMessage, ModelUsage
-from relaycli.runner.job import session_options
-from relaycli.runner.options import PrepareStep, SessionOptions
-from relaycli.runner.pricing import Bill
-from relaycli.runner.results import SendResult, StepResult
-from relaycli.runner.runner import Runner
-from relaycli.runner.saved_chats import ChatState, SavedChat, route_of
-from relaycli.runner.session import Turn
-from relaycli.runner.toolbox import open_tools
-from relaycli.runner.trimming import first_kept
+from relaycli.engine.job import session_options
+from relaycli.engine.options import PrepareStep, SessionOptions
+from relaycli.engine.pricing import Bill
+from relaycli.engine.results import SendResult, StepResult
+from relaycli.engine.runner import Runner
+from relaycli.engine.toolbox import open_tools
+from relaycli.engine.turn import Turn
 from relaycli.tools.base import DiscoverableTool
 
 

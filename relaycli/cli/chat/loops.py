@@ -6,8 +6,8 @@ from relaycli.cli.chat.conversation import Conversation
 from relaycli.cli.chat.slash import interpret
 from relaycli.cli.loop import interruptible
 from relaycli.core.errors import RelayError, RequestCancelledError, UsageError
-from relaycli.core.limits import MAX_INPUT_BYTES, in_mib
-from relaycli.core.threads import in_daemon_thread
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.threads import in_daemon_thread
 
 
 async def converse(chat: Conversation) -> int:

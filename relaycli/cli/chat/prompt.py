@@ -16,8 +16,8 @@ from relaycli.cli.chat.conversation import Conversation
 from relaycli.cli.chat.slash import COMMANDS
 from relaycli.config.model import Config
 from relaycli.core.providers import PROVIDERS
-from relaycli.core.storage import data_folder
-from relaycli.runner.toolbox import tool_names
+from relaycli.engine.toolbox import tool_names
+from relaycli.plumbing.storage import data_folder
 
 
 class _SlashCompleter(Completer):

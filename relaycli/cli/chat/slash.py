@@ -12,7 +12,7 @@ from relaycli.cli.chat.conversation import Conversation
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.inputs import read_file
 from relaycli.core.types import ModelMessage
-from relaycli.runner.toolbox import require_tools, tool_names
+from relaycli.engine.toolbox import require_tools, tool_names
 
 # Not a path such as /etc/hosts, which is a message.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from relaycli.analysis.against import Comparison
 from relaycli.cassette.file import Line, open_for_reading
 from relaycli.cassette.records import recorded_result, sound_lines
 from relaycli.cassette.upkeep import current_lines, rewrite
@@ -15,8 +16,7 @@ from relaycli.cli.app import FAILURES_FOUND
 from relaycli.cli.comparisons import Tally, comparison_text
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.core.errors import UsageError
-from relaycli.runner.against import Comparison
-from relaycli.runner.pricing import Bill
+from relaycli.engine.pricing import Bill
 
 Cassettes = Annotated[list[Path], Argument(metavar="CASSETTE...")]
 

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from relaycli.cassette.store import Cassette
+from relaycli.chat.saved import ChatState, SavedChat, route_of
 from relaycli.cli import figures, output
 from relaycli.cli.chat.conversation import Conversation
 from relaycli.cli.chat.loops import converse, follow_script
@@ -17,9 +18,8 @@ from relaycli.cli.options import CassetteOptions, MaxSteps, Model, System, Tools
 from relaycli.cli.questions import ToolApprover
 from relaycli.cli.transcript import transcript
 from relaycli.core.errors import UsageError
-from relaycli.runner.options import SessionOptions
-from relaycli.runner.runner import Runner
-from relaycli.runner.saved_chats import ChatState, SavedChat, route_of
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.runner import Runner
 
 _STDIN = 0
 

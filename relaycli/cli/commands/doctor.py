@@ -10,8 +10,8 @@ from relaycli.cli.loop import run_async
 from relaycli.cli.options import ProfilesOptions
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.runner.credentials import Credentials
-from relaycli.runner.survey import survey
+from relaycli.engine.credentials import Credentials
+from relaycli.project.survey import survey
 
 
 @dataclass(kw_only=True)

@@ -15,8 +15,8 @@ from relaycli.config.discovery import load_config
 from relaycli.config.locations import FILE_NAME
 from relaycli.core.errors import UsageError
 from relaycli.core.providers import DEMO_TARGET
-from relaycli.core.storage import config_folder
-from relaycli.runner.survey import Finding, survey
+from relaycli.plumbing.storage import config_folder
+from relaycli.project.survey import Finding, survey
 
 # For each provider: a name for its profile, and a model to start with.
 _STARTERS = {

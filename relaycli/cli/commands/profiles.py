@@ -7,8 +7,9 @@ from relaycli.cli import output
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.config.discovery import default_target
 from relaycli.config.schema import CompositeProfile, Profile
-from relaycli.core.jsontext import JsonObject
-from relaycli.core.providers import DEMO_TARGET, PROVIDERS, url_for_display
+from relaycli.core.providers import DEMO_TARGET, PROVIDERS
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.urls import url_for_display
 
 
 @dataclass(kw_only=True)

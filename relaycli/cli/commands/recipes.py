@@ -9,7 +9,7 @@ from relaycli.cli import output
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.config.schema import RecipeSettings
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.jsontext import JsonObject, as_text
+from relaycli.plumbing.jsontext import JsonObject, as_text
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from relaycli.analysis.against import Comparison, compare_against
 from relaycli.cassette.file import Damage, Line
 from relaycli.cassette.records import recorded_result, sound_lines, verified_lines
 from relaycli.cassette.store import Cassette
@@ -25,12 +26,11 @@ from relaycli.cli.options import AsJson, TargetOptions
 from relaycli.cli.progress import Progress
 from relaycli.cli.transcript import transcript
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelMessage
+from relaycli.engine.pricing import Bill
 from relaycli.layers.retry import RETRY_TRANSIENT
-from relaycli.runner.against import Comparison, compare_against
-from relaycli.runner.pricing import Bill
+from relaycli.plumbing.jsontext import JsonObject
 
 
 @dataclass(kw_only=True)

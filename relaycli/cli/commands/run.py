@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.cassette.runtime import UnrecordedError
+from relaycli.cassette.layer import UnrecordedError
 from relaycli.cli import output
 from relaycli.cli import run_inputs as inputs
 from relaycli.cli.app import BAD_ANSWER
@@ -27,13 +27,13 @@ from relaycli.cli.questions import ToolApprover
 from relaycli.cli.turns import preview, shortfall_advice, withheld_notice
 from relaycli.cli.view import TurnView, footer
 from relaycli.core.errors import UsageError
-from relaycli.core.jsontext import json_text
-from relaycli.runner.job import Job, session_options
-from relaycli.runner.options import SessionOptions
-from relaycli.runner.results import SendResult
-from relaycli.runner.runner import Runner
-from relaycli.runner.session import Turn
-from relaycli.runner.toolbox import open_tools
+from relaycli.engine.job import Job, session_options
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.results import SendResult
+from relaycli.engine.runner import Runner
+from relaycli.engine.toolbox import open_tools
+from relaycli.engine.turn import Turn
+from relaycli.plumbing.jsontext import json_text
 
 
 @dataclass(kw_only=True)

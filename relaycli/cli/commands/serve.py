@@ -12,17 +12,18 @@ from typing import Annotated
 import anyio
 from typer import Option
 
-from relaycli.bridges.server.access import Access
-from relaycli.bridges.server.app import Gateway, Visit
-from relaycli.bridges.server.failures import api_error
-from relaycli.bridges.server.listener import Server, listen
 from relaycli.cli import figures, output
 from relaycli.cli.loop import stop_signals
 from relaycli.cli.options import CassetteOptions, Model
-from relaycli.core.errors import UsageError, ungrouped
-from relaycli.core.providers import is_loopback_host
-from relaycli.runner.pricing import Bill
-from relaycli.runner.runner import Runner
+from relaycli.core.errors import UsageError
+from relaycli.engine.pricing import Bill
+from relaycli.engine.runner import Runner
+from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.urls import is_loopback_host
+from relaycli.server.access import Access
+from relaycli.server.app import Gateway, Visit
+from relaycli.server.failures import api_error
+from relaycli.server.listener import Server, listen
 
 _TOKEN_VARIABLE = "RELAY_SERVE_TOKEN"
 _LONGEST_NAME = 80

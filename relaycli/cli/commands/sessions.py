@@ -5,12 +5,12 @@ from typing import Annotated
 
 from typer import Argument
 
+from relaycli.chat.saved import SavedChat
 from relaycli.cli import output
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.cli.transcript import transcript
 from relaycli.core.errors import UsageError
 from relaycli.core.types import ModelMessage
-from relaycli.runner.saved_chats import SavedChat
 
 
 @dataclass(kw_only=True)

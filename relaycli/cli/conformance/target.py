@@ -13,7 +13,6 @@ from relaycli.conformance.contract import Check, RuntimeConformanceReport, check
 from relaycli.conformance.probes import Probe, ProbeResult
 from relaycli.conformance.trial import Finding, Trial
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
-from relaycli.core.jsontext import JsonObject
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
@@ -24,12 +23,13 @@ from relaycli.core.runtime import (
     Status,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.engine.credentials import Credentials
+from relaycli.engine.pricing import Bill
+from relaycli.engine.stack import bare_runtime, request_timeout_ms, with_emulation
 from relaycli.layers.defaults import Defaults
 from relaycli.layers.redaction import Redaction
 from relaycli.layers.timeout import Timeout
-from relaycli.runner.credentials import Credentials
-from relaycli.runner.pricing import Bill
-from relaycli.runner.stack import bare_runtime, request_timeout_ms, with_emulation
+from relaycli.plumbing.jsontext import JsonObject
 
 # Room to reason, and an end for a model that loops.
 _MAX_OUTPUT_TOKENS = 1024

@@ -8,6 +8,10 @@ from pathlib import Path
 import anyio
 import pytest
 
+from relaycli.backends.harness.claude_code import create_claude_code_runtime
+from relaycli.backends.harness.codex import create_codex_runtime
+from relaycli.backends.harness.opencode import create_opencode_runtime
+from relaycli.backends.harness.transport import ProcessInvocation, create_process_runtime
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import (
@@ -15,10 +19,6 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.runtimes.harness.claude_code import create_claude_code_runtime
-from relaycli.runtimes.harness.codex import create_codex_runtime
-from relaycli.runtimes.harness.opencode import create_opencode_runtime
-from relaycli.runtimes.harness.transport import ProcessInvocation, create_process_runtime
 from tests.support.command import DATA, is_running, wait_until
 
 pytestmark = pytest.mark.anyio

@@ -1,0 +1,1 @@
+"""Reading recorded calls: statistics, diffs, and comparisons with another model."""

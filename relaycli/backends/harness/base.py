@@ -1,0 +1,168 @@
+"""What the runtimes of the three CLIs share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import ClassVar
+
+from relaycli.backends.harness.failures import recognise
+from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
+from relaycli.backends.harness.transport import parsing, preparing
+from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    ModelUsage,
+)
+
+# A model may ask for absent tools without end, and each time costs a request.
+MOST_TURNS = 3
+KEPT_ASKING = "the model kept asking for tools that it does not have"
+
+_STDERR_LINES = 5
+
+
+@dataclass(frozen=True)
+class HarnessCodec(ABC):
+    """A `ProcessRuntimeCodec` that can also watch its CLI, and keep it from the user's machine."""
+
+    provider: ClassVar[str]
+    name: ClassVar[str]
+    login: ClassVar[str]
+
+    model: str
+    isolate: bool = field(default=False, kw_only=True)
+    scratch: Path = field(default=Path(), kw_only=True)
+    """A folder for the files of one call."""
+    variables: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False)
+    """The environment that the CLI would get."""
+
+    def __post_init__(self) -> None:
+        if not self.model or self.model.startswith("-"):
+            raise UsageError(f"{self.name} needs the name of a model, not '{self.model}'")
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return ModelRuntimeCapabilities(
+            structured_tools=True,
+            structured_tools_fidelity="native",
+            output_token_limit_fidelity="unavailable",
+            streaming=False,
+            abort=True,
+            usage=True,
+        )
+
+    @abstractmethod
+    def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation: ...
+
+    @abstractmethod
+    def watch(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions
+    ) -> Watcher: ...
+
+    @abstractmethod
+    def parse(
+        self, output: ProcessOutput, request: ModelInvocationRequest
+    ) -> ModelInvocationResult:
+        """Takes any exit code: these CLIs exit 0 on some failures, and 1 on a cut reply."""
+
+    def classify_failure(
+        self, output: ProcessOutput, request: ModelInvocationRequest
+    ) -> ModelInvocationError | None:
+        try:
+            self.parse(output, request)
+        except ModelInvocationError as error:
+            return error
+        return None
+
+    def _result(
+        self,
+        output: ProcessOutput,
+        request: ModelInvocationRequest,
+        text: str,
+        usage: ModelUsage,
+        stop_reason: str | None,
+    ) -> ModelInvocationResult:
+        _, warnings = request.sampling_as({})
+        limit, used = request.max_output_tokens, usage.output_tokens
+        if limit is not None and used is not None and used > limit:
+            warnings.append(f"OUTPUT_TOKEN_LIMIT_NOT_ENFORCED: requested {limit}, observed {used}")
+        return ModelInvocationResult(
+            provider=self.provider,
+            model=self.model,
+            model_source="configured",
+            output_text=text,
+            usage=usage,
+            latency_ms=output.latency_ms,
+            stop_reason=stop_reason,
+            warnings=warnings or None,
+        )
+
+    def _failure(
+        self,
+        output: ProcessOutput,
+        complaint: str = "",
+        *,
+        kind: str = "",
+        status: int | None = None,
+        wait: float | None = None,
+    ) -> ModelInvocationError:
+        """From the CLI's own report if it made one, and only then from stderr."""
+        text = complaint or "\n".join(output.stderr.strip().split("\n")[-_STDERR_LINES:])
+        if known := recognise(self.name, self.login, text, kind=kind, status=status, wait=wait):
+            return known
+        ending = "failed" if complaint else f"exited with code {output.exit_code} and no answer"
+        message = f"{self.name} {ending}: {text}" if text else f"{self.name} {ending}"
+        return ModelInvocationError("RUNTIME_FAILURE", message)
+
+
+class HarnessRuntime:
+    """Gives each call a temporary folder, which also takes whatever the CLI leaves behind."""
+
+    def __init__(
+        self,
+        codec: HarnessCodec,
+        program: Program,
+        *,
+        in_callers_folder: bool = False,
+        notice: Callable[[Program], str | None] | None = None,
+    ) -> None:
+        self.id = f"{codec.provider}:{codec.model}"
+        self._codec = codec
+        self._program = program
+        self._in_callers_folder = in_callers_folder
+        self._notice = notice
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return self._codec.capabilities()
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        with (
+            options.cancellable(),
+            self._program.redacting(),
+            TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as folder,
+        ):
+            scratch = Path(folder).absolute()
+            codec = replace(self._codec, scratch=scratch, variables=self._program.variables())
+            with preparing():
+                invocation = codec.prepare(request)
+            if self._notice and (notice := self._notice(self._program)):
+                self._notice = None
+                options.on_notice(notice)
+            output = await self._program_in(scratch).run(invocation, codec.watch(request, options))
+            with parsing():
+                return codec.parse(output, request)
+
+    def _program_in(self, scratch: Path) -> Program:
+        work, temporary = scratch / "work", scratch / "tmp"
+        work.mkdir()
+        temporary.mkdir()
+        cwd = Path(self._program.cwd or (Path() if self._in_callers_folder else work)).absolute()
+        # OpenCode trusts $PWD over the directory that it really runs in.
+        places = {"PWD": str(cwd), "TMPDIR": str(temporary)}
+        return replace(self._program, cwd=cwd, environment={**self._program.environment, **places})

@@ -1,0 +1,201 @@
+"""Claude Code as a plain model."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.claude_stream import LiveReply, Transcript
+from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
+from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    ModelTool,
+    ModelToolCall,
+    ModelUsage,
+)
+from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+__all__ = ["create_claude_code_codec", "create_claude_code_runtime"]
+
+_LONGEST_ARGUMENT = 128 * 1024 - 1
+# Whether a call is worth paying for again is the caller's decision.
+_NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "MAX_STRUCTURED_OUTPUT_RETRIES": "1"}
+_NO_CONTEXT = {
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    "CLAUDE_CODE_DISABLE_ENVIRONMENT_INFO": "1",
+    "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
+}
+_ISOLATION = (
+    *("--verbose", "--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
+    *("--strict-mcp-config", "--disable-slash-commands"),
+    *("--max-turns", str(MOST_TURNS)),
+)
+_CALL_ID = "claude-code-structured-output"
+_JOINED = "The reply met Claude Code's token limit, and was joined from several parts"
+_LAST_PART_ONLY = (
+    "Claude Code took several turns, and unless isolated it reports only the last one's text"
+)
+
+
+class ClaudeCodeCodec(HarnessCodec):
+    provider = "claude-code"
+    name = "Claude Code"
+    login = "claude auth login"
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return super().capabilities().replace(streaming=self.isolate)
+
+    def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
+        tool = selected_tool(self.name, request)
+        args = ["--print", "--output-format", "stream-json" if self.isolate else "json"]
+        args += ["--model", self.model, "--no-session-persistence"]
+        args += ["--tools", "", "--permission-mode", "dontAsk"]
+        if tool:
+            args += ["--json-schema", _schema_argument(tool)]
+        stdin = write_prompt(request, tool)
+        if not self.isolate:
+            return ProcessInvocation(args, stdin, _NO_RETRIES)
+        system = self.scratch / "system.txt"
+        return ProcessInvocation(
+            [*args, *_ISOLATION, "--system-prompt-file", str(system)],
+            stdin,
+            _NO_RETRIES | _NO_CONTEXT,
+            {system: SYSTEM_PROMPT},
+        )
+
+    def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
+        return LiveReply(options, is_text=request.forced_tool is None)
+
+    def parse(
+        self, output: ProcessOutput, request: ModelInvocationRequest
+    ) -> ModelInvocationResult:
+        transcript = Transcript()
+        for event in read_events(output.stdout):
+            transcript.add(event)
+        report, tool = transcript.report, request.forced_tool
+        result = self._reply(output, request, transcript)
+        if result.cut or result.refused:
+            return result
+        # Claude Code holds the value to the schema, and reports a miss as an error.
+        rejected = report["subtype"].text == "error_max_structured_output_retries"
+        complaint = " ".join(error.text for error in report["errors"]) or report["result"].text
+        if not (tool and rejected):
+            self._check(output, report, complaint)
+        if tool is None:
+            return _whole(result, transcript)
+        if report["structured_output"].value is not None:
+            return _with_call(result, tool, report["structured_output"])
+        last_try = result.replace(output_text=report["result"].text)
+        raise UnstructuredReplyError(
+            "Claude Code returned no structured output" + (f": {complaint}" if rejected else ""),
+            _with_call(result, tool, transcript.tool_input) if rejected else last_try,
+        )
+
+    def _check(self, output: ProcessOutput, report: Event, complaint: str) -> None:
+        if report["subtype"].text == "error_max_turns":
+            raise self._failure(output, KEPT_ASKING)
+        if report["is_error"]:
+            labels = [
+                report[key].text for key in ("api_error", "api_error_type", "terminal_reason")
+            ]
+            status = report["api_error_status"].count
+            raise self._failure(output, complaint, kind=" ".join(labels), status=status)
+        answered = isinstance(report["result"].value, str) or report["structured_output"].value
+        if output.exit_code != 0 or answered is None:
+            raise self._failure(output)
+        if report["num_turns"].count == 0:
+            raise self._failure(output, "it took the prompt for a command, and asked no model")
+
+    def _reply(
+        self, output: ProcessOutput, request: ModelInvocationRequest, transcript: Transcript
+    ) -> ModelInvocationResult:
+        report, messages = transcript.report, transcript.messages
+        text = transcript.text or ("" if report["is_error"] else report["result"].text)
+        stop_reason = report["stop_reason"].text or transcript.stop_reason or None
+        if report["api_error"].text == "max_output_tokens":
+            stop_reason = "max_tokens"
+        if report:
+            usage = _usage(report["usage"]).replace(cost_usd=report["total_cost_usd"].amount)
+        else:
+            usage = ModelUsage.total(_usage(Event(message.usage)) for message in messages)
+        result = self._result(output, request, text, usage, stop_reason)
+        result = result.replace(reasoning="".join(message.thinking for message in messages))
+        if isinstance(served := report["modelUsage"].value, dict) and len(served) == 1:
+            return result.replace(model=next(iter(served)), model_source="provider-reported")
+        return result
+
+
+def _schema_argument(tool: ModelTool) -> str:
+    schema = json_text(tool.input_schema)
+    if len(schema.encode()) > _LONGEST_ARGUMENT:
+        raise ModelInvocationError(
+            "INVALID_REQUEST",
+            "Claude Code takes a schema of 128 KiB at most. Shorten it, or offer fewer tools.",
+        )
+    return schema
+
+
+def _usage(usage: Event) -> ModelUsage:
+    return ModelUsage(
+        input_tokens=usage["input_tokens"].count,
+        output_tokens=usage["output_tokens"].count,
+        total_tokens=total(usage["input_tokens"].count, usage["output_tokens"].count),
+        cache_read_tokens=usage["cache_read_input_tokens"].count,
+        cache_write_tokens=usage["cache_creation_input_tokens"].count,
+    )
+
+
+def _whole(result: ModelInvocationResult, transcript: Transcript) -> ModelInvocationResult:
+    """Own up to a text that took more than one turn."""
+    if any(message.stop_reason == "max_tokens" for message in transcript.messages):
+        return result.with_warnings(_JOINED)
+    turns = transcript.report["num_turns"].count or 1
+    if turns > 1 and result.output_text and not transcript.messages:
+        return result.replace(stop_reason="max_tokens").with_warnings(_LAST_PART_ONLY)
+    return result
+
+
+def _with_call(
+    result: ModelInvocationResult, tool: ModelTool, value: Event
+) -> ModelInvocationResult:
+    call = ModelToolCall(id=_CALL_ID, name=tool.name, input=value.value)
+    return result.replace(output_text="", tool_calls=[call])
+
+
+def _billing_notice(program: Program) -> str | None:
+    if os.environ.get("ANTHROPIC_API_KEY") and "ANTHROPIC_API_KEY" not in program.environment:
+        return (
+            "Claude Code inherits ANTHROPIC_API_KEY, and bills that key instead of a subscription."
+            " To keep it out, give the profile `environment: {ANTHROPIC_API_KEY: null}`."
+        )
+    return None
+
+
+def create_claude_code_codec(model: str) -> ClaudeCodeCodec:
+    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    return ClaudeCodeCodec(model)
+
+
+def create_claude_code_runtime(
+    *,
+    model: str,
+    executable: str | Path = "claude",
+    cwd: str | Path | None = None,
+    environment: Mapping[str, str | None] | None = None,
+    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES,
+    isolate: bool = True,
+) -> HarnessRuntime:
+    """A runtime that answers through the installed `claude` and its login."""
+    return HarnessRuntime(
+        ClaudeCodeCodec(model, isolate=isolate),
+        Program(executable, cwd, dict(environment or {}), max_output_bytes),
+        in_callers_folder=not isolate,
+        notice=_billing_notice,
+    )

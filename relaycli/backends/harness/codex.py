@@ -1,0 +1,192 @@
+"""Codex as a plain model."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.codex_schema import check_output_schema
+from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.program import (
+    STOP,
+    STOPPED_EXIT_CODE,
+    ProcessInvocation,
+    ProcessOutput,
+    Program,
+    Watcher,
+)
+from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.core.answers import parse_json_answer
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelToolCall,
+    ModelUsage,
+)
+from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+__all__ = ["create_codex_codec", "create_codex_runtime"]
+
+_COMMAND = (
+    *("--ask-for-approval", "never", "exec", "--json", "--ephemeral", "--color", "never"),
+    *("--sandbox", "read-only", "--skip-git-repo-check", "--ignore-rules"),
+)
+_SETTINGS = (
+    'approval_policy="never"',
+    'web_search="disabled"',
+    "project_doc_max_bytes=0",
+    "include_permissions_instructions=false",
+    "include_environment_context=false",
+    "include_apps_instructions=false",
+    "skills.include_instructions=false",
+    "agents.enabled=false",
+)
+_DISABLED_FEATURES = (
+    *("shell_tool", "view_image", "apps", "plugins", "hooks", "goals", "sleep_tool"),
+    *("image_generation", "tool_suggest", "shell_snapshot", "unbounded_connection_retries"),
+    *("model_catalog_lookup", "code_mode_host"),
+)
+_RETRY = re.compile(r"Reconnecting(?:\.\.\.|…)[^(]*\((.*)\)", re.DOTALL)
+_INCOMPLETE = re.compile(
+    r"Incomplete response returned, reason: (max_output_tokens|content_filter)"
+)
+_FAILED_TOOL_CALL = "ERROR codex_core::tools::router"
+_WEBSOCKET = re.compile("websocket|wss?://", re.IGNORECASE)
+_HOPELESS = re.compile(r"status:? (?:401|429)\b|Connection refused")
+
+
+class _Retries(Watcher):
+    """Stops Codex's own retries, which no setting turns off and which may never end."""
+
+    def __init__(self, options: ModelInvocationOptions, most_turns: float) -> None:
+        self._options = options
+        self._turns_left = most_turns
+        self._may_recover = True
+
+    def stdout(self, line: str) -> float | None:
+        for event in read_events(line):
+            retry = _RETRY.fullmatch(event["message"].text)
+            if retry and not self._tolerates(retry[1]):
+                return STOP
+            if event["item"].type in ("agent_message", "reasoning"):
+                self._options.on_activity()
+        return None
+
+    def stderr(self, line: str) -> float | None:
+        if _FAILED_TOOL_CALL in line:
+            self._turns_left -= 1
+        return None if self._turns_left else STOP
+
+    def _tolerates(self, cause: str) -> bool:
+        if _HOPELESS.search(cause) or _INCOMPLETE.search(cause):
+            return False
+        if _WEBSOCKET.search(cause):
+            return True  # After a few tries it falls back to HTTPS, which a proxy may allow.
+        lone_drop = self._may_recover and cause.startswith("stream disconnected")
+        self._may_recover = False
+        return lone_drop
+
+
+@dataclass(frozen=True)
+class CodexCodec(HarnessCodec):
+    provider = "codex"
+    name = "Codex"
+    login = "codex login"
+
+    schema_path: Path | None = None
+
+    def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
+        tool = selected_tool(self.name, request)
+        args, files = [*_COMMAND, "--model", self.model], {}
+        if tool:
+            check_output_schema(tool.input_schema)
+            schema = self.schema_path or self.scratch / "schema.json"
+            files[schema] = json_text(tool.input_schema)
+            args += ["--output-schema", str(schema)]
+        if self.isolate:
+            system = self.scratch / "system.txt"
+            files[system] = SYSTEM_PROMPT
+            args.append("--ignore-user-config")
+            for setting in (*_SETTINGS, f"model_instructions_file={json_text(str(system))}"):
+                args += ["-c", setting]
+            for feature in _DISABLED_FEATURES:
+                args += ["--disable", feature]
+        return ProcessInvocation([*args, "-"], write_prompt(request, tool), files=files)
+
+    def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
+        return _Retries(options, MOST_TURNS if self.isolate else math.inf)
+
+    def parse(
+        self, output: ProcessOutput, request: ModelInvocationRequest
+    ) -> ModelInvocationResult:
+        text, complaint, completed = "", "", Event()
+        for event in read_events(output.stdout):
+            if event.type == "item.completed" and event["item"].type == "agent_message":
+                text = event["item"]["text"].text
+            elif event.type == "turn.completed":
+                completed = event
+            elif event.type == "turn.failed":
+                complaint, completed = event["error"]["message"].text, Event()
+            elif event.type == "error" and not completed:
+                complaint = event["message"].text
+                if _RETRY.fullmatch(complaint) and not _INCOMPLETE.search(complaint):
+                    text = ""  # It belongs to a try that was given up.
+        if not completed and (incomplete := _INCOMPLETE.search(complaint)):
+            return self._result(output, request, text, ModelUsage(), incomplete[1])
+        if not completed or output.exit_code != 0:
+            raise self._gave_up(output, complaint)
+        result = self._result(output, request, text, _usage(completed["usage"]), "completed")
+        if (tool := request.forced_tool) is None:
+            return result
+        try:
+            value = parse_json_answer(text)
+        except ValueError:
+            raise UnstructuredReplyError("Codex returned no structured output", result) from None
+        call = ModelToolCall(id="codex-structured-output", name=tool.name, input=value)
+        return result.replace(output_text="", tool_calls=[call])
+
+    def _gave_up(self, output: ProcessOutput, complaint: str) -> ModelInvocationError:
+        if self.isolate and output.stderr.count(_FAILED_TOOL_CALL) >= MOST_TURNS:
+            return self._failure(output, KEPT_ASKING)
+        retry = _RETRY.fullmatch(complaint)
+        error = self._failure(output, retry[1] if retry else complaint)
+        if output.exit_code == STOPPED_EXIT_CODE and retry and error.code == "RUNTIME_FAILURE":
+            # Codex itself thought that another try might work.
+            return ModelInvocationError("PROVIDER_UNAVAILABLE", error.message, status=error.status)
+        return error
+
+
+def _usage(usage: Event) -> ModelUsage:
+    return ModelUsage(
+        input_tokens=usage["input_tokens"].count,
+        output_tokens=usage["output_tokens"].count,
+        total_tokens=total(usage["input_tokens"].count, usage["output_tokens"].count),
+        cache_read_tokens=usage["cached_input_tokens"].count,
+        cache_write_tokens=usage["cache_write_input_tokens"].count,
+    )
+
+
+def create_codex_codec(model: str, schema_path: str | Path | None = None) -> CodexCodec:
+    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    return CodexCodec(model, None if schema_path is None else Path(schema_path))
+
+
+def create_codex_runtime(
+    *,
+    model: str,
+    executable: str | Path = "codex",
+    cwd: str | Path | None = None,
+    environment: Mapping[str, str | None] | None = None,
+    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES,
+    isolate: bool = True,
+) -> HarnessRuntime:
+    """A runtime that answers through the installed `codex` and its login."""
+    return HarnessRuntime(
+        CodexCodec(model, isolate=isolate),
+        Program(executable, cwd, dict(environment or {}), max_output_bytes),
+    )

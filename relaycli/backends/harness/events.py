@@ -1,0 +1,56 @@
+"""The JSON that a CLI prints, read without trust in its shape."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from relaycli.plumbing.jsontext import parse_json
+
+
+class Event:
+    """A JSON value whose missing or mistyped parts read as empty."""
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __getitem__(self, key: str) -> "Event":
+        return Event(self.value.get(key) if isinstance(self.value, dict) else None)
+
+    def __iter__(self) -> Iterator["Event"]:
+        return map(Event, self.value if isinstance(self.value, list) else ())
+
+    @property
+    def type(self) -> str:
+        return self["type"].text
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    @property
+    def count(self) -> int | None:
+        return self.value if type(self.value) is int and 0 <= self.value < 2**53 else None
+
+    @property
+    def amount(self) -> float | None:
+        return self.value if isinstance(self.value, float) else self.count
+
+
+def read_events(stdout: str) -> list[Event]:
+    """The objects of one JSON document, or of JSON Lines. Other lines are skipped."""
+    if "{" not in stdout:
+        return []
+    try:
+        document = Event(parse_json(stdout))
+    except ValueError:
+        # Not splitlines(): a string may hold a raw U+2028.
+        lines = stdout.split("\n")
+        return [event for line in lines for event in read_events(line)] if lines[1:] else []
+    return [document] if isinstance(document.value, dict) else list(document)
+
+
+def total(*counts: int | None) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

@@ -1,0 +1,258 @@
+"""OpenCode as a plain model."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.failures import rate_limited, recognise
+from relaycli.backends.harness.program import (
+    STOP,
+    ProcessInvocation,
+    ProcessOutput,
+    Program,
+    Watcher,
+)
+from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.core.answers import parse_json_answer
+from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError, UsageError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+    ModelToolCall,
+    ModelUsage,
+)
+from relaycli.plumbing.jsontext import json_text, parse_json
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+__all__ = ["create_opencode_codec", "create_opencode_runtime"]
+
+StructuredOutput = Literal["reject", "prompted"]
+
+# Only its log shows a failure that it means to retry, perhaps in an hour.
+_LOGGING = {"OPENCODE_PRINT_LOGS": "1", "OPENCODE_LOG_LEVEL": "ERROR"}
+_DENY_ALL = {"*": "deny"}
+_ISOLATION = {
+    "OPENCODE_DB": ":memory:",
+    "OPENCODE_PERMISSION": json_text(_DENY_ALL),
+    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+    "OPENCODE_DISABLE_CLAUDE_CODE": "1",
+    "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1",
+    "OPENCODE_DISABLE_AUTOCOMPACT": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+}
+_CONFIG = {
+    "agent": {"relay": {"mode": "primary", "prompt": SYSTEM_PROMPT, "permission": _DENY_ALL}},
+    "permission": _DENY_ALL,
+    "snapshot": False,
+    "share": "disabled",
+}
+_WRONG_AGENT = "Falling back to default agent"
+_LOGGED_ERROR = re.compile(r'level=ERROR .*? error(?:\.error)?="(?:AI_\w+: )?((?:[^"\\]|\\.)*)"')
+# Its first retry comes after two seconds, unless the provider has asked for a longer wait.
+_PATIENCE_SECONDS = 5.0
+_PROMPTED = "Structured output was prompt-enforced, not schema-enforced by OpenCode."
+
+
+@dataclass(frozen=True)
+class OpenCodeCodec(HarnessCodec):
+    provider = "opencode"
+    name = "OpenCode"
+    login = "opencode auth login"
+
+    structured_output: StructuredOutput = "reject"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.structured_output not in ("reject", "prompted"):
+            raise UsageError("structured_output must be 'reject' or 'prompted'")
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        prompted = self.structured_output == "prompted"
+        fidelity = "prompted" if prompted else "unavailable"
+        declared = super().capabilities()
+        return declared.replace(structured_tools=prompted, structured_tools_fidelity=fidelity)
+
+    def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
+        if request.tools and self.structured_output == "reject":
+            raise ModelInvocationError(
+                "INVALID_REQUEST", "OpenCode structured output requires explicit prompted opt-in"
+            )
+        if tool := selected_tool(self.name, request):
+            shape = f"Write only JSON that fits this JSON Schema: {json_text(tool.input_schema)}"
+            stdin = write_prompt(request, tool, shape)
+        else:
+            stdin = write_prompt(request, None)
+        args = ["--pure", "run", "--format", "json", "--model", self.model]
+        if not self.isolate:
+            return ProcessInvocation(args, stdin, _LOGGING)
+        # Without a title, it sends the prompt a second time to have one written.
+        args += ["--agent", "relay", "--title", "relay"]
+        variables = {**_LOGGING, **_ISOLATION, "OPENCODE_CONFIG_CONTENT": self._config()}
+        return ProcessInvocation(args, stdin, variables)
+
+    def _config(self) -> str:
+        """Ours, over what the user gave in the same variable, such as a provider."""
+        try:
+            given = parse_json(self.variables.get("OPENCODE_CONFIG_CONTENT") or "{}")
+            return json_text({**given, **_CONFIG})
+        except (ValueError, TypeError):
+            raise ModelInvocationError(
+                "INVALID_REQUEST", "OPENCODE_CONFIG_CONTENT must be a JSON object, with no comments"
+            ) from None
+
+    def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
+        return _Steps(options, MOST_TURNS if self.isolate else math.inf)
+
+    def parse(
+        self, output: ProcessOutput, request: ModelInvocationRequest
+    ) -> ModelInvocationResult:
+        events = read_events(output.stdout)
+        steps = [event["part"] for event in events if _ends_step(event)]
+        self._check(output, events, steps)
+        text = "".join(event["part"]["text"].text for event in events if event.type == "text")
+        usage = ModelUsage.total(map(_usage, steps))
+        result = self._result(output, request, text, usage, steps[-1]["reason"].text or None)
+        tool = request.forced_tool
+        if tool is None or result.cut or result.refused:
+            return result
+        result = result.with_warnings(_PROMPTED)
+        try:
+            value = parse_json_answer(text)
+        except ValueError:
+            message = "OpenCode returned no structured output: the reply is not JSON"
+            raise UnstructuredReplyError(message, result, retryable=True) from None
+        call = ModelToolCall(id="opencode-prompted-output", name=tool.name, input=value)
+        return result.replace(output_text="", tool_calls=[call])
+
+    def _check(self, output: ProcessOutput, events: list[Event], steps: list[Event]) -> None:
+        if _WRONG_AGENT in output.stderr:
+            raise self._failure(output, "it did not load the agent that takes its tools away")
+        if steps and steps[-1]["reason"].text == "content-filter":
+            return  # It reports an error too, but the refusal is the model's reply.
+        errors = [event["error"] for event in events if event.type == "error"]
+        if errors:
+            raise self._reported_failure(output, errors[0])
+        # Its next try shows the model the broken text, so it may be a new answer or only the rest.
+        if any(step["reason"].text == "unknown" for step in steps):
+            raise ModelInvocationError(
+                "PROVIDER_UNAVAILABLE", "OpenCode failed: the stream ended before the reply did"
+            )
+        if steps and steps[-1]["reason"].text == "tool-calls":
+            raise self._failure(output, KEPT_ASKING)
+        if output.exit_code != 0 or not steps:
+            raise self._logged_failure(output)
+
+    def _reported_failure(self, output: ProcessOutput, error: Event) -> ModelInvocationError:
+        name, data = error["name"].text, error["data"]
+        complaint = data["message"].text or name
+        if name == "UnknownError" and (logged := _LOGGED_ERROR.findall(output.stderr)):
+            complaint = logged[-1]
+        wait = data["responseHeaders"]["retry-after"].text
+        return self._failure(
+            output,
+            complaint,
+            kind=f"{name} {data['responseBody'].text}",
+            status=data["statusCode"].count,
+            wait=float(wait) if wait.isdecimal() else None,
+        )
+
+    def _logged_failure(self, output: ProcessOutput) -> ModelInvocationError:
+        logged = _LOGGED_ERROR.findall(output.stderr)
+        error = self._failure(output, logged[-1] if logged else "")
+        tries = sum(map(_is_failed_try, output.stderr.split("\n")))
+        if error.code != "RUNTIME_FAILURE" or not tries:
+            return error
+        # The log has no status. Silence after one try means that it was told to wait.
+        if tries == 1:
+            return rate_limited(self.name, "", None, None)
+        return ModelInvocationError("PROVIDER_UNAVAILABLE", error.message)
+
+
+class _Steps(Watcher):
+    """Stops OpenCode where it would retry, wait or go round in circles."""
+
+    def __init__(self, options: ModelInvocationOptions, most_steps: float) -> None:
+        self._options = options
+        self._steps_left = most_steps
+        self._has_failed = False
+
+    def stdout(self, line: str) -> float | None:
+        for event in read_events(line):
+            if event.type == "error":
+                # The cause of an "UnknownError" is in the log, which may lag.
+                return _PATIENCE_SECONDS if event["error"]["name"].text == "UnknownError" else STOP
+            if event.type in ("step_start", "text"):
+                self._options.on_activity()
+                return math.inf
+            if _ends_step(event):
+                self._steps_left -= 1
+                reason = event["part"]["reason"].text
+                if reason == "unknown" or (reason == "tool-calls" and not self._steps_left):
+                    return STOP
+        return None
+
+    def stderr(self, line: str) -> float | None:
+        if _WRONG_AGENT in line:
+            return STOP
+        if not _is_failed_try(line):
+            return None
+        known = recognise("", "", "".join(_LOGGED_ERROR.findall(line)))
+        if self._has_failed or (known and known.retryable):
+            return STOP
+        self._has_failed = True
+        return _PATIENCE_SECONDS
+
+
+def _is_failed_try(line: str) -> bool:
+    # A failure of the small model costs only the session's title.
+    return 'message="stream error"' in line and "small=true" not in line
+
+
+def _ends_step(event: Event) -> bool:
+    return event.type == "step_finish" or event["part"].type == "step-finish"
+
+
+def _usage(step: Event) -> ModelUsage:
+    tokens = step["tokens"]
+    # Reasoning is billed as output, and the other back ends count it there.
+    output = total(tokens["output"].count, tokens["reasoning"].count)
+    return ModelUsage(
+        input_tokens=tokens["input"].count,
+        output_tokens=output,
+        total_tokens=tokens["total"].count or total(tokens["input"].count, output),
+        cache_read_tokens=tokens["cache"]["read"].count,
+        cache_write_tokens=tokens["cache"]["write"].count,
+        cost_usd=step["cost"].amount or None,  # It reports a price that it does not know as 0.
+    )
+
+
+def create_opencode_codec(
+    model: str, structured_output: StructuredOutput = "reject"
+) -> OpenCodeCodec:
+    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    return OpenCodeCodec(model, structured_output)
+
+
+def create_opencode_runtime(
+    *,
+    model: str,
+    structured_output: StructuredOutput = "reject",
+    executable: str | Path = "opencode",
+    cwd: str | Path | None = None,
+    environment: Mapping[str, str | None] | None = None,
+    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES,
+    isolate: bool = True,
+) -> HarnessRuntime:
+    """A runtime that answers through the installed `opencode`. `model` is `provider/model`."""
+    return HarnessRuntime(
+        OpenCodeCodec(model, structured_output, isolate=isolate),
+        Program(executable, cwd, dict(environment or {}), max_output_bytes),
+    )

@@ -1,0 +1,50 @@
+"""A request as the text that a CLI reads on stdin."""
+
+from collections.abc import Iterator
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.types import ModelInvocationRequest, ModelTool
+from relaycli.plumbing.jsontext import json_text
+
+SYSTEM_PROMPT = "You are a helpful assistant."
+# It comes first because a CLI runs input that starts with a slash as a command.
+_INSTRUCTION = "Answer the last message of this conversation, following its system messages if any."
+
+
+def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | None:
+    """The tool whose input the reply must be. A CLI cannot be left to choose."""
+    choice = request.tool_choice.type if request.tool_choice else "auto"
+    if request.forced_tool or (choice == "auto" and not request.tools):
+        return request.forced_tool
+    if not request.tools:
+        message = "Tool choice requires a declared tool"
+    elif choice == "auto":
+        message = f"{name} profile requires an explicit tool choice"
+    elif choice == "required":
+        message = "Required tool choice needs exactly one declared tool"
+    else:
+        message = "Selected tool is not declared"
+    raise ModelInvocationError("INVALID_REQUEST", message)
+
+
+def write_prompt(request: ModelInvocationRequest, tool: ModelTool | None, *more: str) -> str:
+    lines = [_INSTRUCTION]
+    if tool:
+        lines.append(f"The reply is the structured input of the tool {json_text(tool.name)}.")
+        if tool.description:
+            lines.append(f"Tool description: {tool.description}")
+        if fields := list(_field_descriptions(tool.input_schema, "")):
+            lines += ["Field descriptions:", *fields]
+    conversation = json_text({"messages": [message.to_json() for message in request.messages]})
+    return "\n".join([*lines, *more, "", conversation])
+
+
+def _field_descriptions(schema: object, path: str) -> Iterator[str]:
+    if not isinstance(schema, dict):
+        return
+    if path and isinstance(description := schema.get("description"), str):
+        yield f"- {path}: {description}"
+    if isinstance(properties := schema.get("properties"), dict):
+        for name, field in properties.items():
+            yield from _field_descriptions(field, f"{path}.{name}" if path else name)
+    yield from _field_descriptions(schema.get("items"), f"{path}[]")

@@ -1,0 +1,85 @@
+"""litellm's errors as typed ones. It calls nearly anything a 500, so their causes decide."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from relaycli.backends.http import retry_after_seconds
+from relaycli.core.codes import code_for_status
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.redaction import Redactor
+from relaycli.plumbing.jsontext import parse_json
+from relaycli.wire.reading import provider_error
+
+_LONGEST_REASON = 500
+_LABELS = re.compile(r"^(?:[\w.]+(?:Error: |Exception ?[-:] ))+")
+_NO_CREDENTIALS = re.compile(r"(?i)missing [\w ]*(?:api key|credentials)|locate credentials")
+# Gemini answers a bad key with a 400, and puts its wait in the body.
+_BAD_KEY = "API_KEY_INVALID"
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
+
+
+@contextmanager
+def typed_errors(
+    where: str, redactor: Redactor, kinds: tuple[type[Exception], ...]
+) -> Iterator[None]:
+    """Raise errors of these `kinds` as typed ones that name the model and hold no key."""
+    try:
+        yield
+    except kinds as raised:
+        error = raised if isinstance(raised, ModelInvocationError) else _typed(raised, redactor)
+        outcome = f"answered {error.status}" if error.status else "failed"
+        error.message = redactor.text(f"{where} {outcome}: {error.message}")
+        error.args = (error.message,)
+        raise error from None
+
+
+def _typed(error: Exception, redactor: Redactor) -> ModelInvocationError:
+    import httpx
+
+    causes = list(_causes(error))
+    # Redacted before it is cut, or half a key would survive.
+    reason = _LABELS.sub("", redactor.text(str(error))).partition("\nTraceback")[0]
+    reason = reason.strip()[:_LONGEST_REASON]
+    for cause in causes:
+        if isinstance(cause, httpx.HTTPStatusError):
+            return _refusal(cause.response, reason, redactor)
+        if isinstance(cause, httpx.TransportError):
+            unreachable = isinstance(cause, httpx.ConnectError)
+            what = "cannot connect" if unreachable else "lost the connection"
+            message = f"{what} ({str(causes[-1]) or type(cause).__name__})"
+            return ModelInvocationError("PROVIDER_UNAVAILABLE", message, unreachable=unreachable)
+    if _NO_CREDENTIALS.search(reason):
+        return ModelInvocationError("AUTHENTICATION_FAILED", reason)
+    status = getattr(error, "status_code", 500)
+    # litellm makes up a 422 or a 500 for a reply that it cannot read.
+    if status not in (422, 500) or type(error).__name__ == "MidStreamFallbackError":
+        return ModelInvocationError(code_for_status(status), reason)
+    return ModelInvocationError("RUNTIME_FAILURE", f"litellm got no model's reply: {reason}")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    # An error of ours in the chain belongs to an earlier attempt.
+    while error and id(error) not in seen and not isinstance(error, ModelInvocationError):
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _refusal(response: Any, reason: str, redactor: Redactor) -> ModelInvocationError:
+    import httpx
+
+    try:
+        body = response.text
+        payload = redactor.json(parse_json(body))
+    except (ValueError, httpx.StreamError):
+        body = payload = reason
+    wait = retry_after_seconds(response.headers)
+    if wait is None and (delay := _RETRY_DELAY.search(body)):
+        wait = float(delay[1])
+    error = provider_error(payload, response.status_code, wait)
+    if _BAD_KEY in body:
+        return ModelInvocationError("AUTHENTICATION_FAILED", error.message, status=error.status)
+    return error

@@ -1,0 +1,95 @@
+"""Where litellm's requests and replies depart from chat completions."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from relaycli.core.types import ModelInvocationRequest, ModelUsage
+from relaycli.plumbing.jsontext import JsonObject, well_formed
+from relaycli.wire.chat.client import SAMPLING_NAMES, ChatCompletionReader, encode_request
+from relaycli.wire.reading import member
+
+_SIGNATURE_IN_ID = "__thought__"
+_VENDORS_WITH_TOP_K = ("anthropic", "gemini", "vertex_ai")
+
+
+def encode_arguments(
+    request: ModelInvocationRequest,
+    owner: str,
+    vendor: str,
+    supported: Collection[str],
+    *,
+    stream: bool,
+) -> tuple[JsonObject, list[str]]:
+    """The arguments of `acompletion`, and a warning for each option that `vendor` lacks."""
+    names = {ours: theirs for ours, theirs in SAMPLING_NAMES.items() if theirs in supported}
+    if vendor in _VENDORS_WITH_TOP_K:
+        names["top_k"] = "top_k"
+    sampling, warnings = request.sampling_as(names)
+    body, _ = encode_request(
+        request.replace(sampling=None), provider=owner, model="", stream=stream
+    )
+    for message in body["messages"]:
+        for call in message.get("tool_calls", ()):
+            if signed := call.get("extra_content", {}).get("google"):
+                call["provider_specific_fields"] = signed
+    return body | sampling | {"stream": stream}, warnings
+
+
+def safe_copy(arguments: JsonObject) -> JsonObject:
+    """litellm edits schemas in place, and fails on a lone surrogate, which becomes U+FFFD here."""
+    return dict(json.loads(well_formed(json.dumps(arguments, ensure_ascii=False))))
+
+
+class LitellmReader(ChatCompletionReader):
+    """Takes back what litellm adds by itself, so that a result holds what the provider said."""
+
+    def check_against(self, stream: Any) -> None:
+        """litellm ends every stream with a stop and with usage, made up if none came."""
+        self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
+        if not any(_counted(getattr(chunk, "usage", None)) for chunk in stream.chunks):
+            self._reported_usage = {}
+
+    def _read_envelope(self, envelope: object) -> JsonObject:
+        choice = super()._read_envelope(envelope)
+        # Where the provider names no model, litellm repeats the one that was asked for.
+        if self._reported_model == self.configured_model:
+            self._reported_model = ""
+        return choice
+
+    def _read_call(self, call: JsonObject, *, whole: bool) -> None:
+        call_id, _, signature = member(call, "id", str).partition(_SIGNATURE_IN_ID)
+        # Google's own place for it in this format, which the reader keeps as state.
+        state = {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
+        super()._read_call(call | state | {"id": call_id}, whole=whole)
+
+    def _usage(self) -> ModelUsage:
+        if not _counted(self._reported_usage):
+            return ModelUsage()
+        # A cost here may be litellm's estimate, which is no report.
+        return super()._usage().replace(cost_usd=None)
+
+    def _state(self) -> JsonObject:
+        state = super()._state()
+        if blocks := _whole_blocks(state.get("message", {}).pop("thinking_blocks", [])):
+            state["message"]["thinking_blocks"] = blocks
+        return state
+
+
+def _counted(usage: Any) -> bool:
+    """litellm writes zeros for usage that is absent."""
+    return bool(usage and (usage.get("prompt_tokens") or usage.get("completion_tokens")))
+
+
+def _whole_blocks(pieces: list[JsonObject]) -> list[JsonObject]:
+    """Join thinking blocks that streamed in pieces. The signature ends each."""
+    blocks, thought = [], ""
+    for piece in pieces:
+        if piece.get("type") != "thinking":
+            blocks.append(piece)
+            continue
+        thought += piece.get("thinking") or ""
+        if signature := piece.get("signature"):
+            blocks.append({"type": "thinking", "thinking": thought, "signature": signature})
+            thought = ""
+    return blocks

@@ -1,0 +1,87 @@
+"""A request as a local model takes it: turns of plain text, and a grammar for the forced tool."""
+
+import json
+from copy import deepcopy
+from itertools import groupby
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelMessageContentPart,
+    ModelTool,
+    TextPart,
+    ToolCallPart,
+)
+from relaycli.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
+from relaycli.schemas.validation import subschemas
+
+# Free white space lets a model loop for good. What no grammar can hold is validated afterwards.
+_GRAMMAR_OPTIONS = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "coerce_one_of": True,
+    "lenient": True,
+}
+_MORE_PROPERTIES = ("$ref", "anyOf", "oneOf", "if", "dependentSchemas", "minProperties")
+
+
+def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
+    """The messages and the grammar, under mistralrs' names."""
+    tool, choice = request.forced_tool, request.tool_choice
+    if tool is None and (request.tools or (choice and choice.type != "auto")):
+        raise ModelInvocationError(
+            "INVALID_REQUEST", "A local model takes tools only when one of them is forced"
+        )
+    if not request.messages:
+        raise ModelInvocationError("INVALID_REQUEST", "A request needs at least one message")
+    turns: list[tuple[str, str]] = [
+        ("user" if message.role == "tool" else message.role, _render(part))
+        for message in request.messages
+        for part in message.parts
+    ]
+    if tool is None:
+        return {"messages": _merged(turns)}
+    grammar = {**_closed(tool.input_schema), "x-guidance": _GRAMMAR_OPTIONS}
+    return {
+        "messages": _merged([*turns, ("user", _instruction(tool))]),
+        "grammar_type": "json_schema",
+        "grammar": well_formed(json.dumps(grammar, ensure_ascii=False)),
+    }
+
+
+def _render(part: ModelMessageContentPart) -> str:
+    if isinstance(part, TextPart):
+        return part.text
+    if isinstance(part, ToolCallPart):
+        return f"Called {part.name} with {as_text(part.input)}"
+    return f"{'Error from' if part.is_error else 'Result of'} {part.name}: {as_text(part.output)}"
+
+
+def _instruction(tool: ModelTool) -> str:
+    # A grammar only forbids: the model has to be told what the fields mean.
+    shape = f"Answer with JSON that fits this schema: {json_text(tool.input_schema)}"
+    return f"{tool.description}\n{shape}" if tool.description else shape
+
+
+def _merged(turns: list[tuple[str, str]]) -> list[JsonObject]:
+    """One message for each run of a role, since many chat templates want roles to alternate."""
+    return [
+        {"role": role, "content": well_formed("\n\n".join(text for _, text in run))}
+        for role, run in groupby(turns, key=lambda turn: turn[0])
+    ]
+
+
+def _closed(schema: JsonSchema) -> JsonSchema:
+    """Allow only the listed properties, where that is safe: small models invent more for good."""
+    closed = deepcopy(schema)
+    nodes = list(subschemas(closed))
+    objects = [node for node in nodes if node.get("properties")]
+    combined = any("allOf" in node for node in nodes)
+    if combined or any(keyword in node for node in objects for keyword in _MORE_PROPERTIES):
+        return schema
+    for node in objects:
+        if all(name in node["properties"] for name in node.get("required", ())):
+            node.setdefault("additionalProperties", False)
+    return closed

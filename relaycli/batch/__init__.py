@@ -1,0 +1,1 @@
+"""Many calls at once: the driver, rows in, results out."""

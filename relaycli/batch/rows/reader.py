@@ -1,0 +1,159 @@
+"""Rows from a file, a folder or a pipe."""
+
+import io
+import sys
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Self
+
+from relaycli.batch.rows.columns import Columns
+from relaycli.batch.rows.table import find_header, missing_header, table_rows
+from relaycli.core.errors import UsageError
+from relaycli.core.inputs import read_file, text_codec, undecodable
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.tasks import ignore
+
+STDIN = Path("-")
+
+_LINES_SEARCHED_FOR_HEADER = 30
+_TABLES = (".csv", ".tsv", ".tab")
+_JSON = (".json", ".jsonl", ".ndjson")
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+class Rows:
+    """All rows, checked before any is paid for, and kept on disk so that any number will do."""
+
+    def __init__(self, rows: Iterable[JsonObject]) -> None:
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self.count = 0
+        self.names: dict[str, None] = {}
+        for row in rows:
+            self._spool.write(json_bytes(row) + b"\n")
+            self.count += 1
+            self.names.update(dict.fromkeys(row))
+
+    def __iter__(self) -> Iterator[JsonObject]:
+        self._spool.seek(0)
+        return (parse_json(line) for line in self._spool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.close()
+
+
+def read_rows(
+    source: Path,
+    columns: Columns,
+    encoding: str = "utf-8",
+    *,
+    leave_out: Collection[Path] = (),
+    on_notice: Callable[[str], object] = ignore,
+) -> Iterator[JsonObject]:
+    """`leave_out` names files of this run's own that a folder may hold."""
+    name, suffix = "Stdin" if source == STDIN else str(source), source.suffix.lower()
+    if source != STDIN and source.is_dir():
+        yield from _folder_rows(source, columns, encoding, leave_out)
+        return
+    if suffix in WORKBOOKS:
+        raise UsageError(f"{name} is a workbook. Save the sheet as CSV.")
+    try:
+        binary = sys.stdin.buffer if source == STDIN else source.open("rb")
+        with io.TextIOWrapper(binary, text_codec(encoding), newline="") as file:
+            yield from _text_rows(_lines(file, name), suffix, columns, name, on_notice)
+    except UnicodeError:
+        raise undecodable(name, encoding) from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}") from None
+
+
+def _lines(file: io.TextIOWrapper, name: str) -> Iterator[str]:
+    while line := file.readline(MAX_INPUT_BYTES + 1):
+        if "\0" in line:
+            raise UnicodeError  # UTF-16 with no byte order mark passes for UTF-8.
+        if len(line) > MAX_INPUT_BYTES:
+            raise UsageError(f"{name} has a line past the limit of {in_mib(MAX_INPUT_BYTES)}")
+        yield line
+
+
+def _text_rows(
+    lines: Iterator[str],
+    suffix: str,
+    columns: Columns,
+    name: str,
+    on_notice: Callable[[str], object],
+) -> Iterator[JsonObject]:
+    top = list(islice(lines, _LINES_SEARCHED_FOR_HEADER))
+    first = next((line.strip() for line in top if line.strip()), "")
+    if suffix in _JSON or (suffix not in (*_TABLES, ".txt") and _starts_json(first)):
+        whole = first.startswith("[") or (suffix == ".json" and not _starts_json(first))
+        values = (_json_array if whole else _json_lines)(chain(top, lines), name)
+        return (_json_row(value, columns, where) for where, value in values)
+    takes_lines = suffix not in _TABLES and not columns.lacking(["input"])
+    header = find_header([first] if takes_lines else top, columns, name)
+    if takes_lines and (header is None or len(header.cells) == 1):
+        return ({"input": line.rstrip("\r\n")} for line in chain(top, lines) if line.strip())
+    if (header := find_header(top, columns, name)) is None:
+        raise missing_header(top, columns, name)
+    if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
+        on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
+    return table_rows(chain(top[header.end :], lines), header, columns, name)
+
+
+def _starts_json(line: str) -> bool:
+    """Log lines start with brackets too, so one is not enough."""
+    with suppress(ValueError):
+        return isinstance(parse_json(line), dict | list)
+    return line.replace(" ", "").startswith(("[{", '["')) or line == "["
+
+
+def _json_lines(lines: Iterable[str], name: str) -> Iterator[tuple[str, object]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield f"{name}:{number}", _parsed(line.removeprefix("\ufeff"), f"{name}:{number}")
+
+
+def _json_array(lines: Iterable[str], name: str) -> Iterator[tuple[str, object]]:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if text.tell() > MAX_INPUT_BYTES:
+            limit = in_mib(MAX_INPUT_BYTES)
+            raise UsageError(f"{name} is past the limit of {limit} for an array. Use JSON Lines.")
+    values = _parsed(text.getvalue(), name)
+    for number, value in enumerate(values if isinstance(values, list) else [values], 1):
+        yield f"{name}, item {number}", value
+
+
+def _parsed(text: str, where: str) -> object:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise UsageError(f"{where}: this is not JSON: {error}") from None
+
+
+def _json_row(value: object, columns: Columns, where: str) -> JsonObject:
+    cells = value if isinstance(value, dict) else {"input": value}
+    names = columns.names_for(cells, where)
+    if columns.lacking(names):
+        raise columns.missing_error(names, where)
+    return dict(zip(names, cells.values(), strict=True))
+
+
+def _folder_rows(
+    folder: Path, columns: Columns, encoding: str, leave_out: Collection[Path]
+) -> Iterator[JsonObject]:
+    if columns.lacking(["file", "input"]):
+        raise columns.missing_error(["file", "input"], str(folder))
+    own = {path.resolve() for path in leave_out}
+    for path in sorted(folder.rglob("*")):
+        relative = path.relative_to(folder)
+        hidden = any(part.startswith(".") for part in relative.parts)
+        if path.is_file() and not hidden and path.resolve() not in own:
+            yield {"file": str(relative), "input": read_file(path, encoding)}

@@ -1,0 +1,108 @@
+"""The outermost layer of a stack: it answers from a cassette, and builds the rest on a miss."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from weakref import WeakValueDictionary
+
+import anyio
+
+from relaycli.cassette.miss import explain_miss
+from relaycli.cassette.records import invocation_line, recorded_result
+from relaycli.cassette.store import Cassette
+from relaycli.core.digest import invocation_digest
+from relaycli.core.errors import CassetteError, ReplayMissError
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+)
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.limits import MIB
+
+# Explaining a miss reads the whole cassette, which a batch of misses must not do for every row.
+_BYTES_READ_TO_EXPLAIN = 50 * MIB
+
+
+class UnrecordedError(CassetteError):
+    """A reply came, but could not be written. It was paid for, so here it is."""
+
+    def __init__(self, message: str, result: ModelInvocationResult) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class CassetteRuntime:
+    def __init__(
+        self,
+        cassette: Cassette,
+        target: str,
+        fingerprints: Mapping[str, str],
+        live: Callable[[], ModelRuntime],
+    ) -> None:
+        self.id = f"cassette:{target}"
+        self._cassette = cassette
+        self._target = target
+        self._fingerprints = fingerprints
+        self._live = live
+        self._bytes_read_to_explain = 0
+        self._in_flight: WeakValueDictionary[tuple[str, int], anyio.Lock] = WeakValueDictionary()
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        if self._cassette.mode == "replay":
+            return ModelRuntimeCapabilities.native(streaming=False)
+        return self._live().capabilities()
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        plain = request.to_json()
+        digest = invocation_digest(plain)
+        given = options.occurrence
+        counted = self._cassette.next_occurrence(digest) if given is None else nullcontext(given)
+        with options.cancellable(), counted as occurrence:
+            async with self._turn(digest, occurrence):
+                if result := self._recorded(digest, occurrence, options):
+                    return result
+                if self._cassette.mode == "replay":
+                    raise self._miss(plain, digest)
+                result = await self._live().invoke(request, options)
+                # No await from here on: a reply that was paid for is written, come what may.
+                return self._record(plain, digest, occurrence, result)
+
+    def _turn(self, digest: str, occurrence: int) -> anyio.Lock | nullcontext[None]:
+        """Makes the same call, asked twice at once, wait for the first one's record."""
+        if self._cassette.mode != "auto":
+            return nullcontext()
+        return self._in_flight.setdefault((digest, occurrence), anyio.Lock(fast_acquire=True))
+
+    def _recorded(
+        self, digest: str, occurrence: int, options: ModelInvocationOptions
+    ) -> ModelInvocationResult | None:
+        if self._cassette.mode == "record":
+            return None
+        line = self._cassette.find_invocation(digest, self._fingerprints.values(), occurrence)
+        if line is None:
+            return None
+        result = recorded_result(line)
+        rejected = self._cassette.mode == "auto" and options.accepts and not options.accepts(result)
+        return None if rejected else result
+
+    def _record(
+        self, request: JsonObject, digest: str, occurrence: int, result: ModelInvocationResult
+    ) -> ModelInvocationResult:
+        if result.tool_calls:
+            result = result.replace(record_id=secrets.token_hex(8))
+        fingerprint = self._fingerprints[result.profile or self._target]
+        try:
+            self._cassette.append(invocation_line(request, digest, result, fingerprint, occurrence))
+        except CassetteError as error:
+            raise UnrecordedError(str(error), result) from None
+        return result
+
+    def _miss(self, request: JsonObject, digest: str) -> ReplayMissError:
+        if self._bytes_read_to_explain > _BYTES_READ_TO_EXPLAIN:
+            return ReplayMissError()
+        self._bytes_read_to_explain += self._cassette.size
+        return ReplayMissError(explain_miss(self._cassette, request, digest, self._target))

@@ -1,0 +1,1 @@
+"""Chats: the conversation, its saved form, and trimming it to a context window."""

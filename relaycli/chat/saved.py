@@ -1,0 +1,151 @@
+"""Chats on disk: a folder each, private to the user."""
+
+import fcntl
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from relaycli.config.model import Config
+from relaycli.config.targets import candidates_of
+from relaycli.core.digest import invocation_digest
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.types import ModelMessage, ProviderState
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.storage import data_folder, replacing
+from relaycli.plumbing.urls import url_for_display
+
+_FORMAT_VERSION = 1
+_NAME = re.compile(r"\w[\w. -]{0,63}")
+
+
+def route_of(target: str, config: Config) -> str:
+    candidates = candidates_of(target, config.profiles).values()
+    return invocation_digest([[each.provider, each.base_url] for each in candidates])[-16:]
+
+
+@dataclass(slots=True)
+class ChatState:
+    """All that it takes to go on with a chat."""
+
+    target: str = ""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    profiles_file: str | None = None
+    route: str = ""
+    """A digest of the servers behind `target`, whose name may mean others in another folder."""
+    system: str | None = None
+    tools: list[str] = field(default_factory=list)
+    messages: list[ModelMessage] = field(default_factory=list)
+
+    @property
+    def turn_starts(self) -> list[int]:
+        return [at for at, message in enumerate(self.messages) if message.role == "user"]
+
+    def to_json(self) -> JsonObject:
+        return {
+            "version": _FORMAT_VERSION,
+            "target": self.target,
+            "route": self.route,
+            "baseUrl": self.base_url and url_for_display(self.base_url),
+            "apiKeyEnv": self.api_key_env,
+            "profilesFile": self.profiles_file,
+            "system": self.system,
+            "tools": self.tools,
+            "messages": [_message_to_json(message) for message in self.messages],
+        }
+
+    @classmethod
+    def from_json(cls, data: JsonObject) -> "ChatState":
+        if data["version"] != _FORMAT_VERSION:
+            raise ValueError(f"it is of version {data['version']}; upgrade relay")
+        return cls(
+            target=data["target"],
+            route=data["route"],
+            base_url=data["baseUrl"],
+            api_key_env=data["apiKeyEnv"],
+            profiles_file=data["profilesFile"],
+            system=data["system"],
+            tools=data["tools"],
+            messages=[ModelMessage.model_validate(message) for message in data["messages"]],
+        )
+
+
+def _message_to_json(message: ModelMessage) -> JsonObject:
+    state: ProviderState | None = message.provider_state
+    kept = {"providerState": {"provider": state.provider, "data": state.data}} if state else {}
+    return message.to_json() | kept
+
+
+class SavedChat:
+    def __init__(self, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise UsageError(
+                f"'{name}' is no name for a chat; use letters, digits, dots and dashes"
+            )
+        self.name = name
+        self._folder = data_folder("chats") / name
+        self._file = self._folder / "chat.json"
+        self.cassette_path = self._folder / "calls.jsonl"
+
+    @classmethod
+    def new(cls) -> "SavedChat":
+        return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
+
+    @classmethod
+    def latest_first(cls) -> list["SavedChat"]:
+        chats = (cls(file.parent.name) for file in data_folder("chats").glob("*/chat.json"))
+        return sorted(chats, key=lambda chat: chat.updated, reverse=True)
+
+    @classmethod
+    def existing(cls, name: str) -> "SavedChat":
+        if not (chat := cls(name)).exists:
+            names = [other.name for other in cls.latest_first()[:20]]
+            raise UsageError(f"There is no saved chat '{name}'. {suggest(name, names)}")
+        return chat
+
+    @property
+    def exists(self) -> bool:
+        return self._file.exists()
+
+    @property
+    def updated(self) -> datetime:
+        return datetime.fromtimestamp(self._file.stat().st_mtime)
+
+    def load(self) -> ChatState:
+        try:
+            return ChatState.from_json(parse_json(self._file.read_bytes(), max_nesting=250))
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"{self._file} cannot be read as a chat: {error}") from None
+
+    def save(self, state: ChatState) -> None:
+        with replacing(self._file, mode=0o600) as file:
+            file.write(json_bytes(state.to_json()) + b"\n")
+
+    def remove(self) -> None:
+        with self.claimed():
+            self._file.unlink()
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other processes off this chat. If nothing is saved by the end, nothing stays."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UsageError(f"The chat '{self.name}' is open in another terminal") from None
+            try:
+                self.cassette_path.touch(mode=0o600)
+                yield
+            finally:
+                if not self.exists:
+                    with suppress(OSError):
+                        shutil.rmtree(self._folder)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,32 @@
+"""Keeping a long conversation inside a context window."""
+
+from collections.abc import Sequence
+
+from relaycli.core.types import JsonModel, ModelMessage
+from relaycli.plumbing.jsontext import json_bytes
+
+# The rest is for the reply.
+_SHARE_FOR_THE_PROMPT = 0.8
+# English has about four bytes to a token, code and CJK about three.
+_BYTES_PER_TOKEN = 3
+
+
+def _estimated_tokens(item: JsonModel) -> float:
+    return len(json_bytes(item.to_json())) / _BYTES_PER_TOKEN
+
+
+def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int) -> int:
+    """Where to start, so that the messages fit beside what every request holds.
+
+    The cut falls before a user's message, so no call is parted from its result, and the last turn
+    always stays. It depends on no reported count, so that a replay cuts in the same place.
+    """
+    room = window * _SHARE_FOR_THE_PROMPT - sum(map(_estimated_tokens, fixed))
+    start = None
+    for at in reversed(range(len(messages))):
+        room -= _estimated_tokens(messages[at])
+        if room < 0 and start is not None:
+            return start
+        if messages[at].role == "user":
+            start = at
+    return 0

@@ -1,0 +1,25 @@
+"""Error codes, which both errors and batch outcomes carry."""
+
+from typing import Literal
+
+ModelInvocationErrorCode = Literal[
+    "ABORTED",
+    "AUTHENTICATION_FAILED",
+    "INVALID_REQUEST",
+    "PROVIDER_UNAVAILABLE",
+    "RATE_LIMITED",
+    "RUNTIME_FAILURE",
+]
+
+
+def code_for_status(status: int) -> ModelInvocationErrorCode:
+    """The code for an HTTP status, whichever back end reports it."""
+    if status in (401, 403):
+        return "AUTHENTICATION_FAILED"
+    if status == 429:
+        return "RATE_LIMITED"
+    if status in (408, 409) or (status >= 500 and status != 501):
+        return "PROVIDER_UNAVAILABLE"
+    if status in (400, 404, 413, 422):
+        return "INVALID_REQUEST"
+    return "RUNTIME_FAILURE"

@@ -1,0 +1,120 @@
+"""Carrying out the tool calls of one reply. Whatever happens, each call gets one result."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+from pydantic_core import to_jsonable_python
+
+from relaycli.cassette.store import Cassette
+from relaycli.cassette.tools import ToolRun
+from relaycli.core.errors import suggest
+from relaycli.core.redaction import Redactor
+from relaycli.core.types import ModelInvocationResult, ModelToolCall, ToolResultPart
+from relaycli.engine.options import SessionOptions, settled
+from relaycli.plumbing.jsontext import as_text, json_bytes, parse_json
+from relaycli.plumbing.tasks import ungrouped
+from relaycli.schemas.answer import ANSWER_TOOL
+from relaycli.schemas.validation import violations
+from relaycli.tools.base import DiscoverableTool, ToolError
+
+_LONGEST_QUOTE = 200
+
+
+def failure(call: ModelToolCall, reason: str) -> ToolResultPart:
+    return ToolResultPart(id=call.id, name=call.name, output=reason, is_error=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolExecutor:
+    options: SessionOptions
+    cassette: Cassette | None
+    redactor: Redactor
+    default_timeout_ms: float
+
+    async def run(
+        self,
+        reply: ModelInvocationResult,
+        tools: Mapping[str, DiscoverableTool],
+        results: list[ToolResultPart],
+    ) -> None:
+        """Put each outcome in its place in `results` as it comes, so that a cancel loses none."""
+
+        def finish(position: int, result: ToolResultPart) -> None:
+            results[position] = result
+            self.options.on_tool_result(result)
+
+        cleared: list[tuple[int, ModelToolCall, ToolRun | None]] = []
+        # One at a time, since a person may be asked.
+        for position, call in enumerate(reply.tool_calls):
+            self.options.on_tool_call(call)
+            run = self._recorded_run(reply, position)
+            if run and reply.replayed and (outcome := run.recorded_outcome()):
+                finish(position, outcome)
+            elif objection := await self._objection(call, tools):
+                if run:
+                    run.record_outcome(failure(call, objection), ran=False)
+                finish(position, failure(call, objection))
+            else:
+                cleared.append((position, call, run))
+
+        async def carry_out(position: int, call: ModelToolCall, run: ToolRun | None) -> None:
+            if run:
+                run.record_start()
+            result = await self._execute(tools[call.name], call)
+            if run:
+                run.record_outcome(result, ran=True)
+            finish(position, result)
+
+        with ungrouped():
+            async with anyio.create_task_group() as group:
+                for entry in cleared:
+                    group.start_soon(carry_out, *entry)
+
+    def _recorded_run(self, reply: ModelInvocationResult, position: int) -> ToolRun | None:
+        if self.cassette is None or reply.record_id is None:
+            return None
+        return ToolRun(self.cassette, reply.record_id, position, reply.tool_calls[position])
+
+    async def _objection(
+        self, call: ModelToolCall, tools: Mapping[str, DiscoverableTool]
+    ) -> str | None:
+        if call.name == ANSWER_TOOL and self.options.schema is not None:
+            return "Give the answer on its own, once you have the other results."
+        if call.name not in tools:
+            return f"There is no tool '{call.name}'. {suggest(call.name, tools)}"
+        if not isinstance(call.input, dict):
+            return f"The arguments are not a JSON object: {as_text(call.input)[:_LONGEST_QUOTE]}"
+        if faults := violations(call.input, tools[call.name].input_schema):
+            return f"Invalid arguments: {'; '.join(faults)}"
+        approve: Callable[[ModelToolCall], Any] = self.options.approve or (lambda _: False)
+        if tools[call.name].needs_approval and not await settled(approve(call)):
+            return "The user did not allow this call."
+        return None
+
+    async def _execute(self, tool: DiscoverableTool, call: ModelToolCall) -> ToolResultPart:
+        seconds = (
+            tool.timeout_ms or self.options.tool_timeout_ms or self.default_timeout_ms
+        ) / 1000
+        try:
+            with anyio.move_on_after(seconds):
+                # A copy: the original is part of the history, which the next digest covers.
+                output = _as_json(await tool.execute(_as_json(call.input)))
+                return ToolResultPart(id=call.id, name=call.name, output=self.redactor.json(output))
+            reason = f"The tool gave no result within {seconds:g} s."
+        except ToolError as error:
+            reason = str(error)
+        except (Exception, SystemExit) as error:
+            reason = f"{type(error).__name__}: {error}"
+        return failure(call, self.redactor.text(reason))
+
+
+def _as_json(value: object) -> Any:
+    """The value as a cassette will give it back, so that replay makes the same next request."""
+    try:
+        return parse_json(json_bytes(value))
+    except (TypeError, ValueError):
+        return parse_json(
+            json_bytes(to_jsonable_python(value, inf_nan_mode="strings", fallback=str))
+        )

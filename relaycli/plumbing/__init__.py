@@ -1,0 +1,1 @@
+"""Helpers that know nothing about models: JSON, files, processes, tasks and text."""

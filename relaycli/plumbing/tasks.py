@@ -1,0 +1,62 @@
+"""Working on many items at once, with the results in the items' order."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# How far work may run ahead of a slow item. This bounds the memory that waiting results take.
+_LOOK_AHEAD = 1000
+
+
+def ignore(*_: object) -> None:
+    """The callback for what nobody listens to."""
+
+
+@contextmanager
+def ungrouped() -> Iterator[None]:
+    """Raise a task group's first error as itself, so that callers can catch it by type."""
+    try:
+        yield
+    except ExceptionGroup as group:
+        error: Exception = group
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__
+
+
+async def map_in_order(
+    work: Callable[[_Item], Awaitable[_Result]],
+    items: Iterable[_Item],
+    emit: Callable[[_Result], Awaitable[object]],
+    concurrency: int,
+) -> None:
+    """An item is drawn only when a worker is free, so `items` can end the run by ending."""
+    numbered = enumerate(items)
+    window = anyio.Semaphore(concurrency + _LOOK_AHEAD, fast_acquire=True)
+    finished: dict[int, _Result] = {}
+    emitted = 0
+
+    async def worker() -> None:
+        nonlocal emitted
+        while True:
+            await checkpoint()  # Replayed work never waits, and Ctrl-C must get its turn.
+            await window.acquire()
+            if (drawn := next(numbered, None)) is None:
+                return
+            finished[drawn[0]] = await work(drawn[1])
+            # While one result is being emitted, no other worker finds its own to be the next.
+            while emitted in finished:
+                await emit(finished.pop(emitted))
+                emitted += 1
+                window.release()
+
+    with ungrouped():
+        async with anyio.create_task_group() as workers:
+            for _ in range(concurrency):
+                workers.start_soon(worker)

@@ -1,0 +1,21 @@
+"""Small questions about URLs."""
+
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+
+def is_loopback_host(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def is_loopback_url(url: str) -> bool:
+    return is_loopback_host(urlsplit(url).hostname or "")
+
+
+def url_for_display(url: str) -> str:
+    """A URL without the parts that may hold a secret."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

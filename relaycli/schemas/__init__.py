@@ -1,0 +1,1 @@
+"""JSON Schema: validating answers, and rewriting schemas for back ends that take only part."""

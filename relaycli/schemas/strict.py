@@ -1,0 +1,136 @@
+"""A plain schema tightened to OpenAI's strict rules, and the answer loosened again.
+
+An optional field becomes a required one that may be null. What the rules cannot say at all, such
+as an object with free keys, travels as JSON in a string.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from relaycli.core.types import JsonSchema
+from relaycli.plumbing.jsontext import json_text, parse_json
+from relaycli.schemas.plain import DEFINITIONS, described, description_of
+from relaycli.schemas.validation import violations
+
+_NULL = {"type": "null"}
+_SCALAR_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    type(None): "null",
+}
+
+
+def _types(node: JsonSchema) -> list[str]:
+    """The types that a node names, or else those of its enum."""
+    if "type" in node:
+        return node["type"] if isinstance(node["type"], list) else [node["type"]]
+    named = (_SCALAR_TYPES.get(type(value), "object") for value in node.get("enum", ()))
+    return list(dict.fromkeys(named))
+
+
+def _fields(node: JsonSchema) -> dict[str, JsonSchema]:
+    listed = node.get("properties", {})
+    return {**listed, **{name: {} for name in node.get("required", ()) if name not in listed}}
+
+
+def is_free_form(node: JsonSchema) -> bool:
+    """Whether an object is meant to have keys that its schema does not list."""
+    more = node.get("additionalProperties", True)
+    return more is not False and (isinstance(more, dict) or not node.get("properties"))
+
+
+class StrictSchema:
+    def __init__(self, plain: JsonSchema) -> None:
+        self._root = {keyword: value for keyword, value in plain.items() if keyword != "$defs"}
+        self._definitions: dict[str, JsonSchema] = plain.get("$defs", {})
+        self._tight_definitions = {name: self._tight(d) for name, d in self._definitions.items()}
+        self.schema = self._tight(self._root)
+        if self._definitions:
+            self.schema["$defs"] = self._tight_definitions
+
+    def restore(self, answer: Any) -> Any:
+        """The answer as the plain schema means it. What fits neither schema stays as it is."""
+        return self._restored(answer, self._root)
+
+    def _resolved(self, node: JsonSchema) -> JsonSchema:
+        return self._definitions[node["$ref"].removeprefix(DEFINITIONS)] if "$ref" in node else node
+
+    def _travels_as_text(self, node: JsonSchema, seen: frozenset[str] = frozenset()) -> bool:
+        if reference := node.get("$ref"):
+            return reference in seen or self._travels_as_text(
+                self._resolved(node), seen | {reference}
+            )
+        if "anyOf" in node:
+            # Otherwise nothing would tell JSON in a string from a string.
+            return any(self._travels_as_text(branch, seen) for branch in node["anyOf"])
+        types = _types(node)
+        return (
+            not types
+            or ("object" in types and is_free_form(node))
+            or ("array" in types and "items" not in node)
+        )
+
+    def _tight(self, node: JsonSchema) -> JsonSchema:
+        said = description_of(node)
+        if "$ref" in node:
+            # Nothing may stand beside a reference.
+            return {**said, "anyOf": [{"$ref": node["$ref"]}]} if said else node
+        if self._travels_as_text(node):
+            shape = {keyword: value for keyword, value in node.items() if keyword not in said}
+            note = f"JSON that fits {json_text(shape)}" if shape else "Any JSON value"
+            return described({"type": "string", **said}, f"{note}, written out in a string.")
+        if "anyOf" in node:
+            return {**said, "anyOf": [self._tight(branch) for branch in node["anyOf"]]}
+        types = _types(node)
+        members = ("properties", "required", "additionalProperties", "items")
+        tight = {keyword: value for keyword, value in node.items() if keyword not in members}
+        tight["type"] = types if types[1:] else types[0]
+        if "array" in types:
+            tight["items"] = self._tight(node["items"])
+        if "object" in types:
+            fields = {name: self._tight_field(node, name) for name in _fields(node)}
+            tight |= {"properties": fields, "required": list(fields), "additionalProperties": False}
+        return tight
+
+    def _tight_field(self, node: JsonSchema, name: str) -> JsonSchema:
+        field = self._tight(_fields(node)[name])
+        if name in node.get("required", ()):
+            return field
+        if "anyOf" in field:
+            return (
+                field if _NULL in field["anyOf"] else {**field, "anyOf": [*field["anyOf"], _NULL]}
+            )
+        said = {"description": field.pop("description")} if "description" in field else {}
+        return {**said, "anyOf": [field, _NULL]}
+
+    def _restored(self, value: Any, node: JsonSchema) -> Any:
+        if self._travels_as_text(node):
+            with suppress(ValueError):
+                return parse_json(value) if isinstance(value, str) else value
+            return value
+        node = self._resolved(node)
+        if "anyOf" in node:
+            return self._restored(value, min(node["anyOf"], key=lambda b: self._misfit(value, b)))
+        if isinstance(value, list) and "items" in node:
+            return [self._restored(item, node["items"]) for item in value]
+        if not isinstance(value, dict):
+            return value
+        fields = _fields(node)
+        return {
+            name: self._restored(item, fields[name]) if name in fields else item
+            for name, item in value.items()
+            if item is not None or not self._null_means_absent(node, name)
+        }
+
+    def _misfit(self, value: Any, branch: JsonSchema) -> int:
+        return len(violations(value, {**self._tight(branch), "$defs": self._tight_definitions}))
+
+    def _null_means_absent(self, node: JsonSchema, name: str) -> bool:
+        field = _fields(node).get(name)
+        if field is None or name in node.get("required", ()):
+            return False
+        if self._travels_as_text(field):
+            return True
+        return bool(violations(None, {**field, "$defs": self._definitions}))

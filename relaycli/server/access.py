@@ -1,0 +1,57 @@
+"""Who may call: no web page from elsewhere, and nobody without the token."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from relaycli.plumbing.urls import is_loopback_host
+from relaycli.wire.serving import ApiError
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    host: str
+    """The name or address that the server listens on."""
+    token: str | None = field(repr=False)
+
+    def check(self, headers: Mapping[str, str]) -> None:
+        if not self._is_ours(_hostname(f"//{headers.get('host', '')}")):
+            raise ApiError(403, "forbidden_host", "The Host header does not name this server")
+        if "origin" in headers and not is_loopback_host(_hostname(headers["origin"])):
+            raise ApiError(403, "forbidden_origin", "Web pages of that Origin may not call relay")
+        if self.token and not _holds(headers, self.token):
+            raise ApiError(
+                401,
+                "invalid_api_key",
+                "The API key must be this server's token: RELAY_SERVE_TOKEN, or the one that it "
+                "printed. Send it as 'Authorization: Bearer' or 'x-api-key'.",
+            )
+
+    def _is_ours(self, name: str) -> bool:
+        """A web page can point a name of its own at this machine, but not an address."""
+        if is_loopback_host(name) or name == self.host.lower():
+            return True
+        return not is_loopback_host(self.host) and _is_address(name)
+
+
+def _holds(headers: Mapping[str, str], token: str) -> bool:
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    return any(secrets.compare_digest(key.encode(), token.encode()) for key in offered)
+
+
+def _hostname(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,109 @@
+"""One HTTP request and its response."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+import anyio
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.tasks import ungrouped
+from relaycli.server.failures import retry_headers
+from relaycli.wire.chat import server as openai_server
+from relaycli.wire.messages import server as anthropic_server
+from relaycli.wire.serving import ApiError, ServerFormat
+
+_STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
+
+
+class Exchange:
+    """`status` is `None` until the headers have gone out."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.request = Request(scope, receive)
+        self.path: str = scope["path"]
+        self.status: int | None = None
+        self._send = send
+        self._unsent: list[bytes] = []
+        self._has_unsent = anyio.Event()
+        is_anthropic = self.path.startswith("/v1/messages") or (
+            self.path != "/v1/chat/completions" and "anthropic-version" in self.request.headers
+        )
+        self.format: ServerFormat = anthropic_server if is_anthropic else openai_server
+
+    async def read_json(self) -> object:
+        _check_size(int(self.request.headers.get("content-length", 0)))
+        body = bytearray()
+        async for chunk in self.request.stream():
+            body += chunk
+            _check_size(len(body))
+        try:
+            return parse_json(body.decode("utf-8-sig"))
+        except ValueError as error:
+            raise ApiError(400, "invalid_json", f"The body is not usable JSON: {error}") from None
+
+    @asynccontextmanager
+    async def attended(self) -> AsyncIterator[None]:
+        """Sends events as they are queued, and raises `ClientDisconnect` if the client leaves."""
+        with ungrouped():
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._watch)
+                group.start_soon(self._keep_sending)
+                yield
+                group.cancel_scope.cancel()
+
+    def queue(self, events: Iterable[JsonObject]) -> None:
+        """Never waits, so a client that reads slowly holds no back end's slot."""
+        self._unsent += map(self.format.frame, events)
+        self._has_unsent.set()
+
+    async def end_stream(self) -> None:
+        self._unsent.append(self.format.STREAM_END)
+        await self._flush(more=False)
+
+    async def respond(
+        self, body: JsonObject, status: int = 200, headers: dict[str, str] | None = None
+    ) -> None:
+        self.status = status
+        response = Response(json_bytes(body), status, headers, "application/json")
+        await response(self.request.scope, self.request.receive, self._send)
+
+    async def fail(self, error: ApiError) -> None:
+        body = self.format.error_body(error)
+        if self.status is None and not self._unsent:
+            await self.respond(body, error.status, retry_headers(error))
+        else:
+            self.queue([body])
+            await self._flush(more=False)
+
+    async def _watch(self) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect
+
+    async def _keep_sending(self) -> None:
+        while True:
+            await self._has_unsent.wait()
+            self._has_unsent = anyio.Event()
+            await self._flush(more=True)
+
+    async def _flush(self, *, more: bool) -> None:
+        if self.status is None:
+            await self._send(
+                {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS}
+            )
+            self.status = 200
+        count = len(self._unsent)
+        body = b"".join(self._unsent)
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        # Only now: a send that is cancelled while it waits for the client has written nothing.
+        del self._unsent[:count]
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_INPUT_BYTES:
+        message = f"The request is past the limit of {in_mib(MAX_INPUT_BYTES)}"
+        raise ApiError(413, "request_too_large", message)

@@ -1,0 +1,60 @@
+"""The socket, and uvicorn on it."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+
+from relaycli.core.errors import UsageError
+from relaycli.server.app import Gateway
+
+_GRACE_SECONDS = 3
+# For cancelled calls to end their children, and for clients to read the error.
+_CLEANUP_SECONDS = 5
+_BACKLOG = 2048
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        raise UsageError(
+            f"Cannot listen on {host}, port {port}: {reason}. --port 0 picks a free port."
+        ) from None
+    # Connections inherit it. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(self, gateway: Gateway) -> None:
+        config = uvicorn.Config(
+            gateway,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            log_config=None,
+            log_level="critical",
+            # Longer than clients keep an idle connection, so that none is closed under a request.
+            timeout_keep_alive=120,
+            timeout_graceful_shutdown=_GRACE_SECONDS + _CLEANUP_SECONDS,
+        )
+        super().__init__(config)
+        self._gateway = gateway
+
+    async def stop(self) -> None:
+        """Take no more requests. Those under way get a moment to finish, and to be recorded."""
+        if not self.should_exit:
+            self.should_exit = True
+            await anyio.sleep(_GRACE_SECONDS)
+        self._gateway.cancel_calls()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's. uvicorn would raise them again once it has stopped."""
+        yield

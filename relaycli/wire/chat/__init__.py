@@ -1,0 +1,4 @@
+"""OpenAI's chat completions format."""
+
+ROUTE = "/chat/completions"
+"""Relative to a base URL that ends in `/v1`."""

@@ -1,0 +1,230 @@
+"""Chat completions, as a server: requests in, replies out."""
+
+import secrets
+import time
+from collections.abc import Iterator
+
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationResult,
+    ModelMessage,
+    ModelToolCall,
+    ModelToolChoice,
+    ModelUsage,
+    ToolCallPart,
+)
+from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.wire.chat.client import SAMPLING_NAMES
+from relaycli.wire.reading import CallDraft, WireError, member
+from relaycli.wire.serving import (
+    ApiError,
+    ClientRequest,
+    PieceKind,
+    ReplyWriter,
+    RequestReader,
+    ending_of,
+    inexpressible,
+    located,
+    needed,
+    provenance,
+    read_sampling,
+    read_schema,
+    server_sent_event,
+)
+
+STREAM_END = b"data: [DONE]\n\n"
+
+_SAMPLING_NAMES = SAMPLING_NAMES | {"top_k": "top_k"}
+_OPTIONS = (
+    *("model", "messages", "stream", "stream_options", "n", "response_format"),
+    *("tools", "tool_choice", "parallel_tool_calls", "max_tokens", "max_completion_tokens"),
+    *_SAMPLING_NAMES.values(),
+)
+_INEXPRESSIBLE_OPTIONS = ("audio", "web_search_options", "functions")
+# Besides the reply itself, clients send back what we or their SDK added to it.
+_REPLY_FIELDS = (
+    *("role", "content", "tool_calls", "refusal", "parsed"),
+    *("reasoning", "reasoning_content", "provider_specific_fields"),
+)
+_FINISH_REASONS = {
+    "whole": "stop",
+    "calls": "tool_calls",
+    "cut": "length",
+    "refused": "content_filter",
+}
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def read_request(body: object) -> ClientRequest:
+    if not isinstance(body, dict):
+        raise WireError("the body must be a JSON object")
+    reader = RequestReader()
+    _check_options(body, reader)
+    for index, message in enumerate(member(body, "messages", list)):
+        with located(f"messages[{index}]"):
+            _read_message(message, reader)
+    for index, tool in enumerate(member(body, "tools", list)):
+        with located(f"tools[{index}]"):
+            if (kind := member(tool, "type", str) or "function") != "function":
+                raise inexpressible("a tool of type", kind)
+            reader.add_tool(member(tool, "function", dict), "parameters")
+            reader.leave_out_others(tool, ("type", "function"), "tool.")
+    limit = body.get("max_completion_tokens")
+    return ClientRequest(
+        model=member(body, "model", str),
+        request=reader.request(
+            _read_choice(body.get("tool_choice")),
+            body.get("max_tokens") if limit is None else limit,
+            read_sampling(body, _SAMPLING_NAMES),
+        ),
+        schema=_read_format(member(body, "response_format", dict), reader),
+        warnings=reader.warnings(),
+        stream=member(body, "stream", bool),
+        wants_usage=member(member(body, "stream_options", dict), "include_usage", bool),
+    )
+
+
+def _check_options(body: JsonObject, reader: RequestReader) -> None:
+    if body.get("n") not in (None, 1):
+        raise WireError("'n' must be 1: relay gives one reply to a request")
+    for name in _INEXPRESSIBLE_OPTIONS:
+        if body.get(name) not in (None, []):
+            raise inexpressible("the option", name)
+    if body.get("parallel_tool_calls") is False:
+        reader.leave_out("parallel_tool_calls")
+    reader.leave_out_others(body, _OPTIONS)
+
+
+def _read_message(message: JsonObject, reader: RequestReader) -> None:
+    role = needed(message, "role")
+    text = reader.text_of(message.get("content"))
+    known: tuple[str, ...] = ("role", "content")
+    match role:
+        case "user":
+            reader.messages.append(ModelMessage(role="user", content=text))
+        case "system" | "developer":
+            reader.messages.append(ModelMessage(role="system", content=text))
+        case "assistant":
+            calls = [_read_call(call) for call in member(message, "tool_calls", list)]
+            reader.add_reply(text or member(message, "refusal", str), calls)
+            known = _REPLY_FIELDS
+        case "tool":
+            reader.add_result(needed(message, "tool_call_id"), text)
+            known += ("tool_call_id", "name")
+        case _:
+            raise WireError("'role' must be system, developer, user, assistant or tool")
+    reader.leave_out_others(message, known, "message.")
+
+
+def _read_call(call: JsonObject) -> ToolCallPart:
+    function = member(call, "function", dict)
+    draft = CallDraft(arguments=[as_text(function.get("arguments") or "")])
+    return ToolCallPart(
+        id=needed(call, "id"), name=needed(function, "name"), input=draft.parsed_arguments()
+    )
+
+
+def _read_choice(choice: object) -> ModelToolChoice | None:
+    match choice:
+        case "none":
+            return None
+        case None | "auto":
+            return ModelToolChoice(type="auto")
+        case "required":
+            return ModelToolChoice(type="required")
+        case {"function": {"name": str(name)}} if name:
+            return ModelToolChoice(type="tool", name=name)
+    raise WireError("'tool_choice' must be none, auto, required or one function")
+
+
+def _read_format(wanted: JsonObject, reader: RequestReader) -> JsonSchema | None:
+    with located("response_format"):
+        match needed(wanted, "type") if wanted else "text":
+            case "text":
+                return None
+            case "json_object":
+                return {"type": "object"}
+            case "json_schema":
+                holder = member(wanted, "json_schema", dict)
+                reader.leave_out_others(holder, ("name", "schema", "strict"), "json_schema.")
+                return read_schema(holder)
+        raise WireError("'type' must be text, json_object or json_schema")
+
+
+class ChatCompletionWriter(ReplyWriter):
+    def __init__(self, asked: ClientRequest, target: str) -> None:
+        super().__init__(asked, target)
+        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
+        self._opening = {"role": "assistant"}
+
+    def whole(self, reply: ModelInvocationResult) -> JsonObject:
+        message: JsonObject = {"role": "assistant", "content": reply.output_text}
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        if calls := [_write_call(call) for call in reply.tool_calls]:
+            message |= {"content": reply.output_text or None, "tool_calls": calls}
+        finish = _FINISH_REASONS[ending_of(reply)]
+        return self._head | {
+            "object": "chat.completion",
+            "model": reply.model,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "usage": _write_usage(reply.usage),
+            "relay": provenance(reply),
+        }
+
+    def piece(self, kind: PieceKind, text: str) -> Iterator[JsonObject]:
+        yield self._chunk({"content" if kind == "text" else "reasoning_content": text})
+
+    def end(self, reply: ModelInvocationResult) -> Iterator[JsonObject]:
+        for index, call in enumerate(reply.tool_calls):
+            yield self._chunk({"tool_calls": [{"index": index, **_write_call(call)}]})
+        yield self._chunk({}, _FINISH_REASONS[ending_of(reply)]) | {"relay": provenance(reply)}
+        if self._asked.wants_usage and (usage := _write_usage(reply.usage)):
+            yield self._chunk({}) | {"choices": [], "usage": usage}
+
+    def _chunk(self, delta: JsonObject, finish: str | None = None) -> JsonObject:
+        delta, self._opening = self._opening | delta, {}
+        return self._head | {
+            "object": "chat.completion.chunk",
+            "model": self._target,
+            "choices": [{"index": 0, "delta": delta, "finish_reason": finish}],
+        }
+
+
+def _write_call(call: ModelToolCall) -> JsonObject:
+    # Broken arguments go out as they came. Mended to {}, the client would run the tool on them.
+    function = {"name": call.name, "arguments": as_text(call.input)}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _write_usage(usage: ModelUsage) -> JsonObject | None:
+    if usage.input_tokens is None and usage.output_tokens is None:
+        return None
+    sent, received = usage.input_tokens or 0, usage.output_tokens or 0
+    written: JsonObject = {
+        "prompt_tokens": sent,
+        "completion_tokens": received,
+        "total_tokens": usage.total_tokens or sent + received,
+    }
+    if usage.cache_read_tokens is not None:
+        written["prompt_tokens_details"] = {"cached_tokens": usage.cache_read_tokens}
+    return written if usage.cost_usd is None else written | {"cost": usage.cost_usd}
+
+
+def writer(asked: ClientRequest, target: str) -> ReplyWriter:
+    return ChatCompletionWriter(asked, target)
+
+
+def frame(event: JsonObject) -> bytes:
+    return server_sent_event(event)
+
+
+def error_body(error: ApiError) -> JsonObject:
+    other = "server_error" if error.status >= 500 else "invalid_request_error"
+    kind = _ERROR_TYPES.get(error.status, other)
+    return {"error": {"message": str(error), "type": kind, "param": None, "code": error.code}}
+
+
+def model_list(names: list[str]) -> JsonObject:
+    models = [{"id": name, "object": "model", "created": 0, "owned_by": "relay"} for name in names]
+    return {"object": "list", "data": models}

@@ -1,0 +1,4 @@
+"""Anthropic's Messages format."""
+
+ROUTE = "/v1/messages"
+"""Relative to a base URL without `/v1`."""
