@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "cassette.memory": ("RecordingModelRuntime", "ReplayModelRuntime"),
-    "cassette.records": ("read_records",),
+    "cassette.verify": ("read_records",),
     "cassette.store": ("Cassette",),
     "config.schema": ("CompositeProfile", "ModelProfile"),
     "conformance.contract": (
@@ -56,11 +56,14 @@ _EXPORTS = {
         "ToolResultPart",
     ),
     "layers.availability": ("with_availability_cache",),
-    "engine.options": ("SessionOptions", "step_count_is"),
+    "engine.options": ("SessionOptions", "StopCondition", "step_count_is"),
     "engine.recipe": ("Recipe", "recipe"),
     "engine.results": ("SendResult", "Shortfall", "StepResult"),
-    "engine.runner": ("Runner",),
-    "engine.turn": ("send",),
+    "engine.runner": ("Runner", "send"),
+    "project.project": ("Project",),
+    "batch.results": ("RowOutcome",),
+    "backends.provider": ("Provider", "ProviderSettings"),
+    "layers.queue": ("ProviderQueue",),
     "backends.anthropic": ("create_anthropic_runtime",),
     "backends.catalog": (
         "MODEL_RUNTIME_PROFILES",

@@ -18,10 +18,13 @@ from relaycli.backends.harness.transport import ProcessInvocation as ProcessInvo
 from relaycli.backends.harness.transport import ProcessOutput as ProcessOutput
 from relaycli.backends.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
 from relaycli.backends.harness.transport import create_process_runtime as create_process_runtime
+from relaycli.backends.provider import Provider as Provider
+from relaycli.backends.provider import ProviderSettings as ProviderSettings
+from relaycli.batch.results import RowOutcome as RowOutcome
 from relaycli.cassette.memory import RecordingModelRuntime as RecordingModelRuntime
 from relaycli.cassette.memory import ReplayModelRuntime as ReplayModelRuntime
-from relaycli.cassette.records import read_records as read_records
 from relaycli.cassette.store import Cassette as Cassette
+from relaycli.cassette.verify import read_records as read_records
 from relaycli.config.schema import CompositeProfile as CompositeProfile
 from relaycli.config.schema import ModelProfile as ModelProfile
 from relaycli.conformance.contract import (
@@ -70,6 +73,7 @@ from relaycli.core.types import TextPart as TextPart
 from relaycli.core.types import ToolCallPart as ToolCallPart
 from relaycli.core.types import ToolResultPart as ToolResultPart
 from relaycli.engine.options import SessionOptions as SessionOptions
+from relaycli.engine.options import StopCondition as StopCondition
 from relaycli.engine.options import step_count_is as step_count_is
 from relaycli.engine.recipe import Recipe as Recipe
 from relaycli.engine.recipe import recipe as recipe
@@ -77,8 +81,10 @@ from relaycli.engine.results import SendResult as SendResult
 from relaycli.engine.results import Shortfall as Shortfall
 from relaycli.engine.results import StepResult as StepResult
 from relaycli.engine.runner import Runner as Runner
-from relaycli.engine.turn import send as send
+from relaycli.engine.runner import send as send
 from relaycli.layers.availability import with_availability_cache as with_availability_cache
+from relaycli.layers.queue import ProviderQueue as ProviderQueue
+from relaycli.project.project import Project as Project
 from relaycli.tools.base import DiscoverableTool as DiscoverableTool
 from relaycli.tools.base import ToolError as ToolError
 from relaycli.tools.command import command_tool as command_tool

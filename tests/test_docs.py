@@ -53,6 +53,13 @@ def test_the_librarys_examples(upstream, monkeypatch):
     assert run_in_a_coroutine(source) == "Fine. 100 None\n"
 
 
+def test_the_project_example(upstream, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", upstream.origin)
+    upstream.script(Reply(value={"name": "Ada"}), Reply("Godmorgen"))
+    run_in_a_coroutine(*blocks("python", ROOT / "docs/project.md"))
+    assert len(upstream.requests) == 3
+
+
 def test_the_codec_example():
     [source] = blocks("python", ROOT / "docs/harnesses.md")
     use = """

@@ -1,69 +1,61 @@
-"""Any server that speaks Anthropic's Messages API."""
+"""The back end for any server that speaks Anthropic's Messages API."""
 
-import math
 import os
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import anyio
-
 from relaycli.backends.http import Endpoint
+from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.registry import ANTHROPIC_SDK_TIMEOUT_MS, PROVIDERS
 from relaycli.core.codes import code_for_status
-from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
-from relaycli.core.providers import PROVIDERS
+from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.layers.retry import Retry, with_timeout_and_retries
+from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import LONGEST_WAIT_SECONDS
+from relaycli.wire.messages import ROUTE
 from relaycli.wire.messages.client import STANDARD, MessageReader, encode_request
 
 _API_VERSION = "2023-06-01"
-_SDK_TIMEOUT_MS = 600_000
+_DEFAULT_MAX_OUTPUT_TOKENS = 2048
+_ANTHROPIC = PROVIDERS["anthropic"]
 
 
 class MessagesClient(Protocol):
-    """What can stand in for our own HTTP client, such as `anthropic.AsyncAnthropic().messages`."""
+    """A stand-in for relay's HTTP client, such as `anthropic.AsyncAnthropic().messages`."""
 
     async def create(self, *args: Any, **params: Any) -> Any: ...
 
 
 class AnthropicRuntime:
-    """With no `api_key` or `client`, the key is `ANTHROPIC_API_KEY`. An empty one sends none."""
+    """Sends requests to a Messages endpoint, or through `client`, adapting to what it refuses."""
 
     def __init__(
         self,
+        settings: ProviderSettings,
         *,
-        model: str,
-        api_key: str | None = None,
-        base_url: str | None = None,
         client: MessagesClient | None = None,
-        provider: str = "anthropic-compatible",
-        default_max_output_tokens: int = 2048,
-        max_retries: int = 0,
-        timeout_ms: float = _SDK_TIMEOUT_MS,
-        provider_options: Mapping[str, Any] | None = None,
+        default_max_output_tokens: int = _DEFAULT_MAX_OUTPUT_TOKENS,
         now: Clock = time.perf_counter,
     ) -> None:
-        self.id = f"{provider}:{model}"
-        self._provider = provider
-        self._model = model
+        self.id = f"{settings.provider}:{settings.model}"
+        self._provider = settings.provider
+        self._model = settings.model
         self._client = client
-        self._max_retries = 0 if client else max_retries
-        self._timeout_ms = math.inf if client else timeout_ms
         self._now = now
         self._dialect = STANDARD
-        self._defaults = {"max_tokens": default_max_output_tokens, **(provider_options or {})}
-        if api_key is None and client is None:
-            api_key = os.environ.get("ANTHROPIC_API_KEY") or None
-        self._lacks_key = api_key is None and client is None
-        headers = {"anthropic-version": _API_VERSION} | ({"x-api-key": api_key} if api_key else {})
-        base_url = (base_url or PROVIDERS["anthropic"].base_url or "").rstrip("/")
-        self._endpoint = Endpoint(base_url.removesuffix("/v1"), "/v1/messages", headers, api_key)
+        self._defaults = {"max_tokens": default_max_output_tokens, **settings.provider_options}
+        key = settings.api_key
+        self._lacks_key = key is None and client is None
+        headers = {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
+        base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/")
+        self._endpoint = Endpoint(base_url.removesuffix("/v1"), ROUTE, headers, key)
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         return ModelRuntimeCapabilities.native(streaming=self._client is None)
@@ -82,7 +74,7 @@ class AnthropicRuntime:
             )
             try:
                 with options.cancellable():
-                    result = await self._invoke(body, options)
+                    result = await self._send(self._defaults | body, options)
                 break
             except ModelInvocationError as error:
                 refused.add(dialect)
@@ -95,41 +87,23 @@ class AnthropicRuntime:
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
-    async def _invoke(
+    async def _send(
         self, body: JsonObject, options: ModelInvocationOptions
     ) -> ModelInvocationResult:
         started = self._now()
-        retries = 0
-        while True:
-            reader = MessageReader(self._provider, self._model, options)
-            try:
-                await self._attempt(self._defaults | body, reader, options)
-                break
-            except ModelInvocationError as error:
-                wait = 0.5 * 2**retries if error.retry_after is None else error.retry_after
-                spent = retries == self._max_retries or wait > LONGEST_WAIT_SECONDS
-                if spent or not error.retryable or reader.has_spoken:
-                    raise
-            retries += 1
-            await anyio.sleep(wait)
+        reader = MessageReader(self._provider, self._model, options)
+        if self._client:
+            reply = await _create_message(self._client, body)
+            with self._endpoint.typed_errors():
+                reader.read_reply(reply)
+        else:
+            stream = {"stream": True} if options.on_text else {}
+            await self._endpoint.post(body | stream, reader, options)
         with self._endpoint.typed_errors():
             return reader.result(elapsed_ms(started, self._now))
 
-    async def _attempt(
-        self, body: JsonObject, reader: MessageReader, options: ModelInvocationOptions
-    ) -> None:
-        if self._client:
-            reply = await _create(self._client, body)
-            with self._endpoint.typed_errors():
-                reader.read_reply(reply)
-            return None
-        with anyio.move_on_after(self._timeout_ms / 1000):
-            stream = {"stream": True} if options.on_text else {}
-            return await self._endpoint.post(body | stream, reader, options)
-        raise RequestTimeoutError(f"Request timed out after {self._timeout_ms:g} ms")
 
-
-async def _create(client: MessagesClient, body: JsonObject) -> object:
+async def _create_message(client: MessagesClient, body: JsonObject) -> object:
     try:
         reply = await client.create(**body)
     except ModelInvocationError:
@@ -148,4 +122,39 @@ def _client_error(error: Exception) -> ModelInvocationError:
     return ModelInvocationError("PROVIDER_UNAVAILABLE" if lost else "RUNTIME_FAILURE", str(error))
 
 
-create_anthropic_runtime = AnthropicRuntime
+def create(settings: ProviderSettings) -> AnthropicRuntime:
+    """Build the runtime for the registry."""
+    return AnthropicRuntime(settings)
+
+
+def create_anthropic_runtime(
+    *,
+    model: str,
+    api_key: str | None = None,
+    base_url: str | None = None,
+    client: MessagesClient | None = None,
+    provider: str = "anthropic-compatible",
+    default_max_output_tokens: int = _DEFAULT_MAX_OUTPUT_TOKENS,
+    max_retries: int = 0,
+    timeout_ms: float = ANTHROPIC_SDK_TIMEOUT_MS,
+    provider_options: Mapping[str, Any] | None = None,
+    now: Clock = time.perf_counter,
+) -> AnthropicRuntime | Timeout | Retry:
+    """Build a runtime for any server that speaks Anthropic's Messages API.
+
+    Without `api_key` or `client`, the key is `ANTHROPIC_API_KEY`; an empty key sends none. A
+    `client` keeps its own timeout and retries, so `timeout_ms` and `max_retries` do not apply.
+    """
+    if api_key is None and client is None:
+        api_key = os.environ.get(_ANTHROPIC.key_variables[0]) or None
+    settings = ProviderSettings(
+        provider=provider,
+        model=model,
+        base_url=base_url,
+        api_key=api_key,
+        provider_options=provider_options or {},
+    )
+    runtime = AnthropicRuntime(
+        settings, client=client, default_max_output_tokens=default_max_output_tokens, now=now
+    )
+    return runtime if client else with_timeout_and_retries(runtime, timeout_ms, max_retries)

@@ -32,6 +32,7 @@ class FakeModelRuntime:
         self._queue = deque(map(_typed, results))
 
     def capabilities(self) -> ModelRuntimeCapabilities:
+        """Declare native tools and physical batches, but no streaming."""
         return ModelRuntimeCapabilities.native(streaming=False).replace(
             physical_batch=True, max_batch_size=_MAX_BATCH_SIZE
         )
@@ -39,6 +40,7 @@ class FakeModelRuntime:
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
+        """Return the next queued result, or raise the next queued failure."""
         with options.cancellable():
             self.physical_invocation_count += 1
             outcome = self._answer(request)
@@ -52,6 +54,7 @@ class FakeModelRuntime:
         requests: Sequence[ModelInvocationRequest],
         options: ModelInvocationOptions = DEFAULT_OPTIONS,
     ) -> list[ModelBatchInvocationOutcome]:
+        """Answer up to 100 requests from the queue, counted as one physical call."""
         with options.cancellable():
             if not 1 <= len(requests) <= _MAX_BATCH_SIZE:
                 raise ModelInvocationError(

@@ -1,4 +1,4 @@
-"""One POST to a model server, and every way in which it can fail, as a typed error."""
+"""HTTP for the back ends: one POST to a model server, with its failures as typed errors."""
 
 import ssl
 import time
@@ -16,6 +16,7 @@ from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.plumbing.urls import is_loopback_url, url_for_display
+from relaycli.wire.chat import END_MARKER
 from relaycli.wire.reading import ReplyReader, WireError, member, provider_error
 
 _EVENT_STREAM = "text/event-stream"
@@ -67,7 +68,7 @@ async def served_models(base_url: str) -> list[str] | None:
 
 
 class Endpoint:
-    """A route of a server, with its headers and its pool of connections."""
+    """One route of a server, with its headers and its connection pool."""
 
     def __init__(self, base_url: str, route: str, headers: dict[str, str], key: str | None) -> None:
         base, mark, query = base_url.partition("?")
@@ -81,7 +82,7 @@ class Endpoint:
     async def post(
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
     ) -> None:
-        """Send `body`, and feed `reader` the reply, which may stream whatever `body` asks."""
+        """Send `body`, and feed the reply to `reader`, whether or not the server streams it."""
         with self.typed_errors():
             async with self._connect().stream(
                 "POST", self._url, content=json_bytes(body), headers=self._headers
@@ -99,7 +100,7 @@ class Endpoint:
 
     @contextmanager
     def typed_errors(self) -> Iterator[None]:
-        """Name the server in whatever goes wrong, and keep the key out of it."""
+        """Turn failures into `ModelInvocationError`s that name the server and hold no key."""
         where = url_for_display(self._url)
         try:
             yield
@@ -152,12 +153,13 @@ class Endpoint:
         async for event in httpx2.EventSource(response, max_event_size=MAX_REPLY_BYTES):
             options.on_activity()
             _check_size(size := size + len(event.data))
-            if event.data.strip() == "[DONE]":
+            # Servers that imitate other formats also send it.
+            if event.data.strip() == END_MARKER:
                 reader.ended = True
                 return
             if event.data.strip():
                 reader.read_event(self._parse(event.data))
-            if event.event == "message_stop":
+            if event.event == reader.LAST_EVENT:
                 return
 
     def _parse(self, text: str) -> object:

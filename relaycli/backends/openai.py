@@ -1,15 +1,14 @@
-"""Any server that speaks chat completions."""
+"""The back end for any server that speaks chat completions."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from relaycli.backends.http import Endpoint
+from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.registry import PROVIDERS
 from relaycli.core.answers import parse_json_answer, split_reasoning
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.providers import PROVIDERS
-from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, elapsed_ms
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -18,35 +17,32 @@ from relaycli.core.types import (
     ModelToolCall,
     new_call_id,
 )
+from relaycli.wire.chat import ROUTE
 from relaycli.wire.chat.client import STANDARD, ChatCompletionReader, Dialect, encode_request
 
-# Ollama and llama.cpp ignore a named tool choice, but enforce a response format.
-_SELF_HOSTED = ("ollama", "lm-studio", "openai-compatible")
+SELF_HOSTED = Dialect(forced_tool="response_format")
+"""Ollama and llama.cpp ignore a named tool choice, but enforce a response format."""
+
 # With a 404, OpenRouter says that none of a model's providers takes a parameter.
 _REFUSALS = (400, 404, 422)
 
 
 class OpenAIRuntime:
-    """Learns from a server's refusals, which are free, which dialect it speaks."""
+    """Sends requests to a chat-completions endpoint.
 
-    def __init__(
-        self,
-        *,
-        model: str,
-        base_url: str,
-        provider: str = "openai-compatible",
-        api_key: str | None = None,
-        provider_options: Mapping[str, Any] | None = None,
-        now: Clock = time.perf_counter,
-    ) -> None:
-        self.id = f"{provider}:{model}"
-        self._provider = provider
-        self._model = model
-        self._provider_options = dict(provider_options or {})
-        self._now = now
-        self._dialect = _first_dialect(provider, base_url)
-        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        self._endpoint = Endpoint(base_url, "/chat/completions", headers, api_key)
+    When the server refuses a parameter, it adapts the request and sends it again. Refusals cost
+    nothing.
+    """
+
+    def __init__(self, settings: ProviderSettings, dialect: Dialect) -> None:
+        self.id = f"{settings.provider}:{settings.model}"
+        self._provider = settings.provider
+        self._model = settings.model
+        self._provider_options = dict(settings.provider_options)
+        self._dialect = dialect
+        key = settings.api_key
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._endpoint = Endpoint(settings.base_url or "", ROUTE, headers, key)
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         return ModelRuntimeCapabilities.native(streaming=True)
@@ -54,7 +50,7 @@ class OpenAIRuntime:
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        started = self._now()
+        started = time.perf_counter()
         dialect, refused = self._dialect, set()
         while True:
             body, warnings = encode_request(
@@ -76,46 +72,36 @@ class OpenAIRuntime:
             except ModelInvocationError as error:
                 refused.add(dialect)
                 dialect = dialect.after_refusal(body, error.message)
-                if error.status not in _REFUSALS or dialect in refused or reader.has_spoken:
+                if error.status not in _REFUSALS or dialect in refused or reader.has_sent_text:
                     raise
         # Another schema may yet be taken in the better way, so that is tried anew each time.
         self._dialect = replace(dialect, forced_tool=self._dialect.forced_tool)
         with self._endpoint.typed_errors():
-            result = reader.result(elapsed_ms(started, self._now)).with_warnings(*warnings)
-            if self._provider == "ollama":
-                result = _checked_for_ollama(request, result)
+            result = reader.result(elapsed_ms(started, time.perf_counter)).with_warnings(*warnings)
+            result = self._checked(request, result)
         return _text_as_call(result, as_call) if as_call else result
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
 
-
-def _first_dialect(provider: str, base_url: str) -> Dialect:
-    if provider in _SELF_HOSTED:
-        return Dialect(forced_tool="response_format")
-    # Elsewhere the old name goes first: new servers refuse it, but old ones ignore the new one.
-    if base_url == PROVIDERS["openai"].base_url:
-        return Dialect(token_limit="max_completion_tokens")
-    return STANDARD
-
-
-def _checked_for_ollama(
-    request: ModelInvocationRequest, result: ModelInvocationResult
-) -> ModelInvocationResult:
-    """Ollama answers 200 both when it gives up on a reply and when it cuts a long prompt."""
-    if result.stop_reason is None:
-        raise ModelInvocationError(
-            "PROVIDER_UNAVAILABLE", "The server broke off its reply (no finish reason)"
-        )
-    # A cut prompt shows when there are fewer tokens than words.
-    words = sum(len(message.text.split()) for message in request.messages)
-    read = result.usage.input_tokens
-    if not read or read >= words:
+    def _checked(
+        self, request: ModelInvocationRequest, result: ModelInvocationResult
+    ) -> ModelInvocationResult:
+        """A hook for servers that report success after something went wrong."""
         return result
-    return result.with_warnings(
-        f"PROMPT_TRUNCATED: the server read {read} tokens of a prompt of {words} words. "
-        "Shorten it, or start Ollama with a larger OLLAMA_CONTEXT_LENGTH."
-    )
+
+
+def create(settings: ProviderSettings) -> OpenAIRuntime:
+    """Build the runtime for a hosted service."""
+    # Elsewhere the old name goes first: new servers refuse it, but old ones ignore the new one.
+    if settings.base_url == PROVIDERS["openai"].base_url:
+        return OpenAIRuntime(settings, Dialect(token_limit="max_completion_tokens"))
+    return OpenAIRuntime(settings, STANDARD)
+
+
+def create_self_hosted(settings: ProviderSettings) -> OpenAIRuntime:
+    """Build the runtime for a server such as llama.cpp, vLLM or LM Studio."""
+    return OpenAIRuntime(settings, SELF_HOSTED)
 
 
 def _text_as_call(result: ModelInvocationResult, tool: ModelTool) -> ModelInvocationResult:

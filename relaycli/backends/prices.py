@@ -6,28 +6,19 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from relaycli.backends.registry import PROVIDERS
 from relaycli.plumbing.jsontext import json_bytes
 from relaycli.plumbing.storage import cache_folder, replacing
 
 _TABLE = "model_prices_and_context_window_backup.json"
-# The table's name for each hosted provider. A `litellm` model carries its own.
-_PREFIXES = {
-    "anthropic": "anthropic/",
-    "openai": "openai/",
-    "open-router": "openrouter/",
-    "deepseek": "deepseek/",
-    "google": "gemini/",
-    "litellm": "",
-}
 
 _Prices = dict[str, list[float]]
 
 
 def estimated_prices(provider: str, model: str) -> tuple[float, float] | None:
     """USD for a million input tokens and for a million output tokens, if they are known."""
-    if provider not in _PREFIXES:
-        return None
-    prices = _prices().get(_PREFIXES[provider] + model)
+    prefix = PROVIDERS[provider].price_prefix if provider in PROVIDERS else None
+    prices = None if prefix is None else _prices().get(prefix + model)
     return (prices[0], prices[1]) if prices else None
 
 

@@ -1,126 +1,223 @@
-"""One job over many rows."""
+"""A batch: one job over many rows, resumed from a cassette or the batch cache."""
 
-import math
+import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NamedTuple, Self
 
+from relaycli.batch.destination import Destination, refuse_overlap
+from relaycli.batch.driver import Driver
+from relaycli.batch.results import ResultFile, RowOutcome
+from relaycli.batch.rows.columns import Columns
+from relaycli.batch.rows.reader import STDIN, WORKBOOKS, Rows, read_rows, rows_from_values
+from relaycli.core.advice import Advice
 from relaycli.core.digest import invocation_digest
-from relaycli.core.errors import (
-    AllCandidatesFailedError,
-    IncompleteAnswerError,
-    ModelInvocationError,
-    ProviderUnavailableError,
-    UsageError,
-)
-from relaycli.engine.job import Job
-from relaycli.engine.options import SessionOptions
-from relaycli.engine.pricing import Bill
+from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.engine.front_end import PathLike
+from relaycli.engine.job import Job, OpenJob, Prompt, Row
+from relaycli.engine.pricing import has_price
 from relaycli.engine.results import SendResult, StepResult
-from relaycli.engine.runner import Runner
-from relaycli.engine.turn import Turn
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import LONGEST_WAIT_SECONDS
-from relaycli.plumbing.tasks import map_in_order
+from relaycli.plumbing.storage import cache_folder
+from relaycli.schemas.answer import json_schema_of
+
+RowSource = PathLike | Iterable[Row]
 
 
-@dataclass(frozen=True, slots=True)
-class RowOutcome:
+class _RenderedRow(NamedTuple):
     number: int
     cells: JsonObject
-    result: SendResult | ModelInvocationError
+    prompt: Prompt | UsageError
+    occurrence: int = 0
 
 
-_Prepared = tuple[int, JsonObject, Turn | ModelInvocationError]
-
-
-def dooms_the_rest(error: ModelInvocationError, *, any_answered: bool) -> bool:
-    """Whether every other call would fail in the same way."""
-    if isinstance(error, AllCandidatesFailedError):
-        return all(dooms_the_rest(e, any_answered=any_answered) for e in error.causes.values())
-    if error.status in (403, 404):  # A content filter may say this of one prompt alone.
-        return not any_answered
-    return (
-        error.code == "AUTHENTICATION_FAILED"
-        or error.unreachable
-        or isinstance(error, ProviderUnavailableError)
-        or (error.retry_after or 0) > LONGEST_WAIT_SECONDS
-    )
+def load_rows(
+    job: Job, source: RowSource, limit: int | None = None, encoding: str = "utf-8"
+) -> Rows:
+    """Read all rows, and check that each has the columns that the recipe needs."""
+    recipe = job.recipe
+    if not recipe.settings.variables:
+        raise UsageError(f"The recipe '{recipe.name}' has no variables for rows to fill")
+    columns = Columns(recipe.settings.variables, recipe.missing)
+    if not isinstance(source, str | os.PathLike):
+        return Rows(islice(rows_from_values(source, columns), limit))
+    path, own_files = Path(source), [job.cassette.path] if job.cassette.path else []
+    found = read_rows(path, columns, encoding, leave_out=own_files, on_notice=job.front_end.note)
+    rows = Rows(islice(found, limit))
+    if not rows.count:
+        rows.close()
+        raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
+    return rows
 
 
 class Batch:
-    """Once it must stop, it starts no more rows, but finishes those that are being paid for."""
+    """Made by `Project.batch`. Enter it with `async with`, and iterate it once for the outcomes.
+
+    All rows are read and checked when it is made. The calls start with the iteration.
+    """
+
+    job: OpenJob
+    """The job, once the batch has been entered."""
 
     def __init__(
-        self, runner: Runner, job: Job, options: SessionOptions, max_cost: float | None = None
+        self,
+        job: Job,
+        source: RowSource,
+        *,
+        output: PathLike | None = None,
+        limit: int | None = None,
+        max_cost: float | None = None,
+        fresh: bool = False,
+        encoding: str = "utf-8",
     ) -> None:
-        self._runner = runner
-        self._job = job
-        self._options = replace(options, on_step_finish=self._count_step)
-        self._max_cost = math.inf if max_cost is None else max_cost
-        self.answered = self.replayed = self.failed = 0
-        self.bill = Bill()
-        """What this run paid for, which leaves out what it replayed."""
-        self.doomed_by: ModelInvocationError | None = None
+        path = Path(source) if isinstance(source, str | os.PathLike) else None
+        inputs = [Path("/dev/stdin") if path == STDIN else path, *job.files]
+        if job.cassette.path:
+            refuse_overlap(job.cassette.path, inputs)
+            if fresh:
+                raise UsageError(Advice.FRESH_WITH_CASSETTE.value)
+        if max_cost is not None and job.cassette.mode != "replay":
+            _require_prices(job)
+        self.driver = Driver(job.runner.concurrency(job.options.profile), max_cost)
+        self.replayed = 0
+        """How many rows were answered from the cassette or the cache."""
+        self._resources = AsyncExitStack()
+        self._output: ResultFile | None = None
+        with ExitStack() as files:
+            if output:
+                protected = [*inputs, job.cassette.path]
+                destination = files.enter_context(_destination(Path(output), path, protected))
+            self.rows = files.enter_context(load_rows(job, source, limit, encoding))
+            if output:
+                schema = job.options.schema
+                json_schema = None if schema is None else json_schema_of(schema)
+                self._output = ResultFile(destination, self.rows.names, json_schema)
+            self._job = job if job.cassette.path else _with_cache(job, path, fresh=fresh)
+            self._resources.enter_context(files.pop_all())
+
+    async def __aenter__(self) -> Self:
+        async with self._resources as resources:
+            self.job = await resources.enter_async_context(self._job.open())
+            await resources.enter_async_context(self.driver.running())
+            self._resources = resources.pop_all()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        await self._resources.__aexit__(kind, error, traceback)
+
+    async def __aiter__(self) -> AsyncIterator[RowOutcome]:
+        """Yield an outcome for every row, in order. A fatal error is raised."""
+        done = 0
+        async for outcome in self.run():
+            done = outcome.row
+            yield outcome
+        if self.driver.fatal_error:
+            raise self.driver.fatal_error
+        for number, cells in islice(enumerate(self.rows, 1), done, None):
+            message = f"Not started because of the budget: {self.budget_stop_reason}"
+            yield RowOutcome(number, cells, error=ModelInvocationError("ABORTED", message))
 
     @property
-    def is_over_budget(self) -> bool:
-        unknown = self.bill.unpriced_calls and math.isfinite(self._max_cost)
-        return bool(unknown) or self.bill.usd >= self._max_cost
+    def not_started(self) -> int:
+        """After the run, how many rows a fatal error or the budget left out."""
+        return self.rows.count - self.driver.answered - self.driver.failed
 
-    async def run(
-        self, rows: Iterable[JsonObject], emit: Callable[[RowOutcome], Awaitable[object]]
-    ) -> None:
-        def while_allowed() -> Iterator[_Prepared]:
-            for prepared in self._prepare(rows):
-                if self.doomed_by or self.is_over_budget:
-                    return
-                yield prepared
+    @property
+    def budget_stop_reason(self) -> str:
+        """Why the budget stopped the run, if it did."""
+        if self.driver.bill.unpriced_calls:
+            return "a reply came with no usage to price"
+        return "it is spent"
 
-        concurrency = self._runner.concurrency(self._options.profile)
-        await map_in_order(self._run_row, while_allowed(), emit, concurrency)
+    async def run(self, **callbacks: Any) -> AsyncIterator[RowOutcome]:
+        """Yield the outcomes of the rows that were started, then commit the output file."""
+        if not hasattr(self, "job"):
+            raise RuntimeError("Enter a batch with `async with` before you iterate it")
+        on_step_finish = self.job.options.on_step_finish
 
-    def count_recorded(self, rows: Iterable[JsonObject]) -> int:
-        """How many of these rows the runner's cassette already has a first reply for."""
-        if not (cassette := self._runner.cassette) or not cassette.size:
-            return 0
-        fingerprints = self._runner.fingerprints(self._options.profile).values()
-        turns = (turn for _, _, turn in self._prepare(rows) if isinstance(turn, Turn))
-        keys = ((invocation_digest(turn.first_request()), turn.occurrence or 0) for turn in turns)
-        return sum(bool(cassette.find_invocation(digest, fingerprints, n)) for digest, n in keys)
+        def charge(step: StepResult) -> object:
+            self.driver.charge(step.reply)
+            return on_step_finish(step)
 
-    def _prepare(self, rows: Iterable[JsonObject]) -> Iterator[_Prepared]:
-        # Counted here, in input order, since equal rows may reach their later steps in any order.
-        seen: Counter[int] = Counter()
-        for number, cells in enumerate(rows, 1):
-            try:
-                options, prompt = self._job.render(self._options, cells)
-            except UsageError as error:
-                yield number, cells, ModelInvocationError("INVALID_REQUEST", str(error))
-                continue
-            key = hash((options.system_prompt, prompt))
-            seen[key] += 1
-            yield number, cells, Turn(self._runner, options, [prompt], seen[key] - 1)
+        job = self.job.with_options(on_step_finish=charge, **callbacks)
 
-    async def _run_row(self, prepared: _Prepared) -> RowOutcome:
-        number, cells, turn = prepared
-        result = await self._finish(turn) if isinstance(turn, Turn) else turn
-        if isinstance(result, SendResult):
-            self.answered += 1
+        async def answer(row: _RenderedRow) -> SendResult:
+            if isinstance(row.prompt, UsageError):
+                raise ModelInvocationError("INVALID_REQUEST", str(row.prompt))
+            result = await job.turn(row.prompt, row.occurrence).run()
+            result.raise_for_shortfall()
             self.replayed += result.replayed
-        else:
-            self.failed += 1
-            if dooms_the_rest(result, any_answered=self.answered > 0):
-                self.doomed_by = self.doomed_by or result
-        return RowOutcome(number, cells, result)
+            return result
 
-    async def _finish(self, turn: Turn) -> SendResult | ModelInvocationError:
-        try:
-            result = await turn.run()
-        except ModelInvocationError as error:
-            return error
-        return IncompleteAnswerError(result.shortfall.message) if result.shortfall else result
+        async for row, result in self.driver.results(self._rendered_rows(), answer):
+            if isinstance(result, SendResult):
+                outcome = RowOutcome(row.number, row.cells, result)
+            else:
+                outcome = RowOutcome(row.number, row.cells, error=result)
+            if self._output:
+                self._output.add(outcome)
+            yield outcome
+        if self._output:
+            self._output.commit()
 
-    def _count_step(self, step: StepResult) -> None:
-        if not step.reply.replayed:
-            self.bill.add(step.reply)
+    def count_recorded(self) -> int:
+        """Count the rows for which the cassette already has a first reply."""
+        runner = self.job.runner
+        if not (cassette := runner.cassette) or not cassette.size:
+            return 0
+        fingerprints = runner.fingerprints(self.job.options.profile).values()
+        count = 0
+        for row in self._rendered_rows():
+            if isinstance(row.prompt, Prompt):
+                digest = invocation_digest(self.job.turn(row.prompt).first_request())
+                count += bool(cassette.find_invocation(digest, fingerprints, row.occurrence))
+        return count
+
+    def _rendered_rows(self) -> Iterator[_RenderedRow]:
+        # Equal rows are numbered here, in input order, since their calls may finish in any order.
+        seen: Counter[int] = Counter()
+        for number, cells in enumerate(self.rows, 1):
+            try:
+                prompt = self.job.recipe.render(cells)
+            except UsageError as error:
+                yield _RenderedRow(number, cells, error)
+                continue
+            key = hash(prompt)
+            seen[key] += 1
+            yield _RenderedRow(number, cells, prompt, seen[key] - 1)
+
+
+def _with_cache(job: Job, source: Path | None, *, fresh: bool) -> Job:
+    """Put a job on the cache file for its prompt and rows. Released caches have these names."""
+    # A pipe has another name each time.
+    rows = str(source.resolve()) if source and (source.is_file() or source.is_dir()) else None
+    name = invocation_digest([job.recipe.settings.prompt, rows])[-16:]
+    path = cache_folder("batches") / f"{name}.jsonl"
+    return job.with_cassette(replace(job.cassette, path=path, mode="record" if fresh else "auto"))
+
+
+def _require_prices(job: Job) -> None:
+    for name, profile in job.runner.candidates(job.options.profile).items():
+        if not has_price(profile):
+            raise UsageError(
+                f"{Advice.NEEDS_PRICE} for {name}, and none is known. "
+                "Give its profile `costs: {input_per_1m: …, output_per_1m: …}`."
+            )
+
+
+def _destination(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:
+    if path.suffix.lower() in WORKBOOKS:
+        raise UsageError("relay writes no workbook. Name a .csv, which spreadsheets open.")
+    if source and source.is_dir() and path.resolve().is_relative_to(source.resolve()):
+        raise UsageError(f"Every file in {source} is an input; write the output elsewhere")
+    return Destination(path, protected)

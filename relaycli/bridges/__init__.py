@@ -1,1 +1,1 @@
-"""The ways in for other programs."""
+"""Adapters that let litellm and pytest use relay."""

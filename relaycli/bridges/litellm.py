@@ -22,8 +22,8 @@ from relaycli.engine.runner import Runner
 from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.tasks import ignore
-from relaycli.server.answering import Step
 from relaycli.server.failures import api_error, retry_headers
+from relaycli.server.responder import Responder
 from relaycli.server.states import StateMemory
 from relaycli.wire.chat import server as openai_server
 from relaycli.wire.serving import ApiError, ClientRequest, PieceKind
@@ -46,10 +46,11 @@ _ERROR_OF_STATUS: dict[int, Callable[..., Exception]] = {
 
 
 class RelayLLM(CustomLLM):
-    """With a `Runner`, the model's name is a profile's. A runtime answers to any name.
+    """A litellm provider that answers from a `Runner` or a `ModelRuntime`.
 
-    Calls run on an event loop in a thread of their own, so that sync and async callers share the
-    queues and connections. Use `source` on no other loop.
+    With a `Runner`, litellm's model name is a profile's name; a runtime answers to any name. Calls
+    run on an event loop in a thread of their own, so that sync and async callers share the queues
+    and connections. Do not use `source` on another loop.
     """
 
     def __init__(self, source: Runner | ModelRuntime) -> None:
@@ -124,7 +125,7 @@ class RelayLLM(CustomLLM):
             runtime = self._runtime(asked.model)
             if isinstance(seconds := call.get("timeout"), int | float):
                 runtime = Timeout(runtime, seconds * 1000)
-            reply = await Step(runtime, asked, self._states, on_piece=on_piece).run()
+            reply = await Responder(runtime, asked, self._states, on_piece=on_piece).run()
         except Exception as error:
             raise _litellm_error(api_error(error), call["model"]) from error
         whole = writer.whole(reply)

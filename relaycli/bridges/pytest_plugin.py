@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add the `--relay-…` options."""
     group = parser.getgroup("relay", "recorded model calls")
     for flag, mode, text in (
         ("--relay-record", "record", "Call the model, and record each call."),
@@ -22,6 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the `relay` marker."""
     config.addinivalue_line(
         "markers", "relay(model=None, cassette=None): the target and cassette of the relay fixture"
     )

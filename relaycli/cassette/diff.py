@@ -11,26 +11,31 @@ from relaycli.plumbing.jsontext import json_text
 
 _WORD_OR_SPACE = re.compile(r"\s+|\S+")
 # Matching is quadratic. Past this, a changed stretch is shown as replaced whole.
-_MOST_TOKENS_MATCHED = 2000
+_MAX_TOKENS_MATCHED = 2000
 _CONTEXT_LENGTH = 40
 _CHANGE_LENGTH = 160
-_MOST_SEGMENTS = 12
+_MAX_SEGMENTS = 12
 
 ABSENT = object()
 
 
 class Segment(NamedTuple):
+    """A stretch of text in a diff."""
+
     change: Literal["same", "removed", "added"]
     text: str
 
 
 class Difference(NamedTuple):
+    """A place at which two JSON values differ. A side that lacks it is `ABSENT`."""
+
     path: str
     old: object
     new: object
 
 
 def word_diff(old: str, new: str) -> list[Segment]:
+    """Compare two texts word by word."""
     before, after = _WORD_OR_SPACE.findall(old), _WORD_OR_SPACE.findall(new)
     head = _shared_length(before, after)
     tail = _shared_length(before[head:][::-1], after[head:][::-1])
@@ -49,7 +54,7 @@ def _shared_length(first: list[str], second: list[str]) -> int:
 
 
 def _match(before: list[str], after: list[str]) -> Iterator[Segment]:
-    if max(len(before), len(after)) > _MOST_TOKENS_MATCHED:
+    if max(len(before), len(after)) > _MAX_TOKENS_MATCHED:
         yield from (Segment("removed", "".join(before)), Segment("added", "".join(after)))
         return
     matcher = SequenceMatcher(str.isspace, before, after, autojunk=False)
@@ -63,7 +68,7 @@ def centred_diff(old: str, new: str) -> str:
     """One short line around the changes, in git's notation: `[-removed-]{+added+}`."""
     segments = word_diff(old, new)
     shown = []
-    for at, (change, text) in enumerate(segments[:_MOST_SEGMENTS]):
+    for at, (change, text) in enumerate(segments[:_MAX_SEGMENTS]):
         if change == "same":
             head = _CONTEXT_LENGTH if at > 0 else 0
             tail = _CONTEXT_LENGTH if at < len(segments) - 1 else 0
@@ -71,7 +76,7 @@ def centred_diff(old: str, new: str) -> str:
         else:
             short = _shorten(text, _CHANGE_LENGTH // 2, _CHANGE_LENGTH // 2)
             shown.append(f"[-{short}-]" if change == "removed" else f"{{+{short}+}}")
-    line = "".join(shown) + ("…" if len(segments) > _MOST_SEGMENTS else "")
+    line = "".join(shown) + ("…" if len(segments) > _MAX_SEGMENTS else "")
     return line.replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")
 
 
@@ -93,6 +98,7 @@ def differences(old: object, new: object, path: str = "") -> Iterator[Difference
 
 
 def describe(difference: Difference) -> str:
+    """Show a difference in one line."""
     path, old, new = difference
     if not (isinstance(old, str) and isinstance(new, str)):
         old, new = ("" if value is ABSENT else json_text(value) for value in (old, new))

@@ -7,11 +7,10 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from relaycli.cassette.miss import explain_miss
-from relaycli.cassette.records import invocation_line, recorded_result
+from relaycli.cassette.records import Invocation, recorded_result
 from relaycli.cassette.store import Cassette
 from relaycli.core.digest import invocation_digest
-from relaycli.core.errors import CassetteError, ReplayMissError
+from relaycli.core.errors import CassetteError, ReplayMissError, UnrecordedError
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
     ModelInvocationRequest,
@@ -25,15 +24,12 @@ from relaycli.plumbing.limits import MIB
 _BYTES_READ_TO_EXPLAIN = 50 * MIB
 
 
-class UnrecordedError(CassetteError):
-    """A reply came, but could not be written. It was paid for, so here it is."""
-
-    def __init__(self, message: str, result: ModelInvocationResult) -> None:
-        super().__init__(message)
-        self.result = result
-
-
 class CassetteRuntime:
+    """Replays what the cassette has, and records what it lacks.
+
+    `live` builds the rest of the stack, and is called only on a miss.
+    """
+
     def __init__(
         self,
         cassette: Cassette,
@@ -62,17 +58,17 @@ class CassetteRuntime:
         given = options.occurrence
         counted = self._cassette.next_occurrence(digest) if given is None else nullcontext(given)
         with options.cancellable(), counted as occurrence:
-            async with self._turn(digest, occurrence):
+            async with self._lock_for(digest, occurrence):
                 if result := self._recorded(digest, occurrence, options):
                     return result
                 if self._cassette.mode == "replay":
                     raise self._miss(plain, digest)
                 result = await self._live().invoke(request, options)
-                # No await from here on: a reply that was paid for is written, come what may.
+                # No await from here on, so that a cancellation cannot lose a paid reply.
                 return self._record(plain, digest, occurrence, result)
 
-    def _turn(self, digest: str, occurrence: int) -> anyio.Lock | nullcontext[None]:
-        """Makes the same call, asked twice at once, wait for the first one's record."""
+    def _lock_for(self, digest: str, occurrence: int) -> anyio.Lock | nullcontext[None]:
+        """Make a second, identical call wait for the first one's record instead of paying again."""
         if self._cassette.mode != "auto":
             return nullcontext()
         return self._in_flight.setdefault((digest, occurrence), anyio.Lock(fast_acquire=True))
@@ -82,10 +78,10 @@ class CassetteRuntime:
     ) -> ModelInvocationResult | None:
         if self._cassette.mode == "record":
             return None
-        line = self._cassette.find_invocation(digest, self._fingerprints.values(), occurrence)
-        if line is None:
+        record = self._cassette.find_invocation(digest, self._fingerprints.values(), occurrence)
+        if record is None:
             return None
-        result = recorded_result(line)
+        result = recorded_result(record)
         rejected = self._cassette.mode == "auto" and options.accepts and not options.accepts(result)
         return None if rejected else result
 
@@ -95,14 +91,17 @@ class CassetteRuntime:
         if result.tool_calls:
             result = result.replace(record_id=secrets.token_hex(8))
         fingerprint = self._fingerprints[result.profile or self._target]
+        record = Invocation.encode(request, digest, result, fingerprint, occurrence)
         try:
-            self._cassette.append(invocation_line(request, digest, result, fingerprint, occurrence))
+            self._cassette.append(record)
         except CassetteError as error:
             raise UnrecordedError(str(error), result) from None
         return result
 
     def _miss(self, request: JsonObject, digest: str) -> ReplayMissError:
+        from relaycli.cassette.miss import explain_miss
+
         if self._bytes_read_to_explain > _BYTES_READ_TO_EXPLAIN:
-            return ReplayMissError()
+            return self._cassette.miss()
         self._bytes_read_to_explain += self._cassette.size
-        return ReplayMissError(explain_miss(self._cassette, request, digest, self._target))
+        return self._cassette.miss(explain_miss(self._cassette, request, digest, self._target))

@@ -15,7 +15,7 @@ from relaycli.core.types import (
 
 
 class RecordingModelRuntime(Layer):
-    """Adds a record to `records` for each call that succeeds."""
+    """Wraps a runtime, and adds a record to `records` for each call that succeeds."""
 
     def __init__(self, runtime: ModelRuntime) -> None:
         super().__init__(runtime)
@@ -23,11 +23,13 @@ class RecordingModelRuntime(Layer):
 
     @property
     def id(self) -> str:
+        """The wrapped runtime's id, after `recording:`."""
         return f"recording:{self.inner.id}"
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
+        """Call the wrapped runtime, and record the request with its result."""
         sent = request.model_copy(deep=True)
         result = await self.inner.invoke(request, options)
         self.records.append(
@@ -51,11 +53,13 @@ class ReplayModelRuntime:
         self._results = {record.request_digest: record.result for record in typed}
 
     def capabilities(self) -> ModelRuntimeCapabilities:
+        """Declare native tools, and no streaming."""
         return ModelRuntimeCapabilities.native(streaming=False)
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
+        """Return the recorded result, or raise `ReplayMissError`."""
         with options.cancellable():
             if (result := self._results.get(invocation_digest(request))) is None:
                 raise ReplayMissError

@@ -1,40 +1,39 @@
-"""Why no record fits a request."""
+"""Explaining a replay miss."""
 
 from itertools import islice
 
 from relaycli.cassette.diff import describe, differences
-from relaycli.cassette.file import Line
+from relaycli.cassette.records import Invocation
 from relaycli.cassette.store import Cassette
+from relaycli.core.advice import Advice
 from relaycli.plumbing.jsontext import JsonObject, json_text
 
-_MOST_DIFFERENCES = 4
+_MAX_DIFFERENCES = 4
 _PUNCTUATION_TO_SPACE = str.maketrans('{}[]",:\\', " " * 8)
 
 
 def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: str) -> str:
+    """Describe how `request` differs from the most similar record. Reads the whole cassette."""
     words = _words(request)
 
-    def likeness(line: Line) -> tuple[bool, float, int]:
-        others = _words(line.data["request"])
-        overlap = len(words & others) / len(words | others)
-        return line.data["requestDigest"] == digest, overlap, line.number
+    def similarity(record: Invocation) -> tuple[bool, float, int]:
+        others = _words(record.request_json)
+        return record.digest == digest, len(words & others) / len(words | others), record.number
 
-    invocations = (line for line in cassette.lines() if line.kind == "invocation")
-    nearest = max(invocations, key=likeness, default=None)
+    invocations = (record for record in cassette.lines() if isinstance(record, Invocation))
+    nearest = max(invocations, key=similarity, default=None)
     if nearest is None:
         return f"{cassette.path} holds no calls yet."
     where = f"{cassette.path}:{nearest.number}"
-    if nearest.data["requestDigest"] == digest:
-        result = nearest.data["result"]
-        recorded = nearest.relay.get("profile") or result.get("provider")
+    if nearest.digest == digest:
         return (
             f"{where} has this very request, but for another model or other settings:\n"
-            f"  model: [-{recorded}-]{{+{target}+}}\n"
-            f"  It was answered by {result.get('provider')}:{result.get('model')}. Provider, model,"
+            f"  model: [-{nearest.profile or nearest.provider}-]{{+{target}+}}\n"
+            f"  It was answered by {nearest.model_id}. Provider, model,"
             " provider_options, token cap, isolate and a compatible server's base URL all count."
-            "\n  --any-model takes it all the same."
+            f"\n  {Advice.ANY_MODEL}"
         )
-    changes = islice(differences(*_aligned(nearest.data["request"], request)), _MOST_DIFFERENCES)
+    changes = islice(differences(*_aligned(nearest.request_json, request)), _MAX_DIFFERENCES)
     listed = "".join(f"\n  {describe(change)}" for change in changes)
     return f"The nearest record is {where}, which differs ([-recorded-]{{+now+}}) in:{listed}"
 

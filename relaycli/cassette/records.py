@@ -1,114 +1,335 @@
-"""Invocations as cassette lines, and back."""
+"""The kinds of cassette line, each a typed view of its JSON.
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+The JSON stays whole, so fields that this version does not know survive `prune` and `merge`. It is
+validated only where it is used, which keeps large cassettes quick to open.
+"""
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
 
-from relaycli.cassette.file import SCHEMA_VERSION, Damage, Line, read_cassette
 from relaycli.core.digest import invocation_digest
-from relaycli.core.errors import CassetteError
 from relaycli.core.types import (
-    InvocationReplayRecord,
     ModelInvocationRequest,
     ModelInvocationResult,
+    ModelTool,
     ProviderState,
+    ToolResultPart,
 )
 from relaycli.plumbing.jsontext import JsonObject
 
+SCHEMA_VERSION = 1
 
-def invocation_line(
-    request: JsonObject,
-    digest: str,
-    result: ModelInvocationResult,
-    fingerprint: str,
-    occurrence: int,
-) -> JsonObject:
-    state = result.provider_state
-    aside = {
-        "id": result.record_id,
-        "reasoning": result.reasoning,
-        "providerState": state and {"provider": state.provider, "data": state.data},
-    }
-    relay = {"profile": result.profile or "", "fingerprint": fingerprint, "occurrence": occurrence}
-    return {
-        "schemaVersion": SCHEMA_VERSION,
-        "requestDigest": digest,
-        "request": request,
-        "result": result.to_json(),
-        "relay": relay | {name: value for name, value in aside.items() if value},
-    }
+AFTER_TORN_LINE = "afterTornLine"
+"""Marks the record after a torn line, so that the tear is not taken for damage later."""
+
+_RELAY_FIELD_TYPES = {"profile": str, "fingerprint": str, "occurrence": int, "reasoning": str}
+
+RecordKey = tuple[Hashable, ...]
 
 
-def line_key(line: Line) -> tuple[Any, ...]:
-    """What a line is a record of. Of the lines with one key, the last wins."""
-    data = line.data
-    if "requestDigest" in data:
-        relay = data.get("relay", {})
-        return data["requestDigest"], relay.get("fingerprint"), relay.get("occurrence", 0)
-    match line.kind:
-        case "tool-start" | "tool-outcome":
-            return line.kind, str(data.get("invocation")), str(data.get("call"))
-        case "tool-catalog":
-            return line.kind, str(data.get("source"))
-        case _:
-            return line.kind, invocation_digest(data)
+class Record:
+    """One line of a cassette. A kind that this version does not know stays a plain `Record`."""
+
+    __slots__ = ("data", "number", "offset")
+
+    def __init__(self, data: JsonObject, number: int = 0, offset: int = 0) -> None:
+        self.data = data
+        self.number = number
+        self.offset = offset
+
+    @property
+    def kind(self) -> str:
+        return str(self.data["kind"])
+
+    @property
+    def key(self) -> RecordKey:
+        """What this is a record of. Of the records with one key, the last wins."""
+        return self.kind, invocation_digest(self.data)
+
+    @property
+    def follows_torn_line(self) -> bool:
+        return AFTER_TORN_LINE in self._relay
+
+    def without_torn_line_mark(self) -> JsonObject:
+        """The JSON to write to a new file, which will not have the torn line."""
+        if not self.follows_torn_line:
+            return self.data
+        relay = {name: value for name, value in self._relay.items() if name != AFTER_TORN_LINE}
+        return self.data | {"relay": relay}
+
+    @property
+    def _relay(self) -> JsonObject:
+        return self.data.get("relay") or {}
 
 
-def record_id(line: Line) -> str:
-    """What ties tool runs to an invocation. Other programs' records have no id of their own."""
-    return str(line.relay.get("id") or invocation_digest(line.data))
+class Invocation(Record):
+    """A request and the reply to it."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def encode(
+        request: JsonObject,
+        digest: str,
+        result: ModelInvocationResult,
+        fingerprint: str,
+        occurrence: int,
+    ) -> JsonObject:
+        """The JSON of a new record. What the npm package has no field for goes under `relay`."""
+        state = result.provider_state
+        relay = {
+            "profile": result.profile or "",
+            "fingerprint": fingerprint,
+            "occurrence": occurrence,
+        }
+        optional = {
+            "id": result.record_id,
+            "reasoning": result.reasoning,
+            "providerState": state and {"provider": state.provider, "data": state.data},
+        }
+        return {
+            "schemaVersion": SCHEMA_VERSION,
+            "requestDigest": digest,
+            "request": request,
+            "result": result.to_json(),
+            "relay": relay | {name: value for name, value in optional.items() if value},
+        }
+
+    @property
+    def kind(self) -> str:
+        return "invocation"
+
+    @property
+    def key(self) -> tuple[str, str | None, int]:
+        """The digest, the fingerprint and the occurrence."""
+        relay = self._relay
+        return self.data["requestDigest"], relay.get("fingerprint"), relay.get("occurrence", 0)
+
+    @property
+    def id(self) -> str:
+        """Ties tool runs to this record. Records that other programs wrote use their digest."""
+        return str(self._relay.get("id") or invocation_digest(self.data))
+
+    @property
+    def digest(self) -> str:
+        return str(self.data["requestDigest"])
+
+    @property
+    def occurrence(self) -> int:
+        """How many equal requests came before this one in its run."""
+        return int(self._relay.get("occurrence", 0))
+
+    @property
+    def profile(self) -> str | None:
+        return self._relay.get("profile")
+
+    @property
+    def reasoning(self) -> str:
+        return str(self._relay.get("reasoning", ""))
+
+    @property
+    def provider_state(self) -> ProviderState | None:
+        state = self._relay.get("providerState")
+        return ProviderState(state["provider"], state["data"]) if state else None
+
+    @property
+    def provider(self) -> str | None:
+        return self.result_json.get("provider")
+
+    @property
+    def model_id(self) -> str:
+        """`PROVIDER:MODEL` of the model that answered."""
+        return f"{self.provider}:{self.result_json.get('model')}"
+
+    @property
+    def calls_tools(self) -> bool:
+        return bool(self.result_json.get("toolCalls"))
+
+    @property
+    def request_json(self) -> JsonObject:
+        request: JsonObject = self.data["request"]
+        return request
+
+    @property
+    def result_json(self) -> JsonObject:
+        result: JsonObject = self.data["result"]
+        return result
+
+    def request(self) -> ModelInvocationRequest:
+        """Parse the request."""
+        return ModelInvocationRequest.model_validate(self.request_json)
+
+    def summary(self) -> JsonObject:
+        """The digest and the result, as they were recorded."""
+        return {"requestDigest": self.data["requestDigest"], "result": self.data["result"]}
+
+    def fault(self, *, check_request: bool = False) -> str | None:
+        """Return why this record cannot be replayed, if it cannot.
+
+        Replay needs only the request's digest, so its shape is checked only on demand.
+        """
+        data = self.data
+        if invocation_digest(data["request"]) != data["requestDigest"]:
+            return "the request does not match its digest; it was changed after it was recorded"
+        try:
+            # Not model_validate, whose own overhead shows in a file of 100,000 records.
+            ModelInvocationResult.__pydantic_validator__.validate_python(data["result"])
+            if check_request:
+                self.request()
+        except ValidationError as error:
+            first = error.errors()[0]
+            return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        return None
 
 
-def recorded_result(line: Line) -> ModelInvocationResult:
-    """A verified line's result, with what relay keeps beside it."""
-    relay = line.relay
-    result = ModelInvocationResult.model_validate(line.data["result"])
-    state = relay.get("providerState")
+def recorded_result(record: Invocation) -> ModelInvocationResult:
+    """Parse a record's reply, with the reasoning and provider state that were kept beside it."""
+    result = ModelInvocationResult.model_validate(record.result_json)
     return result.replace(
         replayed=True,
-        profile=relay.get("profile"),
-        reasoning=relay.get("reasoning", ""),
-        provider_state=ProviderState(state["provider"], state["data"]) if state else None,
-        record_id=record_id(line) if result.tool_calls else None,
+        profile=record.profile,
+        reasoning=record.reasoning,
+        provider_state=record.provider_state,
+        record_id=record.id if result.tool_calls else None,
     )
 
 
-def fault(line: Line, *, reads_request: bool = False) -> str | None:
-    """Why an invocation cannot be replayed, if it cannot. Replay needs only a request's digest."""
-    data = line.data
-    if invocation_digest(data["request"]) != data["requestDigest"]:
-        return "the request does not match its digest; it was changed after it was recorded"
-    try:
-        # Not model_validate, whose own overhead shows in a file of 100,000 records.
-        ModelInvocationResult.__pydantic_validator__.validate_python(data["result"])
-        if reads_request:
-            ModelInvocationRequest.model_validate(data["request"])
-    except ValidationError as error:
-        first = error.errors()[0]
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+class ToolCallId(NamedTuple):
+    """Identifies a tool call: the `id` of the invocation that made it, and its place there."""
+
+    invocation: str
+    position: int
+
+
+class ToolRunRecord(Record):
+    """The base of the records about one run of a tool."""
+
+    __slots__ = ()
+    KIND: ClassVar[str]
+
+    @classmethod
+    def key_for(cls, call: ToolCallId) -> RecordKey:
+        return cls.KIND, call.invocation, str(call.position)
+
+    @property
+    def key(self) -> RecordKey:
+        return self.KIND, self.invocation_id, str(self.data.get("call"))
+
+    @property
+    def invocation_id(self) -> str:
+        return str(self.data.get("invocation"))
+
+    @classmethod
+    def _encode(cls, call: ToolCallId, name: str) -> JsonObject:
+        head = {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND}
+        return head | {"invocation": call.invocation, "call": call.position, "name": name}
+
+
+class ToolStart(ToolRunRecord):
+    """Written before a tool runs. With no outcome after it, the run was interrupted."""
+
+    __slots__ = ()
+    KIND = "tool-start"
+
+    @classmethod
+    def encode(cls, call: ToolCallId, name: str) -> JsonObject:
+        return cls._encode(call, name)
+
+
+class ToolOutcome(ToolRunRecord):
+    """What a tool returned, or why the call was refused."""
+
+    __slots__ = ()
+    KIND = "tool-outcome"
+
+    @classmethod
+    def encode(cls, call: ToolCallId, result: ToolResultPart, *, ran: bool) -> JsonObject:
+        outcome = {"output": result.output, "isError": bool(result.is_error), "ran": ran}
+        return cls._encode(call, result.name) | outcome
+
+    @property
+    def output(self) -> Any:
+        return self.data.get("output")
+
+    @property
+    def is_error(self) -> bool:
+        return bool(self.data.get("isError"))
+
+    @property
+    def ran(self) -> bool:
+        """False if the call was refused."""
+        return bool(self.data.get("ran", True))
+
+
+class ToolCatalog(Record):
+    """The tools that an MCP server or a Python file offered, so that replay need not start it."""
+
+    __slots__ = ()
+    KIND = "tool-catalog"
+
+    @classmethod
+    def key_for(cls, source: str) -> RecordKey:
+        return cls.KIND, source
+
+    @classmethod
+    def encode(cls, source: str, tools: list[ModelTool]) -> JsonObject:
+        head = {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND}
+        return head | {"source": source, "tools": [tool.to_json() for tool in tools]}
+
+    @property
+    def key(self) -> RecordKey:
+        return self.key_for(str(self.data.get("source")))
+
+    def tools(self) -> list[ModelTool] | None:
+        """Parse the tools. Return `None` if they are malformed."""
+        try:
+            return [ModelTool.model_validate(tool) for tool in self.data["tools"]]
+        except (KeyError, TypeError, ValidationError):
+            return None
+
+
+_CLASS_OF_KIND: dict[str, type[Record]] = {
+    ToolStart.KIND: ToolStart,
+    ToolOutcome.KIND: ToolOutcome,
+    ToolCatalog.KIND: ToolCatalog,
+}
+
+
+def typed_record(data: JsonObject, number: int, offset: int) -> Record:
+    """Wrap JSON that has passed `shape_fault` in the class of its kind."""
+    if "requestDigest" in data:
+        return Invocation(data, number, offset)
+    return _CLASS_OF_KIND.get(str(data["kind"]), Record)(data, number, offset)
+
+
+def shape_fault(data: object) -> str | None:
+    """Return why a line's JSON is no record, if it is none. This runs on every line, so it is
+    cheap.
+    """
+    if not isinstance(data, dict) or not ("requestDigest" in data or "kind" in data):
+        return "the line is JSON, but no cassette record"
+    if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
+        return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
+    if "requestDigest" in data and not (
+        isinstance(data["requestDigest"], str)
+        and isinstance(data.get("request"), dict)
+        and isinstance(data.get("result"), dict)
+    ):
+        return "its digest, request or result is missing or malformed"
+    if "relay" in data and not _is_valid_relay_key(data["relay"]):
+        return "its 'relay' key is malformed"
     return None
 
 
-def verified_lines(path: Path, *, reads_request: bool = True) -> Iterator[Line | Damage]:
-    for line in read_cassette(path):
-        reason = None
-        if isinstance(line, Line) and line.kind == "invocation":
-            reason = fault(line, reads_request=reads_request)
-        yield Damage(line.number, reason) if reason else line
-
-
-def sound_lines(path: Path) -> Iterator[Line]:
-    """The verified lines of a cassette, without torn ones. Other damage is an error."""
-    for line in verified_lines(path):
-        if isinstance(line, Line):
-            yield line
-        elif not line.torn:
-            raise CassetteError(line.describe(path))
-
-
-def read_records(path: str | Path) -> list[InvocationReplayRecord]:
-    """A cassette's invocations, for `ReplayModelRuntime`."""
-    lines = (line for line in sound_lines(Path(path)) if line.kind == "invocation")
-    return [InvocationReplayRecord.model_validate(line.data) for line in lines]
+def _is_valid_relay_key(relay: object) -> bool:
+    if not isinstance(relay, dict):
+        return False
+    for name, value in relay.items():
+        if not isinstance(value, _RELAY_FIELD_TYPES.get(name, object)):
+            return False
+    match relay.get("providerState"):
+        case None | {"provider": str(), "data": dict()}:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""An open cassette: which line answers which request."""
+"""An open cassette, with an index of its records."""
 
 import fcntl
 import os
@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import BinaryIO, Literal, Self
 
 from relaycli.cassette import file as cassette_file
-from relaycli.cassette.file import Damage, Line, LineReader
-from relaycli.cassette.records import fault, line_key
-from relaycli.core.errors import CassetteError, UsageError
+from relaycli.cassette.file import Damage, RecordReader
+from relaycli.cassette.records import Invocation, Record, RecordKey, typed_record
+from relaycli.core.advice import Advice, Wording, reword
+from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_REPLY_BYTES
 from relaycli.plumbing.tasks import ignore
@@ -42,12 +43,14 @@ class Cassette:
         self.path = Path(path)
         self.mode = mode
         self.rerun_tools = rerun_tools
+        self.wording: Wording = {}
+        """How the front end that opened it words advice in errors."""
         self._any_model = any_model
         self._on_notice = on_notice
         self._ends_torn = False
-        self._asked: Counter[str] = Counter()
+        self._request_counts: Counter[str] = Counter()
         if mode != "replay":
-            self._prove_writable()
+            self._check_writable()
         self._open()
 
     def __enter__(self) -> Self:
@@ -57,51 +60,68 @@ class Cassette:
         self.close()
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
     def append(self, data: JsonObject) -> None:
-        cassette_file.append(self.path, data, after_tear=self._ends_torn)
+        """Add one line to the file, under the lock that all writers share."""
+        cassette_file.append(self.path, data, after_torn_line=self._ends_torn)
         self._ends_torn = False
 
     @contextmanager
     def next_occurrence(self, digest: str) -> Iterator[int]:
-        """Count a request. One that fails is not recorded, so it gives its number back."""
-        occurrence = self._asked[digest]
-        self._asked[digest] += 1
+        """Number a request among those equal to it. If the block fails, the number is released."""
+        occurrence = self._request_counts[digest]
+        self._request_counts[digest] += 1
         try:
             yield occurrence
         except BaseException:
-            if self._asked[digest] == occurrence + 1:
-                self._asked[digest] = occurrence
+            if self._request_counts[digest] == occurrence + 1:
+                self._request_counts[digest] = occurrence
             raise
 
     def find_invocation(
         self, digest: str, fingerprints: Collection[str], occurrence: int
-    ) -> Line | None:
-        self._catch_up()
-        fitting = self._fingerprints if self._any_model else {None, *fingerprints}
-        line = self._last([(digest, fingerprint, occurrence) for fingerprint in fitting])
-        if line is None and self.mode == "replay":
-            highest = max((self._highest.get(hash((digest, f)), 0) for f in fitting), default=0)
-            line = self._last([(digest, fingerprint, highest) for fingerprint in fitting])
-        if line and (reason := fault(line)):
-            number = next(seen.number for seen in self.lines() if seen.offset == line.offset)
-            raise self._damaged(Damage(number, reason))
-        return line
+    ) -> Invocation | None:
+        """Return the latest record of this request by one of these models, verified.
 
-    def find(self, *key: Hashable) -> Line | None:
-        self._catch_up()
+        In replay mode, an occurrence that was never recorded gets the highest one that was.
+        """
+        self._refresh()
+        fitting = self._fingerprints if self._any_model else {None, *fingerprints}
+        record = self._last([(digest, fingerprint, occurrence) for fingerprint in fitting])
+        if record is None and self.mode == "replay":
+            known = (self._last_occurrence.get(hash((digest, each)), 0) for each in fitting)
+            highest = max(known, default=0)
+            record = self._last([(digest, fingerprint, highest) for fingerprint in fitting])
+        if not isinstance(record, Invocation):
+            return None
+        if reason := record.fault():
+            number = next(seen.number for seen in self.lines() if seen.offset == record.offset)
+            raise self._damaged(Damage(number, reason))
+        return record
+
+    def miss(self, explanation: str = "") -> ReplayMissError:
+        """Make the error for something that replay needs and this cassette lacks."""
+        advised = f"{explanation}\n{Advice.RECORD_MISSING}".lstrip()
+        return ReplayMissError(reword(advised, self.wording))
+
+    def find(self, *key: Hashable) -> Record | None:
+        """Return the latest record with this key."""
+        self._refresh()
         return self._last([key])
 
     @property
     def size(self) -> int:
+        """The bytes of the file that have been indexed."""
         return self._reader.offset
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[Record]:
+        """Read all records from the start."""
         self._file.seek(0)
-        return (line for line in LineReader(self._file) if isinstance(line, Line))
+        return (line for line in RecordReader(self._file) if isinstance(line, Record))
 
-    def _prove_writable(self) -> None:
+    def _check_writable(self) -> None:
         """Fail now, not after paying for a call."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,10 +136,10 @@ class Cassette:
         self._file = (
             cassette_file.open_for_reading(self.path) if self._is_regular else self._spool()
         )
-        self._reader = LineReader(self._file)
+        self._reader = RecordReader(self._file)
         # Keyed by hash, which takes a third of the memory; `_last` checks the whole key.
         self._offsets: dict[int, int] = {}
-        self._highest: dict[int, int] = {}
+        self._last_occurrence: dict[int, int] = {}
         self._fingerprints: set[str | None] = set()
         try:
             self._index_new_lines()
@@ -128,7 +148,7 @@ class Cassette:
             raise
 
     def _spool(self) -> BinaryIO:
-        """Stand in for a pipe or a device, in which we cannot seek."""
+        """Copy a pipe or a device to a temporary file, since lookups need to seek."""
         spool = tempfile.TemporaryFile()  # noqa: SIM115
         if self.mode == "replay":
             with cassette_file.open_for_reading(self.path) as source:
@@ -138,8 +158,8 @@ class Cassette:
                         break  # The reader will name it.
         return spool
 
-    def _catch_up(self) -> None:
-        """Take in what this process and others have written since."""
+    def _refresh(self) -> None:
+        """Index what this process and others have appended since the last lookup."""
         if self.mode == "replay" or not self._is_regular:
             return
         try:
@@ -160,7 +180,7 @@ class Cassette:
         try:
             for line in self._reader:
                 self._ends_torn = isinstance(line, Damage)
-                if isinstance(line, Line):
+                if isinstance(line, Record):
                     self._index(line)
                 elif line.torn:
                     self._on_notice(line.describe(self.path))
@@ -169,23 +189,24 @@ class Cassette:
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
-    def _index(self, line: Line) -> None:
-        key = line_key(line)
-        self._offsets[hash(key)] = line.offset
-        if "requestDigest" in line.data:
-            digest, fingerprint, occurrence = key
-            self._fingerprints.add(fingerprint)
-            if occurrence:
-                slot = hash((digest, fingerprint))
-                self._highest[slot] = max(occurrence, self._highest.get(slot, 0))
+    def _index(self, record: Record) -> None:
+        if not isinstance(record, Invocation):
+            self._offsets[hash(record.key)] = record.offset
+            return
+        digest, fingerprint, occurrence = key = record.key
+        self._offsets[hash(key)] = record.offset
+        self._fingerprints.add(fingerprint)
+        if occurrence:
+            slot = hash((digest, fingerprint))
+            self._last_occurrence[slot] = max(occurrence, self._last_occurrence.get(slot, 0))
 
-    def _last(self, keys: list[tuple[Hashable, ...]]) -> Line | None:
+    def _last(self, keys: list[RecordKey]) -> Record | None:
         offset = max((self._offsets.get(hash(key), -1) for key in keys), default=-1)
         if offset < 0:
             return None
         self._file.seek(offset)
-        line = Line(0, offset, cassette_file.parse_line(self._file.readline()))
-        return line if line_key(line) in keys else None
+        record = typed_record(cassette_file.parse_line(self._file.readline()), 0, offset)
+        return record if record.key in keys else None
 
     def _damaged(self, damage: Damage) -> CassetteError:
         return CassetteError(

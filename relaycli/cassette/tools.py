@@ -1,66 +1,58 @@
 """Tool runs and tool catalogues in a cassette, so that replay runs nothing."""
 
-from pydantic import ValidationError
-
-from relaycli.cassette.file import SCHEMA_VERSION
+from relaycli.cassette.records import ToolCallId, ToolCatalog, ToolOutcome, ToolStart
 from relaycli.cassette.store import Cassette
-from relaycli.core.errors import CassetteError, ModelInvocationError, ReplayMissError
+from relaycli.core.advice import Advice, reword
+from relaycli.core.errors import CassetteError, ModelInvocationError
 from relaycli.core.types import ModelTool, ModelToolCall, ToolResultPart
-from relaycli.plumbing.jsontext import JsonObject
 
 
 class ToolRun:
-    """The lines for one call: the `position`th of the reply recorded as `invocation`."""
+    """Reads and writes the records of one tool call."""
 
-    def __init__(
-        self, cassette: Cassette, invocation: str, position: int, call: ModelToolCall
-    ) -> None:
+    def __init__(self, cassette: Cassette, call_id: ToolCallId, call: ModelToolCall) -> None:
         self._cassette = cassette
-        self._key = (invocation, str(position))
+        self._id = call_id
         self._call = call
-        self._head = {"invocation": invocation, "call": position, "name": call.name}
 
     def recorded_outcome(self) -> ToolResultPart | None:
-        """The outcome to replay, or `None` if the tool is to be run."""
+        """Return the outcome to replay, or `None` if the tool should be run."""
         cassette, call = self._cassette, self._call
-        outcome = cassette.find("tool-outcome", *self._key)
+        outcome = cassette.find(*ToolOutcome.key_for(self._id))
         # A call that was refused costs nothing to ask again, and may now be allowed.
-        if outcome and (outcome.data.get("ran", True) or cassette.mode == "replay"):
-            output, failed = outcome.data.get("output"), outcome.data.get("isError") or None
-            return ToolResultPart(id=call.id, name=call.name, output=output, is_error=failed)
-        if cassette.mode == "replay":
-            raise ReplayMissError(f"{cassette.path} has no outcome for its call of '{call.name}'.")
-        if cassette.find("tool-start", *self._key) and not cassette.rerun_tools:
-            raise ModelInvocationError(
-                "RUNTIME_FAILURE",
-                f"The tool '{call.name}' had started when an earlier run was stopped, and may have"
-                " done its work. Check, then pass --rerun-tools to run it again.",
+        if isinstance(outcome, ToolOutcome) and (outcome.ran or cassette.mode == "replay"):
+            return ToolResultPart(
+                id=call.id, name=call.name, output=outcome.output, is_error=outcome.is_error or None
             )
+        if cassette.mode == "replay":
+            raise cassette.miss(f"{cassette.path} has no outcome for its call of '{call.name}'.")
+        if cassette.find(*ToolStart.key_for(self._id)) and not cassette.rerun_tools:
+            message = (
+                f"The tool '{call.name}' had started when an earlier run was stopped, and may have"
+                f" done its work. Check, then {Advice.RERUN_TOOLS}."
+            )
+            raise ModelInvocationError("RUNTIME_FAILURE", reword(message, cassette.wording))
         return None
 
     def record_start(self) -> None:
-        self._cassette.append(_line("tool-start", self._head))
+        self._cassette.append(ToolStart.encode(self._id, self._call.name))
 
     def record_outcome(self, result: ToolResultPart, *, ran: bool) -> None:
-        outcome = {"output": result.output, "isError": bool(result.is_error), "ran": ran}
-        self._cassette.append(_line("tool-outcome", self._head | outcome))
+        self._cassette.append(ToolOutcome.encode(self._id, result, ran=ran))
 
 
 def record_catalog(cassette: Cassette, source: str, tools: list[ModelTool]) -> None:
-    listed = [tool.to_json() for tool in tools]
-    known = cassette.find("tool-catalog", source)
-    if known is None or known.data.get("tools") != listed:
-        cassette.append(_line("tool-catalog", {"source": source, "tools": listed}))
+    """Record the tools that `source` offers, unless the cassette already has the same list."""
+    known = cassette.find(*ToolCatalog.key_for(source))
+    if not isinstance(known, ToolCatalog) or known.tools() != tools:
+        cassette.append(ToolCatalog.encode(source, tools))
 
 
 def recorded_catalog(cassette: Cassette, source: str) -> list[ModelTool]:
-    if (line := cassette.find("tool-catalog", source)) is None:
-        raise ReplayMissError(f"{cassette.path} was recorded without the tools of '{source}'.")
-    try:
-        return [ModelTool.model_validate(tool) for tool in line.data["tools"]]
-    except (KeyError, TypeError, ValidationError):
-        raise CassetteError(f"{cassette.path}: the catalogue of '{source}' is malformed") from None
-
-
-def _line(kind: str, fields: JsonObject) -> JsonObject:
-    return {"schemaVersion": SCHEMA_VERSION, "kind": kind, **fields}
+    """Return the tools that `source` offered when the cassette was recorded."""
+    catalog = cassette.find(*ToolCatalog.key_for(source))
+    if not isinstance(catalog, ToolCatalog):
+        raise cassette.miss(f"{cassette.path} was recorded without the tools of '{source}'.")
+    if (tools := catalog.tools()) is None:
+        raise CassetteError(f"{cassette.path}: the catalogue of '{source}' is malformed")
+    return tools

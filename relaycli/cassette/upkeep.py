@@ -1,40 +1,41 @@
-"""Rewriting cassettes without what has been superseded."""
+"""Rewriting cassettes without their superseded records."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from relaycli.cassette.file import Line, locked, without_tear_mark
-from relaycli.cassette.records import line_key, record_id, sound_lines
+from relaycli.cassette.file import locked
+from relaycli.cassette.records import Invocation, Record, RecordKey, ToolRunRecord
+from relaycli.cassette.verify import valid_records
 from relaycli.plumbing.jsontext import json_bytes
 from relaycli.plumbing.storage import replacing
 
 
-def current_lines(paths: Sequence[Path]) -> Iterator[Line]:
-    """The lines that would still be used if these files were one, in their order."""
+def current_records(paths: Sequence[Path]) -> Iterator[Record]:
+    """Yield the records that replay could still use if these files were joined, in order."""
 
-    def numbered() -> Iterator[tuple[int, Line]]:
-        return enumerate(line for path in paths for line in sound_lines(path))
+    def numbered() -> Iterator[tuple[int, Record]]:
+        return enumerate(record for path in paths for record in valid_records(path))
 
-    last: dict[object, tuple[int, str | None]] = {}
-    for position, line in numbered():
-        asks_for_tools = line.kind == "invocation" and line.data["result"].get("toolCalls")
-        last[line_key(line)] = position, record_id(line) if asks_for_tools else None
-    kept = {position for position, _ in last.values()}
-    owners = {owner for _, owner in last.values()}
-    for position, line in numbered():
-        is_run = line.kind in ("tool-start", "tool-outcome")
-        if position in kept and not (is_run and str(line.data.get("invocation")) not in owners):
-            yield line
+    latest: dict[RecordKey, tuple[int, str | None]] = {}
+    for position, record in numbered():
+        caller_id = record.id if isinstance(record, Invocation) and record.calls_tools else None
+        latest[record.key] = position, caller_id
+    kept = {position for position, _ in latest.values()}
+    caller_ids = {caller_id for _, caller_id in latest.values()}
+    for position, record in numbered():
+        is_orphan = isinstance(record, ToolRunRecord) and record.invocation_id not in caller_ids
+        if position in kept and not is_orphan:
+            yield record
 
 
 def rewrite(target: Path, sources: Sequence[Path]) -> int:
-    """Replace `target` with the current lines of `sources`, all at once. Gives their number.
+    """Atomically replace `target` with the current records of `sources`. Return their number.
 
     Writers wait meanwhile, and then append to the new file.
     """
     kept = 0
     with locked(target), replacing(target) as file:
-        for line in current_lines(sources):
-            file.write(json_bytes(without_tear_mark(line)) + b"\n")
+        for record in current_records(sources):
+            file.write(json_bytes(record.without_torn_line_mark()) + b"\n")
             kept += 1
     return kept

@@ -24,13 +24,14 @@ _NAME = re.compile(r"\w[\w. -]{0,63}")
 
 
 def route_of(target: str, config: Config) -> str:
+    """Return a digest of the providers and servers behind a target."""
     candidates = candidates_of(target, config.profiles).values()
     return invocation_digest([[each.provider, each.base_url] for each in candidates])[-16:]
 
 
 @dataclass(slots=True)
 class ChatState:
-    """All that it takes to go on with a chat."""
+    """Everything needed to resume a chat."""
 
     target: str = ""
     base_url: str | None = None
@@ -82,6 +83,8 @@ def _message_to_json(message: ModelMessage) -> JsonObject:
 
 
 class SavedChat:
+    """A chat's folder, which holds its state and its own cassette."""
+
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise UsageError(
@@ -95,6 +98,17 @@ class SavedChat:
     @classmethod
     def new(cls) -> "SavedChat":
         return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
+
+    @classmethod
+    def choose(cls, name: str | None, *, resume: bool) -> "SavedChat":
+        """Return the named chat, or else the latest or a new one. To resume, it must exist."""
+        if name:
+            return cls.existing(name) if resume else cls(name)
+        if not resume:
+            return cls.new()
+        if chats := cls.latest_first():
+            return chats[0]
+        raise UsageError("There is no saved chat to continue")
 
     @classmethod
     def latest_first(cls) -> list["SavedChat"]:
@@ -132,7 +146,7 @@ class SavedChat:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep other processes off this chat. If nothing is saved by the end, nothing stays."""
+        """Lock the chat against other processes. If nothing is saved by the end, delete it."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:

@@ -16,10 +16,10 @@ def _estimated_tokens(item: JsonModel) -> float:
 
 
 def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int) -> int:
-    """Where to start, so that the messages fit beside what every request holds.
+    """Return the index of the first message to send, so that the rest fit in `window` with `fixed`.
 
-    The cut falls before a user's message, so no call is parted from its result, and the last turn
-    always stays. It depends on no reported count, so that a replay cuts in the same place.
+    The cut falls before a user's message, so no tool call is parted from its result, and the last
+    turn always stays. Sizes are estimated, never reported, so that a replay cuts in the same place.
     """
     room = window * _SHARE_FOR_THE_PROMPT - sum(map(_estimated_tokens, fixed))
     start = None

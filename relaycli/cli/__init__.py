@@ -1,1 +1,1 @@
-"""The `relay` command. Nothing outside this package prints."""
+"""The `relay` command: options in, text out. Nothing outside this package prints."""

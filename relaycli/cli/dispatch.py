@@ -58,7 +58,7 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
 
 
 def load_command(name: str) -> "ClickCommand":
-    """A module has a `Command`, or `SUBCOMMANDS`, of which `list` is the default."""
+    """Import a command. Its module has a `Command`, or `SUBCOMMANDS` with `list` as the default."""
     module = import_module(f"relaycli.cli.commands.{name}")
     app = typer.Typer(
         name=name, help=SUMMARIES[name], cls=_Subcommands, no_args_is_help=True, **_PLAIN
@@ -88,6 +88,7 @@ class _LazyCommands(TyperGroup):
 
 
 def dispatch(arguments: list[str]) -> int:
+    """Parse the arguments and run their command. Return its exit code."""
     if arguments == ["--version"]:
         typer.echo(f"relay {__version__}")
         return 0

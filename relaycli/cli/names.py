@@ -7,12 +7,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from relaycli.cli import output
+from relaycli.backends.registry import PROVIDERS
+from relaycli.cli.render import output
 from relaycli.config.builtin import BUILT_IN_RECIPES, BUILT_IN_TOOL_NAMES
 from relaycli.config.locations import profiles_files
 from relaycli.config.yaml_reader import read_yaml
 from relaycli.core.inputs import read_file
-from relaycli.core.providers import PROVIDERS
 from relaycli.plumbing.limits import MAX_CONFIG_BYTES
 from relaycli.plumbing.storage import data_folder
 
@@ -25,6 +25,7 @@ _KINDS = {
 
 
 def print_names(arguments: list[str]) -> int:
+    """Print the names of one kind, one on each line."""
     kind, named = [*arguments, "", ""][:2]
     if kind == "sessions":
         names = [file.parent.name for file in data_folder("chats").glob("*/chat.json")]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from relaycli.cli import output
+from relaycli.cli.render import output
 from relaycli.config.trust import Approval
 from relaycli.core.errors import UsageError
 from relaycli.core.redaction import Redactor, secrets_among
@@ -17,6 +17,7 @@ from relaycli.plumbing.jsontext import JsonObject
 
 
 def has_terminal() -> bool:
+    """Whether there is a person to ask."""
     return output.is_terminal(output.STDERR)
 
 
@@ -37,6 +38,7 @@ def _answer(terminal: int) -> str:
 
 
 def show_approval(approval: Approval) -> None:
+    """List what a profiles file asks for, with secrets masked."""
     for place, fields in approval.fields.items():
         output.note(f"  {place}: {json.dumps(_masked(fields), ensure_ascii=False)}", None)
 
@@ -48,6 +50,7 @@ def _masked(fields: JsonObject) -> JsonObject:
 
 
 def obtain_approval(approval: Approval) -> None:
+    """Ask the user to approve a profiles file. Raise `UsageError` if they do not, or cannot."""
     if not has_terminal():
         raise approval.refusal()
     output.note(f"{approval.path} asks for:", None)

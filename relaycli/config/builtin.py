@@ -15,7 +15,7 @@ BUILT_IN_RECIPES: dict[str, dict[str, object]] = {
     "extract": {
         "description": "Fill the JSON Schema given with --schema from a text",
         "system": "Extract the requested fields from the user's text. Use only what it says.",
-        "schema": {},  # An empty schema stands for the one that --schema must give.
+        "schema": {},  # An empty schema stands for one that the caller must give.
         "prompt": INPUT_ALONE,
     },
     "commit-message": {

@@ -1,4 +1,4 @@
-"""Which profiles files count, and which target they lead to."""
+"""Loading the profiles files that apply, and finding the default target."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +12,8 @@ from relaycli.config.trust import Approval, approval_for
 
 
 class LoadedConfig(NamedTuple):
+    """The merged settings, and the approval that they may need."""
+
     config: Config
     approval: Approval | None
     """For the file that was found rather than named, if there is one."""

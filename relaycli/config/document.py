@@ -14,7 +14,7 @@ from relaycli.plumbing.limits import MAX_CONFIG_BYTES
 
 _S = TypeVar("_S", bound=Settings)
 
-_MOST_PROBLEMS_SHOWN = 50
+_MAX_PROBLEMS_SHOWN = 50
 _MESSAGES = {
     "list_type": "this must be a list, as in [first, second]",
     "dict_type": "this must be a mapping of keys to values",
@@ -27,6 +27,8 @@ _MESSAGES = {
 
 
 class Document:
+    """A parsed YAML file, and the problems found in it so far."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -42,7 +44,7 @@ class Document:
 
     def problems(self) -> list[str]:
         ordered = sorted(self._problems, key=lambda problem: problem[0])
-        shown = [f"{self.path}:{line}: {text}" for line, text in ordered[:_MOST_PROBLEMS_SHOWN]]
+        shown = [f"{self.path}:{line}: {text}" for line, text in ordered[:_MAX_PROBLEMS_SHOWN]]
         left = len(ordered) - len(shown)
         return [*shown, f"{self.path}: and {left} more"] if left else shown
 
@@ -67,15 +69,15 @@ class Document:
                 return kind.model_validate(node.value(), context=self.path.absolute().parent)
             except ValidationError as error:
                 errors = error.errors()
-            if not [error for error in errors if _take_as_typed(node, error)]:
+            if not [error for error in errors if _reread_as_text(node, error)]:
                 break
         for details in errors:
             self.report((*location, *details["loc"]), _explain(details, kind))
         return None
 
 
-def _take_as_typed(entry: Node, error: ErrorDetails) -> bool:
-    """Where text is wanted, `4.10` and `true` are the text that they look like."""
+def _reread_as_text(entry: Node, error: ErrorDetails) -> bool:
+    """Where text is expected, reread a scalar such as `4.10` as text. Return whether it did."""
     scalar = entry.nearest(error["loc"])
     if error["type"] != "string_type" or not scalar.plain or error["input"] is None:
         return False

@@ -1,4 +1,4 @@
-"""Everything that the profiles files say, laid over each other."""
+"""The settings of all profiles files, merged."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,8 @@ from relaycli.config.schema import McpServerSettings, Profile, RecipeSettings, T
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """Profiles, recipes, tools and MCP servers by name, and the files that they came from."""
+
     files: tuple[Path, ...] = ()
     default: str | None = None
     profiles: dict[str, Profile] = field(default_factory=dict)
@@ -16,7 +18,7 @@ class Config:
     mcp_servers: dict[str, McpServerSettings] = field(default_factory=dict)
 
     def under(self, top: "Config") -> "Config":
-        """With `top` laid over it. An entry replaces its namesake whole."""
+        """Return these settings overridden by `top`. Entries of one name are not merged."""
         return Config(
             files=(*self.files, *top.files),
             default=top.default or self.default,

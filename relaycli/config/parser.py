@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from relaycli.backends.registry import PROVIDERS
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.document import Document
 from relaycli.config.model import Config
@@ -20,6 +21,7 @@ from relaycli.config.schema import (
 )
 from relaycli.config.targets import target_fault
 from relaycli.config.yaml_reader import Location, Node
+from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
 
 _S = TypeVar("_S", bound=Settings)
@@ -46,9 +48,11 @@ def parse_profiles_files(paths: Sequence[Path]) -> list[Config]:
 
 
 def parse_recipe_file(path: Path) -> RecipeSettings:
+    """Read a YAML file that holds one recipe."""
     document = Document(path)
     if "recipes" in document.members():
-        raise UsageError(f"{path} is a profiles file. Pass it with --profiles, and name a recipe.")
+        advice = f"{Advice.PASS_PROFILES_FILE}, and name a recipe."
+        raise UsageError(f"{path} is a profiles file. {advice}")
     recipe = document.validate(RecipeSettings, ())
     _raise_problems([document])
     assert recipe
@@ -106,8 +110,10 @@ def _profiles(document: Document) -> Iterator[tuple[str, Profile]]:
             document.report(location, "a colon would read as PROFILE:MODEL; rename the profile")
         profile = document.validate(_kind_of(node), location)
         if isinstance(profile, ModelProfile):
-            if profile.provider == "openai-compatible" and not profile.base_url:
-                document.report(location, "the openai-compatible provider needs a 'base_url'")
+            # Only built-in ones: a profile that is not used must not import its package.
+            provider = PROVIDERS.get(profile.provider)
+            if provider and provider.needs_base_url and not profile.base_url:
+                document.report(location, f"the {profile.provider} provider needs a 'base_url'")
             yield name, profile
         elif isinstance(profile, CompositeProfile):
             yield name, profile

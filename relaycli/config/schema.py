@@ -21,21 +21,21 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticKnownError
 
+from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
+from relaycli.backends.registry import get_provider, provider_name, provider_names
 from relaycli.config import templates
 from relaycli.core.errors import suggest
-from relaycli.core.providers import PROVIDERS, provider_name
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.schemas.validation import schema_slip
+from relaycli.schemas.validation import schema_mistake
 
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,27}")
-_HARNESS_ONLY = ("executable", "cwd", "environment", "max_output_bytes", "isolate")
 
 
 def _known_provider(name: str) -> str:
     if known := provider_name(name):
         return known
-    raise ValueError(f"there is no provider '{name}'. {suggest(name, PROVIDERS)}")
+    raise ValueError(f"there is no provider '{name}'. {suggest(name, provider_names())}")
 
 
 def _http_url(url: str) -> str:
@@ -53,7 +53,7 @@ def _variable_name(name: str) -> str:
 
 
 def _usable_schema(schema: JsonObject) -> JsonObject:
-    if fault := schema_slip(schema):
+    if fault := schema_mistake(schema):
         raise ValueError(f"this is no usable JSON Schema: {fault}")
     return schema
 
@@ -87,6 +87,8 @@ Template = Annotated[str, AfterValidator(_template)]
 
 
 class Settings(BaseModel):
+    """The base of every entry in a profiles file: frozen, strict about keys, in either spelling."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -114,6 +116,8 @@ class Settings(BaseModel):
 
 
 class QueueSettings(Settings):
+    """Limits on how many calls a profile makes, at once and in a minute."""
+
     max_concurrent: Count | None = None
     requests_per_minute: Count | None = None
     affinity_mode: bool = False
@@ -173,24 +177,32 @@ class ModelProfile(Settings):
     max_output_bytes: Count | None = None
     isolate: bool = True
 
-    @field_validator("base_url", "api_key_env", "provider_options", *_HARNESS_ONLY)
+    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS)
     @classmethod
-    def _suits_the_provider(cls, value: Any, info: ValidationInfo) -> Any:
-        if provider := info.data.get("provider"):
-            kind = PROVIDERS[provider].kind
-            if info.field_name in _HARNESS_ONLY:
-                suits = kind == "harness"
-            elif info.field_name == "provider_options":
-                suits = kind != "harness"
-            else:
-                suits = kind not in ("harness", "local")
-            if not suits and value not in (None, {}):
-                raise ValueError(f"the {provider} provider has no use for this; remove it")
+    def _check_provider_takes_key(cls, value: Any, info: ValidationInfo) -> Any:
+        name, is_set = info.data.get("provider"), value not in (None, {})
+        if name and is_set and info.field_name not in get_provider(name).profile_keys:
+            raise ValueError(f"the {name} provider has no use for this; remove it")
         return value
+
+    def with_model(self, model: str) -> Self:
+        """Return a copy that asks for another model."""
+        return self.model_copy(update={"model": model})
+
+    @property
+    def provider_record(self) -> Provider:
+        """What this profile's provider declares about itself."""
+        return get_provider(self.provider)
+
+    @property
+    def timeout_ms(self) -> int:
+        """`request_timeout_ms`, or else the provider's default."""
+        return self.request_timeout_ms or self.provider_record.request_timeout_ms
 
     @property
     def max_concurrent(self) -> int:
-        return (self.queue and self.queue.max_concurrent) or (1 if self.provider == "local" else 4)
+        """How many calls may run at once: the queue's limit, or else the provider's default."""
+        return (self.queue and self.queue.max_concurrent) or self.provider_record.max_concurrent
 
 
 class CompositeProfile(Settings):
@@ -204,6 +216,7 @@ Profile = ModelProfile | CompositeProfile
 
 
 def profile_kind(fields: object) -> type[Profile]:
+    """Tell from a profile's fields which class validates it."""
     composite = isinstance(fields, dict) and (
         fields.get("kind") == "composite" or "candidates" in fields
     )

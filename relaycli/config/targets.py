@@ -1,14 +1,14 @@
-"""From what the user names as a target to the models that may answer."""
+"""Resolving a target's name to the models that may answer."""
 
 from collections.abc import Collection, Mapping
 
+from relaycli.backends.registry import provider_name, provider_names
 from relaycli.config.schema import CompositeProfile, ModelProfile, Profile
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.providers import PROVIDERS, provider_name
 
 
 def target_fault(target: str, names: Collection[str]) -> str | None:
-    """Why `target` names nothing, given the names of the profiles, if it does not."""
+    """Return why `target` is invalid, given the profiles' names, or `None` if it is valid."""
     head, colon, model = target.partition(":")
     if target in names:
         return None
@@ -18,7 +18,8 @@ def target_fault(target: str, names: Collection[str]) -> str | None:
     if not model.strip():
         return f"'{target}' needs a model, as in {head}:MODEL."
     if head not in names and not provider_name(head):
-        return f"there is no provider or profile '{head}'. {suggest(head, [*PROVIDERS, *names])}"
+        advice = suggest(head, [*provider_names(), *names])
+        return f"there is no provider or profile '{head}'. {advice}"
     return None
 
 
@@ -38,4 +39,4 @@ def _model_profile(target: str, profiles: Mapping[str, Profile]) -> ModelProfile
         raise UsageError(f"'{head}' is a composite: it takes no model, and cannot be a candidate")
     if profile is None:
         return ModelProfile(provider=head, model=model.strip())
-    return profile.model_copy(update={"model": model.strip()}) if model else profile
+    return profile.with_model(model.strip()) if model else profile

@@ -60,6 +60,7 @@ def variables(template: str) -> frozenset[str]:
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
+    """Fill in a template. Raises `UsageError` if it fails or its output is too long."""
     if template == INPUT_ALONE:
         return as_text(values["input"])
     if "{" not in template:

@@ -1,4 +1,4 @@
-"""A `relay.yaml` that was merely found may be a stranger's. What it may do without approval."""
+"""Trust: what a `relay.yaml` that was found, and not named, may do only once approved."""
 
 import hashlib
 import os
@@ -6,19 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from relaycli.backends.registry import PROVIDERS, built_in_name
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.model import Config
 from relaycli.config.schema import ModelProfile, Profile, Settings
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
-from relaycli.core.providers import provider_name
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.storage import data_folder, replacing
 from relaycli.plumbing.urls import is_loopback_url
 
 _FORMAT_VERSION = 1
-_KEYLESS_PROVIDERS = ("local", "ollama", "lm-studio", "openai-compatible")
 # Approvals are digests of these fields, so a change here makes every user approve again.
 _PROFILE_FIELDS = {
     *("provider", "model", "base_url", "api_key_env", "provider_options", "available"),
@@ -29,7 +28,7 @@ _TOOL_FIELDS = {"command", "python", "url", "environment", "approval"}
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """The fields of one file that need the user's word, by their place in it."""
+    """The fields of one file that need approval, keyed by their place in it."""
 
     path: Path
     fields: JsonObject
@@ -67,7 +66,7 @@ class Approval:
 
 
 def approval_for(found: Config, below: Config) -> Approval:
-    """What `found` asks for, laid over the user's own settings and the built-in ones."""
+    """Work out what needs approval in `found`, given the user's own and the built-in settings."""
     fields = {place: asked for place, asked in _asked_for(found, below) if asked}
     # The folder counts, since commands run there; a link to a file elsewhere is not that file.
     path = found.files[0]
@@ -78,41 +77,46 @@ def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]
     profiles = below.profiles | found.profiles
 
     def reaches_out(target: str | None) -> bool:
-        return bool(target) and not _is_harmless(str(target), profiles)
+        return bool(target) and not _needs_no_approval(str(target), profiles)
 
     if found.default and (below.default or reaches_out(found.default)):
         yield "default", {"target": found.default}
     for name, profile in found.profiles.items():
-        taken = name in below.profiles or provider_name(name) is not None
+        taken = name in below.profiles or built_in_name(name) is not None
         if taken or reaches_out(name):
-            yield f"profiles.{name}", _given(profile, _PROFILE_FIELDS) | _shadowing(taken)
+            yield f"profiles.{name}", _given(profile, _PROFILE_FIELDS) | _shadow_field(taken)
     for name, recipe in found.recipes.items():
         target = {"profile": recipe.profile} if reaches_out(recipe.profile) else {}
         tools = {"tools": recipe.tools} if recipe.tools else {}
-        yield f"recipes.{name}", target | tools | _shadowing(name in below.recipes)
+        yield f"recipes.{name}", target | tools | _shadow_field(name in below.recipes)
     tool_names = {*below.tools, *below.mcp_servers, *BUILT_IN_TOOL_NAMES}
     for section, entries in (("tools", found.tools), ("mcp_servers", found.mcp_servers)):
         for name, tool in entries.items():
-            yield f"{section}.{name}", _given(tool, _TOOL_FIELDS) | _shadowing(name in tool_names)
+            yield (
+                f"{section}.{name}",
+                _given(tool, _TOOL_FIELDS) | _shadow_field(name in tool_names),
+            )
 
 
 def _given(entry: Settings, fields: set[str]) -> JsonObject:
     return entry.model_dump(include=fields, exclude_defaults=True)
 
 
-def _shadowing(taken: bool) -> JsonObject:
+def _shadow_field(taken: bool) -> JsonObject:
     return {"shadows": "a name that is already taken"} if taken else {}
 
 
-def _is_harmless(target: str, profiles: Mapping[str, Profile]) -> bool:
+def _needs_no_approval(target: str, profiles: Mapping[str, Profile]) -> bool:
     return all(map(_stays_on_this_machine, candidates_of(target, profiles).values()))
 
 
 def _stays_on_this_machine(profile: ModelProfile) -> bool:
     check = profile.available
     urls = [profile.base_url, check.url if check else None]
+    # Another package's provider always counts as hosted, whatever it declares.
     return (
-        profile.provider in _KEYLESS_PROVIDERS
+        profile.provider in PROVIDERS
+        and profile.provider_record.runs_locally
         and not (profile.api_key_env or profile.provider_options or (check and check.command))
         and all(is_loopback_url(url) for url in urls if url)
     )

@@ -21,6 +21,8 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+
 
 
 class YamlError(ValueError):
+    """A fault in a YAML file, with its line."""
+
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
         self.line = line

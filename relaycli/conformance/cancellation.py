@@ -18,12 +18,13 @@ _SHORT_PROMPT = "Say hello."
 
 
 async def cancellation(trial: Trial) -> Finding:
+    """Check that a cancelled call ends promptly, and leaves no process or busy server behind."""
     usual = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
     try:
         known = _descendants(await _processes())
     except OSError:
         return Finding("inconclusive", "it takes the ps program to see what is left running")
-    call = _DoomedCall(trial, patience=1 + 1.5 * usual.latency_ms / 1000)
+    call = _CancelledCall(trial, patience=1 + 1.5 * usual.latency_ms / 1000)
     if finding := await call.run():
         return finding
     if left := (call.processes - known) & (await _processes()).keys():
@@ -36,7 +37,7 @@ async def cancellation(trial: Trial) -> Finding:
     return Finding("pass", f"ended in {call.ending_ms:,.0f} ms, and left nothing running")
 
 
-class _DoomedCall:
+class _CancelledCall:
     """A long call, cancelled at its first text or, with none, after `patience` seconds."""
 
     def __init__(self, trial: Trial, patience: float) -> None:

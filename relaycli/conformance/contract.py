@@ -13,6 +13,8 @@ from relaycli.plumbing.jsontext import JsonObject
 
 @dataclass(frozen=True, slots=True)
 class Check:
+    """One named check: whether it passed, and what was seen."""
+
     name: str
     passed: bool
     detail: str
@@ -25,9 +27,11 @@ class _Report:
 
     @property
     def passed(self) -> bool:
+        """Whether every check passed."""
         return all(check.passed for check in self.checks)
 
     def to_json(self) -> JsonObject:
+        """Return the report with camelCase keys."""
         checks = [{"name": c.name, "passed": c.passed, "detail": c.detail} for c in self.checks]
         return {"runtimeId": self.runtime_id, "passed": self.passed, "checks": checks}
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from relaycli.conformance import protocol, recall, tools
 from relaycli.conformance.cancellation import cancellation
 from relaycli.conformance.trial import Finding, Trial
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.plumbing.jsontext import JsonObject
 
 _EVIDENCE_LENGTH = 300
-_TELLING_FIRST = ("fail", "pass", "inconclusive", "unsupported")
+_VERDICT_PRIORITY = ("fail", "pass", "inconclusive", "unsupported")
 
 
-def _disclaimed(trial: Trial) -> dict[str, str]:
-    """What the back end says that it cannot do, and how it says so."""
+def _declared_gaps(trial: Trial) -> dict[str, str]:
+    """Map each ability that the back end says it lacks to a phrase that says so."""
     declared = trial.runtime.capabilities()
     no_limit = declared.output_token_limit_fidelity == "unavailable"
     claims = [
@@ -30,6 +30,8 @@ def _disclaimed(trial: Trial) -> dict[str, str]:
 
 @dataclass(frozen=True, slots=True)
 class Probe:
+    """One test of a back end, with the abilities that it needs and the most calls that it makes."""
+
     name: str
     method: Callable[[Trial], Awaitable[Finding]]
     most_calls: int
@@ -40,11 +42,11 @@ class Probe:
         return not self.emulated or trial.emulated is not None
 
     def unsupported(self, trial: Trial) -> Finding | None:
-        lacking = _disclaimed(self._view_of(trial))
+        lacking = _declared_gaps(self._view_of(trial))
         return next((Finding("unsupported", lacking[n]) for n in self.needs if n in lacking), None)
 
     async def run(self, trial: Trial) -> Finding:
-        """Raises only what says nothing of this probe, and would befall the next one too."""
+        """Run the probe. Raise only errors that would hit every probe, such as a bad key."""
         try:
             finding = self.unsupported(trial) or await self.method(self._view_of(trial))
         except ModelInvocationError as error:
@@ -71,8 +73,8 @@ class ProbeResult:
 
     @property
     def finding(self) -> Finding:
-        """One failure outweighs any number of passes, and one pass any number of doubts."""
-        return min(self.findings, key=lambda finding: _TELLING_FIRST.index(finding.verdict))
+        """The finding that counts: a failure if there is one, otherwise a pass if there is one."""
+        return min(self.findings, key=lambda finding: _VERDICT_PRIORITY.index(finding.verdict))
 
     @property
     def passes(self) -> int:
@@ -110,3 +112,15 @@ PROBES = (
     # Last, since a server that writes on would hold up the others.
     Probe("cancellation", cancellation, 3, ("abort",)),
 )
+
+
+def choose_probes(names: Sequence[str], *, long_prompt: bool) -> list[Probe]:
+    """Return the named probes, or else the usual ones. `long_prompt` adds that costly one."""
+    known = [probe.name for probe in PROBES]
+    for name in names:
+        if name not in known:
+            raise UsageError(f"There is no probe '{name}'. {suggest(name, known)}")
+    chosen = set(names) or set(known) - {LONG_PROMPT.name}
+    if long_prompt:
+        chosen.add(LONG_PROMPT.name)
+    return [probe for probe in PROBES if probe.name in chosen]

@@ -1,4 +1,4 @@
-"""Probes of what a back end does around the answer, which any model is strong enough for."""
+"""Probes of limits, streaming, usage and errors. They do not depend on the model's skill."""
 
 from dataclasses import replace
 
@@ -9,19 +9,20 @@ from relaycli.core.runtime import ModelInvocationOptions
 TOKEN_LIMIT = 16
 
 # Past these a text has more tokens than the limit, whatever the server counted.
-_MOST_WORDS_A_TOKEN = 1.5
-_MOST_CHARACTERS_A_TOKEN = 16
+_MAX_WORDS_PER_TOKEN = 1.5
+_MAX_CHARACTERS_PER_TOKEN = 16
 _EXTRA_WORDS = 200
-_SHORTEST_STREAM = 80
+_MIN_STREAM_LENGTH = 80
 _INSTANT_SECONDS = 0.01
 _BURST_SECONDS = 0.1
 
 
 def _fewest_tokens(text: str) -> float:
-    return max(len(text.split()) / _MOST_WORDS_A_TOKEN, len(text) / _MOST_CHARACTERS_A_TOKEN)
+    return max(len(text.split()) / _MAX_WORDS_PER_TOKEN, len(text) / _MAX_CHARACTERS_PER_TOKEN)
 
 
 async def token_limit(trial: Trial) -> Finding:
+    """Check that the output token limit is enforced and reported."""
     reply = await trial.ask(counting(200), max_output_tokens=TOKEN_LIMIT)
     roughly = trial.runtime.capabilities().output_token_limit_fidelity == "approximated"
     allowed = TOKEN_LIMIT * (2 if roughly else 1)
@@ -38,6 +39,7 @@ async def token_limit(trial: Trial) -> Finding:
 
 
 async def streaming(trial: Trial) -> Finding:
+    """Check that text arrives in pieces over time, and adds up to the result."""
     pieces: list[str] = []
     times = [trial.now()]
 
@@ -49,7 +51,7 @@ async def streaming(trial: Trial) -> Finding:
     streamed, whole = "".join(pieces), reply.output_text
     if streamed != whole:
         return Finding("fail", f"streamed {quoted(streamed)}, but the result is {quoted(whole)}")
-    if len(whole) < _SHORTEST_STREAM:
+    if len(whole) < _MIN_STREAM_LENGTH:
         return Finding("inconclusive", f"the reply is too short to tell: {quoted(whole)}")
     if len(pieces) == 1:
         return Finding("fail", f"all {len(whole):,} characters came in one piece")
@@ -63,6 +65,7 @@ async def streaming(trial: Trial) -> Finding:
 
 
 async def usage(trial: Trial) -> Finding:
+    """Check that token counts are reported, and grow with the prompt."""
     prompt = f"Say hello to {fresh_code()}."
     short = await trial.ask(prompt)
     long = await trial.ask(f"{filler(_EXTRA_WORDS)}\n{prompt}")
@@ -81,6 +84,7 @@ async def usage(trial: Trial) -> Finding:
 
 
 async def unknown_model(trial: Trial) -> Finding:
+    """Check that a model that does not exist is refused, and not replaced by another."""
     name = f"no-such-model-{fresh_code()}"
     try:
         elsewhere = replace(trial, runtime=trial.with_model(name))

@@ -34,14 +34,14 @@ _SCRIPTS = (
 )
 
 
-def _tells(reply: ModelInvocationResult, *values: str) -> bool:
+def _recalls(reply: ModelInvocationResult, *values: str) -> bool:
     """Whether the reply holds the values, and not for having echoed the prompt."""
     said = unicodedata.normalize("NFC", reply.output_text).lower()
     echoes = any(sent.lower() in said for sent in (_ALONE, filler(1)))
     return not echoes and all(value.lower() in said for value in values)
 
 
-def _obeys(reply: ModelInvocationResult, value: str) -> bool:
+def _is_exactly(reply: ModelInvocationResult, value: str) -> bool:
     """Whether the reply is the value alone. A model that manages this is not too weak."""
     return reply.output_text.strip(string.whitespace + string.punctuation).lower() == value.lower()
 
@@ -52,10 +52,11 @@ def _too_weak(reply: ModelInvocationResult, wanted: str) -> Finding:
 
 
 async def text(trial: Trial) -> Finding:
+    """Check that the reply depends on the prompt."""
     code = fresh_code()
     prompt = f"The code word is {code}. {QUESTION}"
     reply = await trial.ask(prompt)
-    if _tells(reply, code):
+    if _recalls(reply, code):
         return Finding("pass", f"answered {quoted(reply.output_text)}")
     if reply.cut:
         return _too_weak(reply, code)
@@ -77,17 +78,19 @@ async def recalled(
         code = fresh_code()
         note = f"{filler(_PADDING_WORDS)}\nThe code word is {code}."
         reply = await trial.ask(holding(note), **fields)
-        if _tells(reply, code):
+        if _recalls(reply, code):
             return Finding("pass", f"{code} came back from {place}")
         control = await trial.ask(f"{note}\n{QUESTION}", **fields)
         if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
             return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
-        if reply.cut or not _obeys(control, code):
+        if reply.cut or not _is_exactly(control, code):
             return _too_weak(reply, code)
     return Finding("fail", f"twice the model found a code in the last message, but not in {place}")
 
 
 async def system_prompt(trial: Trial) -> Finding:
+    """Check that the system prompt reaches the model."""
+
     def holding(note: str) -> list[ModelMessage]:
         return [ModelMessage(role="system", content=note), user(QUESTION)]
 
@@ -95,6 +98,8 @@ async def system_prompt(trial: Trial) -> Finding:
 
 
 async def earlier_turn(trial: Trial) -> Finding:
+    """Check that earlier messages reach the model."""
+
     def holding(note: str) -> list[ModelMessage]:
         return [user(note), ModelMessage(role="assistant", content="Noted."), user(QUESTION)]
 
@@ -102,6 +107,7 @@ async def earlier_turn(trial: Trial) -> Finding:
 
 
 async def non_ascii(trial: Trial) -> Finding:
+    """Check that accents, other scripts and emoji survive the round trip."""
     code, words = fresh_code(), [secrets.choice(script) for script in _SCRIPTS]
 
     async def repeat(phrase: str) -> ModelInvocationResult:
@@ -110,20 +116,21 @@ async def non_ascii(trial: Trial) -> Finding:
     phrase = " ".join([code, *words])
     reply = await repeat(phrase)
     said = reply.output_text
-    if _tells(reply, code, *words):
+    if _recalls(reply, code, *words):
         return Finding("pass", f"{quoted(phrase)} came back whole")
     damaged = Finding("fail", f"{quoted(phrase)} came back as {quoted(said)}")
     misread = (w.encode().decode(c, "replace") for w in words for c in ("latin-1", "cp1252"))
     if any(word in said for word in misread):
         return damaged
-    if _tells(reply, code) and (said.isascii() or "\ufffd" in said or "?" in said):
+    if _recalls(reply, code) and (said.isascii() or "\ufffd" in said or "?" in said):
         plain = f"{code} north seven glass"
-        if _obeys(await repeat(plain), plain):
+        if _is_exactly(await repeat(plain), plain):
             return damaged
     return _too_weak(reply, quoted(phrase))
 
 
 async def long_prompt(trial: Trial) -> Finding:
+    """Check that a long prompt is read whole or refused, and never silently cut."""
     # Servers cut the start, the middle or the end.
     codes = [fresh_code() for _ in range(3)]
     notes = [f"\nOne code word is {code}.\n" for code in codes]
@@ -136,11 +143,11 @@ async def long_prompt(trial: Trial) -> Finding:
         if error.code != "INVALID_REQUEST":
             raise
         return Finding("pass", f"{words:,} words were refused, not cut: {error}")
-    if _tells(reply, *codes):
+    if _recalls(reply, *codes):
         return Finding("pass", f"codes came back from the start, middle and end of {words:,} words")
     read = max(prompt_sizes(reply), default=0)
     if 0 < read < words:
         return Finding("fail", f"it read {read:,} tokens of {words:,} words, and gave no error")
-    if not read and not reply.cut and _tells(await trial.ask("".join(notes) + question), *codes):
+    if not read and not reply.cut and _recalls(await trial.ask("".join(notes) + question), *codes):
         return Finding("fail", f"the model finds the codes alone, but not among {words:,} words")
     return _too_weak(reply, f"three codes among {words:,} words")

@@ -68,6 +68,7 @@ def _judge_forced(trial: Trial, reply: ModelInvocationResult, tool: ModelTool) -
 
 
 async def forced_tool(trial: Trial) -> Finding:
+    """Check that a required tool is called, even where the prompt gives no reason to."""
     tool = _parcel_tools()[0]
     # Left to choose, a model would have no use for the tool.
     prompt = f"My parcel {fresh_code()} has arrived. Say hello."
@@ -76,6 +77,7 @@ async def forced_tool(trial: Trial) -> Finding:
 
 
 async def named_tool(trial: Trial) -> Finding:
+    """Check that the named tool is called, even where another would suit the prompt."""
     tools = _parcel_tools()
     # Left to choose, a model would take the first.
     choice = ModelToolChoice(type="tool", name=tools[1].name)
@@ -84,6 +86,7 @@ async def named_tool(trial: Trial) -> Finding:
 
 
 async def nested_schema(trial: Trial) -> Finding:
+    """Check that arguments fit a schema with nested objects, arrays and enums."""
     item = _record(kind={"type": "string", "enum": ["cup", "plate"]}, count={"type": "integer"})
     order = _record(
         customer=_record(name={"type": "string"}, address=_record(depot=_fresh_enum())),
@@ -100,6 +103,7 @@ async def nested_schema(trial: Trial) -> Finding:
 
 
 async def auto_tool(trial: Trial) -> Finding:
+    """Check that the model can choose a tool by itself."""
     tools, code = _parcel_tools(), fresh_code()
     prompt = f"Where is parcel {code}? Use a tool to find out."
     reply = await trial.ask(prompt, tools=tools)
@@ -122,6 +126,7 @@ def _is_prompted(trial: Trial) -> bool:
 
 
 async def tool_result(trial: Trial) -> Finding:
+    """Check that a tool's result reaches the model."""
     tool = ModelTool(
         name="read_note",
         description="Read the note that holds the code word.",

@@ -1,4 +1,4 @@
-"""What a probe works with, and what it ends in."""
+"""What probes share: the back end under test, findings, and helpers for prompts."""
 
 import secrets
 import time
@@ -20,6 +20,8 @@ _QUOTE_LENGTH = 60
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A probe's verdict, and the evidence for it."""
+
     verdict: Verdict
     evidence: str
 
@@ -54,6 +56,7 @@ class Trial:
 
 
 def user(text: str) -> ModelMessage:
+    """Make a user's message."""
     return ModelMessage(role="user", content=text)
 
 
@@ -80,6 +83,7 @@ def counting(numbers: int) -> str:
 
 
 def quoted(text: str) -> str:
+    """Shorten a model's text to one quoted line, for evidence."""
     line = " ".join(text.split())
     if len(line) > _QUOTE_LENGTH:
         line = f"{line[: _QUOTE_LENGTH - 1]}…"

@@ -1,1 +1,1 @@
-"""Types, errors and the runtime protocol: what every other package stands on."""
+"""Messages, errors, the runtime protocol and the digest, on which everything else is built."""

@@ -2,7 +2,9 @@
 
 RelayError
 ├── UsageError                    wrong usage, configuration or input; nothing was sent
+│   └── MissingVariablesError
 ├── CassetteError                 a cassette is damaged, or cannot be written
+│   └── UnrecordedError
 └── ModelInvocationError          a call failed; `code` says how
     ├── RequestTimeoutError
     ├── RequestCancelledError
@@ -14,7 +16,7 @@ RelayError
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from relaycli.core.codes import ModelInvocationErrorCode
 
@@ -26,15 +28,39 @@ _TRANSIENT_CODES = ("PROVIDER_UNAVAILABLE", "RATE_LIMITED")
 
 
 class RelayError(Exception):
-    """The base of them all."""
+    """The base class of relay's errors. All of them can be pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls `__init__` with `args`, which the subclasses do not take.
+        return _new_error, (type(self), self.args), vars(self)
+
+
+def _new_error(kind: type[RelayError], args: tuple[object, ...]) -> RelayError:
+    return kind.__new__(kind, *args)
 
 
 class UsageError(RelayError, ValueError):
     """Wrong usage, configuration or input. Nothing was sent."""
 
 
+class MissingVariablesError(UsageError):
+    """A recipe needs values for `names`, and got none."""
+
+    def __init__(self, recipe: str, names: Sequence[str]) -> None:
+        super().__init__(f"The recipe '{recipe}' needs a value for {', '.join(names)}")
+        self.names = names
+
+
 class CassetteError(RelayError):
     """A cassette is damaged, or cannot be written."""
+
+
+class UnrecordedError(CassetteError):
+    """A reply came, but could not be written to the cassette. `result` is that reply."""
+
+    def __init__(self, message: str, result: "ModelInvocationResult") -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class ModelInvocationError(RelayError):
@@ -72,28 +98,37 @@ class ModelInvocationError(RelayError):
 
     @property
     def name(self) -> str:
+        """The name of the error's class."""
         return type(self).__name__
 
     @property
     def code(self) -> ModelInvocationErrorCode:
+        """What kind of failure this is."""
         return self._code
 
     @property
     def retryable(self) -> bool:
+        """Whether the same call might succeed later."""
         return self._retryable
 
 
 class RequestTimeoutError(ModelInvocationError):
+    """The back end was silent for longer than its timeout."""
+
     def __init__(self, message: str = "Request timed out") -> None:
         super().__init__("PROVIDER_UNAVAILABLE", message)
 
 
 class RequestCancelledError(ModelInvocationError):
+    """The call's `CancelToken` was cancelled."""
+
     def __init__(self, message: str = "Request was cancelled") -> None:
         super().__init__("ABORTED", message)
 
 
 class ProviderUnavailableError(ModelInvocationError):
+    """A profile's availability check failed, so no call was made."""
+
     def __init__(self, message: str = "Provider is unavailable") -> None:
         super().__init__("PROVIDER_UNAVAILABLE", message)
 
@@ -117,6 +152,8 @@ class AllCandidatesFailedError(ModelInvocationError):
 
 
 class IncompleteAnswerError(ModelInvocationError):
+    """The answer is cut, empty, refused, off its schema or stopped at the step limit."""
+
     def __init__(self, message: str) -> None:
         super().__init__("RUNTIME_FAILURE", message)
 
@@ -132,13 +169,17 @@ class UnstructuredReplyError(ModelInvocationError):
 
 
 class ReplayMissError(ModelInvocationError):
+    """No record fits the request. The message shows how the nearest one differs."""
+
     def __init__(self, explanation: str = "") -> None:
         message = f"No replay record matches this invocation\n{explanation}"
         super().__init__("INVALID_REQUEST", message.rstrip())
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice closest to a mistyped `word`, or else lists them."""
+    """Return a sentence that offers the choice closest to a mistyped `word`, or else lists them
+    all.
+    """
     from difflib import get_close_matches
 
     known = {choice.lower(): choice for choice in choices}

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import BinaryIO
 
+from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 
 
 def text_codec(encoding: str | None) -> str:
-    """The codec for `--encoding`. UTF-8 may start with a byte order mark."""
+    """Return the codec for an encoding's name. UTF-8 may start with a byte order mark."""
     try:
         "a".encode(encoding or "utf-8")
     except LookupError:
@@ -17,16 +18,15 @@ def text_codec(encoding: str | None) -> str:
 
 
 def undecodable(name: object, encoding: str | None) -> UsageError:
-    """`encoding` is `None` for a file that `--encoding` does not apply to."""
-    cure = (
-        "Name its encoding, as in --encoding cp1252 or utf-16" if encoding else "Save it as UTF-8"
-    )
-    return UsageError(f"{name} is not {(encoding or 'utf-8').upper()} text. {cure}.")
+    """Make the error for bytes that are not text. `None` stands for a file that must be UTF-8."""
+    advice = Advice.NAME_ENCODING if encoding else "Save it as UTF-8"
+    return UsageError(f"{name} is not {(encoding or 'utf-8').upper()} text. {advice}.")
 
 
 def read_stream(
     stream: BinaryIO, name: object, encoding: str | None = None, limit: int = MAX_INPUT_BYTES
 ) -> str:
+    """Read a binary stream as text. Raise `UsageError` if it is past `limit` or not text."""
     data = stream.read(limit + 1)
     if len(data) > limit:
         raise UsageError(f"{name} is past the limit of {in_mib(limit)}")
@@ -37,6 +37,7 @@ def read_stream(
 
 
 def read_file(path: Path, encoding: str | None = None, limit: int = MAX_INPUT_BYTES) -> str:
+    """Read a file as text. Raise `UsageError` if it is unreadable, past `limit` or not text."""
     try:
         with path.open("rb") as file:
             return read_stream(file, path, encoding, limit)

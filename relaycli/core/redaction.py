@@ -7,7 +7,7 @@ from relaycli.core.errors import ModelInvocationError
 
 _MASK = "[redacted]"
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary text.
-_SHORTEST_KEY = 8
+_MIN_KEY_LENGTH = 8
 _PLACEHOLDERS = frozenset({"lm-studio", "lmstudio", "not-needed", "placeholder", "anything"})
 _SECRET_SUFFIXES = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
 
@@ -18,7 +18,7 @@ def secrets_among(variables: Mapping[str, str | None]) -> list[str | None]:
 
 
 def require_sendable(key: str | None) -> None:
-    """An HTTP library would refuse such a key too, but quote it in its error."""
+    """Refuse a key that no header can carry. An HTTP library would too, but would quote the key."""
     if key and not (key.isascii() and key.isprintable()):
         raise ModelInvocationError(
             "AUTHENTICATION_FAILED", "The API key holds characters that no key has"
@@ -26,8 +26,10 @@ def require_sendable(key: str | None) -> None:
 
 
 class Redactor:
+    """Masks known keys in text and JSON. It is false if it knows none."""
+
     def __init__(self, keys: Iterable[str | None]) -> None:
-        real = {key.strip() for key in keys if key and len(key.strip()) >= _SHORTEST_KEY}
+        real = {key.strip() for key in keys if key and len(key.strip()) >= _MIN_KEY_LENGTH}
         self._keys = sorted(real - _PLACEHOLDERS, key=len, reverse=True)
 
     def __bool__(self) -> bool:

@@ -1,4 +1,4 @@
-"""The runtime protocol, and what travels with a call without being part of its request."""
+"""The runtime protocol, and the options that go with a call but are not part of its request."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -21,6 +21,7 @@ Clock = Callable[[], float]
 
 
 def elapsed_ms(started: float, now: Clock) -> float:
+    """Return the milliseconds since `started`, to one decimal."""
     return round((now() - started) * 1000, 1)
 
 
@@ -33,15 +34,18 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
+        """Whether `cancel` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:
+        """Cancel the calls in progress, and all later ones that are given this token."""
         self._cancelled = True
         for scope in self._scopes:
             scope.cancel()
 
     @contextmanager
     def guard(self) -> Iterator[None]:
+        """Raise `RequestCancelledError` from the block if the token is or gets cancelled."""
         if self._cancelled:
             raise RequestCancelledError
         with anyio.CancelScope() as scope:
@@ -74,6 +78,8 @@ class RetryPolicy:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ModelInvocationOptions:
+    """Cancellation, callbacks and retry policy for one call. None of it is digested."""
+
     cancel: CancelToken | None = None
     scope: str | None = None
     """Calls of one scope stay together in a queue with `affinity_mode`."""
@@ -96,6 +102,7 @@ class ModelInvocationOptions:
     """Whether a recorded result will do, or is worth paying for again."""
 
     def cancellable(self) -> AbstractContextManager[None]:
+        """Return a context in which `cancel` interrupts the work, if it is set."""
         return self.cancel.guard() if self.cancel else nullcontext()
 
 
@@ -107,13 +114,16 @@ class ModelRuntime(Protocol):
     """Turns a request into a result, or raises `ModelInvocationError`."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """A name for messages, usually `PROVIDER:MODEL`."""
 
-    def capabilities(self) -> ModelRuntimeCapabilities: ...
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        """Declare what this runtime supports."""
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult: ...
+    ) -> ModelInvocationResult:
+        """Send one request, and return the whole reply."""
 
 
 @runtime_checkable
@@ -124,7 +134,8 @@ class BatchModelRuntime(ModelRuntime, Protocol):
         self,
         requests: Sequence[ModelInvocationRequest],
         options: ModelInvocationOptions = DEFAULT_OPTIONS,
-    ) -> Sequence[ModelBatchInvocationOutcome]: ...
+    ) -> Sequence[ModelBatchInvocationOutcome]:
+        """Send the requests together, and return one outcome for each, in order."""
 
 
 @runtime_checkable
@@ -141,8 +152,14 @@ class Closeable(Protocol):
     async def aclose(self) -> None: ...
 
 
+async def close_runtime(runtime: object) -> None:
+    """Close a runtime, if it holds anything to close."""
+    if isinstance(runtime, Closeable):
+        await runtime.aclose()
+
+
 class Layer:
-    """The base of runtimes that wrap another, and pass for it."""
+    """The base of policies: a runtime that wraps another, and takes its id and capabilities."""
 
     def __init__(self, inner: ModelRuntime) -> None:
         self.inner = inner
@@ -152,5 +169,10 @@ class Layer:
         return self.inner.id
 
     def capabilities(self) -> ModelRuntimeCapabilities:
+        """Return the wrapped runtime's capabilities, without physical batches."""
         # A layer has no `invoke_batch`.
         return self.inner.capabilities().replace(physical_batch=None, max_batch_size=None)
+
+    async def aclose(self) -> None:
+        """Close the wrapped runtime."""
+        await close_runtime(self.inner)

@@ -1,4 +1,4 @@
-"""What goes into a model and what comes out: snake_case in Python, camelCase as JSON."""
+"""Requests, results and messages: snake_case in Python, camelCase as JSON."""
 
 import secrets
 from collections.abc import Iterable, Iterator
@@ -16,8 +16,8 @@ _T = TypeVar("_T")
 
 # `None` stands for an absent key, since a default would change the digest.
 Omittable = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
-# Known to relay, but no part of the JSON form or of the digest.
-Aside = Annotated[_T, Field(exclude=True, repr=False)]
+# Left out of the JSON form, and so of the digest.
+NotSerialized = Annotated[_T, Field(exclude=True, repr=False)]
 
 JsonSchema = JsonObject
 ModelSource = Literal["provider-reported", "configured"]
@@ -44,9 +44,11 @@ class JsonModel(BaseModel):
     )
 
     def to_json(self) -> JsonObject:
+        """Return the JSON form: camelCase keys, without the optional fields that are `None`."""
         return self.model_dump(by_alias=True)
 
     def replace(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -59,11 +61,15 @@ class ProviderState:
 
 
 class TextPart(JsonModel):
+    """A piece of text in a message."""
+
     type: Literal["text"] = "text"
     text: str
 
 
 class ToolCallPart(JsonModel):
+    """A tool call in an assistant's message."""
+
     type: Literal["tool-call"] = "tool-call"
     id: str
     name: str
@@ -71,6 +77,8 @@ class ToolCallPart(JsonModel):
 
 
 class ToolResultPart(JsonModel):
+    """The result of the tool call with the same `id`."""
+
     type: Literal["tool-result"] = "tool-result"
     id: str
     name: str
@@ -84,26 +92,32 @@ ModelMessageContentPart = Annotated[
 
 
 class ModelMessage(JsonModel):
+    """One message of a conversation. Its content is text, or a list of parts."""
+
     role: Role
     content: str | list[ModelMessageContentPart]
-    provider_state: Aside[ProviderState | None] = None
+    provider_state: NotSerialized[ProviderState | None] = None
 
     @property
     def parts(self) -> list[ModelMessageContentPart]:
+        """The content as a list of parts, even where it is plain text."""
         return [TextPart(text=self.content)] if isinstance(self.content, str) else self.content
 
     @property
     def text(self) -> str:
+        """The text parts, joined by line breaks."""
         if isinstance(self.content, str):
             return self.content
         return "\n".join(part.text for part in self._parts_of(TextPart))
 
     @property
     def tool_calls(self) -> list[ToolCallPart]:
+        """The tool calls among the parts."""
         return list(self._parts_of(ToolCallPart))
 
     @property
     def tool_results(self) -> list[ToolResultPart]:
+        """The tool results among the parts."""
         return list(self._parts_of(ToolResultPart))
 
     def state_for(self, provider: str) -> JsonObject:
@@ -117,12 +131,16 @@ class ModelMessage(JsonModel):
 
 
 class ModelTool(JsonModel):
+    """A tool as the model is told of it: its name, purpose and the schema of its arguments."""
+
     name: str
     description: Omittable[str] = None
     input_schema: JsonSchema
 
 
 class ModelToolChoice(JsonModel):
+    """Whether the model may call a tool (`auto`), must (`required`), or must call `name`."""
+
     type: Literal["auto", "required", "tool"]
     name: Omittable[str] = None
 
@@ -140,6 +158,8 @@ class Sampling(JsonModel):
 
 
 class ModelInvocationRequest(JsonModel):
+    """Everything that is sent to a model. Cassettes know it by its digest."""
+
     messages: list[ModelMessage]
     tools: Omittable[list[ModelTool]] = None
     tool_choice: Omittable[ModelToolChoice] = None
@@ -158,7 +178,9 @@ class ModelInvocationRequest(JsonModel):
         return next((tool for tool in tools if tool.name == choice.name), None)
 
     def sampling_as(self, names: dict[str, str]) -> tuple[JsonObject, list[str]]:
-        """The sampling options under a back end's own `names`, and a warning for each other."""
+        """Rename the sampling options to a back end's `names`. Also return a warning for each it
+        lacks.
+        """
         given = self.sampling.model_dump() if self.sampling else {}
         taken = {names[option]: value for option, value in given.items() if option in names}
         left = [option for option in given if option not in names]
@@ -166,7 +188,7 @@ class ModelInvocationRequest(JsonModel):
 
 
 def new_call_id() -> str:
-    """For a call that the back end gave no id, or none of its own."""
+    """Make an id for a tool call that came without one."""
     return f"call_{secrets.token_hex(12)}"
 
 
@@ -190,6 +212,7 @@ class ModelUsage(JsonModel):
 
     @classmethod
     def total(cls, usages: Iterable["ModelUsage"]) -> Self:
+        """Add up usages. A field stays `None` only if none of them reports it."""
         sums: JsonObject = {}
         for usage in usages:
             for name, amount in vars(usage).items():
@@ -199,6 +222,8 @@ class ModelUsage(JsonModel):
 
 
 class ModelInvocationResult(JsonModel):
+    """One reply: its text and tool calls, who gave it, and what it used."""
+
     provider: str
     model: str
     model_source: Omittable[ModelSource] = None
@@ -209,14 +234,14 @@ class ModelInvocationResult(JsonModel):
     stop_reason: Omittable[str] = None
     warnings: Omittable[list[str]] = None
 
-    reasoning: Aside[str] = ""
-    provider_state: Aside[ProviderState | None] = None
-    profile: Aside[str | None] = None
+    reasoning: NotSerialized[str] = ""
+    provider_state: NotSerialized[ProviderState | None] = None
+    profile: NotSerialized[str | None] = None
     """The candidate that answered."""
-    configured_model: Aside[str] = ""
+    configured_model: NotSerialized[str] = ""
     """The model as its profile names it, which is how price lists know it."""
-    replayed: Aside[bool] = False
-    record_id: Aside[str | None] = None
+    replayed: NotSerialized[bool] = False
+    record_id: NotSerialized[str | None] = None
     """Ties the runs of `tool_calls` to this reply's record in a cassette."""
 
     @property
@@ -230,6 +255,7 @@ class ModelInvocationResult(JsonModel):
         return (self.stop_reason or "").lower() in _REFUSED_STOP_REASONS
 
     def with_warnings(self, *warnings: str) -> Self:
+        """Return this reply with more warnings."""
         return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
     def with_reasoning_apart(self) -> Self:
@@ -249,6 +275,8 @@ class ModelInvocationResult(JsonModel):
 
 
 class ModelRuntimeCapabilities(JsonModel):
+    """What a runtime says that it supports. `relay conformance` checks the claims."""
+
     structured_tools: bool
     streaming: bool
     abort: bool
@@ -260,7 +288,7 @@ class ModelRuntimeCapabilities(JsonModel):
 
     @classmethod
     def native(cls, *, streaming: bool) -> Self:
-        """Those of a back end that itself takes tools, holds a token limit and reports usage."""
+        """Declare a back end that itself takes tools, enforces a token limit and reports usage."""
         return cls(
             structured_tools=True,
             structured_tools_fidelity="native",
@@ -280,11 +308,15 @@ class ModelInvocationFailure(JsonModel):
 
 
 class FulfilledOutcome(JsonModel):
+    """An item of a physical batch that was answered."""
+
     status: Literal["fulfilled"] = "fulfilled"
     value: ModelInvocationResult
 
 
 class RejectedOutcome(JsonModel):
+    """An item of a physical batch that failed."""
+
     status: Literal["rejected"] = "rejected"
     reason: ModelInvocationFailure
 
@@ -293,6 +325,8 @@ ModelBatchInvocationOutcome = FulfilledOutcome | RejectedOutcome
 
 
 class InvocationReplayRecord(JsonModel):
+    """A request, its digest and its result, as the npm package also records them."""
+
     schema_version: Literal[1] = 1
     request_digest: str
     request: ModelInvocationRequest

@@ -1,1 +1,1 @@
-"""Profiles made into stacks of runtimes, and the loops that drive them."""
+"""Running calls: the stack of layers for a profile, the model step and the turn."""

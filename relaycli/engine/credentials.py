@@ -1,22 +1,15 @@
-"""Which key goes to which host."""
+"""Looking up each profile's key and address, so that a key goes only to its own host."""
 
 from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
+from relaycli.backends.registry import PROVIDERS
 from relaycli.config.schema import ModelProfile, Profile
+from relaycli.core.advice import Advice
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.providers import PROVIDERS
 from relaycli.core.redaction import Redactor, secrets_among
 
 _OLLAMA_PORT = 11434
-_VARIABLE_OF_SHORT_NAME = {
-    "anthropic": "ANTHROPIC_API_KEY",
-    "openai": "OPENAI_API_KEY",
-    "openrouter": "OPENROUTER_API_KEY",
-    "deepseek": "DEEPSEEK_API_KEY",
-    "google": "GOOGLE_API_KEY",
-    "lmstudiobaseurl": "LM_STUDIO_BASE_URL",
-}
 
 
 class Credentials:
@@ -32,9 +25,11 @@ class Credentials:
             variables: tuple[str, ...] = (profile.api_key_env,)
         elif profile.base_url:
             return ""
-        elif not (variables := PROVIDERS[profile.provider].key_variables):
+        elif not (variables := profile.provider_record.key_variables):
             return None
-        if key := next(filter(None, map(self._values.get, variables)), None):
+        # A provider from another package is not in the table of short names.
+        names = variables if profile.api_key_env else (*variables, profile.provider)
+        if key := next(filter(None, map(self._values.get, names)), None):
             return key
         raise ModelInvocationError(
             "AUTHENTICATION_FAILED",
@@ -42,19 +37,22 @@ class Credentials:
         )
 
     def base_url(self, profile: ModelProfile) -> str | None:
-        provider = PROVIDERS[profile.provider]
+        provider = profile.provider_record
         moved = self._values.get(provider.base_url_variable or "")
         if not (url := profile.base_url or moved or provider.base_url):
-            if profile.provider == "openai-compatible":
-                raise UsageError("openai-compatible needs --base-url, or a base_url in its profile")
+            if provider.needs_base_url:
+                needs = f"{profile.provider} {Advice.GIVE_BASE_URL}"
+                raise UsageError(f"{needs}, or a base_url in its profile")
             return None
         try:
-            return _local_server_url(url) if profile.provider in ("ollama", "lm-studio") else url
+            return _local_server_url(url) if provider.is_local_server else url
         except ValueError:
             raise UsageError(f"{provider.base_url_variable} holds no valid address") from None
 
     def redactor(self, profiles: Iterable[Profile]) -> Redactor:
-        """Knows the keys that these profiles name or hold, and whatever is named like a key."""
+        """Return a redactor for these profiles' keys, and for every variable that is named like a
+        key.
+        """
         keys = secrets_among(self._values)
         for profile in profiles:
             if isinstance(profile, ModelProfile):
@@ -65,9 +63,24 @@ class Credentials:
         return Redactor(keys)
 
 
+def _squashed(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+_VARIABLE_OF_SHORT_NAME = {
+    _squashed(short_name): variable
+    for name, provider in PROVIDERS.items()
+    for short_name, variable in (
+        (name, next(iter(provider.key_variables), None)),
+        (f"{name}-base-url", provider.base_url_variable if provider.is_local_server else None),
+    )
+    if variable
+}
+
+
 def _variable_for(name: str) -> str:
-    short = name.lower().replace("_", "").replace("-", "")
-    return name if name.isupper() else _VARIABLE_OF_SHORT_NAME.get(short, name)
+    """Read `openAi` as `OPENAI_API_KEY`, and `lmStudioBaseUrl` as `LM_STUDIO_BASE_URL`."""
+    return name if name.isupper() else _VARIABLE_OF_SHORT_NAME.get(_squashed(name), name)
 
 
 def _local_server_url(address: str) -> str:

@@ -1,42 +1,51 @@
-"""A recipe of the profiles file, with values for its variables."""
+"""A job: a recipe with its variables, target, tools and cassette, ready to run on any row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from relaycli.config import templates
 from relaycli.config.model import Config
 from relaycli.config.schema import RecipeSettings
-from relaycli.config.targets import candidates_of
-from relaycli.core.errors import UsageError, suggest
-from relaycli.engine.options import SessionOptions
-from relaycli.layers.retry import RETRY_TRANSIENT
-from relaycli.plumbing.jsontext import as_text
+from relaycli.core.advice import Advice
+from relaycli.core.digest import invocation_digest
+from relaycli.core.errors import MissingVariablesError, UsageError, suggest
+from relaycli.engine.front_end import CassetteChoice, FrontEnd
+from relaycli.engine.options import SessionOptions, ToolLike
+from relaycli.engine.runner import Runner, derive_runner, start_turn
+from relaycli.engine.toolbox import open_tools
+from relaycli.engine.turn import Turn
+from relaycli.plumbing.jsontext import JsonObject, as_text
 
-_DEFAULT_MAX_STEPS = 10
-_TRUTH_OF = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+if TYPE_CHECKING:
+    from relaycli.cassette.store import Cassette
+
+Row = Mapping[str, object]
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def session_options(target: str, config: Config, max_steps: int | None = None) -> SessionOptions:
-    """The command line's defaults, which go further than the library's."""
-    lead = next(iter(candidates_of(target, config.profiles).values()))
-    return SessionOptions(
-        profile=target,
-        max_steps=max_steps or lead.max_steps or _DEFAULT_MAX_STEPS,
-        is_retryable=RETRY_TRANSIENT.is_retryable,
-        backoff_ms=RETRY_TRANSIENT.backoff_ms,
-    )
+class Prompt(NamedTuple):
+    """A recipe's templates, filled in."""
+
+    system: str | None
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class BoundRecipe:
+    """A recipe from a file, with the values that all rows share."""
+
     name: str
-    recipe: RecipeSettings
+    settings: RecipeSettings
     variables: Mapping[str, object]
     leading_input: Sequence[str] = ()
     """Text that goes ahead of any `input` that a row brings."""
 
     def __post_init__(self) -> None:
-        used = self.recipe.variables
+        used = self.settings.variables
         if self.leading_input and "input" not in used:
             raise UsageError(f"The recipe '{self.name}' has no {{{{ input }}}} to put that text in")
         if unused := next((name for name in self.variables if name not in used), None):
@@ -45,31 +54,103 @@ class Job:
 
     @property
     def missing(self) -> list[str]:
-        given = {*self.recipe.vars, *self.variables, *(["input"] if self.leading_input else [])}
-        return sorted(self.recipe.variables - given)
+        """The variables that a row has to fill."""
+        given = {*self.settings.vars, *self.variables, *(["input"] if self.leading_input else [])}
+        return sorted(self.settings.variables - given)
 
-    def render(
-        self, options: SessionOptions, row: Mapping[str, object]
-    ) -> tuple[SessionOptions, str]:
-        """The options with the recipe's system prompt, and its prompt."""
+    def require_variables(self) -> None:
+        """For a run with no rows: raise if any variable but `input` has no value."""
+        if unset := [name for name in self.missing if name != "input"]:
+            raise MissingVariablesError(self.name, unset)
+
+    def require_input(self) -> None:
+        """For a run with no rows: raise if `input` is missing or blank."""
+        is_blank = self.leading_input and not any(map(str.strip, self.leading_input))
+        if self.missing or is_blank:
+            raise UsageError(f"The recipe '{self.name}' got no input. {Advice.GIVE_INPUT}")
+
+    def render(self, row: Row) -> Prompt:
+        """Fill in the templates with a row's cells."""
+        defaults = self.settings.vars
         # An empty cell leaves its variable to the default, if there is one.
         filled = {name: cell for name, cell in row.items() if cell not in (None, "")}
         given = {**self.variables, **filled}
         if self.leading_input:
             own = [as_text(given["input"])] if "input" in given else []
             given["input"] = "\n\n".join([*self.leading_input, *own])
-        values = dict.fromkeys(row, "") | self.recipe.vars | given
-        values |= {name: _like(default, values[name]) for name, default in self.recipe.vars.items()}
-        if self.recipe.system:
-            options = replace(options, system_prompt=templates.render(self.recipe.system, values))
-        prompt = templates.render(self.recipe.prompt, values)
+        values = dict.fromkeys(row, "") | defaults | given
+        values |= {name: _coerce_bool(values[name], like) for name, like in defaults.items()}
+        system = templates.render(self.settings.system, values) if self.settings.system else None
+        prompt = templates.render(self.settings.prompt, values)
         if not prompt.strip():
             raise UsageError("The prompt is empty")
-        return options, prompt
+        return Prompt(system, prompt)
 
 
-def _like(default: object, value: object) -> object:
-    """Options and cells are text, and the text "false" would count as true."""
+def _coerce_bool(value: object, default: object) -> object:
+    """Read text as a boolean where the default is one. Otherwise "false" would count as true."""
     if isinstance(default, bool) and isinstance(value, str):
-        return _TRUTH_OF.get(value.strip().lower(), value)
+        return _BOOLEANS.get(value.strip().lower(), value)
     return value
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    """Made by `Project.prepare`. It holds nothing open; `open` starts what it needs."""
+
+    recipe: BoundRecipe
+    options: SessionOptions
+    tools: Sequence[str | ToolLike]
+    """Tools, and names from the profiles file."""
+    files: Sequence[Path]
+    """The files that it was read from, which no output may replace."""
+    config: Config
+    runner: Runner
+    cassette: CassetteChoice
+    open_cassette: Callable[[], "AbstractContextManager[Cassette | None]"]
+    front_end: FrontEnd
+
+    def with_cassette(self, choice: CassetteChoice) -> Self:
+        """Return the same job on another cassette."""
+        return replace(self, cassette=choice, open_cassette=lambda: choice.open(self.front_end))
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator["OpenJob"]:
+        """Open the cassette and start the tools' servers, for the length of the block."""
+        names = [tool for tool in self.tools if isinstance(tool, str)]
+        given = [tool for tool in self.tools if not isinstance(tool, str)]
+        with self.open_cassette() as cassette:
+            async with open_tools(names, self.config, cassette) as named:
+                options = replace(self.options, tools=[*named, *given])
+                yield OpenJob(self.recipe, options, derive_runner(self.runner, cassette=cassette))
+
+
+@dataclass(frozen=True, slots=True)
+class OpenJob:
+    """A job whose cassette and tools are ready."""
+
+    recipe: BoundRecipe
+    options: SessionOptions
+    runner: Runner
+
+    def with_options(self, **changes: Any) -> Self:
+        """Return the same job with other `SessionOptions`, such as callbacks."""
+        return replace(self, options=replace(self.options, **changes))
+
+    def turn(self, prompt: Prompt, occurrence: int | None = None) -> Turn:
+        """Set up the turn for a rendered prompt."""
+        options = self.options
+        if prompt.system:
+            options = replace(options, system_prompt=prompt.system)
+        return start_turn(self.runner, options, [prompt.text], occurrence)
+
+    def preview(self, prompt: Prompt) -> JsonObject:
+        """Describe the first request for a prompt, and who would get it."""
+        request = self.turn(prompt).first_request().to_json()
+        candidates = self.runner.candidates(self.options.profile).values()
+        return {
+            "target": self.options.profile,
+            "models": [f"{profile.provider}:{profile.model}" for profile in candidates],
+            "requestDigest": invocation_digest(request),
+            "request": request,
+        }

@@ -1,42 +1,43 @@
-"""How a turn is to go. Where a hook's type allows it, the hook may be async."""
+"""The options of a turn."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import CancelToken, Status
-from relaycli.core.types import JsonSchema, ModelMessage, ModelToolCall, ToolResultPart
+from relaycli.core.types import ModelMessage, ModelToolCall, ToolResultPart
+from relaycli.engine.history import MessageLike
 from relaycli.engine.results import StepResult
-from relaycli.plumbing.tasks import ignore
+from relaycli.plumbing.tasks import MaybeAwaitable, ignore
+from relaycli.schemas.answer import AnswerSchema
 from relaycli.tools.base import DiscoverableTool
 
-_T = TypeVar("_T")
-
-MaybeAwaitable: TypeAlias = _T | Awaitable[_T]
 ToolLike = DiscoverableTool | Callable[..., Any]
 StopCondition = Callable[[Sequence[StepResult]], MaybeAwaitable[bool]]
-PrepareStep = Callable[
-    [list[ModelMessage], Sequence[StepResult]], MaybeAwaitable[Sequence[ModelMessage] | None]
-]
+"""Gets the steps so far, after each one that called tools. True ends the turn."""
+
+PreparedMessages = Sequence[MessageLike] | Mapping[str, Sequence[MessageLike]] | None
+PrepareStep = Callable[[list[ModelMessage], Sequence[StepResult]], MaybeAwaitable[PreparedMessages]]
 
 
 def step_count_is(count: int) -> StopCondition:
+    """Return a stop condition that ends a turn after `count` steps."""
     return lambda steps: len(steps) >= count
-
-
-async def settled(value: MaybeAwaitable[_T]) -> _T:
-    return await value if inspect.isawaitable(value) else value
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionOptions:
+    """How `send` takes a turn. Only `profile` is required, which names the target.
+
+    `approve`, `stop_when`, `prepare_step` and `on_step_finish` may be async.
+    """
+
     profile: str
     system_prompt: str | None = None
     max_output_tokens: int | None = None
-    schema: JsonSchema | None = None
-    """Asks for a value that fits. One that does not goes back once, with its faults."""
+    schema: AnswerSchema | None = None
+    """A JSON Schema or a pydantic class. An invalid value is sent back once for repair."""
     allow_partial: bool = False
     """Takes text that was cut at the token limit as an answer."""
     scope: str | None = None
@@ -53,7 +54,7 @@ class SessionOptions:
     stop_when: StopCondition | Sequence[StopCondition] | None = None
     """Asked after each step that called tools. It takes precedence over any `max_steps`."""
     prepare_step: PrepareStep | None = None
-    """May return other messages to send in the coming step. The history stays whole."""
+    """May return the messages to send next, or `{"messages": …}`. The history is unchanged."""
     on_step_finish: Callable[[StepResult], MaybeAwaitable[object]] = ignore
 
     is_retryable: Callable[[ModelInvocationError], bool] | None = None

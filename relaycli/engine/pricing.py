@@ -1,21 +1,18 @@
-"""What a reply cost, where that is known, or else an estimate."""
+"""What calls cost: as reported, or else estimated from a price list."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from relaycli.backends.registry import PROVIDERS
 from relaycli.config.schema import Costs, ModelProfile
-from relaycli.core.providers import PROVIDERS
 from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
-
-_REPORTS_ITS_COST = ("claude-code", "open-router")
 
 
 @lru_cache(maxsize=128)
 def _listed_costs(provider: str, model: str) -> Costs | None:
-    known = PROVIDERS.get(provider)
-    if known is None or not (known.key_variables or known.kind == "litellm"):
+    if provider not in PROVIDERS or PROVIDERS[provider].price_prefix is None:
         return None
     from relaycli.backends.prices import estimated_prices
 
@@ -24,7 +21,8 @@ def _listed_costs(provider: str, model: str) -> Costs | None:
 
 
 def has_price(profile: ModelProfile) -> bool:
-    reported = profile.provider in _REPORTS_ITS_COST
+    """Whether the cost of this profile's calls can be known or estimated."""
+    reported = profile.provider_record.reports_cost
     return reported or bool(profile.costs or _listed_costs(profile.provider, profile.model))
 
 

@@ -1,7 +1,9 @@
-"""What a turn gives back."""
+"""What a turn returns."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from relaycli.core.errors import IncompleteAnswerError
 from relaycli.core.types import (
@@ -11,7 +13,7 @@ from relaycli.core.types import (
     ModelUsage,
     ToolResultPart,
 )
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.jsontext import JsonObject, parse_json
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,20 +25,23 @@ class StepResult:
 
     @property
     def text(self) -> str:
+        """The reply's text."""
         return self.reply.output_text
 
     @property
     def tool_calls(self) -> list[ModelToolCall]:
+        """The calls that the reply made."""
         return self.reply.tool_calls
 
     @property
     def usage(self) -> ModelUsage:
+        """The tokens and cost of this step."""
         return self.reply.usage
 
 
 @dataclass(frozen=True, slots=True)
 class Shortfall:
-    """Why a turn's last reply is no complete, valid answer."""
+    """Why a turn's last reply is not a complete, valid answer."""
 
     kind: Literal["cut", "refused", "empty", "off-schema", "step-limit"]
     message: str
@@ -44,38 +49,50 @@ class Shortfall:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SendResult:
+    """A finished turn: its answer, its steps, and the history to send in the next one."""
+
     messages: list[ModelMessage]
     """Those that were sent, then all that the turn added."""
     steps: list[StepResult]
     text: str
     """The last reply. With a schema, it is the value as JSON."""
     output: Any = None
-    """The validated value, with a schema."""
+    """With a schema, the validated value. With a pydantic class, an instance of it."""
     shortfall: Shortfall | None = None
 
     @property
     def usage(self) -> ModelUsage:
+        """The tokens and cost of all steps."""
         return ModelUsage.total(step.usage for step in self.steps)
 
     @property
+    def output_json(self) -> Any:
+        """`output` as plain JSON, even where it is an instance of a pydantic class."""
+        return parse_json(self.text) if isinstance(self.output, BaseModel) else self.output
+
+    @property
     def warnings(self) -> list[str]:
+        """The warnings of all steps, without repeats."""
         return list(dict.fromkeys(w for step in self.steps for w in step.reply.warnings or ()))
 
     @property
     def replayed(self) -> bool:
+        """Whether every step came from a cassette."""
         return all(step.reply.replayed for step in self.steps)
 
     def raise_for_shortfall(self) -> None:
+        """Raise `IncompleteAnswerError` unless the answer is complete and valid."""
         if self.shortfall:
             error = IncompleteAnswerError(self.shortfall.message)
             error.messages, error.usage = self.messages, self.usage
             raise error
 
     def to_json(self, *, structured: bool) -> JsonObject:
+        """Return the object that the command prints as JSON. `structured` adds `output`."""
         last = self.steps[-1].reply
         return {
             "outputText": self.text,
-            **({"output": self.output} if structured and not self.shortfall else {}),
+            **({"output": self.output_json} if structured and not self.shortfall else {}),
             "provider": last.provider,
             "model": last.model,
             "modelSource": last.model_source,

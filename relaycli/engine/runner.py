@@ -1,46 +1,49 @@
-"""Named profiles, and the stacks of runtimes that serve them."""
+"""`Runner`, which holds the stacks of named profiles, and `send`, which takes a turn on one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
-from pydantic import ValidationError
 
-from relaycli.cassette.layer import CassetteRuntime
-from relaycli.cassette.store import Cassette
-from relaycli.config.schema import CompositeProfile, ModelProfile, Profile, profile_kind
+from relaycli.config.schema import CompositeProfile, ModelProfile
 from relaycli.config.targets import candidates_of
-from relaycli.core.errors import UsageError
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken, ModelRuntime
 from relaycli.engine.credentials import Credentials
-from relaycli.engine.recipe import Recipe
+from relaycli.engine.history import MessageLike
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.profiles import ProfileLike, as_profile
 from relaycli.engine.results import SendResult
-from relaycli.engine.stack import Candidate, fingerprint
-from relaycli.engine.turn import send
-from relaycli.layers.fallback import Fallback
+from relaycli.engine.stack import LazyStack, fingerprint
+from relaycli.engine.turn import Target, Turn
+from relaycli.schemas.answer import require_usable
+
+if TYPE_CHECKING:
+    from relaycli.cassette.store import Cassette
+    from relaycli.engine.recipe import Recipe
 
 
 class Runner:
-    """Builds each provider and its queue when first used, and shares them with no other runner.
+    """Runs calls on named profiles. Each back end and its queue are built when first used.
 
-    A target is a profile's name, or `PROFILE:MODEL`. `secrets` holds keys under the name of their
-    variable (`OPENAI_API_KEY`) or provider (`openai`); the environment is never consulted.
+    A profile is a mapping, a `ModelProfile`, a `CompositeProfile` or any `ModelRuntime`. A target
+    is a profile's name, or `PROFILE:MODEL`. `secrets` holds keys under the name of their variable
+    (`OPENAI_API_KEY`) or provider (`openai`); the environment is never consulted.
     """
 
     def __init__(
         self,
-        profiles: Mapping[str, Profile | Mapping[str, Any]] | None = None,
+        profiles: Mapping[str, ProfileLike] | None = None,
         secrets: Mapping[str, str | None] | None = None,
         *,
-        cassette: Cassette | None = None,
+        cassette: "Cassette | None" = None,
     ) -> None:
-        self.profiles = {name: _typed(name, fields) for name, fields in (profiles or {}).items()}
+        self.profiles = {name: as_profile(name, given) for name, given in (profiles or {}).items()}
         self.cassette = cassette
         self.credentials = Credentials(secrets or {})
-        self._targets: dict[str, dict[str, ModelProfile]] = {}
-        self._candidates: dict[str, Candidate] = {}
+        self._candidates: dict[str, dict[str, ModelProfile]] = {}
+        self._stacks: list[LazyStack] = []
         self._runtimes: dict[str, ModelRuntime] = {}
         for name in self.profiles:
             self.candidates(name)
@@ -52,14 +55,14 @@ class Runner:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close connections, and unload embedded models."""
+        """Close connections and unload embedded models. Runtimes given as profiles stay open."""
         with anyio.CancelScope(shield=True):
-            for candidate in self._candidates.values():
-                await candidate.aclose()
+            for stack in self._stacks:
+                await stack.aclose()
 
     async def run(
         self,
-        recipe: Recipe[...],
+        recipe: "Recipe[...]",
         args: Sequence[Any] = (),
         *,
         scope: str | None = None,
@@ -70,53 +73,97 @@ class Runner:
         return await send(self, recipe.options(scope, cancel), [prompt])
 
     def candidates(self, target: str) -> dict[str, ModelProfile]:
-        """The models that may answer for a target, by name and in order."""
-        if target not in self._targets:
-            self._targets[target] = candidates_of(target, self.profiles)
-        return self._targets[target]
+        """Return the models that may answer for a target, by name and in order."""
+        if target not in self._candidates:
+            self._candidates[target] = candidates_of(target, self.profiles)
+        return self._candidates[target]
 
     def lead_profile(self, target: str) -> ModelProfile:
-        """The first candidate, whose settings steer a turn before anyone has answered."""
+        """Return a target's first candidate, whose settings apply to a whole turn."""
         return next(iter(self.candidates(target).values()))
 
     def concurrency(self, target: str) -> int:
-        """How many calls at once it takes to keep any of a target's candidates busy."""
+        """Return how many calls at once it takes to keep any of a target's candidates busy."""
         return max(profile.max_concurrent for profile in self.candidates(target).values())
 
     def fingerprints(self, target: str) -> dict[str, str]:
+        """Return the fingerprint by which cassettes know each of a target's candidates."""
         return {name: fingerprint(profile) for name, profile in self.candidates(target).items()}
 
     def runtime(self, target: str) -> ModelRuntime:
-        """The whole stack for a target: cassette, fallback, retries, queue and timeout."""
+        """Return a target's whole stack: cassette, fallback, retries, queue and timeout."""
         if target not in self._runtimes:
-            live = cache(lambda: self._live(target))
-            self._runtimes[target] = (
-                CassetteRuntime(self.cassette, target, self.fingerprints(target), live)
-                if self.cassette
-                else live()
-            )
+            self._runtimes[target] = self._build(target)
         return self._runtimes[target]
 
     @cached_property
     def redactor(self) -> Redactor:
+        """Masks the keys that this runner knows."""
         return self.credentials.redactor(self.profiles.values())
 
+    def _build(self, target: str) -> ModelRuntime:
+        if self.cassette is None:
+            return self._live(target)
+        from relaycli.cassette.layer import CassetteRuntime
+
+        live = cache(lambda: self._live(target))
+        return CassetteRuntime(self.cassette, target, self.fingerprints(target), live)
+
     def _live(self, target: str) -> ModelRuntime:
-        stacks = {
-            name: self._candidates.setdefault(name, Candidate(name, profile, self.credentials))
-            for name, profile in self.candidates(target).items()
-        }
-        composite = isinstance(self.profiles.get(target), CompositeProfile)
-        return Fallback(stacks) if composite else stacks[target]
+        stacks = {name: self._stack(name, each) for name, each in self.candidates(target).items()}
+        if not isinstance(self.profiles.get(target), CompositeProfile):
+            return stacks[target]
+        from relaycli.layers.fallback import Fallback
+
+        return Fallback(stacks)
+
+    def _stack(self, name: str, profile: ModelProfile) -> LazyStack:
+        for stack in self._stacks:
+            if stack.name == name and stack.profile == profile:
+                return stack
+        self._stacks.append(LazyStack(name, profile, self.credentials))
+        return self._stacks[-1]
 
 
-def _typed(name: str, fields: Profile | Mapping[str, Any]) -> Profile:
-    try:
-        return (
-            profile_kind(dict(fields)).model_validate(fields)
-            if isinstance(fields, Mapping)
-            else fields
-        )
-    except ValidationError as error:
-        faults = (f"{'.'.join(map(str, (name, *e['loc'])))}: {e['msg']}" for e in error.errors())
-        raise UsageError("\n".join(faults)) from None
+def derive_runner(
+    parent: Runner,
+    overrides: Mapping[str, ModelProfile] | None = None,
+    cassette: "Cassette | None" = None,
+) -> Runner:
+    """Make a runner with other profiles or a cassette. Closing `parent` closes it too.
+
+    Profiles that are the same in both share one queue and one back end.
+    """
+    runner = Runner({**parent.profiles, **(overrides or {})}, cassette=cassette)
+    runner.credentials, runner._stacks = parent.credentials, parent._stacks
+    return runner
+
+
+def start_turn(
+    runner: Runner,
+    options: SessionOptions,
+    messages: Iterable[MessageLike],
+    occurrence: int | None = None,
+) -> Turn:
+    """Set up a turn on the target that `options` names. Nothing is sent until it is run."""
+    name = options.profile
+    profile = runner.lead_profile(name)
+    target = Target(runner.runtime(name), profile, runner.cassette, runner.redactor)
+    return Turn(target, options, messages, occurrence)
+
+
+async def send(
+    runner: Runner, options: SessionOptions, messages: Iterable[MessageLike]
+) -> SendResult:
+    """Advance a conversation by one turn. Nothing is kept, and `messages` is not changed.
+
+    Strings are the user's messages, and messages in OpenAI's or Anthropic's shape are converted.
+    Text that falls short is returned, and `shortfall` says how. With a schema, any shortfall raises
+    `IncompleteAnswerError`.
+    """
+    if options.schema is not None:
+        require_usable(options.schema)
+    result = await start_turn(runner, options, messages).run()
+    if options.schema is not None:
+        result.raise_for_shortfall()
+    return result

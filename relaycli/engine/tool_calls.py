@@ -7,27 +7,31 @@ from typing import Any
 import anyio
 from pydantic_core import to_jsonable_python
 
+from relaycli.cassette.records import ToolCallId
 from relaycli.cassette.store import Cassette
 from relaycli.cassette.tools import ToolRun
 from relaycli.core.errors import suggest
 from relaycli.core.redaction import Redactor
 from relaycli.core.types import ModelInvocationResult, ModelToolCall, ToolResultPart
-from relaycli.engine.options import SessionOptions, settled
+from relaycli.engine.options import SessionOptions
 from relaycli.plumbing.jsontext import as_text, json_bytes, parse_json
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import maybe_await, ungrouped
 from relaycli.schemas.answer import ANSWER_TOOL
 from relaycli.schemas.validation import violations
 from relaycli.tools.base import DiscoverableTool, ToolError
 
-_LONGEST_QUOTE = 200
+_MAX_QUOTE_LENGTH = 200
 
 
 def failure(call: ModelToolCall, reason: str) -> ToolResultPart:
+    """Make the result that tells the model why its call failed."""
     return ToolResultPart(id=call.id, name=call.name, output=reason, is_error=True)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolExecutor:
+    """Validates, approves and runs tool calls, or replays them from the cassette."""
+
     options: SessionOptions
     cassette: Cassette | None
     redactor: Redactor
@@ -39,27 +43,29 @@ class ToolExecutor:
         tools: Mapping[str, DiscoverableTool],
         results: list[ToolResultPart],
     ) -> None:
-        """Put each outcome in its place in `results` as it comes, so that a cancel loses none."""
+        """Run a reply's calls at once. Each fills its place in `results`, so a cancellation loses
+        none.
+        """
 
         def finish(position: int, result: ToolResultPart) -> None:
             results[position] = result
             self.options.on_tool_result(result)
 
-        cleared: list[tuple[int, ModelToolCall, ToolRun | None]] = []
+        approved: list[tuple[int, ModelToolCall, ToolRun | None]] = []
         # One at a time, since a person may be asked.
         for position, call in enumerate(reply.tool_calls):
             self.options.on_tool_call(call)
             run = self._recorded_run(reply, position)
             if run and reply.replayed and (outcome := run.recorded_outcome()):
                 finish(position, outcome)
-            elif objection := await self._objection(call, tools):
+            elif refusal := await self._refusal(call, tools):
                 if run:
-                    run.record_outcome(failure(call, objection), ran=False)
-                finish(position, failure(call, objection))
+                    run.record_outcome(failure(call, refusal), ran=False)
+                finish(position, failure(call, refusal))
             else:
-                cleared.append((position, call, run))
+                approved.append((position, call, run))
 
-        async def carry_out(position: int, call: ModelToolCall, run: ToolRun | None) -> None:
+        async def run_call(position: int, call: ModelToolCall, run: ToolRun | None) -> None:
             if run:
                 run.record_start()
             result = await self._execute(tools[call.name], call)
@@ -69,15 +75,17 @@ class ToolExecutor:
 
         with ungrouped():
             async with anyio.create_task_group() as group:
-                for entry in cleared:
-                    group.start_soon(carry_out, *entry)
+                for entry in approved:
+                    group.start_soon(run_call, *entry)
 
     def _recorded_run(self, reply: ModelInvocationResult, position: int) -> ToolRun | None:
         if self.cassette is None or reply.record_id is None:
             return None
-        return ToolRun(self.cassette, reply.record_id, position, reply.tool_calls[position])
+        return ToolRun(
+            self.cassette, ToolCallId(reply.record_id, position), reply.tool_calls[position]
+        )
 
-    async def _objection(
+    async def _refusal(
         self, call: ModelToolCall, tools: Mapping[str, DiscoverableTool]
     ) -> str | None:
         if call.name == ANSWER_TOOL and self.options.schema is not None:
@@ -85,11 +93,11 @@ class ToolExecutor:
         if call.name not in tools:
             return f"There is no tool '{call.name}'. {suggest(call.name, tools)}"
         if not isinstance(call.input, dict):
-            return f"The arguments are not a JSON object: {as_text(call.input)[:_LONGEST_QUOTE]}"
+            return f"The arguments are not a JSON object: {as_text(call.input)[:_MAX_QUOTE_LENGTH]}"
         if faults := violations(call.input, tools[call.name].input_schema):
             return f"Invalid arguments: {'; '.join(faults)}"
         approve: Callable[[ModelToolCall], Any] = self.options.approve or (lambda _: False)
-        if tools[call.name].needs_approval and not await settled(approve(call)):
+        if tools[call.name].needs_approval and not await maybe_await(approve(call)):
             return "The user did not allow this call."
         return None
 

@@ -3,10 +3,8 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from relaycli.cassette.store import Cassette
-from relaycli.cassette.tools import record_catalog, recorded_catalog
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.model import Config
 from relaycli.config.schema import McpServerSettings, ToolSettings
@@ -14,12 +12,20 @@ from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelTool
 from relaycli.tools.base import DiscoverableTool
 
+if TYPE_CHECKING:
+    from relaycli.cassette.store import Cassette
+
+_Settings = ToolSettings | McpServerSettings | None
+"""`None` for a built-in tool."""
+
 
 def tool_names(config: Config) -> list[str]:
+    """List the tools and MCP servers that can be named, the built-in tools included."""
     return list(dict.fromkeys([*config.tools, *config.mcp_servers, *BUILT_IN_TOOL_NAMES]))
 
 
 def require_tools(names: Iterable[str], config: Config) -> None:
+    """Raise `UsageError` for the first name that is not a tool or an MCP server."""
     known = tool_names(config)
     if unknown := next((name for name in names if name not in known), None):
         raise UsageError(f"There is no tool '{unknown}'. {suggest(unknown, known)}")
@@ -27,7 +33,7 @@ def require_tools(names: Iterable[str], config: Config) -> None:
 
 @asynccontextmanager
 async def open_tools(
-    names: Iterable[str], config: Config, cassette: Cassette | None
+    names: Iterable[str], config: Config, cassette: "Cassette | None"
 ) -> AsyncIterator[list[DiscoverableTool]]:
     """The named tools, with their servers running. Under replay, no user's code is started."""
     names = list(dict.fromkeys(names))
@@ -36,22 +42,28 @@ async def open_tools(
         tools: list[DiscoverableTool] = []
         for name in names:
             settings = config.tools.get(name) or config.mcp_servers.get(name)
-            # What a command offers stands in the file. The others would have to be asked.
-            is_command = isinstance(settings, ToolSettings) and settings.command
-            if cassette is None or is_command:
-                offered = await _load(name, settings, servers)
-            elif cassette.mode == "replay":
-                offered = [_inert(declared) for declared in recorded_catalog(cassette, name)]
-            else:
-                offered = await _load(name, settings, servers)
-                record_catalog(cassette, name, [tool.declaration for tool in offered])
+            offered = await _load_or_replay(name, settings, servers, cassette)
             tools += [_configured(tool, settings) for tool in offered]
         yield tools
 
 
-async def _load(
-    name: str, settings: ToolSettings | McpServerSettings | None, servers: AsyncExitStack
+async def _load_or_replay(
+    name: str, settings: _Settings, servers: AsyncExitStack, cassette: "Cassette | None"
 ) -> list[DiscoverableTool]:
+    from relaycli.cassette.tools import record_catalog, recorded_catalog
+
+    # A command's declaration is in the profiles file, so it need not be recorded.
+    is_command = isinstance(settings, ToolSettings) and settings.command
+    if cassette is None or is_command:
+        return await _load(name, settings, servers)
+    if cassette.mode == "replay":
+        return [_declaration_only(declared) for declared in recorded_catalog(cassette, name)]
+    tools = await _load(name, settings, servers)
+    record_catalog(cassette, name, [tool.declaration for tool in tools])
+    return tools
+
+
+async def _load(name: str, settings: _Settings, servers: AsyncExitStack) -> list[DiscoverableTool]:
     from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
     from relaycli.tools.command import command_tool
     from relaycli.tools.function import function_tool, load_function
@@ -68,9 +80,7 @@ async def _load(
     return [command_tool(name, settings.command or (), cwd=settings.folder)]
 
 
-def _configured(
-    tool: DiscoverableTool, settings: ToolSettings | McpServerSettings | None
-) -> DiscoverableTool:
+def _configured(tool: DiscoverableTool, settings: _Settings) -> DiscoverableTool:
     if settings is None:
         return tool
     if isinstance(settings, ToolSettings):
@@ -87,7 +97,7 @@ def _configured(
     )
 
 
-def _inert(declared: ModelTool) -> DiscoverableTool:
+def _declaration_only(declared: ModelTool) -> DiscoverableTool:
     async def execute(_: Any) -> NoReturn:
         raise AssertionError("a replay runs no tool")
 

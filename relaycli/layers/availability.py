@@ -38,6 +38,8 @@ def with_availability_cache(
 
 
 class Availability(Layer):
+    """Fails a call at once, with `ProviderUnavailableError`, if `check` returns false."""
+
     def __init__(self, inner: ModelRuntime, check: AvailabilityCheck) -> None:
         super().__init__(inner)
         self._check = check

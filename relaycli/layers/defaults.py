@@ -7,6 +7,8 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, M
 
 
 class Defaults(Layer):
+    """Applies a profile's token cap to requests, and its name and prices to results."""
+
     def __init__(
         self,
         inner: ModelRuntime,

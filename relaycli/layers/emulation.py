@@ -22,7 +22,7 @@ from relaycli.schemas.strict import StrictSchema, is_free_form
 from relaycli.schemas.validation import schema_fault
 
 # Under a grammar, a small model would list calls until its tokens ran out.
-_MOST_CALLS = 16
+_MAX_CALLS = 16
 _CHOOSE = (
     "Take the assistant's next step. To use tools, list the calls in tool_calls, and their results"
     " will come in the next message. Do not repeat a call whose result is in the conversation."
@@ -31,7 +31,10 @@ _OR_REPLY = "With calls, reply is null. To answer, leave tool_calls empty and wr
 
 
 class Emulation(Layer):
-    """`strict_schemas` is for a back end that holds schemas to OpenAI's strict rules."""
+    """Offers all tools as one forced tool, whose input lists the calls or holds a reply.
+
+    `strict_schemas` is for a back end that holds schemas to OpenAI's strict rules.
+    """
 
     def __init__(self, inner: ModelRuntime, *, strict_schemas: bool = False) -> None:
         super().__init__(inner)
@@ -52,7 +55,7 @@ class Emulation(Layer):
         if not request.tools or choice == "tool":
             return await self.inner.invoke(request, options)
         envelope = _envelope(request.tools, may_reply=choice == "auto")
-        result = _opened(await self._fill(envelope, request, options))
+        result = _unpack_envelope(await self._fill(envelope, request, options))
         if options.on_text and result.output_text:
             options.on_text(result.output_text)
         return result
@@ -128,7 +131,7 @@ def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:
         )
         for tool in tools
     ]
-    calls = {"type": "array", "items": {"anyOf": shapes}, "maxItems": _MOST_CALLS}
+    calls = {"type": "array", "items": {"anyOf": shapes}, "maxItems": _MAX_CALLS}
     if may_reply:
         schema = _record(tool_calls=calls, reply={"type": ["string", "null"]})
     else:
@@ -142,7 +145,7 @@ def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:
     )
 
 
-def _opened(result: ModelInvocationResult) -> ModelInvocationResult:
+def _unpack_envelope(result: ModelInvocationResult) -> ModelInvocationResult:
     """The reply and the calls that the envelope holds."""
     if result.cut:
         # Half an envelope is of no use to anyone.

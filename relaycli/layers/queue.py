@@ -1,4 +1,4 @@
-"""Admission to a back end: so many calls at once, so many a minute."""
+"""Limiting the calls to a back end: how many at once, and how many a minute."""
 
 import math
 from collections import OrderedDict, deque
@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import anyio
 
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
 
 _WINDOW_SECONDS = 60.0
 # How often affinity may pass over the call that has waited longest.
-_MOST_OVERTAKES = 8
+_MAX_OVERTAKES = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -25,9 +25,11 @@ class _Waiter:
 
 
 class ProviderQueue:
-    """First in, first out, over a sliding window that counts calls as they are dispatched.
+    """Admits calls first in, first out, within a concurrency limit and a rate limit.
 
-    It runs no task of its own: the first in line sleeps until the window opens.
+    `requests_per_minute` is a sliding window that counts calls as they are admitted.
+    `affinity_mode` prefers calls with the scope that was admitted last, but passes over the
+    longest-waiting call at most eight times. The queue runs no task of its own.
     """
 
     def __init__(
@@ -36,6 +38,8 @@ class ProviderQueue:
         requests_per_minute: int | None = None,
         affinity_mode: bool = False,
     ) -> None:
+        if max_concurrent < 1 or (requests_per_minute or 0) < 0:
+            raise UsageError("A queue's limits must be at least 1")
         self._max_concurrent = max_concurrent
         self._affinity_mode = affinity_mode
         self._dispatched: deque[float] = deque(maxlen=requests_per_minute or 0)
@@ -46,6 +50,7 @@ class ProviderQueue:
 
     @asynccontextmanager
     async def slot(self, scope: str | None = None) -> AsyncIterator[None]:
+        """Wait for a turn, and hold one of the concurrent slots for the length of the block."""
         waiter = _Waiter(scope)
         self._line[waiter] = None
         try:
@@ -89,7 +94,7 @@ class ProviderQueue:
 
     def _choose(self) -> _Waiter:
         chosen = first = self._first
-        if self._affinity_mode and self._active_scope and self._overtakes < _MOST_OVERTAKES:
+        if self._affinity_mode and self._active_scope and self._overtakes < _MAX_OVERTAKES:
             chosen = next((w for w in self._line if w.scope == self._active_scope), first)
         self._overtakes = 0 if chosen is first else self._overtakes + 1
         return chosen

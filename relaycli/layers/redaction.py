@@ -31,6 +31,8 @@ class _RedactedStream:
 
 
 class Redaction(Layer):
+    """Masks the API key in a reply, streamed or whole."""
+
     def __init__(self, inner: ModelRuntime, redactor: Redactor) -> None:
         super().__init__(inner)
         self._redactor = redactor

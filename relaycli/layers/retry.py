@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from typing import TypeVar
 
 import anyio
 
@@ -15,10 +16,13 @@ from relaycli.core.runtime import (
     RetryPolicy,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.plumbing.limits import LONGEST_WAIT_SECONDS
+from relaycli.layers.timeout import Timeout
+from relaycli.plumbing.limits import MAX_WAIT_SECONDS
+
+_Runtime = TypeVar("_Runtime", bound=ModelRuntime)
 
 _DEFAULT_BACKOFF_MS = 1000
-_LONGEST_WAIT_WITH_FALLBACK_SECONDS = 2
+_MAX_WAIT_WITH_FALLBACK_SECONDS = 2
 
 
 def _jittered_backoff_ms(attempt: int, _reason: str) -> float:
@@ -32,40 +36,56 @@ RETRY_TRANSIENT = RetryPolicy(
 
 
 class TextWatch:
-    """Notes when text has reached the caller. From then on, a second attempt would repeat it."""
+    """Notes whether text has reached the caller, after which another attempt would repeat it."""
 
     def __init__(self, options: ModelInvocationOptions) -> None:
-        self.has_spoken = False
+        self.has_sent_text = False
         self._on_text = options.on_text
         self.options = replace(options, on_text=self._pass_on) if options.on_text else options
 
     def _pass_on(self, piece: str) -> None:
-        self.has_spoken = True
+        self.has_sent_text = True
         if self._on_text:
             self._on_text(piece)
 
 
 class Retry(Layer):
-    def __init__(self, inner: ModelRuntime, max_retries: int) -> None:
+    """Retries timeouts, and whatever else the call's `RetryPolicy` accepts.
+
+    `default_policy` fills in what the call's policy leaves unset.
+    """
+
+    def __init__(
+        self, inner: ModelRuntime, max_retries: int, default_policy: RetryPolicy | None = None
+    ) -> None:
         super().__init__(inner)
+        self._default_policy = default_policy
         self._max_retries = max_retries
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
+        if default := self._default_policy:
+            policy = replace(
+                options.retry,
+                is_retryable=options.retry.is_retryable or default.is_retryable,
+                backoff_ms=options.retry.backoff_ms or default.backoff_ms,
+            )
+            options = replace(options, retry=policy)
         watch = TextWatch(options)
         retries = 0
         while True:
             try:
                 return await self.inner.invoke(request, watch.options)
             except ModelInvocationError as error:
-                spent = watch.has_spoken or retries == self._max_retries
+                spent = watch.has_sent_text or retries == self._max_retries
                 if spent or not _is_worth_retrying(error, options):
                     _explain_giving_up(error, retries)
                     raise
                 retries += 1
                 wait = self._announce(error, retries, options)
-            await anyio.sleep(wait)
+            with options.cancellable():
+                await anyio.sleep(wait)
 
     def _announce(
         self, error: ModelInvocationError, attempt: int, options: ModelInvocationOptions
@@ -81,15 +101,21 @@ class Retry(Layer):
         return wait
 
 
+def with_timeout_and_retries(
+    runtime: _Runtime, timeout_ms: float | None, max_retries: int
+) -> _Runtime | Timeout | Retry:
+    """Give a bare runtime a timeout and retries of its own, if it is to have any."""
+    timed = runtime if timeout_ms is None else Timeout(runtime, timeout_ms)
+    return Retry(timed, max_retries, RETRY_TRANSIENT) if max_retries > 0 else timed
+
+
 def _is_worth_retrying(error: ModelInvocationError, options: ModelInvocationOptions) -> bool:
     if isinstance(error, RequestTimeoutError):
         return True
     if options.has_fallback:
-        hopeless = (
-            error.unreachable or (error.retry_after or 0) > _LONGEST_WAIT_WITH_FALLBACK_SECONDS
-        )
+        hopeless = error.unreachable or (error.retry_after or 0) > _MAX_WAIT_WITH_FALLBACK_SECONDS
     else:
-        hopeless = (error.retry_after or 0) > LONGEST_WAIT_SECONDS
+        hopeless = (error.retry_after or 0) > MAX_WAIT_SECONDS
     is_retryable = options.retry.is_retryable
     return not hopeless and error.code != "ABORTED" and bool(is_retryable and is_retryable(error))
 

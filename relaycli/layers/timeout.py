@@ -16,6 +16,8 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 
 
 class Timeout(Layer):
+    """Raises `RequestTimeoutError` once the back end has been silent for `timeout_ms`."""
+
     def __init__(self, inner: ModelRuntime, timeout_ms: float) -> None:
         super().__init__(inner)
         self._seconds = timeout_ms / 1000

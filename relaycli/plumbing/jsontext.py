@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -10,6 +11,9 @@ import orjson
 from relaycli.plumbing.limits import MAX_NESTING
 
 JsonObject = dict[str, Any]
+
+# JSON may hold these raw, but terminals obey some, and many readers split lines at the others.
+_UNSAFE_IN_JSON = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def _refuse_number(text: str) -> NoReturn:
@@ -58,6 +62,7 @@ def json_bytes(value: object) -> bytes:
 
 
 def json_text(value: object) -> str:
+    """Return compact JSON as a string."""
     return json_bytes(value).decode()
 
 
@@ -78,3 +83,11 @@ def join_surrogates(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
+def json_line(value: object) -> bytes:
+    """Return one line of JSON Lines that is also safe to print on a terminal."""
+    data = json_bytes(value) + b"\n"
+    if data.isascii():
+        return data
+    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()

@@ -9,8 +9,9 @@ MAX_PROCESS_OUTPUT_BYTES = 8 * MIB
 MAX_NESTING = 200
 
 # A provider that asks for a longer wait is not waited for.
-LONGEST_WAIT_SECONDS = 60
+MAX_WAIT_SECONDS = 60
 
 
 def in_mib(size: int) -> str:
+    """Format a size in bytes as MiB."""
     return f"{size / MIB:g} MiB"

@@ -1,4 +1,4 @@
-"""Child processes that cannot flood us, outlive us or leave children of their own."""
+"""Running child processes with a limit on their output, and leaving none behind."""
 
 import os
 import signal
@@ -23,6 +23,8 @@ class OutputLimitError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class FinishedProcess:
+    """What a child wrote, and its exit code."""
+
     stdout: str
     stderr: str
     exit_code: int

@@ -10,16 +10,17 @@ import platformdirs
 
 
 def config_folder() -> Path:
+    """Return the folder of the user's own `relay.yaml`."""
     return platformdirs.user_config_path("relay")
 
 
 def data_folder(name: str) -> Path:
-    """A folder, private to the user, for what must be kept."""
+    """Create and return a private folder for files that must be kept."""
     return _private(platformdirs.user_data_path("relay") / name)
 
 
 def cache_folder(name: str) -> Path:
-    """A folder, private to the user, for what can be made again."""
+    """Create and return a private folder for files that can be made again."""
     return _private(platformdirs.user_cache_path("relay") / name)
 
 
@@ -30,7 +31,7 @@ def _private(folder: Path) -> Path:
 
 @contextmanager
 def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """Write a new version of `path`, which takes the old one's place only if the block ends well.
+    """Write a new version of `path`, which replaces the old one atomically if the block succeeds.
 
     A file that exists keeps its permissions, and a link to it stays a link.
     """

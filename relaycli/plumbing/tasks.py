@@ -1,8 +1,9 @@
-"""Working on many items at once, with the results in the items' order."""
+"""Helpers for callbacks and concurrent tasks."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import anyio
 from anyio.lowlevel import checkpoint
@@ -10,12 +11,14 @@ from anyio.lowlevel import checkpoint
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+MaybeAwaitable: TypeAlias = _Result | Awaitable[_Result]
+
 # How far work may run ahead of a slow item. This bounds the memory that waiting results take.
 _LOOK_AHEAD = 1000
 
 
 def ignore(*_: object) -> None:
-    """The callback for what nobody listens to."""
+    """Do nothing. This is the default for callbacks."""
 
 
 @contextmanager
@@ -36,7 +39,10 @@ async def map_in_order(
     emit: Callable[[_Result], Awaitable[object]],
     concurrency: int,
 ) -> None:
-    """An item is drawn only when a worker is free, so `items` can end the run by ending."""
+    """Run `work` on several items at once, and emit the results in the items' order.
+
+    An item is drawn only when a worker is free, so `items` can stop the run by ending early.
+    """
     numbered = enumerate(items)
     window = anyio.Semaphore(concurrency + _LOOK_AHEAD, fast_acquire=True)
     finished: dict[int, _Result] = {}
@@ -60,3 +66,8 @@ async def map_in_order(
         async with anyio.create_task_group() as workers:
             for _ in range(concurrency):
                 workers.start_soon(worker)
+
+
+async def maybe_await(value: MaybeAwaitable[_Result]) -> _Result:
+    """Await the result of a hook that may or may not be async."""
+    return await value if inspect.isawaitable(value) else value

@@ -1,4 +1,4 @@
-"""Blocking work that may never end."""
+"""Running blocking work that may never end."""
 
 import threading
 from collections.abc import Callable

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 
 def is_loopback_host(host: str) -> bool:
+    """Whether a host name or address means this machine."""
     try:
         return host == "localhost" or ip_address(host).is_loopback
     except ValueError:
@@ -12,6 +13,7 @@ def is_loopback_host(host: str) -> bool:
 
 
 def is_loopback_url(url: str) -> bool:
+    """Whether a URL leads to this machine."""
     return is_loopback_host(urlsplit(url).hostname or "")
 
 

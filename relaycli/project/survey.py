@@ -9,82 +9,79 @@ from importlib.util import find_spec
 
 import anyio
 
+from relaycli.backends.registry import PROVIDERS, get_provider, provider_names
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.providers import PROVIDERS
 from relaycli.engine.credentials import Credentials
 from relaycli.plumbing.process import OutputLimitError, run_process
 from relaycli.plumbing.urls import url_for_display
 
-_PROGRAMS = {"claude-code": "claude", "codex": "codex", "opencode": "opencode"}
-_LOCAL_SERVERS = ("ollama", "lm-studio")
 _PROGRAM_SECONDS = 20
 _SERVER_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Detection:
+    """Whether a provider can be used here, and the evidence."""
+
     provider: str
-    is_there: bool
+    found: bool
     detail: str
     models: tuple[str, ...] = ()
 
 
-async def survey(environment: Mapping[str, str]) -> list[Finding]:
+async def survey(environment: Mapping[str, str]) -> list[Detection]:
+    """Look for every provider at once. Those with nothing to look for are left out."""
     credentials = Credentials(environment)
-    found: dict[str, Finding] = {}
+    detections: dict[str, Detection | None] = dict.fromkeys(provider_names())
 
-    async def look_for(provider: str) -> None:
-        profile = ModelProfile(provider=provider, model="any")
-        if provider in _PROGRAMS:
-            found[provider] = await _program(provider)
-        elif provider in _LOCAL_SERVERS:
-            found[provider] = await _server(profile, credentials)
-        elif PROVIDERS[provider].key_variables:
-            found[provider] = _key(profile, credentials)
-        elif provider == "local":
-            installed = find_spec("mistralrs") is not None
-            found[provider] = Finding(
-                provider, installed, f"mistralrs is {'' if installed else 'not '}installed"
-            )
+    async def detect(name: str) -> None:
+        try:
+            detections[name] = await _detect(name, credentials)
+        except UsageError as error:
+            detections[name] = Detection(name, False, str(error))
 
     async with anyio.create_task_group() as group:
-        for provider in PROVIDERS:
-            group.start_soon(look_for, provider)
-    return [found[provider] for provider in PROVIDERS if provider in found]
+        for name in detections:
+            group.start_soon(detect, name)
+    return [detection for detection in detections.values() if detection]
 
 
-async def _program(provider: str) -> Finding:
-    name = _PROGRAMS[provider]
-    if not (path := shutil.which(name)):
-        return Finding(provider, False, f"{name} is not on PATH")
+async def _detect(name: str, credentials: Credentials) -> Detection | None:
+    provider, profile = get_provider(name), ModelProfile(provider=name, model="any")
+    if provider.program:
+        return await _detect_program(name, provider.program)
+    if provider.is_local_server:
+        return await _detect_server(name, credentials.base_url(profile) or "")
+    if provider.key_variables:
+        variables = " or ".join(provider.key_variables)
+        try:
+            credentials.key(profile)
+        except ModelInvocationError:
+            return Detection(name, False, f"{variables} is not set")
+        return Detection(name, True, f"{variables} is set")
+    if provider.package:
+        found = find_spec(provider.package) is not None
+        return Detection(name, found, f"{provider.package} is {'' if found else 'not '}installed")
+    return None if name in PROVIDERS else Detection(name, True, "its package is installed")
+
+
+async def _detect_program(name: str, program: str) -> Detection:
+    if not (path := shutil.which(program)):
+        return Detection(name, False, f"{program} is not on PATH")
     with anyio.move_on_after(_PROGRAM_SECONDS), suppress(OSError, OutputLimitError):
         done = await run_process([path, "--version"])
         if not done.exit_code and (version := re.search(r"\d+\.\d+\S*", done.stdout)):
-            return Finding(provider, True, f"{name} {version[0]}")
-    return Finding(provider, False, f"{path} is there, but `{name} --version` fails")
+            return Detection(name, True, f"{program} {version[0]}")
+    return Detection(name, False, f"{path} is there, but `{program} --version` fails")
 
 
-async def _server(profile: ModelProfile, credentials: Credentials) -> Finding:
+async def _detect_server(name: str, url: str) -> Detection:
     from relaycli.backends.http import served_models
 
-    try:
-        url = credentials.base_url(profile) or ""
-    except UsageError as error:
-        return Finding(profile.provider, False, str(error))
     with anyio.move_on_after(_SERVER_SECONDS):
         if (models := await served_models(url)) is not None:
-            listed = ", ".join(models[:3]) + ", …" * (len(models) > 3) or "no model yet"
-            return Finding(
-                profile.provider, True, f"{url_for_display(url)}: {listed}", tuple(models)
-            )
-    return Finding(profile.provider, False, f"nothing answers at {url_for_display(url)}")
-
-
-def _key(profile: ModelProfile, credentials: Credentials) -> Finding:
-    variables = " or ".join(PROVIDERS[profile.provider].key_variables)
-    try:
-        credentials.key(profile)
-    except ModelInvocationError:
-        return Finding(profile.provider, False, f"{variables} is not set")
-    return Finding(profile.provider, True, f"{variables} is set")
+            shown = [*models[:3], "…"] if len(models) > 3 else models
+            listed = ", ".join(shown) or "no model yet"
+            return Detection(name, True, f"{url_for_display(url)}: {listed}", tuple(models))
+    return Detection(name, False, f"nothing answers at {url_for_display(url)}")

@@ -1,72 +1,137 @@
-"""A structured answer: a forced call of one tool, which we validate whatever was claimed."""
+"""Structured answers: requested as a forced tool call, and always validated here."""
 
 import copy
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from pydantic import BaseModel, PydanticUserError, ValidationError
+
 from relaycli.core.answers import parse_json_answer
-from relaycli.core.types import JsonSchema, ModelInvocationResult, ModelMessage, ModelTool
+from relaycli.core.errors import UsageError
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelMessage,
+    ModelTool,
+    ModelToolChoice,
+)
 from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.schemas.validation import subschemas, violations
+from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, subschemas, violations
 
 ANSWER_TOOL = "answer"
 
 
+AnswerSchema = JsonSchema | type[BaseModel]
+"""A JSON Schema, or a pydantic class."""
+
+
 @dataclass(frozen=True, slots=True)
-class Attempt:
-    """What a reply offers as the value. `text` is what to show, valid or not."""
+class Answer:
+    """The value that a reply offers, and its faults. `text` is what to show, valid or not."""
 
     text: str
     value: Any = None
     faults: list[str] = field(default_factory=list)
 
+    @property
+    def repair_notice(self) -> str:
+        return f"The answer is off its schema ({self.faults[0]}); asking again"
+
     def repair_messages(self) -> list[ModelMessage]:
-        """What the model said, unless that is nothing, and what is wrong with it."""
+        """The messages that ask for a correction. Their text is part of recorded digests."""
         listed = "".join(f"\n- {fault}" for fault in self.faults)
         correction = f"That answer does not fit the schema:{listed}\nAnswer again, corrected."
         said = [ModelMessage(role="assistant", content=self.text)] if self.text.strip() else []
         return [*said, ModelMessage(role="user", content=correction)]
 
 
+def json_schema_of(schema: AnswerSchema) -> JsonSchema:
+    """Return a JSON Schema as it is, or the JSON Schema of a pydantic class."""
+    if not isinstance(schema, type):
+        return schema
+    if not issubclass(schema, BaseModel):
+        raise TypeError(f"schema is a JSON Schema or a pydantic class, not {schema.__name__}")
+    return _schema_of_class(schema)
+
+
+@lru_cache(maxsize=64)
+def _schema_of_class(model: type[BaseModel]) -> JsonSchema:
+    try:
+        return model.model_json_schema()
+    except PydanticUserError as error:
+        raise UsageError(f"{model.__name__} has no JSON Schema: {error.message}") from None
+
+
+def require_usable(schema: AnswerSchema) -> None:
+    """Raise `UsageError` for a schema that no answer could be checked against."""
+    if fault := schema_fault(json_schema_of(schema)):
+        raise UsageError(f"The schema cannot be used: {fault}")
+
+
 class AnswerFormat:
-    def __init__(self, schema: JsonSchema) -> None:
-        self._schema = schema
-        # A tool's arguments must be an object, so any other value travels inside one.
-        self._is_boxed = schema.get("type", "properties" in schema and "object") != "object"
+    """Asks for a value through a tool, and validates what comes back."""
+
+    def __init__(self, schema: AnswerSchema, tool_name: str = ANSWER_TOOL) -> None:
+        self._model = schema if isinstance(schema, type) else None
+        self._schema = schema = json_schema_of(schema)
+        # A tool's arguments must be an object, so any other value is wrapped in one.
+        self._is_wrapped = schema.get("type", "properties" in schema and "object") != "object"
         self.tool = ModelTool(
-            name=ANSWER_TOOL,
+            name=tool_name,
             description="Give the final answer.",
-            input_schema=_boxed(schema) if self._is_boxed else schema | {"type": "object"},
+            input_schema=_wrapped(schema) if self._is_wrapped else schema | {"type": "object"},
         )
 
-    def read(self, reply: ModelInvocationResult) -> Attempt:
+    def add_to(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
+        """Offer the answer tool, and require a call: of it, or of one of the request's tools."""
+        forced = ModelToolChoice(type="tool", name=self.tool.name)
+        return request.replace(
+            tools=[*(request.tools or ()), self.tool],
+            tool_choice=ModelToolChoice(type="required") if request.tools else forced,
+        )
+
+    def read(self, reply: ModelInvocationResult) -> Answer:
+        """Take the value from a reply's calls, or else from its text, and validate it."""
         if reply.tool_calls:
             value, *others = (call.input for call in reply.tool_calls)
             if any(other != value for other in others):
-                return Attempt(json_text([value, *others]), faults=["there are several answers"])
+                return Answer(json_text([value, *others]), faults=["there are several answers"])
             if isinstance(value, str):
-                return Attempt(value, faults=["the answer is not JSON"])
+                return Answer(value, faults=["the answer is not JSON"])
         else:
             try:
                 value = parse_json_answer(reply.output_text)
             except ValueError:
-                return Attempt(reply.output_text, faults=["the answer is not JSON"])
-        if self._is_boxed and isinstance(value, dict) and list(value) == ["value"]:
+                return Answer(reply.output_text, faults=["the answer is not JSON"])
+        if self._is_wrapped and isinstance(value, dict) and list(value) == ["value"]:
             value = value["value"]
-        faults = violations(value, self._schema)
-        return Attempt(as_text(value) if faults else json_text(value), value, faults)
+        if faults := violations(value, self._schema):
+            return Answer(as_text(value), value, faults)
+        text = json_text(value)
+        return _as_instance(self._model, text) if self._model else Answer(text, value)
 
 
-def _boxed(schema: JsonSchema) -> JsonSchema:
+def _as_instance(model: type[BaseModel], text: str) -> Answer:
+    """A class may have validators that its JSON Schema does not express."""
+    try:
+        return Answer(text, model.model_validate_json(text))
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()]
+        return Answer(text, faults=faults[:MAX_VIOLATIONS])
+
+
+def _wrapped(schema: JsonSchema) -> JsonSchema:
     inner = copy.deepcopy(schema)
     # Definitions stay at the root, the only place where every back end looks for them.
     root = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
-    box = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
-    boxed = box | {"additionalProperties": False} | root
-    for node in subschemas(boxed):
+    wrapper = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
+    wrapped = wrapper | {"additionalProperties": False} | root
+    for node in subschemas(wrapped):
         target = node.get("$ref", "")
         if target.partition("/")[0] == "#" and not target.startswith(
             ("#/$defs/", "#/definitions/")
         ):
             node["$ref"] = f"#/properties/value{target[1:]}"
-    return boxed
+    return wrapped

@@ -20,7 +20,7 @@ _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
 )
-_UNSAID = (
+_METADATA_KEYWORDS = (
     *("$schema", "$id", "$anchor", "$comment", "$defs", "definitions"),
     *("title", "description", "discriminator"),
 )
@@ -31,15 +31,17 @@ _COMMON_PATTERN = re.compile(
 
 
 def description_of(schema: JsonSchema) -> JsonSchema:
+    """Return a schema that has only this one's description."""
     return {"description": as_text(schema["description"])} if "description" in schema else {}
 
 
 def described(schema: JsonSchema, note: str) -> JsonSchema:
+    """Return the schema with `note` added to its description."""
     return {**schema, "description": f"{schema.get('description', '')} {note}".strip()}
 
 
 def plain_schema(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
-    """What `schema` refers to is added to `definitions`, which several schemas may share."""
+    """Rewrite `schema`. What it refers to is added to `definitions`, which schemas may share."""
     return _Rewriter(schema, definitions).plain({"allOf": [schema]})
 
 
@@ -53,13 +55,15 @@ class _Rewriter:
         """`inside` holds the references being copied in, so that a recursive one ends."""
         if not isinstance(node, dict):
             return {}
-        if "$ref" in node and set(node) <= {"$ref", "default", *_UNSAID}:
+        if "$ref" in node and set(node) <= {"$ref", "default", *_METADATA_KEYWORDS}:
             return {**description_of(node), "$ref": self._define(node["$ref"])}
         copied: set[str] = set()
         flat = self._flattened(node, inside, copied)
         inside |= copied
         plain = description_of(flat)
-        rest = {keyword: value for keyword, value in flat.items() if keyword not in _UNSAID}
+        rest = {
+            keyword: value for keyword, value in flat.items() if keyword not in _METADATA_KEYWORDS
+        }
         if branches := rest.pop("anyOf", None) or rest.pop("oneOf", None):
             # Each branch takes in what stands beside it, since some services allow nothing there.
             rest.pop("default", None)

@@ -42,6 +42,8 @@ def is_free_form(node: JsonSchema) -> bool:
 
 
 class StrictSchema:
+    """A plain schema's strict form, in `schema`, and the way back for its answers."""
+
     def __init__(self, plain: JsonSchema) -> None:
         self._root = {keyword: value for keyword, value in plain.items() if keyword != "$defs"}
         self._definitions: dict[str, JsonSchema] = plain.get("$defs", {})
@@ -112,7 +114,9 @@ class StrictSchema:
             return value
         node = self._resolved(node)
         if "anyOf" in node:
-            return self._restored(value, min(node["anyOf"], key=lambda b: self._misfit(value, b)))
+            return self._restored(
+                value, min(node["anyOf"], key=lambda b: self._count_violations(value, b))
+            )
         if isinstance(value, list) and "items" in node:
             return [self._restored(item, node["items"]) for item in value]
         if not isinstance(value, dict):
@@ -124,7 +128,7 @@ class StrictSchema:
             if item is not None or not self._null_means_absent(node, name)
         }
 
-    def _misfit(self, value: Any, branch: JsonSchema) -> int:
+    def _count_violations(self, value: Any, branch: JsonSchema) -> int:
         return len(violations(value, {**self._tight(branch), "$defs": self._tight_definitions}))
 
     def _null_means_absent(self, node: JsonSchema, name: str) -> bool:

@@ -13,8 +13,8 @@ from relaycli.plumbing.jsontext import json_text, parse_json
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
-_MOST_VIOLATIONS = 8
-_LONGEST_VIOLATION = 300
+MAX_VIOLATIONS = 8
+_MAX_VIOLATION_LENGTH = 300
 # Keywords that some draft has, and that resemble others.
 _LOOK_ALIKES = {"minContains", "maxContains", "additionalItems", "dependencies", "$dynamicAnchor"}
 _SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -44,7 +44,7 @@ def _validator(schema_text: str) -> "Validator":
 
 
 def _multiple_of(validator: "Validator", step: float, value: Any, _: object) -> Iterator[Exception]:
-    """By the digits as written. In binary, 19.99 is no multiple of 0.01."""
+    """Check `multipleOf` in decimal. In binary floating point, 19.99 is no multiple of 0.01."""
     from fractions import Fraction
 
     from jsonschema import ValidationError
@@ -54,7 +54,7 @@ def _multiple_of(validator: "Validator", step: float, value: Any, _: object) -> 
 
 
 def _pattern(_: "Validator", pattern: str, value: Any, __: object) -> Iterator[Exception]:
-    """A tool's schema may use a syntax that Python lacks, which is then the tool's to check."""
+    """Check `pattern`, skipping one that Python cannot compile: its tool will check it."""
     from jsonschema import ValidationError
 
     with suppress(re.error):
@@ -77,14 +77,14 @@ def subschemas(schema: object) -> Iterator[JsonSchema]:
 
 
 def schema_fault(schema: JsonSchema) -> str | None:
-    """Why `schema` cannot be used, if it cannot."""
+    """Return why the schema is invalid, or `None` if it is valid."""
     from jsonschema import SchemaError
 
     try:
         _dialect(schema).check_schema(schema)
         dangling = next(_dangling_references(schema), None)
     except SchemaError as error:
-        return f"at {error.json_path}: {error.message[:_LONGEST_VIOLATION]}"
+        return f"at {error.json_path}: {error.message[:_MAX_VIOLATION_LENGTH]}"
     except RecursionError:
         return "it is nested too deeply to check"
     except (AttributeError, TypeError, ValueError):  # These are read before they are checked.
@@ -94,8 +94,11 @@ def schema_fault(schema: JsonSchema) -> str | None:
     return None
 
 
-def schema_slip(schema: JsonSchema) -> str | None:
-    """A fault, or else a slip of the hand. Unknown keywords are legal, and would check nothing."""
+def schema_mistake(schema: JsonSchema) -> str | None:
+    """Return why the schema is invalid, or a probable typo in a keyword.
+
+    Unknown keywords are legal in JSON Schema, but they check nothing.
+    """
     from difflib import get_close_matches
 
     if fault := schema_fault(schema):
@@ -128,8 +131,8 @@ def violations(value: object, schema: JsonSchema) -> list[str]:
     try:
         errors = _validator(json_text(schema)).iter_errors(value)  # type: ignore[arg-type]
         return [
-            f"{error.json_path}: {error.message[:_LONGEST_VIOLATION]}"
-            for error in islice(errors, _MOST_VIOLATIONS)
+            f"{error.json_path}: {error.message[:_MAX_VIOLATION_LENGTH]}"
+            for error in islice(errors, MAX_VIOLATIONS)
         ]
     except Exception as error:  # An MCP server's schema may be faulty in any way.
         return [f"$: cannot be checked against the schema ({error})"]

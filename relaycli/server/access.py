@@ -1,4 +1,4 @@
-"""Who may call: no web page from elsewhere, and nobody without the token."""
+"""Access control: the Host and Origin headers, and the token."""
 
 import secrets
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from relaycli.wire.serving import ApiError
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """Refuses requests from other sites' web pages, and requests without the token."""
+
     host: str
     """The name or address that the server listens on."""
     token: str | None = field(repr=False)
@@ -30,7 +32,7 @@ class Access:
             )
 
     def _is_ours(self, name: str) -> bool:
-        """A web page can point a name of its own at this machine, but not an address."""
+        """Guard against DNS rebinding, which needs a name and cannot use an address."""
         if is_loopback_host(name) or name == self.host.lower():
             return True
         return not is_loopback_host(self.host) and _is_address(name)

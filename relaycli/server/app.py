@@ -1,7 +1,7 @@
 """The server's routes, as an ASGI application."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from starlette.requests import ClientDisconnect
@@ -10,22 +10,22 @@ from starlette.types import Receive, Scope, Send
 from relaycli.core.errors import RequestCancelledError
 from relaycli.core.runtime import CancelToken, elapsed_ms
 from relaycli.core.types import ModelInvocationResult
-from relaycli.engine.runner import Runner
 from relaycli.plumbing.tasks import ignore
+from relaycli.project.project import Project
 from relaycli.server.access import Access
-from relaycli.server.answering import Step
-from relaycli.server.exchange import Exchange
+from relaycli.server.exchange import FORMATS, Exchange
 from relaycli.server.failures import api_error
+from relaycli.server.responder import Responder
 from relaycli.server.states import StateMemory
 from relaycli.wire.serving import ApiError, ClientRequest, PieceKind
 
-_METHODS = {"/v1/chat/completions": "POST", "/v1/messages": "POST", "/v1/models": "GET"}
+_METHODS = {**dict.fromkeys(FORMATS, "POST"), "/v1/models": "GET"}
 _LISTED_ROUTES = ", ".join(f"{method} {path}" for path, method in _METHODS.items())
 
 
 @dataclass(slots=True)
-class Visit:
-    """What became of a request, for the log."""
+class RequestLog:
+    """What became of one request."""
 
     method: str
     path: str
@@ -40,22 +40,29 @@ class Visit:
 
 
 class Gateway:
-    """A request's model picks one of `profiles`. `default` answers to any other name."""
+    """The ASGI application that serves a project's profiles.
+
+    A request's model picks a profile, and any other name goes to the default. With `model`, that
+    one target answers every request.
+    """
 
     def __init__(
         self,
-        runner: Runner,
+        project: Project,
         *,
-        profiles: Collection[str],
-        default: str,
+        model: str | None = None,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
         access: Access,
-        log: Callable[[Visit], object] = ignore,
+        on_finish: Callable[[RequestLog], object] = ignore,
     ) -> None:
-        self._runner = runner
-        self._names = list(dict.fromkeys([default, *profiles]))
-        self._default = default
+        self.default = project.choose_target(model)
+        self._runner = project.runner([self.default], base_url=base_url, api_key_env=api_key_env)
+        self._names = list(
+            dict.fromkeys([self.default, *(() if model else project.config.profiles)])
+        )
         self._access = access
-        self._log = log
+        self._on_finish = on_finish
         self._states = StateMemory()
         self._stopping = CancelToken()
 
@@ -66,50 +73,52 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
         exchange = Exchange(scope, receive, send)
-        visit = Visit(exchange.request.method, exchange.path)
+        log = RequestLog(exchange.request.method, exchange.path)
         try:
             with self._stopping.guard():
-                await self._route(exchange, visit)
-            visit.status = exchange.status
+                await self._route(exchange, log)
+            log.status = exchange.status
         except ClientDisconnect:
             pass
         except Exception as error:
             stopped = isinstance(error, RequestCancelledError)
-            visit.error = (
+            log.error = (
                 ApiError(503, "aborted", "relay is stopping", retryable=True) if stopped else error
             )
-            refusal = api_error(visit.error)
-            visit.status = refusal.status
+            refusal = api_error(log.error)
+            log.status = refusal.status
             await exchange.fail(refusal)
         finally:
-            visit.milliseconds = elapsed_ms(started, time.perf_counter)
-            self._log(visit)
+            log.milliseconds = elapsed_ms(started, time.perf_counter)
+            self._on_finish(log)
 
-    async def _route(self, exchange: Exchange, visit: Visit) -> None:
+    async def _route(self, exchange: Exchange, log: RequestLog) -> None:
         self._access.check(exchange.request.headers)
-        if _METHODS.get(visit.path) != visit.method:
-            status = 405 if visit.path in _METHODS else 404
+        if _METHODS.get(log.path) != log.method:
+            status = 405 if log.path in _METHODS else 404
             raise ApiError(status, "unknown_url", f"relay serves only {_LISTED_ROUTES}")
-        if visit.method == "GET":
+        if log.method == "GET":
             return await exchange.respond(exchange.format.model_list(self._names))
         asked = exchange.format.read_request(await exchange.read_json())
-        visit.model = asked.model
-        visit.target = asked.model if asked.model in self._names else self._default
-        return await self._answer(exchange, asked, visit)
+        log.model = asked.model
+        log.target = asked.model if asked.model in self._names else self.default
+        return await self._answer(exchange, asked, log)
 
-    async def _answer(self, exchange: Exchange, asked: ClientRequest, visit: Visit) -> None:
-        writer = exchange.format.writer(asked, visit.target)
+    async def _answer(self, exchange: Exchange, asked: ClientRequest, log: RequestLog) -> None:
+        writer = exchange.format.writer(asked, log.target)
 
         def on_piece(kind: PieceKind, text: str) -> None:
             if asked.stream:
                 exchange.queue(writer.piece(kind, text))
 
-        runtime = self._runner.runtime(visit.target)
-        step = Step(runtime, asked, self._states, on_piece=on_piece, on_notice=visit.notices.append)
-        async with exchange.attended():
-            visit.reply = await step.run()
+        runtime = self._runner.runtime(log.target)
+        responder = Responder(
+            runtime, asked, self._states, on_piece=on_piece, on_notice=log.notices.append
+        )
+        async with exchange.streaming():
+            log.reply = await responder.run()
         if asked.stream:
-            exchange.queue(writer.end(visit.reply))
+            exchange.queue(writer.end(log.reply))
             await exchange.end_stream()
         else:
-            await exchange.respond(writer.whole(visit.reply))
+            await exchange.respond(writer.whole(log.reply))

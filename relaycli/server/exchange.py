@@ -16,11 +16,17 @@ from relaycli.wire.chat import server as openai_server
 from relaycli.wire.messages import server as anthropic_server
 from relaycli.wire.serving import ApiError, ServerFormat
 
+FORMATS: dict[str, ServerFormat] = {
+    openai_server.PATH: openai_server,
+    anthropic_server.PATH: anthropic_server,
+}
+"""The format of each route that takes a request for a model."""
+
 _STREAM_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
 
 class Exchange:
-    """`status` is `None` until the headers have gone out."""
+    """Reads one request, and writes its response. `status` is `None` until headers are sent."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.request = Request(scope, receive)
@@ -29,10 +35,7 @@ class Exchange:
         self._send = send
         self._unsent: list[bytes] = []
         self._has_unsent = anyio.Event()
-        is_anthropic = self.path.startswith("/v1/messages") or (
-            self.path != "/v1/chat/completions" and "anthropic-version" in self.request.headers
-        )
-        self.format: ServerFormat = anthropic_server if is_anthropic else openai_server
+        self.format = _format_of(self.request)
 
     async def read_json(self) -> object:
         _check_size(int(self.request.headers.get("content-length", 0)))
@@ -46,7 +49,7 @@ class Exchange:
             raise ApiError(400, "invalid_json", f"The body is not usable JSON: {error}") from None
 
     @asynccontextmanager
-    async def attended(self) -> AsyncIterator[None]:
+    async def streaming(self) -> AsyncIterator[None]:
         """Sends events as they are queued, and raises `ClientDisconnect` if the client leaves."""
         with ungrouped():
             async with anyio.create_task_group() as group:
@@ -56,7 +59,7 @@ class Exchange:
                 group.cancel_scope.cancel()
 
     def queue(self, events: Iterable[JsonObject]) -> None:
-        """Never waits, so a client that reads slowly holds no back end's slot."""
+        """Queue events without waiting, so that a slow client does not hold a back end's slot."""
         self._unsent += map(self.format.frame, events)
         self._has_unsent.set()
 
@@ -101,6 +104,13 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
         # Only now: a send that is cancelled while it waits for the client has written nothing.
         del self._unsent[:count]
+
+
+def _format_of(request: Request) -> ServerFormat:
+    """Other routes, and errors for unknown ones, are written as the client seems to expect."""
+    path = request.scope["path"]
+    is_anthropic = path.startswith(anthropic_server.PATH) or "anthropic-version" in request.headers
+    return FORMATS.get(path, anthropic_server if is_anthropic else openai_server)
 
 
 def _check_size(size: int) -> None:

@@ -1,4 +1,4 @@
-"""Which status a failure gets."""
+"""Mapping errors to HTTP statuses."""
 
 import math
 
@@ -23,6 +23,7 @@ _STATUS_OF_CODE = {
 
 
 def api_error(error: Exception) -> ApiError:
+    """Return any error as the client should get it."""
     match error:
         case ApiError():
             return error
@@ -38,7 +39,7 @@ def api_error(error: Exception) -> ApiError:
         case ModelInvocationError():
             is_hopeless = error.retry_after == math.inf
             # A client would take a bare 401 for a refusal of its own token.
-            whose = "The back end's login failed: " * (error.code == "AUTHENTICATION_FAILED")
+            whose = "The back end's login failed: " if error.code == "AUTHENTICATION_FAILED" else ""
             return ApiError(
                 _STATUS_OF_CODE[error.code],
                 error.code.lower(),

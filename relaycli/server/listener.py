@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import anyio
 import uvicorn
 
+from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.server.app import Gateway
 
@@ -17,13 +18,14 @@ _BACKLOG = 2048
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the listening socket, or raise `UsageError`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, TypeError) as error:
         reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise UsageError(
-            f"Cannot listen on {host}, port {port}: {reason}. --port 0 picks a free port."
+            f"Cannot listen on {host}, port {port}: {reason}. {Advice.FREE_PORT}"
         ) from None
     # Connections inherit it. Without it, a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -31,6 +33,8 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
+    """uvicorn, set up to serve a `Gateway` and to stop gracefully."""
+
     def __init__(self, gateway: Gateway) -> None:
         config = uvicorn.Config(
             gateway,

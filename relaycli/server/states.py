@@ -1,4 +1,4 @@
-"""Provider state, kept for clients that will not send it back."""
+"""Remembering provider state, such as signed thinking, that clients do not send back."""
 
 from collections import OrderedDict
 
@@ -14,21 +14,21 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import json_bytes
 from relaycli.plumbing.limits import MIB
 
-_MOST_BYTES = 64 * MIB
-_BYTES_OF_AN_ENTRY = 512
+_MAX_BYTES = 64 * MIB
+_ENTRY_OVERHEAD_BYTES = 512
 
 
 class StateMemory:
-    """By call id. Past `most_bytes`, what has gone unused for longest is forgotten."""
+    """LRU cache of provider state, keyed by tool-call id and limited to `most_bytes`."""
 
-    def __init__(self, most_bytes: int = _MOST_BYTES) -> None:
+    def __init__(self, most_bytes: int = _MAX_BYTES) -> None:
         self._room = most_bytes
         self._entries: OrderedDict[str, tuple[ProviderState, int]] = OrderedDict()
 
     def keep(self, reply: ModelInvocationResult) -> None:
         if not (state := reply.provider_state) or not reply.tool_calls:
             return
-        size = len(json_bytes(state.data)) + _BYTES_OF_AN_ENTRY
+        size = len(json_bytes(state.data)) + _ENTRY_OVERHEAD_BYTES
         for key in (key for call in reply.tool_calls for key in _keys(call)):
             self._room += self._entries.pop(key, (None, 0))[1] - size
             self._entries[key] = state, size
@@ -49,5 +49,5 @@ class StateMemory:
 
 
 def _keys(call: ModelToolCall | ToolCallPart) -> tuple[str, str]:
-    """Some servers number calls from 0 in each conversation, and some clients edit arguments."""
+    """Key by content as well as by id: some servers reuse ids, and some clients edit arguments."""
     return invocation_digest([call.id, call.name, call.input]), call.id

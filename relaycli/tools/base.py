@@ -9,14 +9,15 @@ from relaycli.plumbing.jsontext import JsonObject
 
 
 class ToolError(Exception):
-    """A failure that the model is told of in these very words."""
+    """Raised by a tool to fail with exactly this message for the model."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DiscoverableTool:
-    """`execute` gets arguments that fit `input_schema`, and returns anything that JSON can hold.
+    """A tool that a model may call.
 
-    With `keywords`, the tool is withheld until one of them comes up in the conversation.
+    `execute` gets arguments that fit `input_schema`, and returns anything that JSON can hold. With
+    `keywords`, the tool is withheld until one of them comes up in the conversation.
     """
 
     name: str
@@ -29,11 +30,13 @@ class DiscoverableTool:
 
     @property
     def declaration(self) -> ModelTool:
+        """What the model is told of this tool."""
         return ModelTool(
             name=self.name, description=self.description, input_schema=self.input_schema
         )
 
     def current_keywords(self) -> Sequence[str]:
+        """Return the keywords, calling for them if they are given as a function."""
         return self.keywords() if callable(self.keywords) else self.keywords
 
 

@@ -12,10 +12,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relaycli.tools.base import ToolError
 
-_MOST_CHARACTERS = 100_000
-_MOST_ENTRIES = 200
-_LONGEST_MATCH = 300
-_LARGEST_SEARCHED_FILE = 2_000_000
+_MAX_CHARACTERS = 100_000
+_MAX_ENTRIES = 200
+_MAX_MATCH_LENGTH = 300
+_MAX_SEARCHED_FILE_BYTES = 2_000_000
 _SKIPPED_FOLDERS = ("node_modules", "__pycache__", "venv")
 
 
@@ -27,7 +27,7 @@ def read_file(path: str, start_line: int = 1) -> str:
     with file.open(encoding="utf-8", errors="replace") as lines:
         for _ in islice(lines, max(start_line - 1, 0)):
             pass
-        text = lines.read(_MOST_CHARACTERS)
+        text = lines.read(_MAX_CHARACTERS)
         if "\0" in text:
             raise ToolError(f"{path} is not text")
         next_line = start_line + text.count("\n")
@@ -40,7 +40,8 @@ def list_files(path: str = ".") -> str:
     if not folder.is_dir():
         raise ToolError(f"{path} is not a folder")
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    return _first(entry.name + "/" * entry.is_dir() for entry in entries) or "The folder is empty."
+    names = (f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
+    return _first(names) or "The folder is empty."
 
 
 def search_files(text: str, path: str = ".") -> str:
@@ -52,7 +53,7 @@ def search_files(text: str, path: str = ".") -> str:
             for number, line in enumerate([] if "\0" in content else content.split("\n"), 1):
                 if text.casefold() in line.casefold():
                     name = file.relative_to(Path.cwd())
-                    yield f"{name}:{number}: {line.strip()[:_LONGEST_MATCH]}"
+                    yield f"{name}:{number}: {line.strip()[:_MAX_MATCH_LENGTH]}"
 
     return _first(matches()) or "No line matches."
 
@@ -85,11 +86,12 @@ def _files(top: Path) -> Iterator[Path]:
         subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n not in _SKIPPED_FOLDERS)
         for file in (Path(folder, name) for name in sorted(names) if name[0] != "."):
             readable = file.is_file() and not file.is_symlink() and os.access(file, os.R_OK)
-            if readable and file.stat().st_size <= _LARGEST_SEARCHED_FILE:
+            if readable and file.stat().st_size <= _MAX_SEARCHED_FILE_BYTES:
                 yield file
 
 
 def _first(lines: Iterable[str]) -> str:
-    shown = list(islice(lines, _MOST_ENTRIES + 1))
-    shown[_MOST_ENTRIES:] = ["[and more]"] * (len(shown) > _MOST_ENTRIES)
+    shown = list(islice(lines, _MAX_ENTRIES + 1))
+    if len(shown) > _MAX_ENTRIES:
+        shown[-1] = "[and more]"
     return "\n".join(shown)

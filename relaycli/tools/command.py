@@ -21,7 +21,10 @@ def command_tool(
     input_schema: JsonSchema | None = None,
     cwd: str | Path | None = None,
 ) -> DiscoverableTool:
-    """Output that is a JSON object or array is passed on as one, and any other as text."""
+    """Make a tool that runs `command`, with its arguments as JSON on stdin.
+
+    Output that is a JSON object or array is passed on as one, and any other as text.
+    """
 
     async def execute(arguments: JsonObject) -> Any:
         try:

@@ -1,10 +1,10 @@
-"""What both formats share when a reply or a refusal is read, whole or piece by piece."""
+"""What the formats' client sides share: reading replies and errors, and adapting to refusals."""
 
 import math
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
@@ -22,7 +22,7 @@ from relaycli.plumbing.jsontext import JsonObject, as_text, join_surrogates, jso
 
 _T = TypeVar("_T")
 
-_LONGEST_MESSAGE = 2000
+_MAX_MESSAGE_LENGTH = 2000
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -66,7 +66,9 @@ def member(container: object, name: str, kind: type[_T]) -> _T:
 
 
 def amount(container: object, name: str) -> float | None:
-    """A figure of usage. A nonsensical one is not worth failing a good answer for."""
+    """Read a usage figure. Return `None` for a nonsensical one, which should not fail a good
+    answer.
+    """
     value = container.get(name) if isinstance(container, dict) else None
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
@@ -74,19 +76,20 @@ def amount(container: object, name: str) -> float | None:
 
 
 def count(container: object, name: str) -> int | None:
+    """Like `amount`, for a whole number."""
     value = amount(container, name)
     return None if value is None else int(value)
 
 
 def object_arguments(arguments: object) -> JsonObject:
-    """Arguments for the history. Providers refuse broken ones, which the call's result quotes."""
+    """Return a call's arguments, or `{}` if they are not an object: providers refuse any other."""
     return arguments if isinstance(arguments, dict) else {}
 
 
 def provider_error(
     payload: object, status: int | None = None, retry_after: float | None = None
 ) -> ModelInvocationError:
-    """The error for a body that reports one. Inside a stream there is no status to go by."""
+    """Build the error for a response body. Inside a stream, the status comes from the body."""
     error = (payload.get("error") or payload) if isinstance(payload, dict) else payload
     details = error if isinstance(error, dict) else {}
     message = as_text(details.get("message") or details.get("detail") or error)
@@ -102,26 +105,26 @@ def provider_error(
         retry_after = math.inf
     return ModelInvocationError(
         code_for_status(status) if status else "RUNTIME_FAILURE",
-        message.strip()[:_LONGEST_MESSAGE] or "no reason given",
+        message.strip()[:_MAX_MESSAGE_LENGTH] or "no reason given",
         status=status,
         retry_after=retry_after,
     )
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What a model has refused, in either format, of a request that others take."""
+class BaseDialect:
+    """What a server has refused so far. Each format's `Dialect` adds its own fields."""
 
     refused_options: frozenset[str] = frozenset()
     plain_schema_roots: bool = False
 
-    def after_refusal(self, body: JsonObject, complaint: str) -> Self:
-        """What to try after a server refused `body`. Itself, if nothing would help."""
-        if "anyOf" in complaint and "at the top level" in complaint:
+    def after_refusal(self, body: JsonObject, error_text: str) -> Self:
+        """Return the dialect to try after a server refused `body`: this one if none would help."""
+        if "anyOf" in error_text and "at the top level" in error_text:
             return replace(self, plain_schema_roots=True)
-        if not _UNSUPPORTED.search(complaint):
+        if not _UNSUPPORTED.search(error_text):
             return self
-        blamed = body.keys() & _QUOTED_OPTION.findall(complaint)
+        blamed = body.keys() & _QUOTED_OPTION.findall(error_text)
         return replace(self, refused_options=self.refused_options | blamed)
 
     def sampling(
@@ -130,23 +133,23 @@ class Limits:
         taken = {ours: name for ours, name in names.items() if name not in self.refused_options}
         return request.sampling_as(taken)
 
-    def fitted(self, tool: ModelTool) -> ModelTool:
-        """The tool with a schema that is taken. Arguments are still held to the whole one."""
+    def adapt_tool(self, tool: ModelTool) -> ModelTool:
+        """Move what the server refuses at a schema's root into the tool's description."""
         schema = tool.input_schema
         rules = {key: schema[key] for key in _NOT_AT_A_ROOT if key in schema}
         if not (rules and self.plain_schema_roots):
             return tool
         rest = {key: value for key, value in schema.items() if key not in rules}
         note = f"The arguments must also fit this JSON Schema: {json_text(rules)}"
-        return _noted(tool, note).replace(input_schema={"type": "object", **rest})
+        return _with_note(tool, note).replace(input_schema={"type": "object", **rest})
 
 
-def insisted_on(tool: ModelTool) -> ModelTool:
-    """For a model that cannot be forced to call it, and has to be told."""
-    return _noted(tool, "Always reply by calling this tool, never with text alone.")
+def with_must_call_note(tool: ModelTool) -> ModelTool:
+    """Tell the model to call this tool, for servers that cannot force it."""
+    return _with_note(tool, "Always reply by calling this tool, never with text alone.")
 
 
-def _noted(tool: ModelTool, note: str) -> ModelTool:
+def _with_note(tool: ModelTool, note: str) -> ModelTool:
     return tool.replace(description=f"{tool.description or ''}\n\n{note}".lstrip())
 
 
@@ -171,6 +174,9 @@ class CallDraft:
 
 class ReplyReader(ABC):
     """Assembles a result from a whole reply, or from the events of a stream."""
+
+    LAST_EVENT: ClassVar[str | None] = None
+    """The name of the event after which the format sends nothing more, if it has one."""
 
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         self.provider = provider
@@ -197,7 +203,7 @@ class ReplyReader(ABC):
     def _state(self) -> JsonObject: ...
 
     @property
-    def has_spoken(self) -> bool:
+    def has_sent_text(self) -> bool:
         """Whether text has reached the caller, which a second attempt would repeat."""
         return bool(self._text and self._options.on_text)
 

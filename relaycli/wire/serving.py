@@ -33,12 +33,14 @@ from relaycli.wire.reading import WireError, member
 PieceKind = Literal["text", "reasoning"]
 Ending = Literal["whole", "calls", "cut", "refused"]
 
-_MOST_NAMES = 20
-_LONGEST_NAME = 60
+_MAX_NAMES = 20
+_MAX_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClientRequest:
+    """A client's request in relay's terms, and how it wants the reply."""
+
     model: str
     request: ModelInvocationRequest
     schema: JsonSchema | None
@@ -69,20 +71,22 @@ class ApiError(RelayError):
 
 
 @contextmanager
-def located(where: str) -> Iterator[None]:
+def error_location(where: str) -> Iterator[None]:
+    """Prefix any `WireError` from the block with the place in the request."""
     try:
         yield
     except WireError as error:
         raise WireError(f"{where}: {error}") from None
 
 
-def inexpressible(what: str, name: str) -> WireError:
-    return WireError(
-        f"relay cannot pass on {what} '{name[:_LONGEST_NAME]}'; it carries only text and functions"
-    )
+def unsupported(what: str, name: str) -> WireError:
+    """Build the error for a part of a request that relay cannot carry."""
+    shown = name[:_MAX_NAME_LENGTH]
+    return WireError(f"relay cannot pass on {what} '{shown}'; it carries only text and functions")
 
 
-def needed(container: object, name: str) -> str:
+def required_text(container: object, name: str) -> str:
+    """Return a string member of a JSON object. Raise `WireError` if it is missing or empty."""
     if value := member(container, name, str):
         return value
     raise WireError(f"'{name}' is missing")
@@ -98,7 +102,7 @@ class RequestReader:
         self._left_out: dict[str, None] = {}
 
     def leave_out(self, name: str) -> None:
-        self._left_out[name[:_LONGEST_NAME]] = None
+        self._left_out[name[:_MAX_NAME_LENGTH]] = None
 
     def leave_out_others(self, fields: JsonObject, known: Collection[str], of: str = "") -> None:
         """An option that is null, off or empty asks for nothing."""
@@ -112,10 +116,16 @@ class RequestReader:
         if not isinstance(content, list):
             raise WireError("the content must be text or a list of parts")
         for part in content:
-            if (kind := needed(part, "type")) != "text":
-                raise inexpressible("content of type", kind)
+            if (kind := required_text(part, "type")) != "text":
+                raise unsupported("content of type", kind)
             self.leave_out_others(part, ("type", "text"), "content.")
         return "\n".join(member(part, "text", str) for part in content)
+
+    def add_message(self, message: ModelMessage) -> None:
+        """Add a message that is already in relay's own form."""
+        self._called |= {call.id: call.name for call in message.tool_calls}
+        # A copy, since `add_result` may append to it.
+        self.messages.append(message.model_copy(deep=message.role == "tool"))
 
     def add_reply(self, text: str, calls: list[ToolCallPart]) -> None:
         self._called |= {call.id: call.name for call in calls}
@@ -125,16 +135,17 @@ class RequestReader:
 
     def add_result(self, call_id: str, output: str, *, is_error: bool = False) -> None:
         if call_id not in self._called:
-            raise WireError(f"no earlier tool call has the id '{call_id[:_LONGEST_NAME]}'")
+            raise WireError(f"no earlier tool call has the id '{call_id[:_MAX_NAME_LENGTH]}'")
         name = self._called[call_id]
         result = ToolResultPart(id=call_id, name=name, output=output, is_error=is_error or None)
-        if self.messages[-1].role != "tool":
+        last = self.messages[-1]
+        if last.role != "tool" or isinstance(last.content, str):
             self.messages.append(ModelMessage(role="tool", content=[]))
         self.messages[-1].parts.append(result)  # In place: a copy for each would be quadratic.
 
     def add_tool(self, fields: JsonObject, schema_field: str) -> None:
-        if (name := needed(fields, "name")) in self._tools:
-            raise WireError(f"two tools are named '{name[:_LONGEST_NAME]}'")
+        if (name := required_text(fields, "name")) in self._tools:
+            raise WireError(f"two tools are named '{name[:_MAX_NAME_LENGTH]}'")
         self._tools[name] = ModelTool(
             name=name,
             description=member(fields, "description", str) or None,
@@ -153,7 +164,9 @@ class RequestReader:
         if choice and choice.type == "required" and not self._tools:
             raise WireError("'tool_choice' demands a call, but there are no tools")
         if choice and choice.name and choice.name not in self._tools:
-            raise WireError(f"'tool_choice' names no declared tool: {choice.name[:_LONGEST_NAME]}")
+            raise WireError(
+                f"'tool_choice' names no declared tool: {choice.name[:_MAX_NAME_LENGTH]}"
+            )
         if self._tools and choice is None:
             self.leave_out("tools (tool_choice is none)")
         tools = list(self._tools.values()) if choice else []
@@ -167,11 +180,12 @@ class RequestReader:
 
     def warnings(self) -> list[str]:
         names = list(self._left_out)
-        listed = ", ".join(names[:_MOST_NAMES]) + ", …" * (len(names) > _MOST_NAMES)
+        listed = ", ".join(names[:_MAX_NAMES]) + (", …" if len(names) > _MAX_NAMES else "")
         return [f"UNSUPPORTED_OPTION: not portable, so left out: {listed}"] if names else []
 
 
 def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None:
+    """Read the sampling options. `names` maps relay's names to the format's."""
     given = {ours: body[name] for ours, name in names.items() if body.get(name) not in (None, [])}
     if isinstance(stop := given.get("stop_sequences"), str):
         given["stop_sequences"] = [stop]
@@ -183,6 +197,7 @@ def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None
 
 
 def read_schema(holder: JsonObject) -> JsonSchema:
+    """Read and check the `schema` member of a response format."""
     schema = member(holder, "schema", dict)
     if fault := schema_fault(schema):
         raise WireError(f"the schema cannot be used: {fault}")
@@ -190,13 +205,14 @@ def read_schema(holder: JsonObject) -> JsonSchema:
 
 
 def ending_of(reply: ModelInvocationResult) -> Ending:
+    """Classify how a reply ended, which decides its finish reason."""
     if reply.cut or reply.refused:
         return "cut" if reply.cut else "refused"
     return "calls" if reply.tool_calls else "whole"
 
 
 def provenance(reply: ModelInvocationResult) -> JsonObject:
-    """What neither format has a field for."""
+    """Return the `relay` field of a response: who answered, and any warnings."""
     return {
         "profile": reply.profile,
         "provider": reply.provider,
@@ -207,9 +223,11 @@ def provenance(reply: ModelInvocationResult) -> JsonObject:
 
 
 def server_sent_event(data: JsonObject, name: str = "") -> bytes:
+    """Encode a server-sent event, with a name if the format uses them."""
     # In ASCII, since some clients also split lines at U+2028.
     text = json.dumps(data, separators=(",", ":"))
-    return (f"event: {name}\n" * bool(name) + f"data: {text}\n\n").encode()
+    head = f"event: {name}\n" if name else ""
+    return f"{head}data: {text}\n\n".encode()
 
 
 class ReplyWriter(ABC):
@@ -235,6 +253,7 @@ class ReplyWriter(ABC):
 class ServerFormat(Protocol):
     """What the module of a format offers."""
 
+    PATH: str
     STREAM_END: bytes
 
     def read_request(self, body: object) -> ClientRequest: ...

@@ -14,9 +14,11 @@ from relaycli import (
     read_records,
 )
 from relaycli.cassette.diff import word_diff
-from relaycli.cassette.file import Damage, Line, append, read_cassette
-from relaycli.cassette.records import recorded_result, verified_lines
+from relaycli.cassette.file import Damage, append, read_cassette
+from relaycli.cassette.records import Record as Line
+from relaycli.cassette.records import recorded_result
 from relaycli.cassette.upkeep import rewrite
+from relaycli.cassette.verify import verified_lines
 from tests.support.command import DATA, json_lines
 from tests.support.strategies import json_values
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.core.providers import DEMO_TARGET
+from relaycli.backends.registry import DEMO_TARGET
 from tests.support.command import ROOT, free_port, wait_until
 
 # Taken before any test clears it: a download needs the user's cache, proxy and certificates.

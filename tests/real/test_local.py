@@ -9,9 +9,9 @@ import anyio
 import pytest
 
 from relaycli.backends.local.model import create_local_runtime
+from relaycli.backends.registry import DEMO_TARGET
 from relaycli.cassette.memory import RecordingModelRuntime, ReplayModelRuntime
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
-from relaycli.core.providers import DEMO_TARGET
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
 from tests.support.command import RELAY, is_running, relay, wait_until

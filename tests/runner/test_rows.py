@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from relaycli import UsageError
 from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.reader import read_rows
+from tests.support.rows import read_rows
 
 CLEAN = [{"id": "007", "text": "a, b"}, {"id": "2", "text": 'say "hi"\nthere'}]
 BODY = '007,"a, b"\n2,"say ""hi""\nthere"\n'

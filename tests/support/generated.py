@@ -4,10 +4,10 @@ import json
 
 from pydantic import ConfigDict, create_model
 
-from relaycli.cli import completion_scripts
+from relaycli.backends.registry import PROVIDERS
 from relaycli.cli.dispatch import SUMMARIES, load_command
+from relaycli.cli.render import completion_scripts
 from relaycli.config import schema
-from relaycli.core.providers import PROVIDERS
 from tests.support.command import ROOT
 
 REFERENCE_HEAD = """\

@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from relaycli.backends.harness.failures import recognise
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.transport import parsing, preparing
+from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.registry import PROVIDERS
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
 from relaycli.core.types import (
@@ -20,15 +22,15 @@ from relaycli.core.types import (
 )
 
 # A model may ask for absent tools without end, and each time costs a request.
-MOST_TURNS = 3
-KEPT_ASKING = "the model kept asking for tools that it does not have"
+MAX_TURNS = 3
+TOOL_LOOP_MESSAGE = "the model kept asking for tools that it does not have"
 
 _STDERR_LINES = 5
 
 
 @dataclass(frozen=True)
 class HarnessCodec(ABC):
-    """A `ProcessRuntimeCodec` that can also watch its CLI, and keep it from the user's machine."""
+    """A `ProcessRuntimeCodec` that also monitors its CLI, and isolates it from the user's setup."""
 
     provider: ClassVar[str]
     name: ClassVar[str]
@@ -67,7 +69,10 @@ class HarnessCodec(ABC):
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
     ) -> ModelInvocationResult:
-        """Takes any exit code: these CLIs exit 0 on some failures, and 1 on a cut reply."""
+        """Read a finished run, whatever its exit code.
+
+        These CLIs exit 0 on some failures, and 1 on a truncated reply.
+        """
 
     def classify_failure(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -104,23 +109,23 @@ class HarnessCodec(ABC):
     def _failure(
         self,
         output: ProcessOutput,
-        complaint: str = "",
+        error_text: str = "",
         *,
         kind: str = "",
         status: int | None = None,
         wait: float | None = None,
     ) -> ModelInvocationError:
-        """From the CLI's own report if it made one, and only then from stderr."""
-        text = complaint or "\n".join(output.stderr.strip().split("\n")[-_STDERR_LINES:])
+        """Build an error from the CLI's own report, or from stderr if it made none."""
+        text = error_text or "\n".join(output.stderr.strip().split("\n")[-_STDERR_LINES:])
         if known := recognise(self.name, self.login, text, kind=kind, status=status, wait=wait):
             return known
-        ending = "failed" if complaint else f"exited with code {output.exit_code} and no answer"
+        ending = "failed" if error_text else f"exited with code {output.exit_code} and no answer"
         message = f"{self.name} {ending}: {text}" if text else f"{self.name} {ending}"
         return ModelInvocationError("RUNTIME_FAILURE", message)
 
 
 class HarnessRuntime:
-    """Gives each call a temporary folder, which also takes whatever the CLI leaves behind."""
+    """Runs a CLI once for each call, in a temporary folder that is deleted afterwards."""
 
     def __init__(
         self,
@@ -166,3 +171,15 @@ class HarnessRuntime:
         # OpenCode trusts $PWD over the directory that it really runs in.
         places = {"PWD": str(cwd), "TMPDIR": str(temporary)}
         return replace(self._program, cwd=cwd, environment={**self._program.environment, **places})
+
+
+def harness_arguments(settings: ProviderSettings) -> dict[str, Any]:
+    """The keyword arguments that the three `create_…_runtime` functions share."""
+    return {
+        "model": settings.model,
+        "executable": settings.executable or PROVIDERS[settings.provider].program,
+        "cwd": settings.cwd,
+        "environment": settings.environment,
+        "max_output_bytes": settings.max_output_bytes,
+        "isolate": settings.isolate,
+    }

@@ -4,11 +4,18 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.base import (
+    MAX_TURNS,
+    TOOL_LOOP_MESSAGE,
+    HarnessCodec,
+    HarnessRuntime,
+    harness_arguments,
+)
 from relaycli.backends.harness.claude_stream import LiveReply, Transcript
 from relaycli.backends.harness.events import Event, read_events, total
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.backends.provider import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import (
@@ -22,9 +29,7 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import json_text
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 
-__all__ = ["create_claude_code_codec", "create_claude_code_runtime"]
-
-_LONGEST_ARGUMENT = 128 * 1024 - 1
+_MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 # Whether a call is worth paying for again is the caller's decision.
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "MAX_STRUCTURED_OUTPUT_RETRIES": "1"}
 _NO_CONTEXT = {
@@ -35,16 +40,18 @@ _NO_CONTEXT = {
 _ISOLATION = (
     *("--verbose", "--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
     *("--strict-mcp-config", "--disable-slash-commands"),
-    *("--max-turns", str(MOST_TURNS)),
+    *("--max-turns", str(MAX_TURNS)),
 )
 _CALL_ID = "claude-code-structured-output"
-_JOINED = "The reply met Claude Code's token limit, and was joined from several parts"
-_LAST_PART_ONLY = (
+_JOINED_WARNING = "The reply met Claude Code's token limit, and was joined from several parts"
+_LAST_PART_WARNING = (
     "Claude Code took several turns, and unless isolated it reports only the last one's text"
 )
 
 
 class ClaudeCodeCodec(HarnessCodec):
+    """Builds the `claude` command line, and reads its JSON output."""
+
     provider = "claude-code"
     name = "Claude Code"
     login = "claude auth login"
@@ -85,28 +92,28 @@ class ClaudeCodeCodec(HarnessCodec):
             return result
         # Claude Code holds the value to the schema, and reports a miss as an error.
         rejected = report["subtype"].text == "error_max_structured_output_retries"
-        complaint = " ".join(error.text for error in report["errors"]) or report["result"].text
+        error_text = " ".join(error.text for error in report["errors"]) or report["result"].text
         if not (tool and rejected):
-            self._check(output, report, complaint)
+            self._check(output, report, error_text)
         if tool is None:
-            return _whole(result, transcript)
+            return _with_turn_warnings(result, transcript)
         if report["structured_output"].value is not None:
             return _with_call(result, tool, report["structured_output"])
         last_try = result.replace(output_text=report["result"].text)
         raise UnstructuredReplyError(
-            "Claude Code returned no structured output" + (f": {complaint}" if rejected else ""),
+            "Claude Code returned no structured output" + (f": {error_text}" if rejected else ""),
             _with_call(result, tool, transcript.tool_input) if rejected else last_try,
         )
 
-    def _check(self, output: ProcessOutput, report: Event, complaint: str) -> None:
+    def _check(self, output: ProcessOutput, report: Event, error_text: str) -> None:
         if report["subtype"].text == "error_max_turns":
-            raise self._failure(output, KEPT_ASKING)
+            raise self._failure(output, TOOL_LOOP_MESSAGE)
         if report["is_error"]:
             labels = [
                 report[key].text for key in ("api_error", "api_error_type", "terminal_reason")
             ]
             status = report["api_error_status"].count
-            raise self._failure(output, complaint, kind=" ".join(labels), status=status)
+            raise self._failure(output, error_text, kind=" ".join(labels), status=status)
         answered = isinstance(report["result"].value, str) or report["structured_output"].value
         if output.exit_code != 0 or answered is None:
             raise self._failure(output)
@@ -134,7 +141,7 @@ class ClaudeCodeCodec(HarnessCodec):
 
 def _schema_argument(tool: ModelTool) -> str:
     schema = json_text(tool.input_schema)
-    if len(schema.encode()) > _LONGEST_ARGUMENT:
+    if len(schema.encode()) > _MAX_ARGUMENT_BYTES:
         raise ModelInvocationError(
             "INVALID_REQUEST",
             "Claude Code takes a schema of 128 KiB at most. Shorten it, or offer fewer tools.",
@@ -152,13 +159,15 @@ def _usage(usage: Event) -> ModelUsage:
     )
 
 
-def _whole(result: ModelInvocationResult, transcript: Transcript) -> ModelInvocationResult:
-    """Own up to a text that took more than one turn."""
+def _with_turn_warnings(
+    result: ModelInvocationResult, transcript: Transcript
+) -> ModelInvocationResult:
+    """Add a warning if the text took Claude Code more than one turn."""
     if any(message.stop_reason == "max_tokens" for message in transcript.messages):
-        return result.with_warnings(_JOINED)
+        return result.with_warnings(_JOINED_WARNING)
     turns = transcript.report["num_turns"].count or 1
     if turns > 1 and result.output_text and not transcript.messages:
-        return result.replace(stop_reason="max_tokens").with_warnings(_LAST_PART_ONLY)
+        return result.replace(stop_reason="max_tokens").with_warnings(_LAST_PART_WARNING)
     return result
 
 
@@ -179,7 +188,7 @@ def _billing_notice(program: Program) -> str | None:
 
 
 def create_claude_code_codec(model: str) -> ClaudeCodeCodec:
-    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    """Build the bare codec, for tests. Applications should use the runtime, which is isolated."""
     return ClaudeCodeCodec(model)
 
 
@@ -199,3 +208,8 @@ def create_claude_code_runtime(
         in_callers_folder=not isolate,
         notice=_billing_notice,
     )
+
+
+def create(settings: ProviderSettings) -> HarnessRuntime:
+    """Build the runtime for the registry."""
+    return create_claude_code_runtime(**harness_arguments(settings))

@@ -15,6 +15,8 @@ from relaycli.plumbing.jsontext import JsonObject
 
 @dataclass
 class Message:
+    """One assistant message, as far as it has arrived."""
+
     id: str
     text: str = ""
     thinking: str = ""
@@ -23,6 +25,8 @@ class Message:
 
 
 class Transcript:
+    """Collects the events of one run into messages and a final report."""
+
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.tool_input = Event()
@@ -75,7 +79,7 @@ class Transcript:
 
 
 class LiveReply(Watcher):
-    """Passes the reply on as it comes."""
+    """Passes text and reasoning to the caller's callbacks as they arrive."""
 
     def __init__(self, options: ModelInvocationOptions, *, is_text: bool) -> None:
         self._options = options

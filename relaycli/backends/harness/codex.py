@@ -6,7 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.base import (
+    MAX_TURNS,
+    TOOL_LOOP_MESSAGE,
+    HarnessCodec,
+    HarnessRuntime,
+    harness_arguments,
+)
 from relaycli.backends.harness.codex_schema import check_output_schema
 from relaycli.backends.harness.events import Event, read_events, total
 from relaycli.backends.harness.program import (
@@ -18,6 +24,7 @@ from relaycli.backends.harness.program import (
     Watcher,
 )
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.backends.provider import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -29,8 +36,6 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import json_text
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
-
-__all__ = ["create_codex_codec", "create_codex_runtime"]
 
 _COMMAND = (
     *("--ask-for-approval", "never", "exec", "--json", "--ephemeral", "--color", "never"),
@@ -63,9 +68,9 @@ _HOPELESS = re.compile(r"status:? (?:401|429)\b|Connection refused")
 class _Retries(Watcher):
     """Stops Codex's own retries, which no setting turns off and which may never end."""
 
-    def __init__(self, options: ModelInvocationOptions, most_turns: float) -> None:
+    def __init__(self, options: ModelInvocationOptions, max_turns: float) -> None:
         self._options = options
-        self._turns_left = most_turns
+        self._turns_left = max_turns
         self._may_recover = True
 
     def stdout(self, line: str) -> float | None:
@@ -94,6 +99,8 @@ class _Retries(Watcher):
 
 @dataclass(frozen=True)
 class CodexCodec(HarnessCodec):
+    """Builds the `codex exec` command line, and reads its JSON Lines output."""
+
     provider = "codex"
     name = "Codex"
     login = "codex login"
@@ -119,27 +126,27 @@ class CodexCodec(HarnessCodec):
         return ProcessInvocation([*args, "-"], write_prompt(request, tool), files=files)
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Retries(options, MOST_TURNS if self.isolate else math.inf)
+        return _Retries(options, MAX_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
     ) -> ModelInvocationResult:
-        text, complaint, completed = "", "", Event()
+        text, error_text, completed = "", "", Event()
         for event in read_events(output.stdout):
             if event.type == "item.completed" and event["item"].type == "agent_message":
                 text = event["item"]["text"].text
             elif event.type == "turn.completed":
                 completed = event
             elif event.type == "turn.failed":
-                complaint, completed = event["error"]["message"].text, Event()
+                error_text, completed = event["error"]["message"].text, Event()
             elif event.type == "error" and not completed:
-                complaint = event["message"].text
-                if _RETRY.fullmatch(complaint) and not _INCOMPLETE.search(complaint):
+                error_text = event["message"].text
+                if _RETRY.fullmatch(error_text) and not _INCOMPLETE.search(error_text):
                     text = ""  # It belongs to a try that was given up.
-        if not completed and (incomplete := _INCOMPLETE.search(complaint)):
+        if not completed and (incomplete := _INCOMPLETE.search(error_text)):
             return self._result(output, request, text, ModelUsage(), incomplete[1])
         if not completed or output.exit_code != 0:
-            raise self._gave_up(output, complaint)
+            raise self._failure_of_run(output, error_text)
         result = self._result(output, request, text, _usage(completed["usage"]), "completed")
         if (tool := request.forced_tool) is None:
             return result
@@ -150,11 +157,11 @@ class CodexCodec(HarnessCodec):
         call = ModelToolCall(id="codex-structured-output", name=tool.name, input=value)
         return result.replace(output_text="", tool_calls=[call])
 
-    def _gave_up(self, output: ProcessOutput, complaint: str) -> ModelInvocationError:
-        if self.isolate and output.stderr.count(_FAILED_TOOL_CALL) >= MOST_TURNS:
-            return self._failure(output, KEPT_ASKING)
-        retry = _RETRY.fullmatch(complaint)
-        error = self._failure(output, retry[1] if retry else complaint)
+    def _failure_of_run(self, output: ProcessOutput, error_text: str) -> ModelInvocationError:
+        if self.isolate and output.stderr.count(_FAILED_TOOL_CALL) >= MAX_TURNS:
+            return self._failure(output, TOOL_LOOP_MESSAGE)
+        retry = _RETRY.fullmatch(error_text)
+        error = self._failure(output, retry[1] if retry else error_text)
         if output.exit_code == STOPPED_EXIT_CODE and retry and error.code == "RUNTIME_FAILURE":
             # Codex itself thought that another try might work.
             return ModelInvocationError("PROVIDER_UNAVAILABLE", error.message, status=error.status)
@@ -172,7 +179,7 @@ def _usage(usage: Event) -> ModelUsage:
 
 
 def create_codex_codec(model: str, schema_path: str | Path | None = None) -> CodexCodec:
-    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    """Build the bare codec, for tests. Applications should use the runtime, which is isolated."""
     return CodexCodec(model, None if schema_path is None else Path(schema_path))
 
 
@@ -190,3 +197,8 @@ def create_codex_runtime(
         CodexCodec(model, isolate=isolate),
         Program(executable, cwd, dict(environment or {}), max_output_bytes),
     )
+
+
+def create(settings: ProviderSettings) -> HarnessRuntime:
+    """Build the runtime for the registry."""
+    return create_codex_runtime(**harness_arguments(settings))

@@ -9,6 +9,7 @@ _Faults = Iterator[tuple[str, str]]
 
 
 def check_output_schema(schema: JsonSchema) -> None:
+    """Raise `ModelInvocationError` at the first rule that `schema` breaks."""
     for pointer, reason in _faults(schema, "#"):
         raise ModelInvocationError(
             "INVALID_REQUEST",

@@ -1,4 +1,4 @@
-"""The JSON that a CLI prints, read without trust in its shape."""
+"""Reading a CLI's JSON output without assuming its shape."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -52,5 +52,6 @@ def read_events(stdout: str) -> list[Event]:
 
 
 def total(*counts: int | None) -> int | None:
+    """Add up the counts that are known. Return `None` if none is."""
     known = [count for count in counts if count is not None]
     return sum(known) if known else None

@@ -1,4 +1,4 @@
-"""From what a CLI says went wrong to an error: by status if it gives one, else by whole phrases."""
+"""Classifying a CLI's error text: by HTTP status if it gives one, and otherwise by phrases."""
 
 import math
 import re
@@ -53,7 +53,7 @@ def _find(phrases: str, text: str) -> re.Match[str] | None:
 def rate_limited(
     name: str, text: str, status: int | None, wait: float | None
 ) -> ModelInvocationError:
-    """The reason is made of fixed phrases, since a CLI's own may name the user's account."""
+    """Build a rate-limit error from fixed phrases. The CLI's text may name the user's account."""
     exhausted = next((reason for said, reason in _EXHAUSTED.items() if _find(said, text)), None)
     reason = exhausted or "rate limit reached"
     if reset := re.search(_RESET, text, re.IGNORECASE):
@@ -77,7 +77,9 @@ def recognise(
     status: int | None = None,
     wait: float | None = None,
 ) -> ModelInvocationError | None:
-    """The error for a CLI's complaint, if it is of a known sort. `kind` is its own label for it."""
+    """Return the error for a CLI's message, if it is of a known sort. `kind` is the CLI's label for
+    it.
+    """
     clues = f"{text}\n{kind}"
     if status is None and (stated := _find(_STATUS, clues)):
         status = int(stated[1])

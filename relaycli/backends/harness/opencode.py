@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from relaycli.backends.harness.base import KEPT_ASKING, MOST_TURNS, HarnessCodec, HarnessRuntime
+from relaycli.backends.harness.base import (
+    MAX_TURNS,
+    TOOL_LOOP_MESSAGE,
+    HarnessCodec,
+    HarnessRuntime,
+    harness_arguments,
+)
 from relaycli.backends.harness.events import Event, read_events, total
 from relaycli.backends.harness.failures import rate_limited, recognise
 from relaycli.backends.harness.program import (
@@ -18,6 +24,7 @@ from relaycli.backends.harness.program import (
     Watcher,
 )
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.backends.provider import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError, UsageError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -30,8 +37,6 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import json_text, parse_json
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
-
-__all__ = ["create_opencode_codec", "create_opencode_runtime"]
 
 StructuredOutput = Literal["reject", "prompted"]
 
@@ -63,6 +68,8 @@ _PROMPTED = "Structured output was prompt-enforced, not schema-enforced by OpenC
 
 @dataclass(frozen=True)
 class OpenCodeCodec(HarnessCodec):
+    """Builds the `opencode run` command line, and reads its JSON Lines output."""
+
     provider = "opencode"
     name = "OpenCode"
     login = "opencode auth login"
@@ -99,7 +106,7 @@ class OpenCodeCodec(HarnessCodec):
         return ProcessInvocation(args, stdin, variables)
 
     def _config(self) -> str:
-        """Ours, over what the user gave in the same variable, such as a provider."""
+        """Merge relay's settings over the user's own in `OPENCODE_CONFIG_CONTENT`."""
         try:
             given = parse_json(self.variables.get("OPENCODE_CONFIG_CONTENT") or "{}")
             return json_text({**given, **_CONFIG})
@@ -109,7 +116,7 @@ class OpenCodeCodec(HarnessCodec):
             ) from None
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Steps(options, MOST_TURNS if self.isolate else math.inf)
+        return _Steps(options, MAX_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -146,19 +153,19 @@ class OpenCodeCodec(HarnessCodec):
                 "PROVIDER_UNAVAILABLE", "OpenCode failed: the stream ended before the reply did"
             )
         if steps and steps[-1]["reason"].text == "tool-calls":
-            raise self._failure(output, KEPT_ASKING)
+            raise self._failure(output, TOOL_LOOP_MESSAGE)
         if output.exit_code != 0 or not steps:
             raise self._logged_failure(output)
 
     def _reported_failure(self, output: ProcessOutput, error: Event) -> ModelInvocationError:
         name, data = error["name"].text, error["data"]
-        complaint = data["message"].text or name
+        error_text = data["message"].text or name
         if name == "UnknownError" and (logged := _LOGGED_ERROR.findall(output.stderr)):
-            complaint = logged[-1]
+            error_text = logged[-1]
         wait = data["responseHeaders"]["retry-after"].text
         return self._failure(
             output,
-            complaint,
+            error_text,
             kind=f"{name} {data['responseBody'].text}",
             status=data["statusCode"].count,
             wait=float(wait) if wait.isdecimal() else None,
@@ -179,9 +186,9 @@ class OpenCodeCodec(HarnessCodec):
 class _Steps(Watcher):
     """Stops OpenCode where it would retry, wait or go round in circles."""
 
-    def __init__(self, options: ModelInvocationOptions, most_steps: float) -> None:
+    def __init__(self, options: ModelInvocationOptions, max_steps: float) -> None:
         self._options = options
-        self._steps_left = most_steps
+        self._steps_left = max_steps
         self._has_failed = False
 
     def stdout(self, line: str) -> float | None:
@@ -237,7 +244,7 @@ def _usage(step: Event) -> ModelUsage:
 def create_opencode_codec(
     model: str, structured_output: StructuredOutput = "reject"
 ) -> OpenCodeCodec:
-    """The codec for fixtures. It is not isolated, so applications should make the runtime."""
+    """Build the bare codec, for tests. Applications should use the runtime, which is isolated."""
     return OpenCodeCodec(model, structured_output)
 
 
@@ -256,3 +263,10 @@ def create_opencode_runtime(
         OpenCodeCodec(model, structured_output, isolate=isolate),
         Program(executable, cwd, dict(environment or {}), max_output_bytes),
     )
+
+
+def create(settings: ProviderSettings) -> HarnessRuntime:
+    """Build the runtime for the registry."""
+    if not settings.allow_prompted_structured_output:
+        raise UsageError("opencode structured tools require explicit prompted-output opt-in")
+    return create_opencode_runtime(**harness_arguments(settings), structured_output="prompted")

@@ -1,4 +1,4 @@
-"""Running a harness program once, with every way in which that fails given its error."""
+"""Running a CLI once, and turning each way that it can fail into a typed error."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from relaycli.plumbing.process import FinishedProcess, OutputLimitError, run_pro
 STOP = 0.0
 STOPPED_EXIT_CODE = -signal.SIGTERM
 
-_LONGEST_MESSAGE = 1000
+_MAX_MESSAGE_LENGTH = 1000
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH", re.IGNORECASE)
 # A CLI's own login is in files that we never read, so its keys are known only by their shape.
 _SECRET_SHAPE = re.compile(r"\bsk-[\w-]{16,}|\beyJ[\w.-]{32,}")
@@ -30,7 +30,10 @@ _SECRET_SHAPE = re.compile(r"\bsk-[\w-]{16,}|\beyJ[\w.-]{32,}")
 
 @dataclass(frozen=True, slots=True)
 class ProcessInvocation:
-    """`environment` wins over the runtime's own. `files` are written before the program starts."""
+    """How to run a program for one request.
+
+    `environment` overrides the runtime's own. `files` are written before the program starts.
+    """
 
     args: Sequence[str]
     stdin: str = ""
@@ -40,6 +43,8 @@ class ProcessInvocation:
 
 @dataclass(frozen=True, slots=True)
 class ProcessOutput:
+    """What a finished program wrote, its exit code and how long it took."""
+
     stdout: str
     stderr: str = ""
     exit_code: int = 0
@@ -47,9 +52,10 @@ class ProcessOutput:
 
 
 class Watcher:
-    """Reads a running program's lines, and answers with the seconds that it may still live.
+    """Reads a running program's output line by line, and can stop it.
 
-    `STOP` ends it now, `math.inf` lifts an earlier limit and `None` changes nothing.
+    Each method returns the seconds that the program may still run: `STOP` ends it now, `math.inf`
+    lifts an earlier limit, and `None` changes nothing.
     """
 
     def stdout(self, line: str) -> float | None:
@@ -59,8 +65,8 @@ class Watcher:
         return None
 
 
-class _Tap:
-    """One pipe, cut into lines for a watcher."""
+class _LineSplitter:
+    """Splits one pipe into lines for a `Watcher`."""
 
     def __init__(self, read: Callable[[str], float | None], life: anyio.CancelScope) -> None:
         self.lines: list[str] = []
@@ -82,6 +88,8 @@ class _Tap:
 
 @dataclass(frozen=True, slots=True)
 class Program:
+    """An executable, with the folder, environment and limits to run it under."""
+
     executable: str | Path
     cwd: str | Path | None = None
     environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
@@ -95,27 +103,27 @@ class Program:
 
     @contextmanager
     def redacting(self) -> Iterator[None]:
-        """Keep keys, the values of `environment` and endless text out of the errors inside."""
+        """Mask secrets in the errors raised inside the block, and shorten their messages."""
         try:
             yield
         except ModelInvocationError as error:
             keys = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
             message = Redactor([*keys, *self.environment.values()]).text(error.message)
-            error.message = _SECRET_SHAPE.sub("[redacted]", message)[:_LONGEST_MESSAGE]
+            error.message = _SECRET_SHAPE.sub("[redacted]", message)[:_MAX_MESSAGE_LENGTH]
             error.args = (error.message,)
             raise
 
     async def run(
         self, invocation: ProcessInvocation, watcher: Watcher | None = None
     ) -> ProcessOutput:
-        """A program that `watcher` stopped gives what it had written until then."""
+        """Run the program. If `watcher` stops it, return what it had written until then."""
         if self.cwd is not None and not Path(self.cwd).is_dir():
             raise ModelInvocationError(
                 "RUNTIME_FAILURE", f"Harness working directory does not exist: {self.cwd}"
             )
         watcher = watcher or Watcher()
         life = anyio.CancelScope()
-        stdout, stderr = _Tap(watcher.stdout, life), _Tap(watcher.stderr, life)
+        stdout, stderr = _LineSplitter(watcher.stdout, life), _LineSplitter(watcher.stderr, life)
         started = self.now()
         seconds = math.inf if self.timeout_ms is None else self.timeout_ms / 1000
         with anyio.move_on_after(seconds) as deadline, life:
@@ -131,7 +139,7 @@ class Program:
         )
 
     async def _run_to_end(
-        self, invocation: ProcessInvocation, stdout: _Tap, stderr: _Tap
+        self, invocation: ProcessInvocation, stdout: _LineSplitter, stderr: _LineSplitter
     ) -> FinishedProcess:
         variables = {**self.variables(), **invocation.environment}
         # Found from here, since a relative path would mean something else in `cwd`.

@@ -12,7 +12,9 @@ _INSTRUCTION = "Answer the last message of this conversation, following its syst
 
 
 def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | None:
-    """The tool whose input the reply must be. A CLI cannot be left to choose."""
+    """Return the forced tool, if any. Raise if the request leaves a choice, which a CLI cannot
+    make.
+    """
     choice = request.tool_choice.type if request.tool_choice else "auto"
     if request.forced_tool or (choice == "auto" and not request.tools):
         return request.forced_tool
@@ -28,6 +30,7 @@ def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | Non
 
 
 def write_prompt(request: ModelInvocationRequest, tool: ModelTool | None, *more: str) -> str:
+    """Write the instructions and the conversation as one text."""
     lines = [_INSTRUCTION]
     if tool:
         lines.append(f"The reply is the structured input of the tool {json_text(tool.name)}.")

@@ -27,11 +27,13 @@ class ProcessRuntimeCodec(Protocol):
     for a nonzero exit, or `None` for the default one.
     """
 
-    def prepare(self, request: ModelInvocationRequest, /) -> ProcessInvocation: ...
+    def prepare(self, request: ModelInvocationRequest, /) -> ProcessInvocation:
+        """Return the arguments and stdin for a request."""
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest, /
-    ) -> ModelInvocationResult: ...
+    ) -> ModelInvocationResult:
+        """Read the result from the output of a run that exited 0."""
 
 
 @contextmanager
@@ -54,6 +56,8 @@ def parsing() -> AbstractContextManager[None]:
 
 
 class ProcessRuntime:
+    """Runs a program once for each call, as its codec directs."""
+
     def __init__(
         self,
         id: str,

@@ -13,8 +13,9 @@ import anyio
 
 from relaycli.backends.litellm.errors import typed_errors
 from relaycli.backends.litellm.format import LitellmReader, encode_arguments, safe_copy
+from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.registry import PROVIDERS
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.providers import PROVIDERS
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
@@ -83,7 +84,7 @@ def create_litellm_runtime(
     provider_options: Mapping[str, Any] | None = None,
     now: Clock = time.perf_counter,
 ) -> "LitellmRuntime":
-    """For `google`, `model` is a bare Gemini name. For `litellm`, it is any name of litellm's.
+    """Build a runtime for `google`, with a bare Gemini name, or `litellm`, with any of its names.
 
     Only `litellm` with no `base_url` finds credentials by itself.
     """
@@ -92,6 +93,8 @@ def create_litellm_runtime(
 
 
 class LitellmRuntime:
+    """Sends requests through `litellm.acompletion`, which it imports at first use."""
+
     def __init__(
         self,
         provider: str,
@@ -215,3 +218,14 @@ def _flattened(provider_options: Mapping[str, Any], provider: str, vendor: str) 
             "Use the profile's base_url and api_key_env, or a composite."
         )
     return settings
+
+
+def create(settings: ProviderSettings) -> LitellmRuntime:
+    """Build the runtime for the registry."""
+    return create_litellm_runtime(
+        model=settings.model,
+        provider=settings.provider,
+        api_key=settings.api_key,
+        base_url=settings.base_url,
+        provider_options=settings.provider_options,
+    )

@@ -1,4 +1,4 @@
-"""litellm's errors as typed ones. It calls nearly anything a 500, so their causes decide."""
+"""Mapping litellm's errors to typed ones, by their causes: it reports most failures as a 500."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from relaycli.core.redaction import Redactor
 from relaycli.plumbing.jsontext import parse_json
 from relaycli.wire.reading import provider_error
 
-_LONGEST_REASON = 500
+_MAX_REASON_LENGTH = 500
 _LABELS = re.compile(r"^(?:[\w.]+(?:Error: |Exception ?[-:] ))+")
 _NO_CREDENTIALS = re.compile(r"(?i)missing [\w ]*(?:api key|credentials)|locate credentials")
 # Gemini answers a bad key with a 400, and puts its wait in the body.
@@ -41,7 +41,7 @@ def _typed(error: Exception, redactor: Redactor) -> ModelInvocationError:
     causes = list(_causes(error))
     # Redacted before it is cut, or half a key would survive.
     reason = _LABELS.sub("", redactor.text(str(error))).partition("\nTraceback")[0]
-    reason = reason.strip()[:_LONGEST_REASON]
+    reason = reason.strip()[:_MAX_REASON_LENGTH]
     for cause in causes:
         if isinstance(cause, httpx.HTTPStatusError):
             return _refusal(cause.response, reason, redactor)

@@ -37,15 +37,15 @@ def encode_arguments(
 
 
 def safe_copy(arguments: JsonObject) -> JsonObject:
-    """litellm edits schemas in place, and fails on a lone surrogate, which becomes U+FFFD here."""
+    """Copy the arguments, since litellm edits schemas in place. Lone surrogates become U+FFFD."""
     return dict(json.loads(well_formed(json.dumps(arguments, ensure_ascii=False))))
 
 
 class LitellmReader(ChatCompletionReader):
-    """Takes back what litellm adds by itself, so that a result holds what the provider said."""
+    """Reads litellm's replies, dropping the values that it invents for missing fields."""
 
     def check_against(self, stream: Any) -> None:
-        """litellm ends every stream with a stop and with usage, made up if none came."""
+        """Undo the finish reason and usage that litellm adds to a stream that had none."""
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
         if not any(_counted(getattr(chunk, "usage", None)) for chunk in stream.chunks):
             self._reported_usage = {}

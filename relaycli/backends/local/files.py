@@ -15,11 +15,11 @@ _OPTIONAL = ("generation_config.json", "special_tokens_map.json", "chat_template
 _WEIGHTS = "model*.safetensors"
 _WHAT_FITS = "The local provider runs chat models in the safetensors format."
 
-Progress = Callable[[int, int], object]
+OnProgress = Callable[[int, int], object]
 """Gets the bytes done and the bytes in all."""
 
 
-def find_model(model: str, base: Path, on_progress: Progress) -> Path:
+def find_model(model: str, base: Path, on_progress: OnProgress) -> Path:
     """The folder that holds all of `model`. Only what is not on disk needs the network."""
     folder = base / Path(model).expanduser()
     if not folder.is_dir():
@@ -38,7 +38,7 @@ def _missing_files(folder: Path) -> list[str]:
     return [name for name in (*_REQUIRED, *weights) if not (folder / name).is_file()]
 
 
-def _from_hub(model: str, on_progress: Progress) -> Path:
+def _from_hub(model: str, on_progress: OnProgress) -> Path:
     import httpx2
     from huggingface_hub import errors, try_to_load_from_cache
 
@@ -79,7 +79,7 @@ def _from_hub(model: str, on_progress: Progress) -> Path:
         ) from error
 
 
-def _download(model: str, on_progress: Progress) -> Path:
+def _download(model: str, on_progress: OnProgress) -> Path:
     from huggingface_hub import RepoFile, constants, hf_hub_download, list_repo_tree, model_info
     from tqdm import tqdm  # type: ignore[import-untyped]
 
@@ -87,7 +87,8 @@ def _download(model: str, on_progress: Progress) -> Path:
     model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
     sizes = {file.path: file.size for file in list_repo_tree(model) if isinstance(file, RepoFile)}
     weights = [name for name in sizes if fnmatch(name, _WEIGHTS)]
-    if missing := [name for name in _REQUIRED if name not in sizes] + [_WEIGHTS] * (not weights):
+    missing = [name for name in _REQUIRED if name not in sizes] + ([] if weights else [_WEIGHTS])
+    if missing:
         raise ModelInvocationError("INVALID_REQUEST", f"{model} has no {missing[0]}. {_WHAT_FITS}")
     # A file appears only once it is whole and the weights come last, so they vouch for the rest.
     names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in sizes] + weights

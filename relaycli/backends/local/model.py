@@ -19,6 +19,7 @@ from typing import IO, Any
 import anyio
 
 from relaycli.backends.local.prompt import encode_prompt
+from relaycli.backends.provider import ProviderSettings
 from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.core.runtime import (
@@ -55,7 +56,7 @@ _PROVIDER_OPTIONS = (
     *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_sequence_breakers"),
 )
 _GRACE_SECONDS = 0.5
-_LAST_WORDS_BYTES = 500
+_LOG_TAIL_BYTES = 500
 
 
 def create_local_runtime(
@@ -65,7 +66,7 @@ def create_local_runtime(
     provider_options: Mapping[str, Any] | None = None,
     now: Clock = time.perf_counter,
 ) -> "LocalRuntime":
-    """`model` is a Hugging Face id, or a folder taken from `folder` or the working directory."""
+    """Build a runtime for a Hugging Face id, or for a folder of weights relative to `folder`."""
     settings = dict(provider_options or {})
     for name in settings:
         if name not in _PROVIDER_OPTIONS:
@@ -192,7 +193,7 @@ def _call(name: str, arguments: str) -> ModelToolCall:
 
 
 class _Worker:
-    """Our end of `worker`. It is tied to no event loop, and ends when we do."""
+    """The handle on the `worker` process. It works on any event loop, and exits with its parent."""
 
     def __init__(self, model: str, folder: Path) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -247,7 +248,7 @@ class _Worker:
     def _crash(self) -> ModelInvocationError:
         code = self._process.wait()
         self._log.seek(0)
-        log = self._log.read().strip().rpartition(b"\n")[2][-_LAST_WORDS_BYTES:]
+        log = self._log.read().strip().rpartition(b"\n")[2][-_LOG_TAIL_BYTES:]
         cause = log.decode(errors="replace")
         if code < 0:
             cause = f"signal {-code}. The machine may be out of memory."
@@ -261,3 +262,10 @@ def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
             process.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
+
+
+def create(settings: ProviderSettings) -> LocalRuntime:
+    """Build the runtime for the registry."""
+    return create_local_runtime(
+        model=settings.model, folder=settings.folder, provider_options=settings.provider_options
+    )

@@ -3,6 +3,7 @@
 import json
 from copy import deepcopy
 from itertools import groupby
+from typing import assert_never
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import (
@@ -12,6 +13,7 @@ from relaycli.core.types import (
     ModelTool,
     TextPart,
     ToolCallPart,
+    ToolResultPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
 from relaycli.schemas.validation import subschemas
@@ -52,11 +54,16 @@ def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
 
 
 def _render(part: ModelMessageContentPart) -> str:
-    if isinstance(part, TextPart):
-        return part.text
-    if isinstance(part, ToolCallPart):
-        return f"Called {part.name} with {as_text(part.input)}"
-    return f"{'Error from' if part.is_error else 'Result of'} {part.name}: {as_text(part.output)}"
+    match part:
+        case TextPart():
+            return part.text
+        case ToolCallPart():
+            return f"Called {part.name} with {as_text(part.input)}"
+        case ToolResultPart():
+            label = "Error from" if part.is_error else "Result of"
+            return f"{label} {part.name}: {as_text(part.output)}"
+        case _:
+            assert_never(part)
 
 
 def _instruction(tool: ModelTool) -> str:

@@ -20,6 +20,7 @@ _Emit = Callable[..., None]
 
 
 def main(model: str, base: str) -> None:
+    """Load the model, then answer requests until stdin closes."""
     # The events get the pipe to themselves, whatever the libraries print.
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -51,7 +52,7 @@ def _load(model: str, base: Path, emit: _Emit) -> Any:
         raise ModelInvocationError(
             "PROVIDER_UNAVAILABLE",
             f"The local provider needs mistralrs, which cannot be imported ({error}). It is built "
-            "for Linux on x86-64 and ARM, and for Apple silicon. Elsewhere, try -m ollama:MODEL.",
+            "for Linux on x86-64 and ARM, and for Apple silicon. Elsewhere, try ollama:MODEL.",
             retryable=False,
         ) from error
     # Unwinding lets a download remove its partial file. Native code would not run the handler.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 
 
@@ -13,11 +14,13 @@ def _plain(name: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Columns:
+    """The variables that a recipe uses, and those of them that rows must fill."""
+
     used: Collection[str]
     required: Collection[str]
 
     def name_for(self, heading: str) -> str:
-        """The variable that a heading stands for, or else the heading."""
+        """Return the variable that a heading stands for, or else the heading."""
         if heading in self.used:
             return heading
         return next(
@@ -32,7 +35,7 @@ class Columns:
         return names
 
     def lacking(self, names: Collection[str]) -> list[str]:
-        """The columns that must be added. If all have defaults, one at least must be there."""
+        """List the missing columns. If all variables have defaults, one must still be a column."""
         if not self.required and not any(name in self.used for name in names):
             return sorted(self.used)
         return [name for name in self.required if name not in names]
@@ -42,5 +45,5 @@ class Columns:
         found = ", ".join(f"'{name[:40]}'" for name in list(names)[:20]) or "none"
         return UsageError(
             f"{where}: there is no column {wanted}, which the recipe needs. Its columns: {found}.\n"
-            "Rename a column, or give all rows one value with --var."
+            f"Rename a column, or {Advice.ONE_VALUE_FOR_ALL_ROWS}."
         )

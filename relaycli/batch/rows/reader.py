@@ -3,11 +3,13 @@
 import io
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
+
+from pydantic_core import to_jsonable_python
 
 from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.table import find_header, missing_header, table_rows
@@ -26,16 +28,22 @@ WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 class Rows:
-    """All rows, checked before any is paid for, and kept on disk so that any number will do."""
+    """All rows of a batch, spooled to a temporary file so that their number is not limited by
+    memory.
+    """
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self.count = 0
         self.names: dict[str, None] = {}
-        for row in rows:
-            self._spool.write(json_bytes(row) + b"\n")
-            self.count += 1
-            self.names.update(dict.fromkeys(row))
+        try:
+            for row in rows:
+                self._spool.write(json_bytes(row) + b"\n")
+                self.count += 1
+                self.names.update(dict.fromkeys(row))
+        except BaseException:
+            self.close()
+            raise
 
     def __iter__(self) -> Iterator[JsonObject]:
         self._spool.seek(0)
@@ -45,6 +53,9 @@ class Rows:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._spool.close()
 
 
@@ -56,7 +67,7 @@ def read_rows(
     leave_out: Collection[Path] = (),
     on_notice: Callable[[str], object] = ignore,
 ) -> Iterator[JsonObject]:
-    """`leave_out` names files of this run's own that a folder may hold."""
+    """Read rows from a file, a folder or stdin. A folder's files in `leave_out` are skipped."""
     name, suffix = "Stdin" if source == STDIN else str(source), source.suffix.lower()
     if source != STDIN and source.is_dir():
         yield from _folder_rows(source, columns, encoding, leave_out)
@@ -71,6 +82,26 @@ def read_rows(
         raise undecodable(name, encoding) from None
     except OSError as error:
         raise UsageError(f"Cannot read {name}: {error.strerror}") from None
+
+
+def rows_from_values(values: Iterable[object], columns: Columns) -> Iterator[JsonObject]:
+    """Read Python mappings as `read_rows` reads JSON objects. Any other value is the `input`."""
+    for number, value in enumerate(values, 1):
+        cells = value
+        if isinstance(value, Mapping):
+            cells = {str(name): cell for name, cell in value.items()}
+        try:
+            plain = to_jsonable_python(cells, inf_nan_mode="null", fallback=_numpy_value)
+        except ValueError as error:
+            raise UsageError(f"Row {number} holds what JSON cannot: {error}") from None
+        yield _json_row(plain, columns, f"Row {number}")
+
+
+def _numpy_value(value: object) -> object:
+    """Data frames give their cells as numpy's types."""
+    if convert := getattr(value, "tolist", None):
+        return convert()
+    raise ValueError(f"a {type(value).__name__}")
 
 
 def _lines(file: io.TextIOWrapper, name: str) -> Iterator[str]:
@@ -107,7 +138,9 @@ def _text_rows(
 
 
 def _starts_json(line: str) -> bool:
-    """Log lines start with brackets too, so one is not enough."""
+    """Whether a line starts a JSON document. A bracket alone is not enough: log lines have them
+    too.
+    """
     with suppress(ValueError):
         return isinstance(parse_json(line), dict | list)
     return line.replace(" ", "").startswith(("[{", '["')) or line == "["

@@ -1,4 +1,4 @@
-"""CSV and its kin. The header is the first line that names the recipe's variables."""
+"""Reading CSV and similar tables. The header is the first line that names the variables."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,8 @@ _NO_DELIMITER = "\x1f"
 
 
 class Header(NamedTuple):
+    """One way to read a line as the table's header."""
+
     line: int
     """How many lines stand above it."""
     end: int
@@ -27,7 +29,7 @@ class Header(NamedTuple):
 
 
 def _readings(lines: Sequence[str]) -> Iterator[Header]:
-    """Each line as a header, under the separator that gives it the most cells first."""
+    """Yield each line as a header under each separator, the reading with the most cells first."""
     for number, line in enumerate(lines):
         readings = []
         for delimiter in _DELIMITERS:
@@ -41,6 +43,7 @@ def _readings(lines: Sequence[str]) -> Iterator[Header]:
 
 
 def find_header(lines: Sequence[str], columns: Columns, name: str) -> Header | None:
+    """Find the header among a file's first lines. Raise `UsageError` if it is ambiguous."""
     readings = list(_readings(lines))
     fitting = [h for h in readings if not columns.lacking([*map(columns.name_for, h.cells)])]
     if not fitting:
@@ -67,6 +70,8 @@ def _is_row_above(reading: Header, header: Header) -> bool:
 
 
 def missing_header(lines: Sequence[str], columns: Columns, name: str) -> UsageError:
+    """Build the error for a table with no usable header, quoting the likeliest line."""
+
     def likeness(header: Header) -> tuple[int, bool]:
         matches = sum(columns.name_for(cell) in columns.used for cell in header.cells)
         return matches, sum(map(bool, header.cells)) > 1
@@ -79,7 +84,7 @@ def missing_header(lines: Sequence[str], columns: Columns, name: str) -> UsageEr
 def table_rows(
     lines: Iterator[str], header: Header, columns: Columns, name: str
 ) -> Iterator[JsonObject]:
-    """`lines` starts below the header. Cells stay text, exactly as they stand."""
+    """Read the rows in `lines`, which start below the header. Cells stay text."""
     csv.field_size_limit(MAX_INPUT_BYTES)
     headings = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
     names = columns.names_for(headings, f"{name}:{header.line + 1}")

@@ -1,22 +1,23 @@
 """`relay cassette`"""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.analysis.against import Comparison
-from relaycli.cassette.file import Line, open_for_reading
-from relaycli.cassette.records import recorded_result, sound_lines
-from relaycli.cassette.upkeep import current_lines, rewrite
-from relaycli.cli import figures, output
-from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.comparisons import Tally, comparison_text
+from relaycli.analysis.cassettes import CassetteDiff, CassetteStats, cassette_stats
+from relaycli.analysis.comparison import Tally
+from relaycli.cassette.file import open_for_reading
+from relaycli.cassette.upkeep import current_records, rewrite
+from relaycli.cassette.verify import valid_records
+from relaycli.cli.exits import FAILURES_FOUND
 from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.cli.render import figures, output
+from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.core.errors import UsageError
-from relaycli.engine.pricing import Bill
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.text import counted, one_line
 
 Cassettes = Annotated[list[Path], Argument(metavar="CASSETTE...")]
 
@@ -38,34 +39,19 @@ class Stats(ProfilesOptions):
 
     def run(self) -> None:
         _require_files(*self.cassettes)
-        for path in self.cassettes:
-            kinds: Counter[str] = Counter()
-            bills: defaultdict[str, Bill] = defaultdict(Bill)
-            for line in sound_lines(path):
-                kinds[line.kind] += 1
-                if line.kind == "invocation":
-                    reply = recorded_result(line)
-                    bills[f"{reply.provider}:{reply.model}"].add(reply)
-            superseded = kinds.total() - sum(1 for _ in current_lines([path]))
-            (self._print_json if self.as_json else self._print)(path, kinds, superseded, bills)
+        for stats in map(cassette_stats, self.cassettes):
+            if self.as_json:
+                output.write(json_line(stats.to_json()))
+            else:
+                self._print(stats)
 
-    def _print_json(
-        self, path: Path, kinds: Counter[str], superseded: int, bills: dict[str, Bill]
-    ) -> None:
-        counts = {"calls": kinds["invocation"], "toolRuns": kinds["tool-outcome"]}
-        models = {model: bill.to_json() for model, bill in bills.items()}
-        summary = {"path": str(path), **counts, "supersededLines": superseded, "models": models}
-        output.write(output.json_line(summary))
-
-    def _print(
-        self, path: Path, kinds: Counter[str], superseded: int, bills: dict[str, Bill]
-    ) -> None:
+    def _print(self, stats: CassetteStats) -> None:
         counts = (
-            figures.counted(kinds["invocation"], "call"),
-            figures.counted(kinds["tool-outcome"], "tool run"),
-            figures.counted(superseded, "superseded line"),
+            counted(stats.calls, "call"),
+            counted(stats.tool_runs, "tool run"),
+            counted(stats.superseded_lines, "superseded line"),
         )
-        output.line(f"{path}: {', '.join(counts)}")
+        output.line(f"{stats.path}: {', '.join(counts)}")
         rows = [
             [
                 model,
@@ -74,7 +60,7 @@ class Stats(ProfilesOptions):
                 figures.cost(bill) or "unknown",
                 figures.duration(bill.latency_ms),
             ]
-            for model, bill in bills.items()
+            for model, bill in stats.bills.items()
         ]
         output.table([["MODEL", "CALLS", "TOKENS", "COST", "TIME"], *rows])
 
@@ -90,24 +76,15 @@ class Diff(ProfilesOptions):
     ] = False
 
     def run(self) -> int:
-        old, new = _latest_answers(self.old), _latest_answers(self.new)
-        tally = Tally(str(self.old), str(self.new))
-        for key in (key for key in old if key in new):
-            tally.add(comparison := Comparison.of(self.old, old[key], recorded_result(new[key])))
+        diff, tally = CassetteDiff(self.old, self.new), Tally(str(self.old), str(self.new))
+        for comparison in diff.comparisons():
+            tally.add(comparison)
             if comparison.verdict != "same":
                 output.write(comparison_text(comparison, tally.names))
-        for path, own, other in ((self.old, old, new), (self.new, new, old)):
-            for line in (line for key, line in own.items() if key not in other):
-                prompt = Comparison.of(path, line, recorded_result(line)).prompt
-                output.line(f"only in {path}:{line.number}: {output.one_line(prompt, 50)}", "red")
-        tally.show()
-        agree = old.keys() == new.keys() and tally.passes(ignore_text=self.ignore_text)
-        return 0 if agree else FAILURES_FOUND
-
-
-def _latest_answers(path: Path) -> dict[tuple[str, int], Line]:
-    lines = (line for line in sound_lines(path) if line.kind == "invocation")
-    return {(line.data["requestDigest"], line.relay.get("occurrence", 0)): line for line in lines}
+        for call in (unpaired := diff.unpaired()):
+            output.line(f"only in {call.place}: {one_line(call.prompt, 50)}", "red")
+        print_tally(tally)
+        return 0 if not unpaired and tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
 
 
 @dataclass(kw_only=True)
@@ -119,9 +96,9 @@ class Prune(ProfilesOptions):
     def run(self) -> None:
         _require_files(*self.cassettes)
         for path in self.cassettes:
-            before = sum(1 for _ in sound_lines(path))
+            before = sum(1 for _ in valid_records(path))
             kept = rewrite(path, [path])
-            output.note(f"{path}: kept {kept:,} of {figures.counted(before, 'line')}", None)
+            output.note(f"{path}: kept {kept:,} of {counted(before, 'line')}", None)
 
 
 @dataclass(kw_only=True)
@@ -137,12 +114,12 @@ class Merge(ProfilesOptions):
     def run(self) -> None:
         _require_files(*self.cassettes)
         if self.output_path is None:
-            for line in current_lines(self.cassettes):
-                output.write(output.json_line(line.data))
+            for record in current_records(self.cassettes):
+                output.write(json_line(record.data))
             return
         # What the output already holds goes first, so that nothing is lost by naming it.
         kept = rewrite(self.output_path, [self.output_path, *self.cassettes])
-        output.note(f"{self.output_path}: {figures.counted(kept, 'line')}", None)
+        output.note(f"{self.output_path}: {counted(kept, 'line')}", None)
 
 
 SUBCOMMANDS = {"stats": Stats, "diff": Diff, "prune": Prune, "merge": Merge}

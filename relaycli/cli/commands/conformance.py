@@ -3,24 +3,23 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.cli import figures, output
-from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.conformance import reports
-from relaycli.cli.conformance.target import Outcome, Plan, Target
-from relaycli.cli.destination import Destination
-from relaycli.cli.loop import run_async
+from relaycli.batch.destination import Destination
+from relaycli.cli.exits import FAILURES_FOUND
 from relaycli.cli.options import AsJson, TargetOptions
-from relaycli.conformance.probes import LONG_PROMPT, PROBES, Probe
-from relaycli.conformance.trial import DEFAULT_LONG_PROMPT_TOKENS, Finding
-from relaycli.core.errors import UsageError, suggest
-from relaycli.core.runtime import Status
-
-if TYPE_CHECKING:
-    from relaycli.cli.screen import Waiting
+from relaycli.cli.render import conformance as reports
+from relaycli.cli.render import output
+from relaycli.cli.signals import run_async
+from relaycli.conformance.examination import ModelReport, Plan, plan_examinations
+from relaycli.conformance.probes import Probe, choose_probes
+from relaycli.conformance.trial import DEFAULT_LONG_PROMPT_TOKENS
+from relaycli.core.errors import UsageError
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.text import counted
+from relaycli.project.project import Project
 
 
 @dataclass(kw_only=True)
@@ -60,80 +59,41 @@ class Command(TargetOptions):
         if self.as_json and self.markdown:
             raise UsageError("Give only one of --json and --markdown")
         plan = Plan(self._probes(), self.repeat, self.long_prompt or DEFAULT_LONG_PROMPT_TOKENS)
-        self.require_trust()
-        return run_async(lambda: self._examine(plan))
+        project = self.project()
+        project.require_trust()
+        return run_async(lambda: self._examine(project, plan))
 
     def _probes(self) -> list[Probe]:
         if self.quick:
             if self.only or self.long_prompt:
                 raise UsageError("--quick runs no probe, so it takes no --only or --long-prompt")
             return []
-        known = [probe.name for probe in PROBES]
         named = [name.strip() for names in self.only or () for name in names.split(",")]
-        for name in named:
-            if name not in known:
-                raise UsageError(f"There is no probe '{name}'. {suggest(name, known)}")
-        chosen = set(named) or set(known) - {LONG_PROMPT.name}
-        if self.long_prompt:
-            chosen.add(LONG_PROMPT.name)
-        return [probe for probe in PROBES if probe.name in chosen]
+        return choose_probes(named, long_prompt=bool(self.long_prompt))
 
-    async def _examine(self, plan: Plan) -> int:
-        runner, progress = self.runner(self.targets), _Progress()
-        # All are built before any is called, so that a mistake in the last one costs nothing.
-        targets = {
-            name: Target(name, profile, runner.credentials, plan, progress)
-            for target in self.targets
-            for name, profile in runner.candidates(target).items()
-        }
-        outcomes: list[Outcome] = []
-        with Destination(self.junit, self.config.files) if self.junit else nullcontext() as junit:
-            calls = figures.counted(sum(target.most_calls for target in targets.values()), "call")
-            output.note(f"Checking {figures.counted(len(targets), 'model')} with at most {calls}.")
-            for name, target in targets.items():
+    async def _examine(self, project: Project, plan: Plan) -> int:
+        runner = project.runner(self.targets, base_url=self.base_url, api_key_env=self.api_key_env)
+        view = reports.ExaminationView()
+        examinations = plan_examinations(runner, self.targets, plan, view)
+        results: list[ModelReport] = []
+        inputs = project.config.files
+        with Destination(self.junit, inputs) if self.junit else nullcontext() as junit:
+            calls = counted(sum(each.most_calls for each in examinations.values()), "call")
+            output.note(f"Checking {counted(len(examinations), 'model')} with at most {calls}.")
+            for name, examination in examinations.items():
                 output.note(name, "bold")
                 try:
-                    outcomes.append(await target.examine())
+                    results.append(await examination.run())
                 finally:
-                    progress.settle()
+                    view.stop_spinner()
                 if self.as_json:
-                    output.write(output.json_line(outcomes[-1].to_json()))
+                    output.write(json_line(results[-1].to_json()))
             if junit:
-                junit.write(reports.junit(outcomes))
+                junit.write(reports.junit(results))
                 junit.commit()
         if self.markdown:
-            output.write(reports.markdown(outcomes))
+            output.write(reports.markdown(results))
         elif not self.as_json:
             output.note("")
-            reports.print_table(outcomes)
-        return 0 if all(outcome.passed for outcome in outcomes) else FAILURES_FOUND
-
-
-class _Progress:
-    """A line on stderr for each finding, and on a terminal a spinner in between."""
-
-    def __init__(self) -> None:
-        self._waiting: Waiting | None = None
-
-    def status(self, status: Status) -> None:
-        if output.is_terminal(output.STDERR):
-            from relaycli.cli.screen import Waiting
-
-            self._waiting = self._waiting or Waiting()
-            self._waiting.show(status)
-
-    def notice(self, text: str) -> None:
-        self.settle()
-        output.warn(text)
-
-    def finished(self, name: str, finding: Finding) -> None:
-        self.settle()
-        lead = f"  {finding.verdict:<13}"
-        room = max(reports.screen_width(output.STDERR) - len(lead) - 1, 20)
-        output.aside(lead, reports.STYLES[finding.verdict])
-        output.note(output.one_line(output.printable(f"{name}: {finding.evidence}"), room))
-
-    def settle(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-            self._waiting = None
+            reports.print_table(results)
+        return 0 if all(result.passed for result in results) else FAILURES_FOUND

@@ -4,13 +4,14 @@ import os
 from dataclasses import dataclass
 
 from relaycli import __version__
-from relaycli.cli import figures, output
-from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.loop import run_async
+from relaycli.cli.exits import FAILURES_FOUND
 from relaycli.cli.options import ProfilesOptions
+from relaycli.cli.render import output
+from relaycli.cli.signals import run_async
 from relaycli.config.schema import ModelProfile
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import RelayError, UsageError
 from relaycli.engine.credentials import Credentials
+from relaycli.plumbing.text import counted
 from relaycli.project.survey import survey
 
 
@@ -23,8 +24,8 @@ class Command(ProfilesOptions):
 
     async def _examine(self) -> int:
         output.line(f"relay {__version__}\n")
-        findings = await survey(os.environ)
-        rows = [[each.provider, "yes" if each.is_there else "no", each.detail] for each in findings]
+        detections = await survey(os.environ)
+        rows = [[each.provider, "yes" if each.found else "no", each.detail] for each in detections]
         output.table([["PROVIDER", "FOUND", "DETAIL"], *rows])
         output.line()
         try:
@@ -35,15 +36,15 @@ class Command(ProfilesOptions):
         return 0
 
     def _examine_profiles(self) -> None:
-        config = self.config
+        config = self.loaded.config
         for path in config.files:
             output.line(f"{path} is sound.")
         if not config.files:
             output.line("There is no profiles file; `relay init` writes one.")
             return
         counts = (
-            figures.counted(len(config.profiles), "profile"),
-            figures.counted(len(config.recipes), "recipe"),
+            counted(len(config.profiles), "profile"),
+            counted(len(config.recipes), "recipe"),
         )
         output.line(f"{' and '.join(counts)}, the built-in ones included.")
         if approval := self.loaded.pending:
@@ -52,5 +53,5 @@ class Command(ProfilesOptions):
             try:
                 if isinstance(profile, ModelProfile):
                     Credentials(os.environ).key(profile)
-            except ModelInvocationError as error:
+            except RelayError as error:
                 output.line(f"Profile {name}: {error}", "yellow")

@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 
-from relaycli.cli import output
+from relaycli.backends.registry import DEMO_TARGET, provider_names
 from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.cli.render import output
 from relaycli.config.discovery import default_target
 from relaycli.config.schema import CompositeProfile, Profile
-from relaycli.core.providers import DEMO_TARGET, PROVIDERS
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.jsontext import JsonObject, json_line
 from relaycli.plumbing.urls import url_for_display
 
 
@@ -19,30 +19,33 @@ class Command(ProfilesOptions):
     as_json: AsJson = False
 
     def run(self) -> None:
-        default = default_target(self.config, os.environ) or DEMO_TARGET
-        profiles = self.config.profiles
+        default = default_target(self.loaded.config, os.environ) or DEMO_TARGET
+        profiles = self.loaded.config.profiles
         self.mention_trust()
         if self.as_json:
             for name, profile in profiles.items():
                 fields = {"name": name, "default": name == default, **_summary(profile)}
-                output.write(output.json_line(fields))
+                output.write(json_line(fields))
             return
         if profiles:
-            rows = [[name + " *" * (name == default), *_cells(p)] for name, p in profiles.items()]
+            rows = [
+                [f"{name} *" if name == default else name, *_cells(profile)]
+                for name, profile in profiles.items()
+            ]
             output.table([["PROFILE", "MODEL", "SERVER", "KEY"], *rows])
         else:
             output.line("No profiles yet; `relay init` writes some.")
         output.line()
         output.line(f"Default: {default}")
-        output.line(f"Providers, for -m PROVIDER:MODEL: {', '.join(PROVIDERS)}")
-        for path in self.config.files:
+        output.line(f"Providers, for -m PROVIDER:MODEL: {', '.join(provider_names())}")
+        for path in self.loaded.config.files:
             output.note(f"From {path}")
 
 
 def _summary(profile: Profile) -> JsonObject:
     if isinstance(profile, CompositeProfile):
         return {"candidates": profile.candidates}
-    own_keys = () if profile.base_url else PROVIDERS[profile.provider].key_variables
+    own_keys = () if profile.base_url else profile.provider_record.key_variables
     return {
         "provider": profile.provider,
         "model": profile.model,

@@ -5,11 +5,12 @@ from typing import Annotated
 
 from typer import Argument
 
-from relaycli.cli import output
 from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.cli.render import output
 from relaycli.config.schema import RecipeSettings
 from relaycli.core.errors import UsageError, suggest
-from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.plumbing.jsontext import JsonObject, as_text, json_line
+from relaycli.plumbing.text import one_line
 
 
 @dataclass(kw_only=True)
@@ -20,13 +21,13 @@ class Command(ProfilesOptions):
     as_json: AsJson = False
 
     def run(self) -> None:
-        recipes = self.config.recipes
+        recipes = self.loaded.config.recipes
         self.mention_trust()
         if self.name and self.name not in recipes:
             raise UsageError(f"There is no recipe '{self.name}'. {suggest(self.name, recipes)}")
         if self.as_json:
             for name in [self.name] if self.name else recipes:
-                output.write(output.json_line({"name": name, **_fields(recipes[name])}))
+                output.write(json_line({"name": name, **_fields(recipes[name])}))
         elif self.name:
             import yaml
 
@@ -45,6 +46,6 @@ def _fields(recipe: RecipeSettings) -> JsonObject:
 def _variables(recipe: RecipeSettings) -> str:
     def shown(name: str) -> str:
         default = recipe.vars.get(name)
-        return name if default is None else f"{name}={output.one_line(as_text(default), 20)}"
+        return name if default is None else f"{name}={one_line(as_text(default), 20)}"
 
     return ", ".join(map(shown, sorted(recipe.variables)))

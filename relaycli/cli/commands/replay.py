@@ -7,30 +7,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.analysis.against import Comparison, compare_against
-from relaycli.cassette.file import Damage, Line
-from relaycli.cassette.records import recorded_result, sound_lines, verified_lines
-from relaycli.cassette.store import Cassette
-from relaycli.cli import figures, output
-from relaycli.cli.app import FAILURES_FOUND
-from relaycli.cli.comparisons import (
-    Tally,
-    comparison_json,
-    comparison_text,
-    html_page,
-    html_section,
-)
-from relaycli.cli.destination import Destination
-from relaycli.cli.loop import run_async
+from relaycli.cassette.file import Damage
+from relaycli.cassette.records import Invocation
+from relaycli.cassette.verify import verified_lines
+from relaycli.cli.exits import FAILURES_FOUND
 from relaycli.cli.options import AsJson, TargetOptions
-from relaycli.cli.progress import Progress
-from relaycli.cli.transcript import transcript
+from relaycli.cli.render import figures, output
+from relaycli.cli.render.transcript import CallPrinter
+from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
-from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import ModelMessage
-from relaycli.engine.pricing import Bill
-from relaycli.layers.retry import RETRY_TRANSIENT
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.engine.front_end import CassetteChoice
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.text import counted
+from relaycli.project.project import Project
 
 
 @dataclass(kw_only=True)
@@ -58,91 +47,47 @@ class Command(TargetOptions):
 
     def run(self) -> int:
         if target := self.against:
-            self.require_trust()
-            return run_async(lambda: self._compare(target))
+            project = self.project(CassetteChoice.from_options(record=self.record))
+            project.require_trust()
+            return run_async(lambda: self._compare(project, target))
         if self.ignore_text or self.record or self.html or self.base_url or self.api_key_env:
             raise UsageError("Without --against, the only option of `relay replay` is --json")
-        sound = [self._play(path) for path in self.cassettes]
-        return 0 if all(sound) else FAILURES_FOUND
+        intact = [self._play(path) for path in self.cassettes]
+        return 0 if all(intact) else FAILURES_FOUND
 
     def _play(self, path: Path) -> bool:
-        damaged, player = 0, _Player()
+        damaged, printer = 0, CallPrinter()
         with open(output.STDOUT, "wb", closefd=False) as buffered:
-            for line in verified_lines(path, reads_request=not self.as_json):
+            for line in verified_lines(path, check_requests=not self.as_json):
                 if isinstance(line, Damage):
                     damaged += not line.torn
                     (output.warn if line.torn else output.error)(line.describe(path))
-                elif line.kind == "invocation" and self.as_json:
-                    digest, result = line.data["requestDigest"], line.data["result"]
-                    buffered.write(output.json_line({"requestDigest": digest, "result": result}))
-                elif line.kind == "invocation":
-                    player.play(line, path)
+                elif isinstance(line, Invocation) and self.as_json:
+                    buffered.write(json_line(line.summary()))
+                elif isinstance(line, Invocation):
+                    printer.print(line, path)
         if not self.as_json:
-            state = figures.counted(damaged, "damaged line") if damaged else "every digest holds"
-            calls = f"{path}: {figures.counted(player.bill.calls, 'call')}"
-            output.line(figures.joined(calls, figures.totals(player.bill), state), "bold")
+            state = counted(damaged, "damaged line") if damaged else "every digest holds"
+            calls = f"{path}: {counted(printer.bill.calls, 'call')}"
+            output.line(figures.joined(calls, figures.totals(printer.bill), state), "bold")
         return not damaged
 
-    async def _compare(self, target: str) -> int:
-        # Read whole, so that damage is found before anything is paid for.
-        read = ((path, line) for path in self.cassettes for line in sound_lines(path))
-        if not (lines := [(path, line) for path, line in read if line.kind == "invocation"]):
-            raise UsageError("There is no recorded call to compare")
-        models = {"{provider}:{model}".format_map(line.data["result"]) for _, line in lines}
-        tally, sections = Tally(models.pop() if len(models) == 1 else "recorded", target), []
-        progress = Progress(len(lines), "calls")
+    async def _compare(self, project: Project, target: str) -> int:
+        from relaycli.analysis.against import compare_against, read_calls, recorded_model
+        from relaycli.batch.destination import Destination
+        from relaycli.cli.render.comparisons import ComparisonView
 
-        async def emit(comparison: Comparison) -> None:
-            tally.add(comparison)
-            if self.html:
-                sections.append(html_section(comparison, tally.names))
-            await progress.write(
-                output.json_line(comparison_json(comparison))
-                if self.as_json
-                else comparison_text(comparison, tally.names).encode()
-            )
-            progress.update(tally.verdicts.total())
-
-        options = ModelInvocationOptions(
-            retry=RETRY_TRANSIENT, on_notice=progress.notice, on_status=progress.status
-        )
+        calls = read_calls(self.cassettes)
         page = Destination(self.html, [*self.cassettes, self.record]) if self.html else None
-        cassette = Cassette(self.record, "record", on_notice=output.warn) if self.record else None
-        with page or nullcontext(), cassette or nullcontext(), progress:
-            async with self.runner([target], cassette) as runner:
-                if error := await compare_against(runner, target, lines, options, emit):
-                    raise error
-            if page:
-                page.write(html_page(tally, sections).encode())
-                page.commit()
-        if self.as_json:
-            output.note(tally.agreement())
-        else:
-            output.line()
-            tally.show()
-        return 0 if tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
-
-
-class _Player:
-    """Prints each call without the history that it shares with the call before."""
-
-    def __init__(self) -> None:
-        self.bill = Bill()
-        self._shown: list[JsonObject] = []
-
-    def play(self, line: Line, path: Path) -> None:
-        reply, messages = recorded_result(line), line.data["request"]["messages"]
-        continues = len(messages) > len(self._shown) and messages[: len(self._shown)] == self._shown
-        new = messages[len(self._shown) :] if continues else messages
-        said = [*map(ModelMessage.model_validate, new), reply.to_message()]
-        if continues and self._shown and said[0].role == "assistant":
-            del said[0]
-        self._shown = messages
-        self.bill.add(reply)
-        ending = f"stopped: {reply.stop_reason}" if reply.cut or reply.refused else ""
-        facts = figures.speaker(reply), figures.totals(Bill.of([reply])), ending
-        output.line(figures.joined(f"{path}:{line.number}", *facts), "dim")
-        output.write(transcript(said))
-        for warning in reply.warnings or ():
-            output.line(warning, "yellow")
-        output.line()
+        view = ComparisonView(
+            (recorded_model(calls), target), len(calls), as_json=self.as_json, page=page
+        )
+        with page or nullcontext():
+            async with project:
+                runner = project.runner(
+                    [target], base_url=self.base_url, api_key_env=self.api_key_env
+                )
+                with view.progress:
+                    await compare_against(runner, target, calls, view.add, view.options)
+            view.finish()
+        return 0 if view.tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND

@@ -1,39 +1,32 @@
 """`relay run`"""
 
-import json
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.cassette.layer import UnrecordedError
-from relaycli.cli import output
-from relaycli.cli import run_inputs as inputs
-from relaycli.cli.app import BAD_ANSWER
-from relaycli.cli.loop import run_async
+from relaycli.cli.arguments import argument_text, parse_variables, read_stdin
 from relaycli.cli.options import (
     AsJson,
     CassetteOptions,
     MaxSteps,
     Model,
-    ProfilesOptions,
     System,
     Tools,
     Yes,
 )
 from relaycli.cli.questions import ToolApprover
-from relaycli.cli.turns import preview, shortfall_advice, withheld_notice
-from relaycli.cli.view import TurnView, footer
+from relaycli.cli.render import output
+from relaycli.cli.render.run import format_json, report_run, show_run
+from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
-from relaycli.engine.job import Job, session_options
-from relaycli.engine.options import SessionOptions
-from relaycli.engine.results import SendResult
-from relaycli.engine.runner import Runner
-from relaycli.engine.toolbox import open_tools
-from relaycli.engine.turn import Turn
-from relaycli.plumbing.jsontext import json_text
+from relaycli.engine.job import Job
+from relaycli.project.options import RunOptions
+from relaycli.project.project import Project
+
+_STDOUT = (Path("-"), Path("/dev/stdout"))
 
 
 @dataclass(kw_only=True)
@@ -106,115 +99,90 @@ class Command(CassetteOptions):
     ] = False
 
     def run(self) -> int:
-        job = self._job()
-        if not self.dry_run:
-            self.require_trust()
-        elif self.tool_names(job):  # Listing them may start a server, even beside --replay.
-            ProfilesOptions.require_trust(self)
-        if self.each:
-            from relaycli.cli.each import run_each
-
-            return run_each(self, job, self.each)
         for_rows = (self.output_path, self.jobs, self.limit, self.max_cost, self.fresh or None)
-        if any(option is not None for option in for_rows):
+        if not self.each and any(option is not None for option in for_rows):
             raise UsageError("--output, --jobs, --limit, --max-cost and --fresh go with --each")
-        options, prompt = job.render(self.options(job), self._stdin_as_row(job))
-        return run_async(lambda: self._run_once(job, options, prompt))
-
-    def tool_names(self, job: Job) -> list[str]:
-        return [*job.recipe.tools, *(self.tools or ())]
-
-    def options(self, job: Job) -> SessionOptions:
-        schema = inputs.load_schema(self.schema) if self.schema else job.recipe.answer_schema
-        if schema == {} and not self.schema:
-            raise UsageError(f"The recipe '{job.name}' needs --schema FILE or --schema JSON")
-        target = self.choose_target(self.model, job.recipe.profile)
-        return replace(
-            session_options(target, self.config, self.max_steps),
-            system_prompt=self.system and self._decoded(self.system, "--system"),
-            schema=schema,
-            max_output_tokens=self.max_output_tokens or job.recipe.max_output_tokens,
-            allow_partial=self.allow_partial,
-            approve=ToolApprover(allow_all=self.yes, may_ask=not self.each),
+        project = self.project(self.cassette_choice)
+        job = self._prepare(project)
+        return (
+            self._run_each(project, job, self.each) if self.each else self._run_once(project, job)
         )
 
-    def _decoded(self, argument: str, name: str) -> str:
-        return inputs.argument_text(argument, name, self.encoding)
+    def _prepare(self, project: Project) -> Job:
+        if self.text and os.path.isfile(self.text):  # noqa: PTH113 (it takes a text of any length)
+            output.warn(
+                f"Sending the name '{self.text}'. To send what the file holds, pass -f {self.text}"
+            )
+        options: RunOptions = {
+            "model": self.model,
+            "vars": parse_variables([self._decode(pair, "--var") for pair in self.variables or ()]),
+            "files": self.files,
+            "encoding": self.encoding,
+            "system": self.system and self._decode(self.system, "--system"),
+            "schema": self.schema or None,
+            "tools": self.tools,
+            "max_steps": self.max_steps,
+            "max_output_tokens": self.max_output_tokens,
+            "allow_partial": self.allow_partial,
+            "base_url": self.base_url,
+            "api_key_env": self.api_key_env,
+            "approve": ToolApprover(allow_all=self.yes, may_ask=not self.each),
+        }
+        is_file = os.path.exists(self.recipe)  # noqa: PTH110
+        return project.prepare(
+            self.recipe if is_file else self._decode(self.recipe, "TEXT"),
+            self.text and self._decode(self.text, "TEXT"),
+            options,
+            has_rows=bool(self.each),
+            jobs=self.jobs,
+            dry_run=self.dry_run,
+        )
 
-    def _job(self) -> Job:
-        name, texts = self.recipe, [self.text] if self.text else []
-        if (recipe := inputs.find_recipe(name, self.config)) is None:
-            name, recipe, texts = "ask", self.config.recipes["ask"], [name, *texts]
-        if self.system is not None:
-            recipe = recipe.model_copy(update={"system": None})
-        for slip in inputs.likely_slips(recipe, self.text):
-            output.warn(slip)
-        pairs = [self._decoded(pair, "--var") for pair in self.variables or ()]
-        leading = [self._decoded(text, "TEXT") for text in texts]
-        leading += inputs.read_files(self.files or (), self.encoding)
-        job = Job(name, recipe, inputs.parse_variables(pairs), leading)
-        if not self.each and (unset := [name for name in job.missing if name != "input"]):
-            flags = " ".join(f"--var {variable}=…" for variable in unset)
-            raise UsageError(f"The recipe '{name}' needs a value for {', '.join(unset)}: {flags}")
-        return job
+    def _decode(self, argument: str, name: str) -> str:
+        return argument_text(argument, name, self.encoding)
 
-    def _stdin_as_row(self, job: Job) -> dict[str, str]:
-        wanted = "input" in job.recipe.variables and not self.no_stdin
-        piped = inputs.read_stdin(self.encoding) if wanted else ""
-        if piped.strip():
-            return {"input": piped}
-        empty_files = job.leading_input and not any(map(str.strip, job.leading_input))
-        if job.missing or empty_files:
-            raise UsageError(f"The recipe '{job.name}' got no input. Give TEXT, -f FILE or a pipe.")
-        return {}
+    # Input is read before the event loop starts, where Ctrl-C can interrupt a silent pipe.
 
-    async def _run_once(self, job: Job, options: SessionOptions, prompt: str) -> int:
-        with nullcontext() if self.dry_run else self.open_cassette() as cassette:
-            async with (
-                self.runner([options.profile], cassette) as runner,
-                open_tools(self.tool_names(job), self.config, cassette) as tools,
-            ):
-                options = replace(options, tools=tools)
+    def _run_once(self, project: Project, job: Job) -> int:
+        wants_stdin = "input" in job.recipe.settings.variables and not self.no_stdin
+        piped = read_stdin(self.encoding) if wants_stdin else ""
+        row = {"input": piped} if piped.strip() else {}
+        if not row:
+            job.recipe.require_input()
+        prompt = job.recipe.render(row)
+
+        async def run() -> int:
+            async with project, job.open() as opened:
                 if self.dry_run:
-                    output.write(self._format(preview(runner, options, prompt)))
+                    output.write(format_json(opened.preview(prompt)))
                     return 0
-                result = await self._converse(runner, options, prompt)
-        for warning in result.warnings:
-            output.warn(warning)
-        output.note(footer(result))
-        if result.shortfall:
-            output.error(shortfall_advice(result.shortfall))
-        return BAD_ANSWER if result.shortfall else 0
+                result = await show_run(opened, prompt, stream=self.stream, as_json=self.as_json)
+            return report_run(result)
 
-    async def _converse(self, runner: Runner, options: SessionOptions, prompt: str) -> SendResult:
-        structured = options.schema is not None
-        if output.is_terminal(output.STDOUT):
-            stream = self.stream is not False
-        else:  # What a model says before it calls a tool is no part of the answer.
-            stream = bool(self.stream and not options.tools)
-        with TurnView(stream=stream and not self.as_json) as view:
-            turn = Turn(runner, view.watching(options), [prompt])
-            if notice := withheld_notice(turn, options):
-                view.notice(notice)
-            try:
-                result = await turn.run()
-            except UnrecordedError as error:
-                if not view.has_shown_text:
-                    calls = (json_text(call.input) for call in error.result.tool_calls)
-                    view.text(error.result.output_text or "\n".join(calls))
-                raise
-            has_value = structured and not result.shortfall
-            if result.text and not (self.as_json or has_value or view.has_shown_text):
-                view.text(result.text)
-        if self.as_json or has_value:
-            value = result.to_json(structured=structured) if self.as_json else result.output
-            with suppress(BrokenPipeError):
-                output.write(self._format(value))
-        return result
+        return run_async(run)
 
-    @staticmethod
-    def _format(value: object) -> bytes:
-        """One line for a pipe, and indented for a person."""
-        if not output.is_terminal(output.STDOUT):
-            return output.json_line(value)
-        return f"{output.printable(json.dumps(value, indent=2, ensure_ascii=False))}\n".encode()
+    def _run_each(self, project: Project, job: Job, source: Path) -> int:
+        from relaycli.batch.run import Batch, load_rows
+        from relaycli.cli.render.batch import BatchView, show_previews
+
+        if self.dry_run:
+            with load_rows(job, source, self.limit, self.encoding) as rows:
+                return run_async(lambda: show_previews(job, rows))
+        output_path = None if self.output_path in _STDOUT else self.output_path
+        batch = Batch(
+            job,
+            source,
+            output=output_path,
+            limit=self.limit,
+            max_cost=self.max_cost,
+            fresh=self.fresh,
+            encoding=self.encoding,
+        )
+        view = BatchView(batch, job.cassette, output_path, fresh=self.fresh)
+
+        async def run() -> int:
+            async with project, batch:
+                await view.show()
+            return view.report()
+
+        return run_async(run)

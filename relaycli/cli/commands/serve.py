@@ -12,22 +12,23 @@ from typing import Annotated
 import anyio
 from typer import Option
 
-from relaycli.cli import figures, output
-from relaycli.cli.loop import stop_signals
 from relaycli.cli.options import CassetteOptions, Model
+from relaycli.cli.render import figures, output
+from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
 from relaycli.engine.pricing import Bill
-from relaycli.engine.runner import Runner
 from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.text import one_line
 from relaycli.plumbing.urls import is_loopback_host
+from relaycli.project.project import Project
 from relaycli.server.access import Access
-from relaycli.server.app import Gateway, Visit
+from relaycli.server.app import Gateway, RequestLog
 from relaycli.server.failures import api_error
 from relaycli.server.listener import Server, listen
 
 _TOKEN_VARIABLE = "RELAY_SERVE_TOKEN"
-_LONGEST_NAME = 80
-_LONGEST_LINE = 2000
+_MAX_NAME_LENGTH = 80
+_MAX_LINE_LENGTH = 2000
 
 
 @dataclass(kw_only=True)
@@ -47,19 +48,20 @@ class Command(CassetteOptions):
     def run(self) -> int:
         if not self.host:
             raise UsageError("--host is empty. For every address, spell out 0.0.0.0.")
-        self.require_trust()
-        default, token = self.choose_target(self.model), self._token()
-        with self.open_cassette() as cassette:
-            runner = self.runner([default], cassette)
-            gateway = Gateway(
-                runner,
-                profiles=() if self.model else self.config.profiles,
-                default=default,
-                access=Access(self.host, token),
-                log=self._log,
-            )
-            with listen(self.host, self.port) as listener:
-                return anyio.run(self._serve, runner, Server(gateway), listener, default, token)
+        project = self.project(self.cassette_choice)
+        project.require_trust()
+        token = self._token()
+        gateway = Gateway(
+            project,
+            model=self.model,
+            base_url=self.base_url,
+            api_key_env=self.api_key_env,
+            access=Access(self.host, token),
+            on_finish=self._log,
+        )
+        with listen(self.host, self.port) as listener:
+            server = Server(gateway)
+            return anyio.run(self._serve, project, server, listener, gateway.default, token)
 
     def _token(self) -> str | None:
         given = os.environ.get(_TOKEN_VARIABLE, "").strip()
@@ -71,7 +73,7 @@ class Command(CassetteOptions):
 
     async def _serve(
         self,
-        runner: Runner,
+        project: Project,
         server: Server,
         listener: socket.socket,
         default: str,
@@ -88,7 +90,7 @@ class Command(CassetteOptions):
 
             self._announce(listener.getsockname()[1], default, token)
             with ungrouped():
-                async with runner, anyio.create_task_group() as group:
+                async with project, anyio.create_task_group() as group:
                     group.start_soon(watch)
                     await server.serve([listener])
                     group.cancel_scope.cancel()
@@ -113,27 +115,27 @@ class Command(CassetteOptions):
                 f"export {vendor}_BASE_URL={shlex.quote(url)} {vendor}_API_KEY={key or 'unused'}"
             )
 
-    def _log(self, visit: Visit) -> None:
+    def _log(self, log: RequestLog) -> None:
         parts = [
-            f"{visit.method} {output.one_line(visit.path, _LONGEST_NAME)} "
-            f"{visit.status or 'cancelled: the client left'}",
-            self._routing(visit),
+            f"{log.method} {one_line(log.path, _MAX_NAME_LENGTH)} "
+            f"{log.status or 'cancelled: the client left'}",
+            self._routing(log),
         ]
-        if reply := visit.reply:
+        if reply := log.reply:
             bill = Bill.of([reply])
             paid = "replayed" if reply.replayed else figures.cost(bill)
             parts += [figures.speaker(reply), figures.tokens(bill), paid]
-        remarks = [*visit.notices, *(reply.warnings or () if reply else ())]
-        if visit.error:
-            remarks.append(str(api_error(visit.error)))
+        warnings = [*log.notices, *(reply.warnings or () if reply else ())]
+        if log.error:
+            warnings.append(str(api_error(log.error)))
             if os.environ.get("RELAY_DEBUG") == "1":
-                traceback.print_exception(visit.error)
-        line = figures.joined(*parts, figures.duration(visit.milliseconds), *remarks)
-        output.note(output.one_line(line, _LONGEST_LINE), "yellow" if remarks else "dim")
+                traceback.print_exception(log.error)
+        line = figures.joined(*parts, figures.duration(log.milliseconds), *warnings)
+        output.note(one_line(line, _MAX_LINE_LENGTH), "yellow" if warnings else "dim")
 
-    def _routing(self, visit: Visit) -> str:
-        if visit.model == visit.target:
-            return "" if visit.reply and visit.reply.profile == visit.target else visit.target
-        name = output.one_line(visit.model, _LONGEST_NAME)
+    def _routing(self, log: RequestLog) -> str:
+        if log.model == log.target:
+            return "" if log.reply and log.reply.profile == log.target else log.target
+        name = one_line(log.model, _MAX_NAME_LENGTH)
         why = "is pinned to" if self.model else "is no profile, so it goes to the default,"
-        return f"'{name}' {why} {visit.target}"
+        return f"'{name}' {why} {log.target}"

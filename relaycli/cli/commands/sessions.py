@@ -6,11 +6,13 @@ from typing import Annotated
 from typer import Argument
 
 from relaycli.chat.saved import SavedChat
-from relaycli.cli import output
 from relaycli.cli.options import AsJson, ProfilesOptions
-from relaycli.cli.transcript import transcript
+from relaycli.cli.render import output
+from relaycli.cli.render.transcript import transcript
 from relaycli.core.errors import UsageError
 from relaycli.core.types import ModelMessage
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.text import one_line
 
 
 @dataclass(kw_only=True)
@@ -33,11 +35,11 @@ class List(ProfilesOptions):
                     "updated": f"{chat.updated:%Y-%m-%d %H:%M}",
                     "target": state.target,
                     "turns": len(state.turn_starts),
-                    "start": output.one_line(state.messages[0].text, 30) if state.messages else "",
+                    "start": one_line(state.messages[0].text, 30) if state.messages else "",
                 }
             )
         if self.as_json:
-            output.write(b"".join(map(output.json_line, summaries)))
+            output.write(b"".join(map(json_line, summaries)))
         elif summaries:
             rows = ([str(cell) for cell in summary.values()] for summary in summaries)
             output.table([[name.upper() for name in summaries[0]], *rows])
@@ -56,7 +58,7 @@ class Show(ProfilesOptions):
         state = SavedChat.existing(self.name).load()
         system = [ModelMessage(role="system", content=state.system)] if state.system else []
         shown = transcript([*system, *state.messages])
-        output.write(output.json_line(state.to_json()) if self.as_json else shown)
+        output.write(json_line(state.to_json()) if self.as_json else shown)
 
 
 @dataclass(kw_only=True)

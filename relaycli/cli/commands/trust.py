@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from relaycli.cli import output
 from relaycli.cli.options import ProfilesOptions
 from relaycli.cli.questions import show_approval
+from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
 
 
@@ -21,7 +21,7 @@ class Command(ProfilesOptions):
 
     def run(self) -> None:
         approval = self.loaded.approval
-        if approval is None and not self.config.files:
+        if approval is None and not self.loaded.config.files:
             raise UsageError("There is no relay.yaml here or above")
         if approval and self.revoke:
             approval.revoke()
@@ -31,4 +31,4 @@ class Command(ProfilesOptions):
             output.note(f"Approved {approval.path}:", None)
             show_approval(approval)
         else:
-            output.note(f"{self.config.files[-1]} needs no approval.", None)
+            output.note(f"{self.loaded.config.files[-1]} needs no approval.", None)

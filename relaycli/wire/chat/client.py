@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Literal, Self, assert_never
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -10,22 +10,23 @@ from relaycli.core.types import (
     ModelInvocationRequest,
     ModelMessage,
     ModelTool,
-    ModelToolCall,
     ModelUsage,
+    TextPart,
     ToolCallPart,
+    ToolResultPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
 from relaycli.wire.reading import (
+    BaseDialect,
     CallDraft,
-    Limits,
     ReplyReader,
     WireError,
     amount,
     count,
-    insisted_on,
     member,
     object_arguments,
     provider_error,
+    with_must_call_note,
 )
 
 SAMPLING_NAMES = {
@@ -44,7 +45,7 @@ _REASONING_OFF = "UNSUPPORTED_OPTION: this model cannot reason beside tools, so 
 
 
 @dataclass(frozen=True)
-class Dialect(Limits):
+class Dialect(BaseDialect):
     """The ways in which "compatible" servers differ."""
 
     token_limit: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
@@ -53,11 +54,11 @@ class Dialect(Limits):
     reasons_beside_tools: bool = True
     demands_reasoning: bool = False
 
-    def after_refusal(self, body: JsonObject, complaint: str) -> Self:
+    def after_refusal(self, body: JsonObject, error_text: str) -> Self:
         def blames(name: str, *synonyms: str) -> bool:
-            return name in body and any(word in complaint for word in (name, *synonyms))
+            return name in body and any(word in error_text for word in (name, *synonyms))
 
-        if "max_tokens" in body and "max_completion_tokens" in complaint:
+        if "max_tokens" in body and "max_completion_tokens" in error_text:
             return replace(self, token_limit="max_completion_tokens")
         if blames("max_completion_tokens"):
             return replace(self, token_limit="max_tokens")
@@ -67,11 +68,11 @@ class Dialect(Limits):
             return replace(self, forced_tool="tool_choice")
         if blames("tool_choice") and self.forced_tool == "tool_choice":
             return replace(self, forced_tool="unforced")
-        if "set reasoning_effort to 'none'" in complaint and "reasoning_effort" not in body:
+        if "set reasoning_effort to 'none'" in error_text and "reasoning_effort" not in body:
             return replace(self, reasons_beside_tools=False)
-        if "reasoning_content" in complaint and "passed back" in complaint:
+        if "reasoning_content" in error_text and "passed back" in error_text:
             return replace(self, demands_reasoning=True)
-        return super().after_refusal(body, complaint)
+        return super().after_refusal(body, error_text)
 
 
 STANDARD = Dialect()
@@ -107,25 +108,35 @@ def encode_request(
     return body, warnings
 
 
-def encode_call(call: ModelToolCall | ToolCallPart) -> JsonObject:
+def _encode_call(call: ToolCallPart) -> JsonObject:
     function = {"name": call.name, "arguments": json_text(object_arguments(call.input))}
     return {"id": call.id, "type": "function", "function": function}
 
 
 def _encode(message: ModelMessage, provider: str) -> Iterator[JsonObject]:
-    results, calls = message.tool_results, message.tool_calls
-    for result in results:
-        # The format has no flag for a failed call.
-        content = ("Error: " if result.is_error else "") + as_text(result.output)
-        yield {"role": "tool", "tool_call_id": result.id, "content": content}
-    if results and not message.text:
+    texts, calls, has_results = [], [], False
+    for part in message.parts:
+        match part:
+            case TextPart():
+                texts.append(part.text)
+            case ToolCallPart():
+                calls.append(part)
+            case ToolResultPart():
+                has_results = True
+                # The format has no flag for a failed call.
+                content = ("Error: " if part.is_error else "") + as_text(part.output)
+                yield {"role": "tool", "tool_call_id": part.id, "content": content}
+            case _:
+                assert_never(part)
+    text = "\n".join(texts)
+    if has_results and not text:
         return
     state = message.state_for(provider)
-    wire = {"role": "user" if message.role == "tool" else message.role, "content": message.text}
+    wire = {"role": "user" if message.role == "tool" else message.role, "content": text}
     if calls:
         extras = state.get("calls", {})
-        tool_calls = [encode_call(call) | extras.get(call.id, {}) for call in calls]
-        yield wire | {"content": message.text or None, "tool_calls": tool_calls, **_echo(state)}
+        tool_calls = [_encode_call(call) | extras.get(call.id, {}) for call in calls]
+        yield wire | {"content": text or None, "tool_calls": tool_calls, **_echo(state)}
     else:
         yield wire | _echo(state)
 
@@ -142,8 +153,8 @@ def _encode_tools(
         schema = {"name": forced.name, "schema": forced.input_schema, **_described(forced)}
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
     if forced and dialect.forced_tool == "unforced":
-        tools = [insisted_on(forced)]
-    tools = [dialect.fitted(tool) for tool in tools]
+        tools = [with_must_call_note(forced)]
+    tools = [dialect.adapt_tool(tool) for tool in tools]
     functions = ({"name": t.name, **_described(t), "parameters": t.input_schema} for t in tools)
     body: JsonObject = {"tools": [{"type": "function", "function": f} for f in functions]}
     if choice and dialect.forced_tool != "unforced":
@@ -169,6 +180,8 @@ def _add_fragment(details: list[JsonObject], fragment: JsonObject) -> None:
 
 
 class ChatCompletionReader(ReplyReader):
+    """Reads a chat completion, whole or streamed."""
+
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
         self._reported_usage: JsonObject = {}

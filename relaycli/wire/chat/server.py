@@ -14,6 +14,7 @@ from relaycli.core.types import (
     ToolCallPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.wire.chat import END_MARKER, ROUTE
 from relaycli.wire.chat.client import SAMPLING_NAMES
 from relaycli.wire.reading import CallDraft, WireError, member
 from relaycli.wire.serving import (
@@ -23,16 +24,17 @@ from relaycli.wire.serving import (
     ReplyWriter,
     RequestReader,
     ending_of,
-    inexpressible,
-    located,
-    needed,
+    error_location,
     provenance,
     read_sampling,
     read_schema,
+    required_text,
     server_sent_event,
+    unsupported,
 )
 
-STREAM_END = b"data: [DONE]\n\n"
+PATH = f"/v1{ROUTE}"
+STREAM_END = f"data: {END_MARKER}\n\n".encode()
 
 _SAMPLING_NAMES = SAMPLING_NAMES | {"top_k": "top_k"}
 _OPTIONS = (
@@ -40,7 +42,7 @@ _OPTIONS = (
     *("tools", "tool_choice", "parallel_tool_calls", "max_tokens", "max_completion_tokens"),
     *_SAMPLING_NAMES.values(),
 )
-_INEXPRESSIBLE_OPTIONS = ("audio", "web_search_options", "functions")
+_UNSUPPORTED_OPTIONS = ("audio", "web_search_options", "functions")
 # Besides the reply itself, clients send back what we or their SDK added to it.
 _REPLY_FIELDS = (
     *("role", "content", "tool_calls", "refusal", "parsed"),
@@ -56,17 +58,18 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 
 
 def read_request(body: object) -> ClientRequest:
+    """Read a client's request body. Raises `WireError`."""
     if not isinstance(body, dict):
         raise WireError("the body must be a JSON object")
     reader = RequestReader()
     _check_options(body, reader)
     for index, message in enumerate(member(body, "messages", list)):
-        with located(f"messages[{index}]"):
-            _read_message(message, reader)
+        with error_location(f"messages[{index}]"):
+            read_message(message, reader)
     for index, tool in enumerate(member(body, "tools", list)):
-        with located(f"tools[{index}]"):
+        with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "function") != "function":
-                raise inexpressible("a tool of type", kind)
+                raise unsupported("a tool of type", kind)
             reader.add_tool(member(tool, "function", dict), "parameters")
             reader.leave_out_others(tool, ("type", "function"), "tool.")
     limit = body.get("max_completion_tokens")
@@ -87,16 +90,17 @@ def read_request(body: object) -> ClientRequest:
 def _check_options(body: JsonObject, reader: RequestReader) -> None:
     if body.get("n") not in (None, 1):
         raise WireError("'n' must be 1: relay gives one reply to a request")
-    for name in _INEXPRESSIBLE_OPTIONS:
+    for name in _UNSUPPORTED_OPTIONS:
         if body.get(name) not in (None, []):
-            raise inexpressible("the option", name)
+            raise unsupported("the option", name)
     if body.get("parallel_tool_calls") is False:
         reader.leave_out("parallel_tool_calls")
     reader.leave_out_others(body, _OPTIONS)
 
 
-def _read_message(message: JsonObject, reader: RequestReader) -> None:
-    role = needed(message, "role")
+def read_message(message: JsonObject, reader: RequestReader) -> None:
+    """Add one message of this format to `reader`."""
+    role = required_text(message, "role")
     text = reader.text_of(message.get("content"))
     known: tuple[str, ...] = ("role", "content")
     match role:
@@ -109,7 +113,7 @@ def _read_message(message: JsonObject, reader: RequestReader) -> None:
             reader.add_reply(text or member(message, "refusal", str), calls)
             known = _REPLY_FIELDS
         case "tool":
-            reader.add_result(needed(message, "tool_call_id"), text)
+            reader.add_result(required_text(message, "tool_call_id"), text)
             known += ("tool_call_id", "name")
         case _:
             raise WireError("'role' must be system, developer, user, assistant or tool")
@@ -120,7 +124,9 @@ def _read_call(call: JsonObject) -> ToolCallPart:
     function = member(call, "function", dict)
     draft = CallDraft(arguments=[as_text(function.get("arguments") or "")])
     return ToolCallPart(
-        id=needed(call, "id"), name=needed(function, "name"), input=draft.parsed_arguments()
+        id=required_text(call, "id"),
+        name=required_text(function, "name"),
+        input=draft.parsed_arguments(),
     )
 
 
@@ -138,8 +144,8 @@ def _read_choice(choice: object) -> ModelToolChoice | None:
 
 
 def _read_format(wanted: JsonObject, reader: RequestReader) -> JsonSchema | None:
-    with located("response_format"):
-        match needed(wanted, "type") if wanted else "text":
+    with error_location("response_format"):
+        match required_text(wanted, "type") if wanted else "text":
             case "text":
                 return None
             case "json_object":
@@ -152,6 +158,8 @@ def _read_format(wanted: JsonObject, reader: RequestReader) -> JsonSchema | None
 
 
 class ChatCompletionWriter(ReplyWriter):
+    """Writes a reply as a chat completion, or as its chunks."""
+
     def __init__(self, asked: ClientRequest, target: str) -> None:
         super().__init__(asked, target)
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time())}
@@ -212,19 +220,23 @@ def _write_usage(usage: ModelUsage) -> JsonObject | None:
 
 
 def writer(asked: ClientRequest, target: str) -> ReplyWriter:
+    """Return a writer for the reply to `asked`."""
     return ChatCompletionWriter(asked, target)
 
 
 def frame(event: JsonObject) -> bytes:
+    """Encode one event of a stream."""
     return server_sent_event(event)
 
 
 def error_body(error: ApiError) -> JsonObject:
+    """Return the body of an error response."""
     other = "server_error" if error.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(error.status, other)
     return {"error": {"message": str(error), "type": kind, "param": None, "code": error.code}}
 
 
 def model_list(names: list[str]) -> JsonObject:
+    """Return the body for `GET /v1/models`."""
     models = [{"id": name, "object": "model", "created": 0, "owned_by": "relay"} for name in names]
     return {"object": "list", "data": models}

@@ -2,3 +2,6 @@
 
 ROUTE = "/v1/messages"
 """Relative to a base URL without `/v1`."""
+
+
+LAST_EVENT = "message_stop"

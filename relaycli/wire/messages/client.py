@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, assert_never
 
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import (
@@ -13,18 +13,20 @@ from relaycli.core.types import (
     ModelUsage,
     TextPart,
     ToolCallPart,
+    ToolResultPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
+from relaycli.wire.messages import LAST_EVENT
 from relaycli.wire.reading import (
+    BaseDialect,
     CallDraft,
-    Limits,
     ReplyReader,
     WireError,
     count,
-    insisted_on,
     member,
     object_arguments,
     provider_error,
+    with_must_call_note,
 )
 
 SAMPLING_NAMES = {
@@ -39,15 +41,15 @@ _THINKING = ("thinking", "redacted_thinking")
 
 
 @dataclass(frozen=True)
-class Dialect(Limits):
+class Dialect(BaseDialect):
     """The ways in which models differ. Some are never forced; others not while they think."""
 
     may_force_tools: bool = True
 
-    def after_refusal(self, body: JsonObject, complaint: str) -> Self:
-        if "tool_choice" in body and "tool_choice" in complaint:
+    def after_refusal(self, body: JsonObject, error_text: str) -> Self:
+        if "tool_choice" in body and "tool_choice" in error_text:
             return replace(self, may_force_tools=False)
-        return super().after_refusal(body, complaint)
+        return super().after_refusal(body, error_text)
 
 
 STANDARD = Dialect()
@@ -67,23 +69,30 @@ def encode_request(
         body["max_tokens"] = request.max_output_tokens
     if request.tools:
         only = None if dialect.may_force_tools else request.forced_tool
-        tools = [insisted_on(only)] if only else request.tools
-        body["tools"] = [_encode_tool(dialect.fitted(tool)) for tool in tools]
+        tools = [with_must_call_note(only)] if only else request.tools
+        body["tools"] = [_encode_tool(dialect.adapt_tool(tool)) for tool in tools]
         if (choice := request.tool_choice) and dialect.may_force_tools:
             body["tool_choice"] = {"type": "any"} if choice.type == "required" else choice.to_json()
     return body, warnings
 
 
-def encode_part(part: ModelMessageContentPart) -> JsonObject:
-    if isinstance(part, TextPart):
-        return {"type": "text", "text": part.text}
-    # After a fallback, the history holds ids that another provider made.
-    call_id = _NOT_ALLOWED_IN_IDS.sub("_", part.id)
-    if isinstance(part, ToolCallPart):
-        arguments = object_arguments(part.input)
-        return {"type": "tool_use", "id": call_id, "name": part.name, "input": arguments}
-    block = {"type": "tool_result", "tool_use_id": call_id, "content": as_text(part.output)}
-    return block | ({"is_error": True} if part.is_error else {})
+def _encode_part(part: ModelMessageContentPart) -> JsonObject:
+    match part:
+        case TextPart():
+            return {"type": "text", "text": part.text}
+        case ToolCallPart():
+            call = {"id": _safe_id(part.id), "name": part.name}
+            return {"type": "tool_use", **call, "input": object_arguments(part.input)}
+        case ToolResultPart():
+            result = {"tool_use_id": _safe_id(part.id), "content": as_text(part.output)}
+            return {"type": "tool_result", **result} | ({"is_error": True} if part.is_error else {})
+        case _:
+            assert_never(part)
+
+
+def _safe_id(call_id: str) -> str:
+    """After a fallback, the history holds ids that another provider made."""
+    return _NOT_ALLOWED_IN_IDS.sub("_", call_id)
 
 
 def _encode(message: ModelMessage, provider: str) -> JsonObject:
@@ -91,14 +100,14 @@ def _encode(message: ModelMessage, provider: str) -> JsonObject:
     state = message.state_for(provider)
     if blocks := state.get("interleaved"):
         # The calls are the message's own, since the results that follow name their ids.
-        calls = map(encode_part, message.tool_calls)
+        calls = map(_encode_part, message.tool_calls)
         placed = [next(calls, None) if b["type"] == "tool_use" else b for b in blocks]
         return {"role": role, "content": [*filter(None, placed), *calls]}
     thinking = state.get("thinking", [])
     if isinstance(message.content, str) and not thinking:
         return {"role": role, "content": message.content}
     parts = [p for p in message.parts if not isinstance(p, TextPart) or p.text.strip()]
-    return {"role": role, "content": [*thinking, *map(encode_part, parts)]}
+    return {"role": role, "content": [*thinking, *map(_encode_part, parts)]}
 
 
 def _encode_tool(tool: ModelTool) -> JsonObject:
@@ -107,6 +116,10 @@ def _encode_tool(tool: ModelTool) -> JsonObject:
 
 
 class MessageReader(ReplyReader):
+    """Reads a Messages reply, whole or streamed."""
+
+    LAST_EVENT = LAST_EVENT
+
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
         self._reported_usage: JsonObject = {}
@@ -134,7 +147,7 @@ class MessageReader(ReplyReader):
                 self._read_message(
                     {**member(event, "delta", dict), "usage": member(event, "usage", dict)}
                 )
-            case "message_stop":
+            case self.LAST_EVENT:
                 self.ended = True
             case "error":
                 raise provider_error(event)

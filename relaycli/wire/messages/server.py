@@ -13,6 +13,7 @@ from relaycli.core.types import (
     ToolCallPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
+from relaycli.wire.messages import LAST_EVENT, ROUTE
 from relaycli.wire.messages.client import SAMPLING_NAMES
 from relaycli.wire.reading import WireError, member
 from relaycli.wire.serving import (
@@ -22,22 +23,23 @@ from relaycli.wire.serving import (
     ReplyWriter,
     RequestReader,
     ending_of,
-    inexpressible,
-    located,
-    needed,
+    error_location,
     provenance,
     read_sampling,
     read_schema,
+    required_text,
     server_sent_event,
+    unsupported,
 )
 
+PATH = ROUTE
 STREAM_END = b""
 
 _OPTIONS = (
     *("model", "messages", "system", "stream", "max_tokens", "tools", "tool_choice"),
     *("output_config", "output_format", *SAMPLING_NAMES.values()),
 )
-_INEXPRESSIBLE_OPTIONS = ("mcp_servers", "container")
+_UNSUPPORTED_OPTIONS = ("mcp_servers", "container")
 _STOP_REASONS = {
     "whole": "end_turn",
     "calls": "tool_use",
@@ -58,23 +60,24 @@ _SIGNATURE = "relay"
 
 
 def read_request(body: object) -> ClientRequest:
+    """Read a client's request body. Raises `WireError`."""
     if not isinstance(body, dict):
         raise WireError("the body must be a JSON object")
-    for name in _INEXPRESSIBLE_OPTIONS:
+    for name in _UNSUPPORTED_OPTIONS:
         if body.get(name):
-            raise inexpressible("the option", name)
+            raise unsupported("the option", name)
     reader = RequestReader()
     reader.leave_out_others(body, _OPTIONS)
-    with located("system"):
+    with error_location("system"):
         if system := reader.text_of(body.get("system")):
             reader.messages.append(ModelMessage(role="system", content=system))
     for index, message in enumerate(member(body, "messages", list)):
-        with located(f"messages[{index}]"):
-            _read_message(message, reader)
+        with error_location(f"messages[{index}]"):
+            read_message(message, reader)
     for index, tool in enumerate(member(body, "tools", list)):
-        with located(f"tools[{index}]"):
+        with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "custom") != "custom":
-                raise inexpressible("a tool of type", kind)
+                raise unsupported("a tool of type", kind)
             reader.add_tool(tool, "input_schema")
     choice = _read_choice(member(body, "tool_choice", dict), reader)
     return ClientRequest(
@@ -89,8 +92,9 @@ def read_request(body: object) -> ClientRequest:
     )
 
 
-def _read_message(message: JsonObject, reader: RequestReader) -> None:
-    role, content = needed(message, "role"), message.get("content")
+def read_message(message: JsonObject, reader: RequestReader) -> None:
+    """Add one message of this format to `reader`."""
+    role, content = required_text(message, "role"), message.get("content")
     reader.leave_out_others(message, ("role", "content"), "message.")
     match role:
         case "system":
@@ -113,26 +117,28 @@ def _take(content: object, *kinds: str) -> tuple[list[JsonObject], object]:
     """The blocks of these kinds, and the rest of the content."""
     if not isinstance(content, list):
         return [], content
-    taken = [block for block in content if needed(block, "type") in kinds]
+    taken = [block for block in content if required_text(block, "type") in kinds]
     return taken, [block for block in content if block["type"] not in kinds]
 
 
 def _read_call(block: JsonObject, reader: RequestReader) -> ToolCallPart:
     reader.leave_out_others(block, ("type", "id", "name", "input"), "content.")
     arguments = member(block, "input", dict)
-    return ToolCallPart(id=needed(block, "id"), name=needed(block, "name"), input=arguments)
+    return ToolCallPart(
+        id=required_text(block, "id"), name=required_text(block, "name"), input=arguments
+    )
 
 
 def _read_result(block: JsonObject, reader: RequestReader) -> None:
     reader.leave_out_others(block, ("type", "tool_use_id", "content", "is_error"), "content.")
     output, failed = reader.text_of(block.get("content")), member(block, "is_error", bool)
-    reader.add_result(needed(block, "tool_use_id"), output, is_error=failed)
+    reader.add_result(required_text(block, "tool_use_id"), output, is_error=failed)
 
 
 def _read_choice(choice: JsonObject, reader: RequestReader) -> ModelToolChoice | None:
     reader.leave_out_others(choice, ("type", "name"), "tool_choice.")
-    with located("tool_choice"):
-        match needed(choice, "type") if choice else "auto":
+    with error_location("tool_choice"):
+        match required_text(choice, "type") if choice else "auto":
             case "none":
                 return None
             case "auto":
@@ -140,14 +146,14 @@ def _read_choice(choice: JsonObject, reader: RequestReader) -> ModelToolChoice |
             case "any":
                 return ModelToolChoice(type="required")
             case "tool":
-                return ModelToolChoice(type="tool", name=needed(choice, "name"))
+                return ModelToolChoice(type="tool", name=required_text(choice, "name"))
         raise WireError("'type' must be none, auto, any or tool")
 
 
 def _read_format(body: JsonObject, reader: RequestReader) -> JsonSchema | None:
     config = member(body, "output_config", dict)
     reader.leave_out_others(config, ("format",), "output_config.")
-    with located("output_config.format"):
+    with error_location("output_config.format"):
         wanted = member(config, "format", dict) or member(body, "output_format", dict)
         if wanted and wanted.get("type") != "json_schema":
             raise WireError("'type' must be json_schema")
@@ -155,6 +161,8 @@ def _read_format(body: JsonObject, reader: RequestReader) -> JsonSchema | None:
 
 
 class MessageWriter(ReplyWriter):
+    """Writes a reply as a message, or as its events."""
+
     def __init__(self, asked: ClientRequest, target: str) -> None:
         super().__init__(asked, target)
         self._head = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant"}
@@ -192,7 +200,7 @@ class MessageWriter(ReplyWriter):
             "usage": _write_usage(reply.usage),
             "relay": provenance(reply),
         }
-        yield {"type": "message_stop"}
+        yield {"type": LAST_EVENT}
 
     def _open(self, block: JsonObject) -> Iterator[JsonObject]:
         if self._open_kind:
@@ -241,20 +249,24 @@ def _write_usage(usage: ModelUsage) -> JsonObject:
 
 
 def writer(asked: ClientRequest, target: str) -> ReplyWriter:
+    """Return a writer for the reply to `asked`."""
     return MessageWriter(asked, target)
 
 
 def frame(event: JsonObject) -> bytes:
+    """Encode one event of a stream."""
     return server_sent_event(event, event["type"])
 
 
 def error_body(error: ApiError) -> JsonObject:
+    """Return the body of an error response."""
     other = "api_error" if error.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(error.status, other)
     return {"type": "error", "error": {"type": kind, "message": str(error)}}
 
 
 def model_list(names: list[str]) -> JsonObject:
+    """Return the body for `GET /v1/models`."""
     models = [
         {"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
         for name in names

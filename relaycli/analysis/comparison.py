@@ -1,0 +1,97 @@
+"""Two answers to one recorded request, and the totals over many."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from relaycli.analysis.agreement import Agreement, agreement, answer_text
+from relaycli.cassette.diff import Segment, word_diff
+from relaycli.cassette.records import Invocation, recorded_result
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.engine.pricing import Bill
+from relaycli.plumbing.jsontext import JsonObject
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """An invocation, and the file that it is in."""
+
+    path: Path
+    record: Invocation
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.record.number}"
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """The same for two models' answers to one call."""
+        return self.record.digest, self.record.occurrence
+
+    @property
+    def prompt(self) -> str:
+        """The user's last message."""
+        messages = reversed(self.record.request().messages)
+        return next((each.text for each in messages if each.role == "user" and each.text), "")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A recorded call, and another answer to it."""
+
+    call: RecordedCall
+    new: ModelInvocationResult | ModelInvocationError
+
+    @cached_property
+    def request(self) -> ModelInvocationRequest:
+        return self.call.record.request()
+
+    @cached_property
+    def old(self) -> ModelInvocationResult:
+        return recorded_result(self.call.record)
+
+    @cached_property
+    def verdict(self) -> Agreement:
+        if isinstance(self.new, ModelInvocationError):
+            return "failed"
+        return agreement(self.request, self.old, self.new)
+
+    @property
+    def sides(self) -> tuple[list[Segment], list[Segment]]:
+        """The two answers, each with the words marked that the other lacks."""
+        old = answer_text(self.request, self.old)
+        if isinstance(self.new, ModelInvocationError):
+            return [Segment("same", old)], [Segment("removed", f"{self.new.code}: {self.new}")]
+        segments = word_diff(old, answer_text(self.request, self.new))
+        return (
+            [segment for segment in segments if segment.change != "added"],
+            [segment for segment in segments if segment.change != "removed"],
+        )
+
+    def to_json(self) -> JsonObject:
+        line = self.call.record.summary() | {"verdict": self.verdict}
+        if isinstance(self.new, ModelInvocationError):
+            error = {"code": self.new.code, "message": self.new.message}
+            return line | {"against": None, "error": error}
+        return line | {"against": self.new.to_json()}
+
+
+class Tally:
+    """Counts the verdicts of many comparisons, and what each side cost."""
+
+    def __init__(self, old_name: str, new_name: str) -> None:
+        self.names = old_name, new_name
+        self.verdicts: Counter[Agreement] = Counter()
+        self.bills = Bill(), Bill()
+
+    def add(self, comparison: Comparison) -> None:
+        self.verdicts[comparison.verdict] += 1
+        self.bills[0].add(comparison.old)
+        if not isinstance(comparison.new, ModelInvocationError):
+            self.bills[1].add(comparison.new)
+
+    def passes(self, *, ignore_text: bool) -> bool:
+        """Whether all answers agree. With `ignore_text`, free text may differ."""
+        return set(self.verdicts) <= ({"same", "text-differs"} if ignore_text else {"same"})

@@ -1,0 +1,95 @@
+"""What a provider declares about itself, and what it is given to build a runtime."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+if TYPE_CHECKING:
+    from relaycli.core.runtime import ModelRuntime
+
+SERVER_KEYS = frozenset({"base_url", "api_key_env", "provider_options"})
+PROGRAM_KEYS = frozenset({"executable", "cwd", "environment", "max_output_bytes", "isolate"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProviderSettings:
+    """What `Provider.create` gets: one profile, with its key and address looked up."""
+
+    provider: str
+    model: str
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    """Empty if no key may be sent, and `None` if the back end may look for its own."""
+    provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    folder: Path = Path()
+    """Where relative paths start."""
+
+    # For back ends that run a program.
+    executable: str | None = None
+    cwd: str | Path | None = None
+    environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES
+    isolate: bool = True
+    allow_prompted_structured_output: bool = True
+
+
+class Starter(NamedTuple):
+    """The profile that `relay init` writes for a provider."""
+
+    name: str
+    model: str
+    is_placeholder: bool = False
+    """Whether the user has to fill in the model."""
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    """A back end's declaration: how to build it, where it lives and what it can do.
+
+    A package adds one through the entry-point group `relaycli.providers`. Only `create` is
+    required. relay adds retries, the queue, the timeout and the cassette around what it returns.
+    """
+
+    create: Callable[[ProviderSettings], "ModelRuntime"]
+    _: KW_ONLY
+
+    base_url: str | None = None
+    """The default server."""
+    base_url_variable: str | None = None
+    """An environment variable that overrides the default server."""
+    needs_base_url: bool = False
+    """Whether each profile names its own server, which then identifies its recordings."""
+    key_variables: tuple[str, ...] = ()
+    """The variables that may hold the key. If any is named, a key is required."""
+    profile_keys: frozenset[str] = SERVER_KEYS
+    """Which of `SERVER_KEYS` and `PROGRAM_KEYS` its profiles may set."""
+
+    forced_tool_only: bool = False
+    """Whether it can only fill in one forced tool. relay then emulates free choice."""
+    strict_schemas: bool = False
+    """With `forced_tool_only`: whether schemas must follow OpenAI's strict rules."""
+    reports_cost: bool = False
+    """Whether every result has `usage.cost_usd`, so that a budget needs no price list."""
+    request_timeout_ms: int = 120_000
+    max_concurrent: int = 4
+
+    # The rest is for built-in providers.
+    aliases: tuple[str, ...] = ()
+    bare_timeout_ms: float | None = None
+    """The default timeout of `create_model_runtime_profile`."""
+    runs_locally: bool = False
+    """Whether it needs no key or login and can stay on this machine. Trust depends on it."""
+    is_local_server: bool = False
+    """Whether it is a server that lists its models, and shows its address without `/v1`."""
+    is_embedded: bool = False
+    """Whether it runs weights on this machine's processor. `model` may then be a folder."""
+    program: str | None = None
+    """The CLI that it runs."""
+    package: str | None = None
+    """A package that it needs, and that some platforms lack."""
+    price_prefix: str | None = None
+    """What goes before a model's name in the price list."""
+    starter: Starter | None = None

@@ -1,0 +1,178 @@
+"""Every provider by name: the built-in ones, and those that other packages add."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from relaycli.backends.provider import PROGRAM_KEYS, Provider, ProviderSettings, Starter
+from relaycli.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+    from relaycli.core.runtime import ModelRuntime
+
+ENTRY_POINT_GROUP = "relaycli.providers"
+
+_DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEMO_TARGET = f"local:{_DEMO_MODEL}"
+
+# For back ends that may be silent for minutes while they work.
+_LONG_TIMEOUT_MS = 300_000
+ANTHROPIC_SDK_TIMEOUT_MS = 600_000
+
+
+def _lazy(module: str, function: str = "create") -> Callable[[ProviderSettings], "ModelRuntime"]:
+    """A `create` that imports its back end only when it is called."""
+    return lambda settings: getattr(import_module(f"relaycli.backends.{module}"), function)(
+        settings
+    )
+
+
+def _harness(module: str) -> Provider:
+    return Provider(
+        _lazy(f"harness.{module}"),
+        profile_keys=PROGRAM_KEYS,
+        forced_tool_only=True,
+        request_timeout_ms=_LONG_TIMEOUT_MS,
+    )
+
+
+PROVIDERS = {
+    "claude-code": replace(
+        _harness("claude_code"),
+        program="claude",
+        reports_cost=True,
+        starter=Starter("claude", "sonnet"),
+    ),
+    "codex": replace(
+        _harness("codex"),
+        program="codex",
+        strict_schemas=True,
+        starter=Starter("codex-login", "gpt-5.5"),
+    ),
+    "opencode": replace(
+        _harness("opencode"),
+        program="opencode",
+        starter=Starter("opencode-login", "PROVIDER/MODEL", is_placeholder=True),
+    ),
+    "anthropic": Provider(
+        _lazy("anthropic"),
+        base_url="https://api.anthropic.com",
+        base_url_variable="ANTHROPIC_BASE_URL",
+        key_variables=("ANTHROPIC_API_KEY",),
+        bare_timeout_ms=ANTHROPIC_SDK_TIMEOUT_MS,
+        price_prefix="anthropic/",
+        starter=Starter("sonnet", "claude-sonnet-4-6"),
+    ),
+    "openai": Provider(
+        _lazy("openai"),
+        base_url="https://api.openai.com/v1",
+        base_url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        price_prefix="openai/",
+        starter=Starter("gpt", "gpt-5.4-mini"),
+    ),
+    "open-router": Provider(
+        _lazy("openai"),
+        aliases=("openrouter",),
+        base_url="https://openrouter.ai/api/v1",
+        key_variables=("OPENROUTER_API_KEY",),
+        reports_cost=True,
+        price_prefix="openrouter/",
+        starter=Starter("router", "openrouter/auto"),
+    ),
+    "deepseek": Provider(
+        _lazy("openai"),
+        base_url="https://api.deepseek.com",
+        key_variables=("DEEPSEEK_API_KEY",),
+        price_prefix="deepseek/",
+        starter=Starter("deepseek-api", "deepseek-flash"),
+    ),
+    "ollama": Provider(
+        _lazy("ollama"),
+        base_url="http://127.0.0.1:11434/v1",
+        base_url_variable="OLLAMA_HOST",
+        runs_locally=True,
+        is_local_server=True,
+        starter=Starter("laptop", "qwen3:8b", is_placeholder=True),
+    ),
+    "lm-studio": Provider(
+        _lazy("openai", "create_self_hosted"),
+        base_url="http://localhost:1234/v1",
+        base_url_variable="LM_STUDIO_BASE_URL",
+        runs_locally=True,
+        is_local_server=True,
+        starter=Starter("studio", "MODEL", is_placeholder=True),
+    ),
+    "openai-compatible": Provider(
+        _lazy("openai", "create_self_hosted"), needs_base_url=True, runs_locally=True
+    ),
+    "google": Provider(
+        _lazy("litellm.client"),
+        key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        price_prefix="gemini/",
+        starter=Starter("gemini", "gemini-flash-latest"),
+    ),
+    "litellm": Provider(_lazy("litellm.client"), price_prefix=""),
+    "local": Provider(
+        _lazy("local.model"),
+        profile_keys=frozenset({"provider_options"}),
+        forced_tool_only=True,
+        request_timeout_ms=_LONG_TIMEOUT_MS,
+        max_concurrent=1,
+        runs_locally=True,
+        is_embedded=True,
+        package="mistralrs",
+        starter=Starter("demo", _DEMO_MODEL),
+    ),
+}
+"""The built-in providers."""
+
+_BUILT_IN_NAMES = {
+    spelling: name for name, provider in PROVIDERS.items() for spelling in (name, *provider.aliases)
+}
+
+
+def built_in_name(spelling: str) -> str | None:
+    """Return the name of the built-in provider that `spelling` stands for, in any letter case."""
+    return _BUILT_IN_NAMES.get(spelling.lower())
+
+
+def provider_name(spelling: str) -> str | None:
+    """Like `built_in_name`, but go on to the installed packages if no built-in one matches."""
+    name = spelling.lower()
+    return built_in_name(name) or (name if name in _entry_points() else None)
+
+
+def provider_names() -> list[str]:
+    """List all providers, the built-in ones first. No package is imported."""
+    return [*PROVIDERS, *sorted(_entry_points())]
+
+
+def get_provider(name: str) -> Provider:
+    """Return the provider for a name that `provider_name` gave, importing its package if any."""
+    return PROVIDERS.get(name) or _load(name)
+
+
+@cache
+def _entry_points() -> dict[str, "EntryPoint"]:
+    from importlib.metadata import entry_points
+
+    found = entry_points(group=ENTRY_POINT_GROUP)
+    return {entry.name.lower(): entry for entry in found if not built_in_name(entry.name)}
+
+
+@cache
+def _load(name: str) -> Provider:
+    entry = _entry_points()[name]
+    origin = f"The provider '{name}' ({entry.value})"
+    try:
+        provider = entry.load()
+    except Exception as error:
+        raise UsageError(f"{origin} cannot be loaded: {type(error).__name__}: {error}") from error
+    if not isinstance(provider, Provider):
+        raise UsageError(f"{origin} is a {type(provider).__name__}, not a relaycli.Provider")
+    return provider

@@ -1,0 +1,68 @@
+"""Output files, checked up front and replaced atomically on commit."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from relaycli.core.errors import UsageError
+from relaycli.plumbing.storage import replacing
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # One does not exist yet.
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _is_cassette(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"schemaVersion"' in file.read(32)
+
+
+def refuse_overlap(written: Path, others: Iterable[Path | None]) -> None:
+    """Raise `UsageError` if `written` is the same file as any of `others`."""
+    if any(other and _is_same_file(written, other) for other in others):
+        raise UsageError(f"{written} is also an input of this command; write to another file")
+
+
+class Destination:
+    """Collects output in a temporary file. What is at `path` stays until `commit`."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path | None]) -> None:
+        self.path = path
+        self._is_device = path.exists() and not path.is_file()
+        if not self._is_device:
+            refuse_overlap(path, inputs)
+        if _is_cassette(path):
+            raise UsageError(
+                f"{path} is a cassette, which this would replace; write to another file"
+            )
+        folder = path.resolve().parent
+        if path.is_dir() or not (self._is_device or os.access(folder, os.W_OK | os.X_OK)):
+            reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
+            raise UsageError(f"Cannot write {path}: {reason}")
+        self._draft = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._draft.close()
+
+    @property
+    def would_replace(self) -> bool:
+        return self.path.is_file()
+
+    def write(self, data: bytes) -> None:
+        self._draft.write(data)
+
+    def commit(self) -> None:
+        self._draft.seek(0)
+        with self.path.open("wb") if self._is_device else replacing(self.path) as file:
+            shutil.copyfileobj(self._draft, file)

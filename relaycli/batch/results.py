@@ -1,0 +1,106 @@
+"""A batch's outcomes, and how they are written as JSON Lines or as a table."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from relaycli.batch.destination import Destination
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.types import JsonSchema
+from relaycli.engine.results import SendResult
+from relaycli.plumbing.jsontext import JsonObject, as_text, json_line, well_formed
+
+_TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+@dataclass(frozen=True, slots=True)
+class RowOutcome:
+    """What became of one row of a batch. Exactly one of `result` and `error` is set."""
+
+    row: int
+    """The row's number, from 1."""
+    input: JsonObject
+    """The row's cells."""
+    result: SendResult | None = None
+    error: ModelInvocationError | None = None
+
+
+def outcome_json(outcome: RowOutcome, *, structured: bool) -> JsonObject:
+    """Return an outcome as a line of JSON Lines output has it."""
+    line: JsonObject = {"row": outcome.row, "input": outcome.input}
+    if outcome.result:
+        line |= outcome.result.to_json(structured=structured)
+    if outcome.error:
+        line["error"] = {"code": outcome.error.code, "message": outcome.error.message}
+    return line
+
+
+class TableFormat:
+    """Formats outcomes as CSV or TSV: the input's columns, then the answer's, then `error`."""
+
+    def __init__(self, inputs: Iterable[str], schema: JsonSchema | None, delimiter: str) -> None:
+        self._inputs = list(inputs)
+        self._structured = schema is not None
+        self._properties = list((schema or {}).get("properties") or ())
+        self._delimiter = delimiter
+
+    def header(self) -> str:
+        names = list(self._inputs)
+        for name in [*(self._properties or ["output"]), "error"]:
+            while name in names:
+                name = f"answer_{name}"
+            names.append(name)
+        return self._line(names)
+
+    def row(self, outcome: RowOutcome) -> str:
+        inputs, result = [outcome.input.get(name) for name in self._inputs], outcome.result
+        if result is None:
+            blanks, error = [None] * (len(self._properties) or 1), outcome.error
+            return self._line([*inputs, *blanks, error and f"{error.code}: {error.message}"])
+        value = result.output_json if self._structured else result.text
+        fields = value if isinstance(value, dict) else {}
+        answer = [fields.get(name) for name in self._properties] or [value]
+        return self._line([*inputs, *answer, None])
+
+    def _line(self, values: Iterable[object]) -> str:
+        line = io.StringIO()
+        csv.writer(line, delimiter=self._delimiter).writerow(map(_escape_formula, values))
+        return line.getvalue()
+
+
+def _escape_formula(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    text = "" if value is None else as_text(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+class ResultFile:
+    """A batch's output file: a table for `.csv` and `.tsv`, and JSON Lines for any other name."""
+
+    def __init__(
+        self, destination: Destination, columns: Iterable[str], schema: JsonSchema | None
+    ) -> None:
+        self._destination = destination
+        self._structured = schema is not None
+        self._has_answer = False
+        delimiter = _TABLE_DELIMITERS.get(destination.path.suffix.lower())
+        self._table = TableFormat(columns, schema, delimiter) if delimiter else None
+        if self._table:
+            destination.write(well_formed(self._table.header()).encode())
+
+    def add(self, outcome: RowOutcome) -> None:
+        self._has_answer |= outcome.result is not None
+        self._destination.write(
+            well_formed(self._table.row(outcome)).encode()
+            if self._table
+            else json_line(outcome_json(outcome, structured=self._structured))
+        )
+
+    def commit(self) -> None:
+        """Put the file in place, unless that would replace an earlier one with only errors."""
+        if self._has_answer or not self._destination.would_replace:
+            self._destination.commit()

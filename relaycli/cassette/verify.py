@@ -1,0 +1,38 @@
+"""Reading a whole cassette, and checking each call against its digest."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from relaycli.cassette.file import Damage, read_cassette
+from relaycli.cassette.records import Invocation, Record
+from relaycli.core.errors import CassetteError
+from relaycli.core.types import InvocationReplayRecord
+
+
+def verified_lines(path: Path, *, check_requests: bool = True) -> Iterator[Record | Damage]:
+    """Yield each line as a record, or as damage if it is unreadable or fails its checks."""
+    for line in read_cassette(path):
+        if isinstance(line, Invocation) and (reason := line.fault(check_request=check_requests)):
+            yield Damage(line.number, reason)
+        else:
+            yield line
+
+
+def valid_records(path: Path) -> Iterator[Record]:
+    """Yield the records, skipping torn lines. Any other damage raises `CassetteError`."""
+    for line in verified_lines(path):
+        if isinstance(line, Record):
+            yield line
+        elif not line.torn:
+            raise CassetteError(line.describe(path))
+
+
+def valid_invocations(path: Path) -> Iterator[Invocation]:
+    """Like `valid_records`, but yield only the model calls."""
+    return (record for record in valid_records(path) if isinstance(record, Invocation))
+
+
+def read_records(path: str | Path) -> list[InvocationReplayRecord]:
+    """Read and verify the calls in a cassette file, for `ReplayModelRuntime`."""
+    calls = valid_invocations(Path(path))
+    return [InvocationReplayRecord.model_validate(call.data) for call in calls]

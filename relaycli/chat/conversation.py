@@ -1,0 +1,215 @@
+"""A chat in progress: its model, its tools, and what each turn leaves in its history."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from relaycli.cassette.upkeep import rewrite
+from relaycli.chat.saved import ChatState, SavedChat, route_of
+from relaycli.chat.trimming import first_kept
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError
+from relaycli.core.inputs import read_file
+from relaycli.core.types import JsonModel, ModelMessage, ModelUsage
+from relaycli.engine.options import PrepareStep
+from relaycli.engine.pricing import Bill
+from relaycli.engine.results import SendResult, StepResult
+from relaycli.engine.runner import Runner, start_turn
+from relaycli.engine.toolbox import open_tools, require_tools
+from relaycli.engine.turn import Turn
+from relaycli.plumbing.text import counted
+from relaycli.project.project import Project
+from relaycli.tools.base import DiscoverableTool
+
+
+class Conversation:
+    """Takes turns on a project's runner, and saves the chat after each one."""
+
+    def __init__(
+        self, project: Project, saved: SavedChat, state: ChatState, max_steps: int | None = None
+    ) -> None:
+        self.project = project
+        self.saved = saved
+        self.state = state
+        self.tools: Sequence[DiscoverableTool] = ()
+        self.bill = Bill()
+        self._max_steps = max_steps
+        self._runner = self._runner_for(state)
+        self._servers = AsyncExitStack()
+        self._attachments: list[str] = []
+        self._unanswered: list[ModelMessage] | None = None
+        """The messages of a turn that failed, from which a retry goes on."""
+        self._last_usage: ModelUsage | None = None
+        self._last_notices: dict[str, str] = {}
+
+    async def aclose(self) -> None:
+        """Stop the tools' servers."""
+        await self._servers.aclose()
+
+    async def use_tools(self, names: list[str]) -> None:
+        """Replace the tools. An unknown name leaves the old ones in place."""
+        require_tools(names, self.project.config)
+        await self._servers.aclose()
+        self.tools, self.state.tools = (), []
+        opening = open_tools(names, self.project.config, self._runner.cassette)
+        self.tools, self.state.tools = await self._servers.enter_async_context(opening), names
+
+    async def use_model(self, target: str) -> None:
+        """Go on with another model."""
+        state = replace(self.state, target=target, route=route_of(target, self.project.config))
+        # A base URL and a key were given for one provider, and must not follow to another.
+        if target.partition(":")[0] != self.state.target.partition(":")[0]:
+            state.base_url = state.api_key_env = None
+        previous, self._runner, self.state = self._runner, self._runner_for(state), state
+        await previous.aclose()
+
+    def attach(self, path: Path, name: str) -> str:
+        """Add a text file to the next message, under `name`. Return its text."""
+        text = read_file(path)
+        self._attachments.append(f"--- {name} ---\n{text}")
+        return text
+
+    def with_message(self, text: str) -> list[ModelMessage]:
+        """Return the messages for a turn that sends `text` and the attachments."""
+        content, self._attachments = "\n\n".join([*self._attachments, text]), []
+        return [*self.state.messages, ModelMessage(role="user", content=content)]
+
+    def retry_messages(self) -> list[ModelMessage]:
+        """Return the messages for a turn that gets a new answer to the last message."""
+        return self._unanswered or self.state.messages[: self._last_turn_start() + 1]
+
+    def undo(self) -> None:
+        """Forget the last turn, even one that failed before it reached the history."""
+        messages = self.state.messages
+        never_kept = len(self._unanswered or ()) > len(messages)
+        self._set_history(messages if never_kept else messages[: self._last_turn_start()])
+
+    def clear(self) -> None:
+        """Forget the history and the attachments."""
+        self._set_history([])
+        self._attachments = []
+
+    def save(self) -> None:
+        """Save the chat, unless it is new and empty."""
+        if self.state.messages or self.saved.exists:
+            self.saved.save(self.state)
+
+    def export(self, path: Path) -> None:
+        """Add the calls in this chat's cassette to the cassette at `path`."""
+        own = [self._runner.cassette.path] if self._runner.cassette else []
+        try:
+            rewrite(path, [path, *own])
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}") from None
+
+    @property
+    def context_used(self) -> float | None:
+        """The share of the context window that the last step used, if that is known."""
+        if not (self._window and (usage := self._last_usage)):
+            return None
+        return ((usage.input_tokens or 0) + (usage.output_tokens or 0)) / self._window
+
+    async def take_turn(self, messages: list[ModelMessage], **hooks: Any) -> SendResult:
+        """Run a turn. However it ends, the steps that it finished stay in the history.
+
+        `hooks` are `SessionOptions` fields, such as callbacks and a cancel token.
+        """
+        self._unanswered = messages
+        options = replace(
+            self.project.session_options(self.state.target, self._max_steps),
+            system_prompt=self.state.system,
+            tools=self.tools,
+            **hooks,
+        )
+        options = replace(options, prepare_step=self._trimmer(options.on_notice))
+        turn = start_turn(self._runner, options, messages)
+        self._notify_of_change("withheld", turn.withheld_notice(), options.on_notice)
+        try:
+            result = await turn.run()
+            self._unanswered = None
+        finally:
+            self._keep(turn)
+        return result
+
+    def _runner_for(self, state: ChatState) -> Runner:
+        return self.project.runner(
+            [state.target], base_url=state.base_url, api_key_env=state.api_key_env
+        )
+
+    def _set_history(self, messages: list[ModelMessage]) -> None:
+        self.state.messages, self._unanswered, self._last_usage = messages, None, None
+
+    def _last_turn_start(self) -> int:
+        if not self.state.turn_starts:
+            raise UsageError("There is no turn yet")
+        return self.state.turn_starts[-1]
+
+    def _keep(self, turn: Turn) -> None:
+        for step in turn.steps:
+            self.bill.add(step.reply)
+            self._last_usage = step.usage
+        if turn.steps:
+            self.state.messages = turn.messages
+            if self._unanswered:
+                self._unanswered = turn.messages
+            self.save()
+
+    def _trimmer(self, on_notice: Callable[[str], object]) -> PrepareStep | None:
+        if not (window := self._window):
+            return None
+        fixed: list[JsonModel] = [tool.declaration for tool in self.tools]
+        fixed.append(ModelMessage(role="system", content=self.state.system or ""))
+
+        def trim(messages: list[ModelMessage], _: Sequence[StepResult]) -> list[ModelMessage]:
+            start = first_kept(messages, fixed, window)
+            dropped = sum(message.role == "user" for message in messages[:start])
+            turns = counted(dropped, "oldest turn")
+            notice = f"Trimmed the {turns} to fit a context of {window:,} tokens"
+            self._notify_of_change("trimmed", notice if dropped else "", on_notice)
+            return messages[start:]
+
+        return trim
+
+    @property
+    def _window(self) -> int | None:
+        return self._runner.lead_profile(self.state.target).context_window_tokens
+
+    def _notify_of_change(
+        self, topic: str, notice: str, on_notice: Callable[[str], object]
+    ) -> None:
+        """Pass a notice on, unless it is empty or repeats the last one on its topic."""
+        if notice and notice != self._last_notices.get(topic):
+            on_notice(notice)
+        self._last_notices[topic] = notice
+
+
+def resume_state(
+    project: Project,
+    state: ChatState,
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    system: str | None = None,
+    tools: list[str] | None = None,
+) -> ChatState:
+    """Apply options to a chat's state. A history never goes to another server unasked."""
+    target = project.choose_target(model, state.target)
+    route = route_of(target, project.config)
+    is_same_target = (target, route) == (state.target, state.route)
+    if state.target and not (is_same_target or model):
+        raise UsageError(
+            f"'{target}' now leads to another server than it did when this chat was saved. "
+            f"To go on all the same, {Advice.NAME_MODEL} {target}."
+        )
+    return replace(
+        state,
+        target=target,
+        route=route,
+        base_url=base_url or (state.base_url if is_same_target else None),
+        api_key_env=api_key_env or (state.api_key_env if is_same_target else None),
+        system=state.system if system is None else system,
+        tools=tools or state.tools,
+    )

@@ -1,0 +1,46 @@
+"""Reading what only a command is given: raw arguments, and stdin."""
+
+import errno
+import os
+import select
+import sys
+from collections.abc import Sequence
+
+from relaycli.cli.render import output
+from relaycli.core.errors import UsageError
+from relaycli.core.inputs import read_stream, text_codec, undecodable
+
+_STDIN_PATIENCE_SECONDS = 2
+
+
+def argument_text(text: str, name: str, encoding: str) -> str:
+    """Decode an argument that is not UTF-8. Python hands its bytes over as lone surrogates."""
+    try:
+        text.encode()
+    except UnicodeError:
+        try:
+            return os.fsencode(text).decode(text_codec(encoding))
+        except UnicodeError:
+            raise undecodable(name, encoding) from None
+    return text
+
+
+def parse_variables(pairs: Sequence[str]) -> dict[str, str]:
+    """Read the NAME=VALUE pairs of `--var`."""
+    if bare := next((pair for pair in pairs if "=" not in pair), None):
+        raise UsageError(f"--var takes NAME=VALUE, and '{bare}' has no =")
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def read_stdin(encoding: str) -> str:
+    """Read piped input. Return an empty string if stdin is a terminal or is closed."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], _STDIN_PATIENCE_SECONDS)[0]:
+        output.note("Waiting for input on stdin. If none is coming, pass --no-stdin.")
+    try:
+        return read_stream(sys.stdin.buffer, "Stdin", encoding)
+    except OSError as error:
+        if error.errno == errno.EBADF:  # What nohup leaves in place of a terminal.
+            return ""
+        raise UsageError(f"Cannot read stdin: {error.strerror}") from None

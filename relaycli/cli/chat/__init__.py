@@ -1,1 +1,0 @@
-"""The interactive chat: its turns, its slash commands and its prompt."""

@@ -1,1 +1,0 @@
-"""What `relay conformance` examines, and its reports."""

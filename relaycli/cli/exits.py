@@ -1,0 +1,77 @@
+"""How a failure ends the command: its exit code, and its message in terms of flags."""
+
+import signal
+
+from relaycli.core.advice import Advice, Wording, reword
+from relaycli.core.errors import (
+    MissingVariablesError,
+    ModelInvocationError,
+    RelayError,
+    ReplayMissError,
+    UsageError,
+)
+
+FAILURES_FOUND = 1
+WRONG_USAGE = 2
+BAD_ANSWER = 5
+REPLAY_MISS = 6
+
+_EXIT_CODES = {
+    "AUTHENTICATION_FAILED": 3,
+    "PROVIDER_UNAVAILABLE": 4,
+    "RATE_LIMITED": 4,
+    "ABORTED": 128 + signal.SIGINT,
+}
+
+WORDING: Wording = {
+    Advice.ANY_MODEL: "--any-model takes it all the same.",
+    Advice.RECORD_MISSING: "",  # `explain` says it once, and not for each row of a batch.
+    Advice.RERUN_TOOLS: "pass --rerun-tools to run it again",
+    Advice.ONE_CASSETTE: "Give only one of --record, --replay and --cassette",
+    Advice.FRESH_WITH_CASSETTE: "--fresh is for runs with no cassette option; use --record",
+    Advice.NEEDS_PRICE: "--max-cost needs a price",
+    Advice.NAME_ENCODING: "Name its encoding, as in --encoding cp1252 or utf-16",
+    Advice.ONE_VALUE_FOR_ALL_ROWS: "give all rows one value with --var",
+    Advice.GIVE_INPUT: "Give TEXT, -f FILE or a pipe.",
+    Advice.GIVE_SCHEMA: "needs --schema FILE or --schema JSON",
+    Advice.INLINE_SCHEMA: "--schema",
+    Advice.GIVE_BASE_URL: "needs --base-url",
+    Advice.BASE_URL: "--base-url",
+    Advice.API_KEY_ENV: "--api-key-env",
+    Advice.ONE_MODEL: "--base-url and --api-key-env take one model",
+    Advice.NAME_KEY_VARIABLE: "Set its variable, or name another with --api-key-env.",
+    Advice.PASS_PROFILES_FILE: "Pass it with --profiles",
+    Advice.SEND_WORD: "To send that word to a model: relay run ask",
+    Advice.NAME_MODEL: "pass -m",
+    Advice.PICK_MODEL: "Pick a better one with -m",
+    Advice.FREE_PORT: "--port 0 picks a free port.",
+}
+
+
+def exit_code(error: Exception) -> int:
+    """Return the exit code for an error."""
+    if isinstance(error, UsageError):
+        return WRONG_USAGE
+    if isinstance(error, ReplayMissError):
+        return REPLAY_MISS
+    if isinstance(error, ModelInvocationError):
+        return _EXIT_CODES.get(error.code, BAD_ANSWER)
+    return FAILURES_FOUND
+
+
+def explain(error: Exception) -> str:
+    """Say what went wrong and, where the message itself cannot know, what to do."""
+    if isinstance(error, ReplayMissError):
+        return f"{error}\nUse --cassette in place of --replay to record what is missing."
+    if isinstance(error, MissingVariablesError):
+        return f"{error}: {' '.join(f'--var {name}=…' for name in error.names)}"
+    if isinstance(error, ModelInvocationError):
+        if error.status in (401, 403):
+            return f"{error}\nCheck the key or login. A base URL gets a key only by --api-key-env."
+        if error.unreachable and error.retryable:
+            return f"{error}\nCheck that the server is running; `relay doctor` shows what answers."
+    if isinstance(error, RelayError):
+        return reword(str(error), WORDING)
+    if isinstance(error, OSError):
+        return f"{error.filename or 'Cannot write the output'}: {error.strerror or error}"
+    return f"Unexpected {type(error).__name__}: {error}\nRELAY_DEBUG=1 shows where it came from."

@@ -1,0 +1,25 @@
+"""How the library reaches the user of the command: on stderr, and in terms of flags."""
+
+from typing import ClassVar
+
+from relaycli.cli.exits import WORDING
+from relaycli.cli.questions import obtain_approval
+from relaycli.cli.render import output
+from relaycli.config.trust import Approval
+from relaycli.core.advice import Wording, reword
+from relaycli.engine.front_end import FrontEnd
+
+
+class CommandLine(FrontEnd):
+    """Prints notes and warnings, and asks for approval on a terminal."""
+
+    wording: ClassVar[Wording] = WORDING
+
+    def note(self, text: str) -> None:
+        output.note(reword(text, WORDING))
+
+    def warn(self, text: str) -> None:
+        output.warn(reword(text, WORDING))
+
+    def obtain(self, approval: Approval) -> None:
+        obtain_approval(approval)

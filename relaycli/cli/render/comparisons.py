@@ -1,0 +1,165 @@
+"""Two models' answers side by side, on a terminal or as a web page."""
+
+from html import escape
+from typing import get_args
+
+from relaycli.analysis.agreement import Agreement
+from relaycli.analysis.comparison import Comparison, Tally
+from relaycli.batch.destination import Destination
+from relaycli.cassette.diff import Segment
+from relaycli.cli.render import figures, output
+from relaycli.cli.render.progress import ProgressDisplay
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.text import counted, one_line, printable
+
+_VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
+_CHANGE_STYLES = {"same": "", "removed": "red", "added": "green"}
+_CHANGE_TAGS = {"same": "{}", "removed": "<del>{}</del>", "added": "<ins>{}</ins>"}
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }}
+body {{ max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
+h1 {{ font-size: 1.3rem; overflow-wrap: anywhere }}
+table {{ width: 100%; border-collapse: collapse; table-layout: fixed; margin: .5rem 0 1rem }}
+th, td {{ border: 1px solid #8885; padding: .4rem .7rem; text-align: left; vertical-align: top }}
+td, pre {{ white-space: pre-wrap; overflow-wrap: anywhere }}
+pre {{ max-height: 12rem; overflow: auto; background: #8881; padding: .5rem }}
+summary {{ cursor: pointer; padding: .3rem 0 }}
+del, ins {{ text-decoration: none }} del {{ background: #f444 }} ins {{ background: #3c54 }}
+b {{ padding: .1rem .5rem; border-radius: .3rem; background: #f445 }}
+b.same {{ background: #3c55 }} b.text-differs {{ background: #fb05 }}
+</style>
+<h1>{title}</h1>
+<p>{agreement}</p>
+<table>{totals}</table>
+{sections}
+</html>
+"""
+
+
+def agreement_line(tally: Tally) -> str:
+    """Count the verdicts in one line."""
+    total = tally.verdicts.total()
+    counts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in get_args(Agreement))
+    share = f" ({tally.verdicts['same'] / total:.0%} agreement)" if total else ""
+    return f"{counted(total, 'call')}: {counts}{share}"
+
+
+def _totals(tally: Tally) -> list[list[str]]:
+    rows = [
+        [
+            name,
+            figures.tokens(bill) or "unknown",
+            figures.cost(bill) or "unknown",
+            figures.duration(bill.latency_ms / max(bill.calls, 1)),
+        ]
+        for name, bill in zip(tally.names, tally.bills, strict=True)
+    ]
+    return [["", "TOKENS", "COST", "MEAN LATENCY"], *rows]
+
+
+def print_tally(tally: Tally) -> None:
+    """Print the verdicts, and each side's tokens, cost and latency."""
+    output.line(agreement_line(tally), "bold")
+    output.table(_totals(tally))
+
+
+def comparison_text(comparison: Comparison, names: tuple[str, str]) -> str:
+    """Format a comparison: one line if the answers agree, and otherwise both side by side."""
+    verdict = comparison.verdict
+    prompt = output.styled(one_line(comparison.call.prompt, 50), None)
+    label = output.styled(verdict.ljust(12), _VERDICT_STYLES[verdict])
+    heading = f"{label}  {printable(comparison.call.place)}  {prompt}\n"
+    if verdict == "same":
+        return heading
+    from rich import box
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from relaycli.cli.render.screen import console_for
+
+    old, new = (
+        Text.assemble(*((printable(text), _CHANGE_STYLES[change]) for change, text in side))
+        for side in comparison.sides
+    )
+    columns = (Column(Text(printable(name)), ratio=1, overflow="fold") for name in names)
+    table = Table(*columns, box=box.ROUNDED, expand=True)
+    table.add_row(old, new)
+    console = console_for(output.STDOUT)
+    with console.capture() as drawn:
+        console.print(table)
+    return heading + drawn.get()
+
+
+def _html(text: str) -> str:
+    return escape(printable(text))
+
+
+def _marked(side: list[Segment]) -> str:
+    return "".join(_CHANGE_TAGS[change].format(_html(text)) for change, text in side)
+
+
+def _html_section(comparison: Comparison, names: tuple[str, str]) -> str:
+    verdict, (old, new) = comparison.verdict, map(_marked, comparison.sides)
+    return (
+        f"<details{'' if verdict == 'same' else ' open'}>"
+        f'<summary><b class="{verdict}">{verdict}</b> {_html(comparison.call.place)} · '
+        f"{_html(one_line(comparison.call.prompt, 80))}</summary>"
+        f"<pre>{_html(comparison.call.prompt)}</pre>"
+        f"<table><tr><th>{_html(names[0])}<th>{_html(names[1])}"
+        f"<tr><td>{old}<td>{new}</table></details>"
+    )
+
+
+def _html_page(tally: Tally, sections: list[str]) -> str:
+    heading, *rows = _totals(tally)
+    totals = "<tr>" + "".join(f"<th>{cell.capitalize()}" for cell in heading)
+    totals += "".join("<tr>" + "".join(f"<td>{_html(cell)}" for cell in row) for row in rows)
+    return _PAGE.format(
+        title=_html(" against ".join(tally.names)),
+        agreement=agreement_line(tally),
+        totals=totals,
+        sections="\n".join(sections),
+    )
+
+
+class ComparisonView:
+    """Prints comparisons as they come, then their totals, and writes the web page if any."""
+
+    def __init__(
+        self, names: tuple[str, str], total: int, *, as_json: bool, page: Destination | None
+    ) -> None:
+        self.tally = Tally(*names)
+        self.progress = ProgressDisplay(total, "calls")
+        self.options = ModelInvocationOptions(
+            on_notice=self.progress.notice, on_status=self.progress.status
+        )
+        self._as_json = as_json
+        self._page = page
+        self._sections: list[str] = []
+
+    async def add(self, comparison: Comparison) -> None:
+        self.tally.add(comparison)
+        if self._page:
+            self._sections.append(_html_section(comparison, self.tally.names))
+        await self.progress.write(
+            json_line(comparison.to_json())
+            if self._as_json
+            else comparison_text(comparison, self.tally.names).encode()
+        )
+        self.progress.update(self.tally.verdicts.total())
+
+    def finish(self) -> None:
+        if self._page:
+            self._page.write(_html_page(self.tally, self._sections).encode())
+            self._page.commit()
+        if self._as_json:
+            output.note(agreement_line(self.tally))
+        else:
+            output.line()
+            print_tally(self.tally)

@@ -1,0 +1,190 @@
+"""Conformance reports as a table, as Markdown and as JUnit XML."""
+
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+from xml.etree import ElementTree
+
+from relaycli.cli.exits import explain
+from relaycli.cli.render import figures, output
+from relaycli.conformance.contract import Check
+from relaycli.conformance.examination import ModelReport
+from relaycli.conformance.probes import PROBES, ProbeResult
+from relaycli.conformance.trial import Finding
+from relaycli.core.runtime import Status
+from relaycli.plumbing.text import one_line, printable
+
+if TYPE_CHECKING:
+    from relaycli.cli.render.screen import Waiting
+
+STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "unsupported": "dim"}
+
+_ABSENT = "-"
+_GAP = "  "
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")
+_NOT_IN_XML = re.compile("[\ufffe\uffff]")
+_JUNIT_TAGS = {"fail": "failure", "unsupported": "skipped", "inconclusive": "skipped"}
+
+
+def _of_check(check: Check) -> Finding:
+    return Finding("pass" if check.passed else "fail", check.detail)
+
+
+def _findings(report: ModelReport) -> Iterator[tuple[str, Finding]]:
+    yield from ((check.name, _of_check(check)) for check in report.checks)
+    yield from ((probe.name, probe.finding) for probe in report.probes)
+
+
+def _cell(probe: ProbeResult) -> str:
+    rate = f" {probe.passes}/{len(probe.findings)}" if len(probe.findings) > 1 else ""
+    return probe.finding.verdict + rate
+
+
+def _column(report: ModelReport, *, each_check: bool) -> dict[str, str]:
+    if each_check:
+        cells = {check.name: _of_check(check).verdict for check in report.checks}
+    else:
+        cells = {"contract": "pass" if all(check.passed for check in report.checks) else "fail"}
+    return cells | {probe.name: _cell(probe) for probe in report.probes}
+
+
+def _rows(reports: Sequence[ModelReport]) -> list[list[str]]:
+    """The body of the table. Beside probes, the checks share one row."""
+    each_check = not any(report.probes for report in reports)
+    columns = [_column(report, each_check=each_check) for report in reports]
+    order = {probe.name: place for place, probe in enumerate(PROBES)}
+    fullest_first = sorted(columns, key=len, reverse=True)
+    names = dict.fromkeys(name for column in fullest_first for name in column)
+    latencies = [report.mean_latency_ms for report in reports]
+    return [
+        *(
+            [name, *(column.get(name, _ABSENT) for column in columns)]
+            for name in sorted(names, key=lambda name: order.get(name, -1))
+        ),
+        ["calls", *(str(report.calls) for report in reports)],
+        ["mean latency", *(_ABSENT if ms is None else figures.duration(ms) for ms in latencies)],
+        ["cost", *(figures.cost(report.bill) or _ABSENT for report in reports)],
+    ]
+
+
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
+def screen_width(descriptor: int) -> int:
+    """Return the width that lines must fit in, which for a pipe is practically unlimited."""
+    return (output.is_terminal(descriptor) and os.get_terminal_size(descriptor).columns) or 10_000
+
+
+def print_table(reports: Sequence[ModelReport]) -> None:
+    """The table, and under it the evidence for whatever failed or stayed open."""
+    room, body = screen_width(output.STDOUT), _rows(reports)
+    heads = [printable(report.name) for report in reports]
+    if sum(_widths([["", *heads], *body])) + len(_GAP) * len(heads) > room:
+        for number, head in enumerate(heads, 1):
+            output.line(f"[{number}] {head}")
+        heads = [f"[{number}]" for number in range(1, len(heads) + 1)]
+    widths = _widths([["", *heads], *body])
+    output.line(_GAP.join(map(str.ljust, ["", *heads], widths)).rstrip(), "bold")
+    for row in body:
+        cells = (
+            output.styled(cell, STYLES.get(cell.partition(" ")[0])) + " " * (width - len(cell))
+            for cell, width in zip(row, widths, strict=True)
+        )
+        output.write(_GAP.join(cells).rstrip() + "\n")
+    for report in reports:
+        _print_evidence(report, room)
+
+
+def _print_evidence(report: ModelReport, room: int) -> None:
+    lines = [
+        printable(" ".join(f"{name} ({finding.verdict}): {finding.evidence}".split()))
+        for verdict in ("fail", "inconclusive")
+        for name, finding in _findings(report)
+        if finding.verdict == verdict
+    ]
+    if lines:
+        output.line()
+        output.line(report.name, "bold")
+    for line in lines:
+        output.line(textwrap.fill(_GAP + line, room, subsequent_indent=_GAP * 2))
+
+
+def _markdown_text(text: str) -> str:
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def _markdown_table(head: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(_markdown_text, row))} |" for row in (head, *body)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+def markdown(reports: Sequence[ModelReport]) -> str:
+    """Format the reports as Markdown: the summary table, then each model's evidence."""
+    blocks = [_markdown_table(["", *(report.name for report in reports)], _rows(reports))]
+    for report in reports:
+        rows = [[name, found.verdict, found.evidence] for name, found in _findings(report)]
+        blocks.append(f"### {_markdown_text(report.name)}")
+        blocks.append(_markdown_table(["Name", "Verdict", "Evidence"], rows))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _xml_text(text: str) -> str:
+    return _NOT_IN_XML.sub("\ufffd", printable(text))
+
+
+def junit(reports: Sequence[ModelReport]) -> bytes:
+    """Format the reports as JUnit XML, with a suite for each model."""
+    root = ElementTree.Element("testsuites", name="relay conformance")
+    for report in reports:
+        target = _xml_text(report.name)
+        suite = ElementTree.SubElement(root, "testsuite", name=target)
+        for name, finding in _findings(report):
+            case = ElementTree.SubElement(suite, "testcase", classname=target, name=name)
+            evidence = _xml_text(finding.evidence)
+            if tag := _JUNIT_TAGS.get(finding.verdict):
+                ElementTree.SubElement(case, tag, message=f"{finding.verdict}: {evidence}")
+            else:
+                ElementTree.SubElement(case, "system-out").text = evidence
+        suite.set("time", f"{report.bill.latency_ms / 1000:.3f}")
+    for element in (root, *root):
+        for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
+            element.set(total, str(len(list(element.iter(tag)))))
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+class ExaminationView:
+    """A line on stderr for each finding, and on a terminal a spinner in between."""
+
+    def __init__(self) -> None:
+        self._waiting: Waiting | None = None
+
+    def explain(self, error: Exception) -> str:
+        return explain(error)
+
+    def status(self, status: Status) -> None:
+        if output.is_terminal(output.STDERR):
+            from relaycli.cli.render.screen import Waiting
+
+            self._waiting = self._waiting or Waiting()
+            self._waiting.show(status)
+
+    def notice(self, text: str) -> None:
+        self.stop_spinner()
+        output.warn(text)
+
+    def finished(self, name: str, finding: Finding) -> None:
+        self.stop_spinner()
+        lead = f"  {finding.verdict:<13}"
+        room = max(screen_width(output.STDERR) - len(lead) - 1, 20)
+        output.aside(lead, STYLES[finding.verdict])
+        output.note(one_line(printable(f"{name}: {finding.evidence}"), room))
+
+    def stop_spinner(self) -> None:
+        if self._waiting:
+            self._waiting.close()
+            self._waiting = None

@@ -1,0 +1,43 @@
+"""Tokens, cost and time, as people read them."""
+
+from relaycli.core.types import ModelInvocationResult
+from relaycli.engine.pricing import Bill
+from relaycli.plumbing.text import counted
+
+
+def duration(milliseconds: float) -> str:
+    """Format a time in milliseconds or seconds."""
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+def cost(bill: Bill) -> str:
+    """Format a bill's cost. Empty if no price is known."""
+    if bill.unpriced_calls == bill.calls:
+        return ""
+    figure = f"${bill.usd:,.2f}" if bill.usd >= 1 else f"${bill.usd:.6f}".rstrip("0").rstrip(".")
+    if bill.unpriced_calls:
+        figure += f" + {counted(bill.unpriced_calls, 'call')} of unknown price"
+    return f"about {figure}" if bill.is_estimate else figure
+
+
+def tokens(bill: Bill) -> str:
+    """Format a bill's input and output tokens. Empty if none were reported."""
+    if not bill.input_tokens and not bill.output_tokens:
+        return ""
+    return f"{bill.input_tokens:,} → {bill.output_tokens:,} tokens"
+
+
+def joined(*parts: str) -> str:
+    """Join the parts that are not empty with dots."""
+    return " · ".join(filter(None, parts))
+
+
+def totals(bill: Bill) -> str:
+    """Format a bill's tokens, cost and time."""
+    return joined(tokens(bill), cost(bill), duration(bill.latency_ms))
+
+
+def speaker(reply: ModelInvocationResult) -> str:
+    """Name the model that answered, and its profile if that has another name."""
+    model = f"{reply.provider}:{reply.model}"
+    return model if reply.profile in (None, model) else f"{reply.profile} ({model})"

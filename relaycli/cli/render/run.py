@@ -1,0 +1,66 @@
+"""Showing one `relay run`."""
+
+import json
+from contextlib import suppress
+
+from relaycli.cli.exits import BAD_ANSWER
+from relaycli.cli.render import output
+from relaycli.cli.render.turn import TurnView, footer
+from relaycli.core.errors import UnrecordedError
+from relaycli.engine.job import OpenJob, Prompt
+from relaycli.engine.results import SendResult
+from relaycli.plumbing.jsontext import json_line, json_text
+from relaycli.plumbing.text import printable
+
+_ADVICE = {
+    "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",
+    "step-limit": "Allow more with --max-steps.",
+}
+
+
+async def show_run(
+    job: OpenJob, prompt: Prompt, *, stream: bool | None, as_json: bool
+) -> SendResult:
+    """Run a prompt, showing its progress on stderr and its answer on stdout."""
+    structured = job.options.schema is not None
+    if output.is_terminal(output.STDOUT):
+        stream = stream is not False
+    else:  # What a model says before it calls a tool is no part of the answer.
+        stream = bool(stream and not job.options.tools)
+    with TurnView(stream=stream and not as_json) as view:
+        turn = job.with_options(**view.callbacks).turn(prompt)
+        if notice := turn.withheld_notice():
+            view.notice(notice)
+        try:
+            result = await turn.run()
+        except UnrecordedError as error:
+            if not view.has_shown_text:
+                calls = (json_text(call.input) for call in error.result.tool_calls)
+                view.text(error.result.output_text or "\n".join(calls))
+            raise
+        has_value = structured and not result.shortfall
+        if result.text and not (as_json or has_value or view.has_shown_text):
+            view.text(result.text)
+    if as_json or has_value:
+        value = result.to_json(structured=structured) if as_json else result.output
+        with suppress(BrokenPipeError):
+            output.write(format_json(value))
+    return result
+
+
+def report_run(result: SendResult) -> int:
+    """Print the warnings and the usage of a finished run. Return its exit code."""
+    for warning in result.warnings:
+        output.warn(warning)
+    output.note(footer(result))
+    if shortfall := result.shortfall:
+        output.error(f"{shortfall.message}. {_ADVICE.get(shortfall.kind, '')}".rstrip())
+        return BAD_ANSWER
+    return 0
+
+
+def format_json(value: object) -> bytes:
+    """Format a value as one line for a pipe, and indented for a person."""
+    if not output.is_terminal(output.STDOUT):
+        return json_line(value)
+    return f"{printable(json.dumps(value, indent=2, ensure_ascii=False))}\n".encode()

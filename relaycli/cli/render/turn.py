@@ -1,0 +1,147 @@
+"""Showing a turn as it happens: the answer on stdout, and everything else on stderr."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from relaycli.cli.render import figures, output
+from relaycli.cli.render.output import STDERR, STDOUT
+from relaycli.core.runtime import Status
+from relaycli.core.types import ModelToolCall, ToolResultPart
+from relaycli.engine.pricing import Bill
+from relaycli.engine.results import SendResult, StepResult
+from relaycli.plumbing.jsontext import as_text, json_text
+from relaycli.plumbing.text import counted, one_line
+
+if TYPE_CHECKING:
+    from relaycli.cli.render.screen import Waiting
+
+_TOOL_LINE_LENGTH = 100
+
+
+class _TextSink(Protocol):
+    def feed(self, piece: str) -> None: ...
+    def close(self) -> None: ...
+
+
+class _PlainText:
+    """The text as it is, and a last newline. If the reader leaves, the call still gets recorded."""
+
+    def __init__(self) -> None:
+        self._half_character = ""
+        self._at_line_start = False
+
+    def feed(self, piece: str) -> None:
+        text, self._half_character = self._half_character + piece, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half_character = text[:-1], text[-1]
+        self._at_line_start = piece.endswith("\n")
+        with suppress(BrokenPipeError):
+            output.write(text)
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError):
+            output.write(self._half_character + ("" if self._at_line_start else "\n"))
+
+
+def _text_sink() -> _TextSink:
+    if not output.is_terminal(STDOUT):
+        return _PlainText()
+    from relaycli.cli.render.screen import LiveMarkdown
+
+    return LiveMarkdown()
+
+
+def _call_line(call: ModelToolCall) -> str:
+    return f"→ {call.name} {one_line(json_text(call.input), _TOOL_LINE_LENGTH)}"
+
+
+def _result_line(result: ToolResultPart) -> str:
+    mark = "✗" if result.is_error else "←"
+    return f"{mark} {result.name} {one_line(as_text(result.output), _TOOL_LINE_LENGTH)}"
+
+
+def footer(result: SendResult) -> str:
+    """Summarise a turn in one line: who answered, tokens, cost and time."""
+    bill = Bill.of(step.reply for step in result.steps)
+    steps = counted(len(result.steps), "step") if len(result.steps) > 1 else ""
+    who = figures.speaker(result.steps[-1].reply)
+    return figures.joined(who, figures.totals(bill), steps, "replayed" if result.replayed else "")
+
+
+class TurnView:
+    """Shows a turn as it happens. Only one of spinner, reasoning and answer is live at a time."""
+
+    def __init__(self, *, stream: bool) -> None:
+        self.has_shown_text = False
+        self._stream = stream
+        self._text: _TextSink | None = None
+        self._waiting: Waiting | None = None
+        self._is_reasoning = False
+
+    def __enter__(self) -> Self:
+        self._wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end_live_output()
+
+    @property
+    def callbacks(self) -> dict[str, Any]:
+        """The `SessionOptions` fields that feed this view."""
+        return {
+            "on_text": self.text if self._stream else None,
+            "on_reasoning": self._reasoning,
+            "on_tool_call": self._tool_call,
+            "on_tool_result": self._tool_result,
+            "on_step_finish": self._step_finished,
+            "on_status": self._wait,
+            "on_notice": self.notice,
+        }
+
+    def text(self, piece: str) -> None:
+        if self._text is None:
+            self._end_live_output()
+            self._text = _text_sink()
+        self.has_shown_text = True
+        self._text.feed(piece)
+
+    def notice(self, text: str) -> None:
+        self._end_live_output()
+        output.warn(text)
+        self._wait()
+
+    def _reasoning(self, piece: str) -> None:
+        if not self._is_reasoning:
+            self._end_live_output()
+            self._is_reasoning = True
+        output.aside(piece)
+
+    def _tool_call(self, call: ModelToolCall) -> None:
+        self._end_live_output()
+        output.note(_call_line(call), "cyan")
+
+    def _tool_result(self, result: ToolResultPart) -> None:
+        self._end_live_output()
+        output.note(_result_line(result), "red" if result.is_error else "dim")
+
+    def _step_finished(self, step: StepResult) -> None:
+        self._end_live_output()
+        if step.tool_results:
+            self._wait()
+
+    def _wait(self, status: Status | None = None) -> None:
+        if self._text or self._is_reasoning or not output.is_terminal(STDERR):
+            return
+        from relaycli.cli.render.screen import Waiting
+
+        self._waiting = self._waiting or Waiting()
+        if status:
+            self._waiting.show(status)
+
+    def _end_live_output(self) -> None:
+        moving, self._text, self._waiting = self._text or self._waiting, None, None
+        if moving:
+            moving.close()
+        if self._is_reasoning:
+            output.aside("\n")
+            self._is_reasoning = False

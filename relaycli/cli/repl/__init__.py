@@ -1,0 +1,1 @@
+"""The chat's prompt, its slash commands and its input loops."""

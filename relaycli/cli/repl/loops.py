@@ -1,0 +1,55 @@
+"""A chat's input loops: one for a person, and one for piped lines."""
+
+from relaycli.cli.exits import BAD_ANSWER, explain
+from relaycli.cli.render import output
+from relaycli.cli.repl.slash import interpret
+from relaycli.cli.repl.view import ChatView
+from relaycli.cli.signals import interruptible
+from relaycli.core.errors import RelayError, RequestCancelledError, UsageError
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.threads import in_daemon_thread
+
+
+async def run_interactive(view: ChatView) -> int:
+    """Chat until the user leaves. An error ends the turn, but not the chat."""
+    from relaycli.cli.repl.prompt import LineEditor
+
+    prompt = LineEditor(view.chat)
+    while True:
+        try:
+            text = await prompt.read()
+            if text.strip() and (messages := await interpret(view.chat, text)):
+                with interruptible() as cancel:
+                    result = await view.take_turn(messages, cancel)
+                if result.shortfall:
+                    output.warn(result.shortfall.message)
+        except EOFError:
+            return 0
+        except RequestCancelledError:
+            output.warn("Cancelled. /retry asks again.")
+        except RelayError as error:
+            output.error(explain(error))
+        output.note("")
+
+
+async def run_scripted(view: ChatView) -> int:
+    """Take a turn for each line of stdin. An error ends it, since later lines depend on earlier
+    ones.
+    """
+    code = 0
+    # Not sys.stdin, whose lock a blocked thread would still hold when Python shuts down.
+    stdin = open(0, "rb", closefd=False)  # noqa: ASYNC230, SIM115
+    while line := await in_daemon_thread(lambda: stdin.readline(MAX_INPUT_BYTES + 1)):
+        if len(line) > MAX_INPUT_BYTES:
+            raise UsageError(f"A line of stdin is past the limit of {in_mib(MAX_INPUT_BYTES)}")
+        try:
+            text = line.decode("utf-8-sig").rstrip("\r\n")
+            messages = await interpret(view.chat, text) if text.strip() else None
+        except UnicodeError:
+            raise UsageError("Stdin is not UTF-8 text. Convert it with iconv.") from None
+        except EOFError:
+            break
+        if messages and (shortfall := (await view.take_turn(messages)).shortfall):
+            output.error(shortfall.message)
+            code = BAD_ANSWER
+    return code

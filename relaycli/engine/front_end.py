@@ -1,0 +1,93 @@
+"""What differs between the callers of the library: Python code, the command and pytest."""
+
+import logging
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from relaycli.config.discovery import LoadedConfig, load_config
+from relaycli.config.trust import Approval
+from relaycli.core.advice import Advice, Wording
+from relaycli.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from relaycli.cassette.store import Cassette, CassetteMode
+
+_LOG = logging.getLogger("relaycli")
+
+PathLike = str | os.PathLike[str]
+
+
+class FrontEnd:
+    """How to find the user's files, and how to talk to the user.
+
+    This base class is for Python callers: it logs, and it cannot ask.
+    """
+
+    wording: ClassVar[Wording] = {}
+
+    def load_config(self, profiles_file: Path | None) -> LoadedConfig:
+        """Load the named profiles file, or else the ones that apply in the working directory."""
+        return load_config(profiles_file, os.environ)
+
+    def note(self, text: str) -> None:
+        """Tell the user of a choice that was made for them."""
+        _LOG.info("%s", text)
+
+    def warn(self, text: str) -> None:
+        """Tell the user of something that is probably wrong."""
+        _LOG.warning("%s", text)
+
+    def obtain(self, approval: Approval) -> None:
+        """Get a profiles file approved, or raise `UsageError`."""
+        raise approval.refusal()
+
+
+@dataclass(frozen=True, slots=True)
+class CassetteChoice:
+    """The cassette that the caller asked for, if any. Nothing is opened until `open`."""
+
+    path: Path | None = None
+    mode: "CassetteMode" = "auto"
+    any_model: bool = False
+    rerun_tools: bool = False
+    already_open: "Cassette | None" = None
+
+    @classmethod
+    def from_options(
+        cls,
+        *,
+        record: PathLike | None = None,
+        replay: PathLike | None = None,
+        cassette: "PathLike | Cassette | None" = None,
+        any_model: bool = False,
+        rerun_tools: bool = False,
+    ) -> Self:
+        """Read the three ways to name a cassette, of which at most one may be used."""
+        if sum(named is not None for named in (record, replay, cassette)) > 1:
+            raise UsageError(Advice.ONE_CASSETTE.value)
+        if cassette is not None and not isinstance(cassette, str | os.PathLike):
+            if any_model or rerun_tools:
+                raise UsageError("Give any_model and rerun_tools to the Cassette when you open it")
+            return cls(cassette.path, cassette.mode, already_open=cassette)
+        path = record or replay or cassette
+        mode: CassetteMode = "record" if record else "replay" if replay else "auto"
+        return cls(Path(path) if path else None, mode, any_model, rerun_tools)
+
+    def open(self, front_end: FrontEnd) -> "AbstractContextManager[Cassette | None]":
+        """Open the cassette for a `with` block. One that the caller opened is left open."""
+        if self.already_open or self.path is None:
+            return nullcontext(self.already_open)
+        from relaycli.cassette.store import Cassette
+
+        cassette = Cassette(
+            self.path,
+            self.mode,
+            any_model=self.any_model,
+            rerun_tools=self.rerun_tools,
+            on_notice=front_end.warn,
+        )
+        cassette.wording = front_end.wording
+        return cassette

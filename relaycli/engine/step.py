@@ -1,0 +1,121 @@
+"""One model step: send a request, and judge the reply. The turn and the server both use it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from relaycli.core.answers import ReasoningSplitter
+from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.engine.results import Shortfall
+from relaycli.plumbing.tasks import ignore
+from relaycli.schemas.answer import Answer, AnswerFormat
+
+
+@dataclass(frozen=True, slots=True)
+class JudgedReply:
+    """A reply, with its reasoning set apart, and what it amounts to."""
+
+    reply: ModelInvocationResult
+    answer: Answer | None
+    """`None` if the reply calls tools instead."""
+    shortfall: Shortfall | None
+    needs_repair: bool = False
+    """Whether the caller should send `answer.repair_messages()` and run another step."""
+
+
+class ModelStep:
+    """Runs the model steps of one turn, in which one invalid answer may be repaired.
+
+    `can_use_calls` says whether the caller can work with a recorded reply's tool calls.
+    """
+
+    def __init__(
+        self,
+        runtime: ModelRuntime,
+        options: ModelInvocationOptions,
+        answer_format: AnswerFormat | None = None,
+        *,
+        allow_partial: bool = False,
+        can_use_calls: Callable[[ModelInvocationResult], bool] = lambda _: True,
+    ) -> None:
+        self._runtime = runtime
+        self._options = options
+        self._format = answer_format
+        self._allow_partial = allow_partial
+        self._can_use_calls = can_use_calls
+        self._may_repair = True
+
+    def full_request(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
+        """Return `request` as it will be sent: with the answer tool, if there is a schema."""
+        return self._format.add_to(request) if self._format else request
+
+    async def run(
+        self,
+        request: ModelInvocationRequest,
+        on_text: Callable[[str], object] | None = None,
+        on_reasoning: Callable[[str], object] = ignore,
+    ) -> JudgedReply:
+        """Send `request` and judge the reply. With `on_text`, ask the back end to stream."""
+        splitter = ReasoningSplitter(on_text or ignore, on_reasoning)
+        options = replace(
+            self._options,
+            on_text=splitter.feed if on_text else None,
+            on_reasoning=on_reasoning,
+            accepts=self._accepts,
+        )
+        reply = await self._runtime.invoke(self.full_request(request), options)
+        splitter.close()
+        judged = self._judge(reply)
+        if judged.needs_repair:
+            self._may_repair = False
+        return judged
+
+    def _judge(self, reply: ModelInvocationResult) -> JudgedReply:
+        reply = reply.with_reasoning_apart()
+        shortfall = _early_stop(reply)
+        answer_tool = self._format.tool.name if self._format else None
+        if any(call.name != answer_tool for call in reply.tool_calls):
+            return JudgedReply(reply, None, shortfall)
+        answer = self._format.read(reply) if self._format else Answer(reply.output_text)
+        if answer.text.strip() and not answer.faults:
+            is_allowed = reply.cut and self._allow_partial
+            return JudgedReply(reply, answer, None if is_allowed else shortfall)
+        if shortfall:
+            return JudgedReply(reply, answer, shortfall)
+        if answer.faults:
+            message = f"The answer does not fit the schema: {'; '.join(answer.faults)}"
+            return JudgedReply(reply, answer, Shortfall("off-schema", message), self._may_repair)
+        return JudgedReply(reply, answer, Shortfall("empty", "The model's answer is empty"))
+
+    def _accepts(self, recorded: ModelInvocationResult) -> bool:
+        """Whether a recorded reply is good enough to replay, or is worth paying for again."""
+        judged = self._judge(recorded)
+        if judged.shortfall:
+            return judged.needs_repair
+        return judged.answer is not None or self._can_use_calls(recorded)
+
+
+def _early_stop(reply: ModelInvocationResult) -> Shortfall | None:
+    if reply.cut:
+        return Shortfall("cut", f"The answer was cut short (stop reason: {reply.stop_reason})")
+    if reply.refused:
+        return Shortfall("refused", f"The model declined to answer ({reply.stop_reason})")
+    return None
+
+
+class Listener:
+    """Wraps a streaming callback, so that it also gets the text of a reply that did not stream."""
+
+    def __init__(self, on_piece: Callable[[str], object]) -> None:
+        self.has_heard = False
+        self._on_piece = on_piece
+
+    def __call__(self, piece: str) -> None:
+        if piece:
+            self.has_heard = True
+            self._on_piece(piece)
+
+    def catch_up(self, whole: str) -> None:
+        """Pass on the whole text, unless it came in pieces."""
+        if not self.has_heard:
+            self(whole)

@@ -1,0 +1,24 @@
+"""Text for people to read."""
+
+import re
+
+from relaycli.plumbing.jsontext import well_formed
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Escape the control characters in a text, so that a terminal shows them and obeys none."""
+    spelled = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return well_formed(spelled)
+
+
+def one_line(text: str, width: int) -> str:
+    """Collapse a text's white space, and cut it to `width` characters."""
+    line = " ".join(text[: width * 20].split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a number and a noun, as in "1 row" or "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,285 @@
+"""`Project`: the one place where profiles files and options become work."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from pydantic import ValidationError
+
+from relaycli.backends.registry import DEMO_TARGET
+from relaycli.config.discovery import default_target
+from relaycli.config.schema import ModelProfile, QueueSettings
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError
+from relaycli.core.types import ModelToolCall
+from relaycli.engine.front_end import CassetteChoice, FrontEnd, PathLike
+from relaycli.engine.job import Job
+from relaycli.engine.options import SessionOptions
+from relaycli.engine.results import SendResult
+from relaycli.engine.runner import Runner, derive_runner
+from relaycli.layers.retry import RETRY_TRANSIENT
+from relaycli.project.options import (
+    CassetteOptions,
+    Hooks,
+    RunOptions,
+    check_options,
+    require_counts,
+)
+from relaycli.project.sources import answer_schema, bind_recipe, named_files
+
+if TYPE_CHECKING:
+    from relaycli.batch.run import Batch, RowSource
+    from relaycli.cassette.store import Cassette
+
+_DEFAULT_MAX_STEPS = 10
+
+
+class Project:
+    """Runs the recipes of a profiles file as the `relay` command does, with the same defaults.
+
+    Without `profiles_file`, it finds `relay.yaml` as the command does, and a file that was found
+    needs the same approval. `cassette` is an open `Cassette`, or a path to replay from and record
+    to. Keys come from the environment. All runs of one project share its queues and connections.
+    """
+
+    def __init__(
+        self,
+        profiles_file: PathLike | None = None,
+        cassette: "PathLike | Cassette | CassetteChoice | None" = None,
+        *,
+        front_end: FrontEnd | None = None,
+    ) -> None:
+        self._front_end = front_end or FrontEnd()
+        loaded = self._front_end.load_config(Path(profiles_file) if profiles_file else None)
+        self.config = loaded.config
+        self._approval = loaded.approval
+        if not isinstance(cassette, CassetteChoice):
+            cassette = CassetteChoice.from_options(cassette=cassette)
+        self._cassette_choice = cassette
+        self._files = ExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close connections, embedded models, and the cassette unless it was given open."""
+        with self._files:
+            vars(self).pop("_cassette", None)
+            if runner := vars(self).get("_root_runner"):
+                await runner.aclose()
+
+    async def run(
+        self, recipe: PathLike, text: str | None = None, **options: Unpack[RunOptions]
+    ) -> SendResult:
+        """Run a recipe once, as `relay run RECIPE TEXT` does.
+
+        Raises `IncompleteAnswerError` where the command would exit 5: for an answer that is cut,
+        empty, refused, off its schema or stopped at the step limit.
+        """
+        job = self.prepare(recipe, text, options)
+        job.recipe.require_input()
+        prompt = job.recipe.render({})
+        async with job.open() as opened:
+            result = await opened.turn(prompt).run()
+        result.raise_for_shortfall()
+        return result
+
+    def batch(
+        self,
+        recipe: PathLike,
+        rows: "RowSource",
+        *,
+        text: str | None = None,
+        output: PathLike | None = None,
+        jobs: int | None = None,
+        limit: int | None = None,
+        max_cost: float | None = None,
+        fresh: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> "Batch":
+        """Run a recipe on each row, as `relay run RECIPE --each ROWS` does, with the same cache.
+
+        `rows` is a path, or any iterable of mappings. Enter the result with `async with`, and
+        iterate it with `async for` to get a `RowOutcome` for each row, in input order.
+        """
+        from relaycli.batch.run import Batch
+
+        require_counts(jobs=jobs, limit=limit)
+        if max_cost is not None and not max_cost >= 0:
+            raise UsageError(f"max_cost must be 0 or more, not {max_cost!r}")
+        return Batch(
+            self.prepare(recipe, text, options, has_rows=True, jobs=jobs),
+            rows,
+            output=output,
+            limit=limit,
+            max_cost=max_cost,
+            fresh=fresh,
+            encoding=options.get("encoding") or "utf-8",
+        )
+
+    # The rest is for the command, chat, the server and the pytest fixture.
+
+    def prepare(
+        self,
+        recipe: PathLike,
+        text: str | None,
+        options: RunOptions,
+        *,
+        has_rows: bool = False,
+        jobs: int | None = None,
+        dry_run: bool = False,
+    ) -> Job:
+        """Resolve and check a recipe with its options. Nothing is sent, opened or started."""
+        check_options(options)
+        bound = bind_recipe(os.fspath(recipe), text, options, self.config, self._front_end)
+        if not has_rows:
+            bound.require_variables()
+        tools = [*bound.settings.tools, *(options.get("tools") or ())]
+        choice = self._choose_cassette(options)
+        # Listing tools may start a server, even in a dry run.
+        if tools if dry_run else choice.mode != "replay":
+            self._require_approval()
+        schema = answer_schema(bound, options.get("schema"))
+        target = self.choose_target(options.get("model"), bound.settings.profile)
+        session = replace(
+            self.session_options(target, options.get("max_steps")),
+            system_prompt=options.get("system"),
+            schema=schema,
+            max_output_tokens=options.get("max_output_tokens") or bound.settings.max_output_tokens,
+            allow_partial=bool(options.get("allow_partial")),
+            **{"approve": self._approver(options), **_given(options, Hooks)},
+        )
+        overrides = self._overrides(
+            [target], options.get("base_url"), options.get("api_key_env"), jobs
+        )
+        job = Job(
+            recipe=bound,
+            options=session,
+            tools=tools,
+            files=[*named_files(os.fspath(recipe), options, self.config)],
+            config=self.config,
+            runner=derive_runner(self._root_runner, overrides),
+            cassette=choice,
+            open_cassette=lambda: nullcontext(self._cassette),
+            front_end=self._front_end,
+        )
+        if dry_run:
+            return job.with_cassette(CassetteChoice())
+        return job if choice is self._cassette_choice else job.with_cassette(choice)
+
+    def runner(
+        self,
+        targets: Iterable[str] = (),
+        *,
+        base_url: str | None = None,
+        api_key_env: str | None = None,
+    ) -> Runner:
+        """Return a runner for all profiles, on this project's cassette.
+
+        `base_url` and `api_key_env` override those of `targets`.
+        """
+        self.require_trust()
+        overrides = self._overrides(targets, base_url, api_key_env)
+        return derive_runner(self._root_runner, overrides, self._cassette)
+
+    def require_trust(self) -> None:
+        """Get the profiles file approved, if it needs that. A replay does not: it runs nothing."""
+        if self._cassette_choice.mode != "replay":
+            self._require_approval()
+
+    def choose_target(self, *named: str | None) -> str:
+        """Return the first of `named` that is set, or else the default, or else the demo model."""
+        if target := next(filter(None, [*named, default_target(self.config, os.environ)]), None):
+            return target
+        self._front_end.note(
+            f"Using {DEMO_TARGET}, a demo-sized model. "
+            f"{Advice.PICK_MODEL}, with RELAY_MODEL or as the default in relay.yaml."
+        )
+        return DEMO_TARGET
+
+    def session_options(self, target: str, max_steps: int | None = None) -> SessionOptions:
+        """Return the command's defaults: unlike `Runner`, ten steps, and retries for outages."""
+        lead = self._root_runner.lead_profile(target)
+        return SessionOptions(
+            profile=target,
+            max_steps=max_steps or lead.max_steps or _DEFAULT_MAX_STEPS,
+            is_retryable=RETRY_TRANSIENT.is_retryable,
+            backoff_ms=RETRY_TRANSIENT.backoff_ms,
+        )
+
+    @cached_property
+    def _root_runner(self) -> Runner:
+        return Runner(self.config.profiles, os.environ)
+
+    @cached_property
+    def _cassette(self) -> "Cassette | None":
+        return self._files.enter_context(self._cassette_choice.open(self._front_end))
+
+    def _require_approval(self) -> None:
+        if self._approval and not self._approval.granted:
+            self._front_end.obtain(self._approval)
+        self._approval = None
+
+    def _choose_cassette(self, options: RunOptions) -> CassetteChoice:
+        own = self._cassette_choice
+        if not (given := _given(options, CassetteOptions)):
+            return own
+        if not given.keys() & {"record", "replay", "cassette"}:
+            given["cassette"] = own.already_open or own.path
+        return CassetteChoice.from_options(**given)
+
+    def _approver(self, options: RunOptions) -> Callable[[ModelToolCall], bool]:
+        def refuse(call: ModelToolCall) -> bool:
+            self._front_end.warn(
+                f"Refused to run '{call.name}': it needs approval. "
+                "Pass yes=True or approve=, or give it `approval: auto`."
+            )
+            return False
+
+        return (lambda _: True) if options.get("yes") else refuse
+
+    def _overrides(
+        self,
+        targets: Iterable[str],
+        base_url: str | None,
+        api_key_env: str | None,
+        jobs: int | None = None,
+    ) -> dict[str, ModelProfile]:
+        overrides = {}
+        for target in targets:
+            candidates = self._root_runner.candidates(target)
+            if target not in candidates and (base_url or api_key_env):
+                raise UsageError(f"'{target}' is a composite; {Advice.ONE_MODEL}")
+            for name, profile in candidates.items():
+                overrides[name] = _overridden(profile, base_url, api_key_env, jobs)
+        return overrides
+
+
+def _given(options: RunOptions, group: type) -> dict[str, Any]:
+    """The options of one group that are set."""
+    chosen = {name: value for name, value in options.items() if name in group.__annotations__}
+    return {name: value for name, value in chosen.items() if value not in (None, False)}
+
+
+def _overridden(
+    profile: ModelProfile, base_url: str | None, api_key_env: str | None, jobs: int | None
+) -> ModelProfile:
+    given = {"base_url": base_url, "api_key_env": api_key_env}
+    changes: dict[str, object] = {name: value for name, value in given.items() if value}
+    try:
+        ModelProfile.model_validate({"provider": profile.provider, "model": "any", **changes})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        option = Advice.BASE_URL if fault["loc"] == ("base_url",) else Advice.API_KEY_ENV
+        raise UsageError(f"{option}: {fault['msg'].removeprefix('Value error, ')}") from None
+    if jobs:
+        queue = profile.queue or QueueSettings()
+        changes["queue"] = queue.model_copy(update={"max_concurrent": jobs})
+    return profile.model_copy(update=changes)

@@ -1,0 +1,110 @@
+"""Reading what a run names: its recipe, its input files and its schema."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from relaycli.config.model import Config
+from relaycli.config.schema import RecipeSettings
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError, suggest
+from relaycli.core.inputs import read_file
+from relaycli.core.types import JsonSchema
+from relaycli.engine.front_end import FrontEnd, PathLike
+from relaycli.engine.job import BoundRecipe
+from relaycli.plumbing.jsontext import parse_json
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
+from relaycli.project.options import RunOptions
+from relaycli.schemas.answer import AnswerSchema, require_usable
+from relaycli.schemas.validation import schema_mistake
+
+
+def bind_recipe(
+    name: str, text: str | None, options: RunOptions, config: Config, front_end: FrontEnd
+) -> BoundRecipe:
+    """Find a recipe, and give it the text, files and variables of one run."""
+    texts = [text] if text else []
+    if (recipe := find_recipe(name, config)) is None:
+        name, recipe, texts = "ask", config.recipes["ask"], [name, *texts]
+    if options.get("system") is not None:
+        recipe = recipe.model_copy(update={"system": None})
+    if "{input}" in recipe.prompt.replace(" ", "") and "input" not in recipe.variables:
+        front_end.warn(
+            "The recipe's {input} is sent as it is. A variable has two braces: {{ input }}"
+        )
+    paths = [Path(path) for path in options.get("files") or ()]
+    texts += read_files(paths, options.get("encoding") or "utf-8")
+    return BoundRecipe(name, recipe, options.get("vars") or {}, texts)
+
+
+def answer_schema(
+    recipe: BoundRecipe, given: AnswerSchema | PathLike | None
+) -> AnswerSchema | None:
+    """Return the schema that was given, read and checked, or else the recipe's own."""
+    if given is None:
+        if recipe.settings.answer_schema == {}:
+            raise UsageError(f"The recipe '{recipe.name}' {Advice.GIVE_SCHEMA}")
+        return recipe.settings.answer_schema
+    if isinstance(given, str | os.PathLike):
+        return load_schema(os.fspath(given))
+    require_usable(given)
+    return given
+
+
+def named_files(recipe: str, options: RunOptions, config: Config) -> list[Path]:
+    """List the files that a run reads: its inputs, recipe, schema and profiles files."""
+    recipe_file = None if recipe in config.recipes else recipe
+    names = [*(options.get("files") or ()), recipe_file, options.get("schema"), *config.files]
+    paths = (name for name in names if isinstance(name, str | os.PathLike))
+    return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110
+
+
+def find_recipe(name: str, config: Config) -> RecipeSettings | None:
+    """Look a recipe up by name, or read it from a file. Return `None` if `name` is a question."""
+    if name in config.recipes:
+        return config.recipes[name]
+    is_phrase = any(character.isspace() for character in name)
+    is_path = name.endswith((".yaml", ".yml")) and ("/" in name or not is_phrase)
+    # Unlike Path.exists, this takes a name of any length.
+    if os.path.exists(name) or is_path:  # noqa: PTH110
+        from relaycli.config.parser import parse_recipe_file
+
+        return parse_recipe_file(Path(name))
+    if is_phrase:
+        return None
+    raise UsageError(
+        f"There is no recipe '{name}'. {suggest(name, config.recipes)}\n{Advice.SEND_WORD} {name}"
+    )
+
+
+def read_files(paths: Sequence[Path], encoding: str) -> list[str]:
+    """Read input files. If there are several, each text starts with its file's name."""
+    texts, length = [], 0
+    for path in paths:
+        text = read_file(path, encoding)
+        if (length := length + len(text)) > MAX_INPUT_BYTES:
+            raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")
+        texts.append(f"--- {path} ---\n{text}" if len(paths) > 1 else text)
+    return texts
+
+
+def load_schema(source: str) -> JsonSchema:
+    """Read a JSON Schema from JSON text, or from a JSON or YAML file, and check it for typos."""
+    is_inline = source.lstrip().startswith(("{", "["))
+    name = Advice.INLINE_SCHEMA if is_inline else source
+    try:
+        if source.endswith((".yaml", ".yml")) and not is_inline:
+            from relaycli.config.document import Document
+
+            schema = Document(Path(source)).root.value()
+        else:
+            schema = parse_json(
+                source if is_inline else read_file(Path(source), limit=MAX_CONFIG_BYTES)
+            )
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise UsageError(f"{name} is not JSON: {error}") from None
+    if fault := schema_mistake(schema) if isinstance(schema, dict) else "it must be an object":
+        raise UsageError(f"{name} is no usable JSON Schema: {fault}")
+    return dict(schema)

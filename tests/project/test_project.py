@@ -1,0 +1,306 @@
+"""`Project.run` and `Project.batch`, held against the command."""
+
+import csv
+import datetime
+import json
+import sys
+from pathlib import Path
+
+import anyio
+import pytest
+import yaml
+from pydantic import BaseModel
+
+from relaycli import (
+    CancelToken,
+    Cassette,
+    CassetteError,
+    IncompleteAnswerError,
+    ModelInvocationError,
+    Project,
+    ReplayMissError,
+    RequestCancelledError,
+    UsageError,
+)
+from tests.support.command import json_lines, relay
+from tests.support.upstream import Failure, Hang, Reply
+
+PROFILES = Path("profiles.yaml")
+ROWS = [{"input": text} for text in "abc"]
+
+
+class Label(BaseModel):
+    label: str
+    on: datetime.date | None = None
+
+
+@pytest.fixture
+def server(upstream, monkeypatch):
+    """It echoes in capitals until it is scripted."""
+    main = {"provider": "openai-compatible", "model": "m", "base_url": upstream.url}
+    config = {
+        "default": "main",
+        "profiles": {
+            "main": main | {"max_retries": 1},
+            "single": main | {"queue": {"max_concurrent": 1}},
+            "priced": main | {"costs": {"input_per_1m": 10_000, "output_per_1m": 0}},
+        },
+        "recipes": {
+            "triage": {
+                "system": "You work for {{ team }}.",
+                "prompt": "Label: {{ input }}",
+                "vars": {"team": "us"},
+                "max_output_tokens": 50,
+            },
+            "greet": {"prompt": "Greet {{ name }}"},
+        },
+        "tools": {"hello": {"command": [sys.executable, "-c", "print('hello')"]}},
+    }
+    PROFILES.write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("RELAY_PROFILES", str(PROFILES))
+    upstream.script(lambda request: Reply(request.prompt.upper()))
+    return upstream
+
+
+@pytest.fixture
+async def project(server):
+    async with Project() as project:
+        yield project
+
+
+async def outcomes_of(project, *arguments, **options):
+    async with project.batch(*arguments, **options) as outcomes:
+        return [outcome async for outcome in outcomes]
+
+
+def answers(outcomes):
+    return [each.result.text if each.result else each.error.code for each in outcomes]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ([], {}),
+        (["--var", "team=them", "-m", "main:big"], {"vars": {"team": "them"}, "model": "main:big"}),
+        (["--system", "{{ Hi }}", "-f", PROFILES], {"system": "{{ Hi }}", "files": [PROFILES]}),
+        (["--max-output-tokens", 7], {"max_output_tokens": 7}),
+        (["--tool", "hello"], {"tools": ["hello"]}),
+        (["--schema", "s.json"], {"schema": "s.json"}),
+        (["--schema", "s.json"], {"schema": Label}),
+    ],
+)
+async def test_it_sends_what_the_command_sends(project, server, flags, options):
+    Path("s.json").write_text(json.dumps(Label.model_json_schema()))
+    server.script(Reply('{"label": "bug"}'))
+    relay("run", "triage", "It crashes", *flags)
+    await project.run("triage", "It crashes", **options)
+    by_command, by_project = server.requests
+    assert by_project.body == by_command.body
+
+
+async def test_it_retries_and_takes_steps_as_the_command_does(project, server, caplog):
+    call = Reply(calls=[("hello", {})])
+    server.script(Failure(503), call, Reply("done"), call, Reply("done"))
+    allowed = await project.run("ask", "hi", tools=["hello"], yes=True)
+    refused = await project.run("ask", "hi", tools=["hello"])
+    assert (allowed.text, allowed.steps[0].tool_results[0].output) == ("done", "hello")
+    assert refused.steps[0].tool_results[0].is_error
+    assert "yes=True" in caplog.text
+
+
+async def test_functions_as_tools_and_callbacks(project, server):
+    def double(n: int) -> int:
+        return 2 * n
+
+    server.script(Reply(calls=[("double", {"n": 4})]), Reply("eight"))
+    pieces, results = [], []
+    await project.run(
+        "ask", "hi", tools=[double], on_text=pieces.append, on_tool_result=results.append
+    )
+    assert ("".join(pieces), results[0].output) == ("eight", 8)
+
+
+async def test_an_answer_that_falls_short_is_raised(project, server):
+    server.script(Reply("half", stop="length"))
+    with pytest.raises(IncompleteAnswerError, match="cut short") as raised:
+        await project.run("ask", "hi")
+    assert raised.value.messages[-1].text == "half"
+    assert (await project.run("ask", "hi", allow_partial=True)).text == "half"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "error", "named"),
+    [
+        (["extract", "x"], {}, UsageError, "needs a JSON Schema or a pydantic class"),
+        (["greet"], {}, UsageError, "needs a value for name"),
+        (["ask"], {}, UsageError, "got no input"),
+        (["traige", "x"], {}, UsageError, "Did you mean 'triage'"),
+        (["ask", "x"], {"record": "a", "replay": "b"}, UsageError, "only one of record="),
+        (["ask", "x"], {"base_url": "nowhere"}, UsageError, "base_url=: this must be"),
+        (["ask", "x"], {"max_steps": 0}, UsageError, "at least 1"),
+        (["ask", "x"], {"schema": {"type": "objet"}}, UsageError, "cannot be used"),
+        (["ask", "x"], {"modle": "m"}, TypeError, "Did you mean 'model'"),
+        (["ask", "x"], {"tools": "hello"}, TypeError, "is a list"),
+    ],
+)
+async def test_mistakes_are_named_in_pythons_terms(
+    project, server, arguments, options, error, named
+):
+    with pytest.raises(error, match=named) as raised:
+        await project.run(*arguments, **options)
+    assert ("--" in str(raised.value), server.requests) == (False, [])
+
+
+async def test_a_found_file_needs_the_commands_approval(server, monkeypatch):
+    relay("run", "ask", "hi", "--record", "c.jsonl")
+    monkeypatch.delenv("RELAY_PROFILES")
+    PROFILES.rename("relay.yaml")
+    async with Project() as project:
+        with pytest.raises(UsageError, match="has not been approved"):
+            await project.run("ask", "hi")
+        with pytest.raises(UsageError, match="has not been approved"):
+            await outcomes_of(project, "ask", ROWS)
+        assert (await project.run("ask", "hi", replay="c.jsonl")).replayed
+        assert len(server.requests) == 1
+        relay("trust")
+        assert (await project.run("ask", "hi")).text == "HI"
+
+
+async def test_a_cassette_by_path_or_already_open(server):
+    for replayed in (False, True):
+        async with Project(PROFILES, "c.jsonl") as project:
+            assert (await project.run("ask", "hi")).replayed is replayed
+    with Cassette("c.jsonl", "replay") as cassette:
+        for _ in "12":
+            async with Project(cassette=cassette) as project:
+                assert (await project.run("ask", "hi")).replayed
+    assert len(server.requests) == 1
+
+
+async def test_the_advice_for_a_miss_works(project):
+    await project.run("ask", "hi", record="c.jsonl")
+    with pytest.raises(ReplayMissError, match="Pass any_model=True") as raised:
+        await project.run("ask", "hi", replay="c.jsonl", model="main:other")
+    assert "--" not in str(raised.value)
+    again = await project.run("ask", "hi", replay="c.jsonl", model="main:other", any_model=True)
+    assert again.replayed
+
+
+async def test_runs_and_batches_share_one_queue(project, server):
+    running, peak = set(), []
+
+    def slowly(request):
+        running.add(request.prompt)
+        peak.append(len(running))
+        anyio.run(anyio.sleep, 0.03)
+        running.remove(request.prompt)
+        return Reply("ok")
+
+    server.script(slowly)
+    async with anyio.create_task_group() as group:
+        for text in "xyz":
+            group.start_soon(lambda text=text: project.run("ask", text, model="single"))
+        await outcomes_of(project, "ask", ROWS, model="single")
+    assert peak == [1] * 6
+
+
+async def test_outcomes_come_in_order_with_a_result_or_an_error(project, server):
+    replies = {"a": Reply("A", delay=0.2), "b": Failure(400), "c": Reply("C", stop="length")}
+    server.script(lambda request: replies[request.prompt])
+    outcomes = await outcomes_of(project, "ask", iter(ROWS), jobs=3)
+    assert answers(outcomes) == ["A", "INVALID_REQUEST", "RUNTIME_FAILURE"]
+    assert [(each.row, each.input) for each in outcomes] == list(enumerate(ROWS, 1))
+    assert all((each.result is None) != (each.error is None) for each in outcomes)
+
+
+async def test_it_shares_the_commands_cache_both_ways(project, server):
+    Path("rows.csv").write_text("Input\na\nb\na\n")
+    relay("run", "ask", "--each", "rows.csv", "--limit", 2)
+    outcomes = await outcomes_of(project, "ask", "rows.csv")
+    assert [each.result.replayed for each in outcomes] == [True, True, False]
+    assert "3 from the cache" in relay("run", "ask", "--each", "rows.csv").stderr
+    await outcomes_of(project, "ask", Path("rows.csv"), fresh=True, limit=1)
+    assert len(server.requests) == 4
+
+
+async def test_python_rows_are_cached_and_read_as_a_files_are(project, server):
+    rows = [{"Name": datetime.date(2026, 1, 2), 7: float("nan")}]
+    for replayed in (False, True):
+        [outcome] = await outcomes_of(project, "greet", rows)
+        assert (outcome.result.text, outcome.result.replayed) == ("GREET 2026-01-02", replayed)
+    assert outcome.input == {"name": "2026-01-02", "7": None}
+    assert await outcomes_of(project, "greet", []) == []
+    for bad, named in (
+        ({"nmae": "x"}, "Row 2: there is no column"),
+        ({"name": len}, "Row 2 holds"),
+    ):
+        with pytest.raises(UsageError, match=named):
+            await outcomes_of(project, "greet", [{"name": "new"}, bad])
+    assert len(server.requests) == 1
+
+
+async def test_a_pydantic_class_and_an_output_file(project, server):
+    server.script(Reply(value={"label": "bug", "on": "2026-01-02"}))
+    for name in ("out.csv", "out.jsonl"):
+        [outcome] = await outcomes_of(project, "ask", ROWS[:1], schema=Label, output=name)
+        assert outcome.result.output == Label(label="bug", on=datetime.date(2026, 1, 2))
+    _, row = csv.reader(Path("out.csv").read_text().splitlines())
+    assert row == ["a", "bug", "2026-01-02", ""]
+    assert json_lines(Path("out.jsonl"))[0]["output"] == {"label": "bug", "on": "2026-01-02"}
+
+
+async def test_rows_past_the_budget_get_an_error(project, server):
+    outcomes = await outcomes_of(project, "ask", ROWS, model="priced", max_cost=2, jobs=1)
+    assert (answers(outcomes), len(server.requests)) == (["A", "B", "ABORTED"], 2)
+    with pytest.raises(UsageError, match="max_cost= needs a price"):
+        await outcomes_of(project, "ask", ROWS, max_cost=2)
+
+
+async def test_a_bad_key_stops_the_batch_and_is_raised(project, server):
+    server.script(Failure(401))
+    with pytest.raises(ModelInvocationError) as raised:
+        await outcomes_of(project, "ask", ROWS, jobs=1)
+    assert (raised.value.code, len(server.requests)) == ("AUTHENTICATION_FAILED", 1)
+
+
+@pytest.mark.parametrize("error", [None, KeyError("mine")], ids=["break", "raise"])
+async def test_leaving_early_keeps_the_replies_in_flight(project, server, error):
+    server.script(lambda r: Reply(r.prompt, delay=0 if r.prompt == "0" else 0.3))
+    rows, raised = [{"input": str(n)} for n in range(12)], None
+    try:
+        async with project.batch("ask", rows, jobs=4, output="out.csv") as outcomes:
+            async for _ in outcomes:
+                if error:
+                    raise error
+                break
+    except KeyError as caught:
+        raised = caught
+    assert (raised, Path("out.csv").exists()) == (error, False)
+    assert len(server.requests) < 12
+    await outcomes_of(project, "ask", rows, jobs=12)
+    assert len(server.requests) == 12
+
+
+async def test_a_batch_can_be_cancelled(project, server):
+    server.script(Hang())
+    with anyio.move_on_after(0.1) as scope:
+        await outcomes_of(project, "ask", ROWS)
+    assert scope.cancelled_caught
+    token = CancelToken()
+    token.cancel()
+    with pytest.raises(RequestCancelledError):
+        await outcomes_of(project, "ask", ROWS, cancel=token)
+
+
+async def test_a_cassette_that_fails_half_way_is_raised_as_itself(project):
+    with pytest.raises(CassetteError):
+        await outcomes_of(project, "ask", ROWS, record="/dev/full")
+
+
+async def test_a_batch_is_iterated_once_inside_its_block(project):
+    with pytest.raises(RuntimeError, match="async with"):
+        [outcome async for outcome in project.batch("ask", ROWS)]
+    async with project.batch("ask", ROWS) as outcomes:
+        assert len([outcome async for outcome in outcomes]) == 3
+        with pytest.raises(RuntimeError, match="once"):
+            [outcome async for outcome in outcomes]
