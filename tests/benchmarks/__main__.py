@@ -131,20 +131,16 @@ def replay(url):
 
 
 def fixture(url):
-    Path("test_relay.py").write_text(peers.RELAY_TEST)
-    Path("test_vcrpy.py").write_text(peers.VCRPY_TEST)
-    for flags in (["--relay-record"], []):
-        measure(
-            PYTHON, "-m", "pytest", "test_relay.py", *flags, RELAY_MODEL="ollama:m", OLLAMA_HOST=url
-        )
-    ours = float(Path("seconds").read_text())
-    for mode in ("all", "none"):
-        measure(
-            BENCH / "peers/bin/pytest", "test_vcrpy.py", MODE=mode, URL=f"{url}/chat/completions"
-        )
-    theirs, done = Path("seconds").read_text().split()
-    capped = "" if done == "1000" else f" (stopped after {done})"
-    report(f"1,000 replays in pytest, beside vcrpy{capped}", ours, float(theirs), "s", least=100)
+    Path("test_relay.py").write_text(peers.RELAY_TESTS)
+    Path("test_vcrpy.py").write_text(peers.VCRPY_TESTS)
+    with_relay = ["env", "RELAY_MODEL=ollama:m", f"OLLAMA_HOST={url}", BENCH / "relay/bin/pytest"]
+    with_vcrpy = [f"URL={url}/chat/completions", BENCH / "peers/bin/pytest", "test_vcrpy.py"]
+    measure(*with_relay, "test_relay.py", "--relay-record")
+    measure("env", "MODE=all", *with_vcrpy)
+    ours, theirs = medians(
+        [*with_relay, "test_relay.py"], ["env", "MODE=none", *with_vcrpy], runs=7
+    )
+    report("200 tests of five replays, beside vcrpy", ours.seconds, theirs.seconds, "s", most=1)
 
 
 def main():

@@ -24,27 +24,25 @@ const runtime = new ReplayModelRuntime(records);
 for (const record of records) await runtime.invoke(record.request);
 """
 
-# Both tests time themselves, from opening the cassette to the last answer.
-RELAY_TEST = """
-import os, pathlib, time
+# An ordinary suite: 200 tests of five calls, each test with a cassette of its own.
+RELAY_TESTS = """
+import pytest
 
-def test_calls(request):
-    started = time.perf_counter()
-    relay = request.getfixturevalue("relay")
-    for number in range(1000):
-        assert relay.send([f"row {number}"]).text == "Hello."
-    pathlib.Path("seconds").write_text(str(time.perf_counter() - started))
+@pytest.mark.parametrize("case", range(200))
+def test_calls(relay, case):
+    for number in range(5):
+        assert relay.send([f"case {case}, call {number}"]).text == "Hello."
 """
 
-VCRPY_TEST = """
-import os, pathlib, time, requests, vcr
+VCRPY_TESTS = """
+import os, pytest, requests, vcr
 
-def test_calls():
-    started, done = time.perf_counter(), 0
-    with vcr.use_cassette("vcr.yaml", match_on=["method", "uri", "body"], record_mode=os.environ["MODE"]):
-        while done < 1000 and (os.environ["MODE"] == "all" or time.perf_counter() - started < 200):
-            body = {"model": "m", "messages": [{"role": "user", "content": f"row {done}"}]}
-            assert requests.post(os.environ["URL"], json=body).json()["choices"]
-            done += 1
-    pathlib.Path("seconds").write_text(f"{time.perf_counter() - started} {done}")
-"""  # noqa: E501
+@pytest.mark.parametrize("case", range(200))
+def test_calls(case):
+    settings = {"match_on": ["method", "uri", "body"], "record_mode": os.environ["MODE"]}
+    with vcr.use_cassette(f"vcr/{case}.yaml", **settings):
+        for number in range(5):
+            messages = [{"role": "user", "content": f"case {case}, call {number}"}]
+            reply = requests.post(os.environ["URL"], json={"model": "m", "messages": messages})
+            assert reply.json()["choices"][0]["message"]["content"] == "Hello."
+"""
