@@ -32,13 +32,16 @@ _EXPORTS = {
         "RequestTimeoutError",
         "UsageError",
     ),
-    "core.runtime": ("BatchModelRuntime", "CancelToken", "ModelInvocationOptions", "ModelRuntime"),
-    "core.types": (
+    "core.outcomes": (
         "FulfilledOutcome",
-        "InvocationReplayRecord",
-        "JsonSchema",
         "ModelBatchInvocationOutcome",
         "ModelInvocationFailure",
+        "RejectedOutcome",
+    ),
+    "core.runtime": ("BatchModelRuntime", "CancelToken", "ModelInvocationOptions", "ModelRuntime"),
+    "core.types": (
+        "InvocationReplayRecord",
+        "JsonSchema",
         "ModelInvocationRequest",
         "ModelInvocationResult",
         "ModelMessage",
@@ -49,7 +52,6 @@ _EXPORTS = {
         "ModelToolCall",
         "ModelToolChoice",
         "ModelUsage",
-        "RejectedOutcome",
         "Sampling",
         "TextPart",
         "ToolCallPart",
@@ -62,7 +64,8 @@ _EXPORTS = {
     "engine.runner": ("Runner", "send"),
     "project.project": ("Project",),
     "batch.results": ("RowOutcome",),
-    "backends.provider": ("Provider", "ProviderSettings"),
+    "backends.provider": ("Provider",),
+    "backends.settings": ("ProviderSettings",),
     "layers.queue": ("ProviderQueue",),
     "backends.anthropic": ("create_anthropic_runtime",),
     "backends.catalog": (

@@ -19,7 +19,7 @@ from relaycli.backends.harness.transport import ProcessOutput as ProcessOutput
 from relaycli.backends.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
 from relaycli.backends.harness.transport import create_process_runtime as create_process_runtime
 from relaycli.backends.provider import Provider as Provider
-from relaycli.backends.provider import ProviderSettings as ProviderSettings
+from relaycli.backends.settings import ProviderSettings as ProviderSettings
 from relaycli.batch.results import RowOutcome as RowOutcome
 from relaycli.cassette.memory import RecordingModelRuntime as RecordingModelRuntime
 from relaycli.cassette.memory import ReplayModelRuntime as ReplayModelRuntime
@@ -48,15 +48,16 @@ from relaycli.core.errors import ReplayMissError as ReplayMissError
 from relaycli.core.errors import RequestCancelledError as RequestCancelledError
 from relaycli.core.errors import RequestTimeoutError as RequestTimeoutError
 from relaycli.core.errors import UsageError as UsageError
+from relaycli.core.outcomes import FulfilledOutcome as FulfilledOutcome
+from relaycli.core.outcomes import ModelBatchInvocationOutcome as ModelBatchInvocationOutcome
+from relaycli.core.outcomes import ModelInvocationFailure as ModelInvocationFailure
+from relaycli.core.outcomes import RejectedOutcome as RejectedOutcome
 from relaycli.core.runtime import BatchModelRuntime as BatchModelRuntime
 from relaycli.core.runtime import CancelToken as CancelToken
 from relaycli.core.runtime import ModelInvocationOptions as ModelInvocationOptions
 from relaycli.core.runtime import ModelRuntime as ModelRuntime
-from relaycli.core.types import FulfilledOutcome as FulfilledOutcome
 from relaycli.core.types import InvocationReplayRecord as InvocationReplayRecord
 from relaycli.core.types import JsonSchema as JsonSchema
-from relaycli.core.types import ModelBatchInvocationOutcome as ModelBatchInvocationOutcome
-from relaycli.core.types import ModelInvocationFailure as ModelInvocationFailure
 from relaycli.core.types import ModelInvocationRequest as ModelInvocationRequest
 from relaycli.core.types import ModelInvocationResult as ModelInvocationResult
 from relaycli.core.types import ModelMessage as ModelMessage
@@ -67,7 +68,6 @@ from relaycli.core.types import ModelTool as ModelTool
 from relaycli.core.types import ModelToolCall as ModelToolCall
 from relaycli.core.types import ModelToolChoice as ModelToolChoice
 from relaycli.core.types import ModelUsage as ModelUsage
-from relaycli.core.types import RejectedOutcome as RejectedOutcome
 from relaycli.core.types import Sampling as Sampling
 from relaycli.core.types import TextPart as TextPart
 from relaycli.core.types import ToolCallPart as ToolCallPart

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from relaycli.backends.http import Endpoint
-from relaycli.backends.provider import ProviderSettings
 from relaycli.backends.registry import ANTHROPIC_SDK_TIMEOUT_MS, PROVIDERS
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms

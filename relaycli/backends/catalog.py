@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relaycli.backends.provider import ProviderSettings
 from relaycli.backends.registry import PROVIDERS, get_provider, provider_name
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import ModelRuntime
 from relaycli.layers.retry import with_timeout_and_retries

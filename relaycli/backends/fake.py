@@ -5,15 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
-from relaycli.core.types import (
+from relaycli.core.outcomes import (
     FulfilledOutcome,
     ModelBatchInvocationOutcome,
     ModelInvocationFailure,
+    RejectedOutcome,
+)
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
+from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
-    RejectedOutcome,
 )
 
 _MAX_BATCH_SIZE = 100

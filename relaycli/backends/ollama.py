@@ -1,7 +1,7 @@
 """Ollama, which speaks chat completions but hides two kinds of failure."""
 
 from relaycli.backends.openai import SELF_HOSTED, OpenAIRuntime
-from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 

@@ -4,8 +4,8 @@ import time
 from dataclasses import replace
 
 from relaycli.backends.http import Endpoint
-from relaycli.backends.provider import ProviderSettings
 from relaycli.backends.registry import PROVIDERS
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import parse_json_answer, split_reasoning
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, elapsed_ms

@@ -1,39 +1,15 @@
-"""What a provider declares about itself, and what it is given to build a runtime."""
+"""What a provider declares about itself."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from relaycli.backends.settings import ProviderSettings
     from relaycli.core.runtime import ModelRuntime
 
 SERVER_KEYS = frozenset({"base_url", "api_key_env", "provider_options"})
 PROGRAM_KEYS = frozenset({"executable", "cwd", "environment", "max_output_bytes", "isolate"})
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ProviderSettings:
-    """What `Provider.create` gets: one profile, with its key and address looked up."""
-
-    provider: str
-    model: str
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    """Empty if no key may be sent, and `None` if the back end may look for its own."""
-    provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    folder: Path = Path()
-    """Where relative paths start."""
-
-    # For back ends that run a program.
-    executable: str | None = None
-    cwd: str | Path | None = None
-    environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
-    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES
-    isolate: bool = True
-    allow_prompted_structured_output: bool = True
 
 
 class Starter(NamedTuple):
@@ -45,7 +21,7 @@ class Starter(NamedTuple):
     """Whether the user has to fill in the model."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Provider:
     """A back end's declaration: how to build it, where it lives and what it can do.
 
@@ -53,7 +29,7 @@ class Provider:
     required. relay adds retries, the queue, the timeout and the cassette around what it returns.
     """
 
-    create: Callable[[ProviderSettings], "ModelRuntime"]
+    create: Callable[["ProviderSettings"], "ModelRuntime"]
     _: KW_ONLY
 
     base_url: str | None = None

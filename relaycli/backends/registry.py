@@ -6,12 +6,13 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from relaycli.backends.provider import PROGRAM_KEYS, Provider, ProviderSettings, Starter
+from relaycli.backends.provider import PROGRAM_KEYS, Provider, Starter
 from relaycli.core.errors import UsageError
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
+    from relaycli.backends.settings import ProviderSettings
     from relaycli.core.runtime import ModelRuntime
 
 ENTRY_POINT_GROUP = "relaycli.providers"
@@ -24,7 +25,7 @@ _LONG_TIMEOUT_MS = 300_000
 ANTHROPIC_SDK_TIMEOUT_MS = 600_000
 
 
-def _lazy(module: str, function: str = "create") -> Callable[[ProviderSettings], "ModelRuntime"]:
+def _lazy(module: str, function: str = "create") -> Callable[["ProviderSettings"], "ModelRuntime"]:
     """A `create` that imports its back end only when it is called."""
     return lambda settings: getattr(import_module(f"relaycli.backends.{module}"), function)(
         settings

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from types import TracebackType
@@ -203,7 +202,7 @@ def _with_cache(job: Job, source: Path | None, *, fresh: bool) -> Job:
     rows = str(source.resolve()) if source and (source.is_file() or source.is_dir()) else None
     name = invocation_digest([job.recipe.settings.prompt, rows])[-16:]
     path = cache_folder("batches") / f"{name}.jsonl"
-    return job.with_cassette(replace(job.cassette, path=path, mode="record" if fresh else "auto"))
+    return job.with_cassette(job.cassette.at(path, "record" if fresh else "auto"))
 
 
 def _require_prices(job: Job) -> None:

@@ -6,9 +6,6 @@ import signal
 import sys
 from typing import NoReturn
 
-from relaycli.cli.exits import exit_code, explain
-from relaycli.cli.render import output
-
 
 def main() -> NoReturn:
     """Run the command line, and exit."""
@@ -35,6 +32,9 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except Exception as error:
+        from relaycli.cli.exits import exit_code, explain
+        from relaycli.cli.render import output
+
         if os.environ.get("RELAY_DEBUG") == "1":
             import traceback
 

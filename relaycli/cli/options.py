@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -11,7 +11,9 @@ from relaycli.cli.front_end import CommandLine
 from relaycli.cli.render import output
 from relaycli.config.discovery import LoadedConfig
 from relaycli.engine.front_end import CassetteChoice
-from relaycli.project.project import Project
+
+if TYPE_CHECKING:
+    from relaycli.project.project import Project
 
 Model = Annotated[
     str | None,
@@ -48,8 +50,10 @@ class ProfilesOptions:
         if approval := self.loaded.pending:
             output.warn(str(approval.refusal()))
 
-    def project(self, cassette: CassetteChoice | None = None) -> Project:
+    def project(self, cassette: CassetteChoice | None = None) -> "Project":
         """Load the project that these options name."""
+        from relaycli.project.project import Project
+
         return Project(self.profiles, cassette, front_end=CommandLine())
 
 

@@ -24,7 +24,8 @@ from pydantic_core import PydanticKnownError
 from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 from relaycli.backends.registry import get_provider, provider_name, provider_names
 from relaycli.config import templates
-from relaycli.core.errors import suggest
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.schemas.validation import schema_mistake
@@ -36,6 +37,11 @@ def _known_provider(name: str) -> str:
     if known := provider_name(name):
         return known
     raise ValueError(f"there is no provider '{name}'. {suggest(name, provider_names())}")
+
+
+def _require_key_applies(provider: str, key: str) -> None:
+    if key not in get_provider(provider).profile_keys:
+        raise ValueError(f"the {provider} provider has no use for this; remove it")
 
 
 def _http_url(url: str) -> str:
@@ -180,10 +186,31 @@ class ModelProfile(Settings):
     @field_validator(*SERVER_KEYS, *PROGRAM_KEYS)
     @classmethod
     def _check_provider_takes_key(cls, value: Any, info: ValidationInfo) -> Any:
-        name, is_set = info.data.get("provider"), value not in (None, {})
-        if name and is_set and info.field_name not in get_provider(name).profile_keys:
-            raise ValueError(f"the {name} provider has no use for this; remove it")
+        if (provider := info.data.get("provider")) and value not in (None, {}):
+            _require_key_applies(provider, str(info.field_name))
         return value
+
+    def with_concurrency(self, max_concurrent: int) -> Self:
+        """Return a copy whose queue admits this many calls at once."""
+        queue = (self.queue or QueueSettings()).model_copy(
+            update={"max_concurrent": max_concurrent}
+        )
+        return self.model_copy(update={"queue": queue})
+
+    def with_server(self, base_url: str | None = None, api_key_env: str | None = None) -> Self:
+        """Return a copy with another server or key variable. Raises `UsageError`."""
+        changes = {}
+        for key, value, check, option in (
+            ("base_url", base_url, _http_url, Advice.BASE_URL),
+            ("api_key_env", api_key_env, _variable_name, Advice.API_KEY_ENV),
+        ):
+            if value:
+                try:
+                    changes[key] = check(value)
+                    _require_key_applies(self.provider, key)
+                except ValueError as error:
+                    raise UsageError(f"{option}: {error}") from None
+        return self.model_copy(update=changes)
 
     def with_model(self, model: str) -> Self:
         """Return a copy that asks for another model."""

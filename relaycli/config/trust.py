@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from relaycli.backends.registry import PROVIDERS, built_in_name
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
@@ -26,8 +26,7 @@ _PROFILE_FIELDS = {
 _TOOL_FIELDS = {"command", "python", "url", "environment", "approval"}
 
 
-@dataclass(frozen=True, slots=True)
-class Approval:
+class Approval(NamedTuple):
     """The fields of one file that need approval, keyed by their place in it."""
 
     path: Path
@@ -74,7 +73,7 @@ def approval_for(found: Config, below: Config) -> Approval:
 
 
 def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]:
-    profiles = below.profiles | found.profiles
+    profiles = {**below.profiles, **found.profiles}
 
     def reaches_out(target: str | None) -> bool:
         return bool(target) and not _needs_no_approval(str(target), profiles)

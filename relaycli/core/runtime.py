@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.types import (
-    ModelBatchInvocationOutcome,
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
 from relaycli.plumbing.tasks import ignore
+
+if TYPE_CHECKING:
+    from relaycli.core.outcomes import ModelBatchInvocationOutcome
 
 Clock = Callable[[], float]
 """Monotonic seconds, like `time.perf_counter`."""
@@ -134,7 +136,7 @@ class BatchModelRuntime(ModelRuntime, Protocol):
         self,
         requests: Sequence[ModelInvocationRequest],
         options: ModelInvocationOptions = DEFAULT_OPTIONS,
-    ) -> Sequence[ModelBatchInvocationOutcome]:
+    ) -> Sequence["ModelBatchInvocationOutcome"]:
         """Send the requests together, and return one outcome for each, in order."""
 
 

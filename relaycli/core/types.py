@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from relaycli.core.answers import split_reasoning
-from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.plumbing.jsontext import JsonObject
 
 _T = TypeVar("_T")
@@ -297,31 +296,6 @@ class ModelRuntimeCapabilities(JsonModel):
             abort=True,
             usage=True,
         )
-
-
-class ModelInvocationFailure(JsonModel):
-    """Why one item of a batch failed. It holds none of the request."""
-
-    code: ModelInvocationErrorCode
-    message: str
-    retryable: bool
-
-
-class FulfilledOutcome(JsonModel):
-    """An item of a physical batch that was answered."""
-
-    status: Literal["fulfilled"] = "fulfilled"
-    value: ModelInvocationResult
-
-
-class RejectedOutcome(JsonModel):
-    """An item of a physical batch that failed."""
-
-    status: Literal["rejected"] = "rejected"
-    reason: ModelInvocationFailure
-
-
-ModelBatchInvocationOutcome = FulfilledOutcome | RejectedOutcome
 
 
 class InvocationReplayRecord(JsonModel):

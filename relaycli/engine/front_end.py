@@ -3,9 +3,8 @@
 import logging
 import os
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from relaycli.config.discovery import LoadedConfig, load_config
 from relaycli.config.trust import Approval
@@ -45,8 +44,7 @@ class FrontEnd:
         raise approval.refusal()
 
 
-@dataclass(frozen=True, slots=True)
-class CassetteChoice:
+class CassetteChoice(NamedTuple):
     """The cassette that the caller asked for, if any. Nothing is opened until `open`."""
 
     path: Path | None = None
@@ -75,6 +73,10 @@ class CassetteChoice:
         path = record or replay or cassette
         mode: CassetteMode = "record" if record else "replay" if replay else "auto"
         return cls(Path(path) if path else None, mode, any_model, rerun_tools)
+
+    def at(self, path: Path, mode: "CassetteMode") -> Self:
+        """Return the same options for another file."""
+        return self._replace(path=path, mode=mode)
 
     def open(self, front_end: FrontEnd) -> "AbstractContextManager[Cassette | None]":
         """Open the cassette for a `with` block. One that the caller opened is left open."""

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -34,8 +34,7 @@ class Prompt(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class BoundRecipe:
+class BoundRecipe(NamedTuple):
     """A recipe from a file, with the values that all rows share."""
 
     name: str
@@ -44,7 +43,8 @@ class BoundRecipe:
     leading_input: Sequence[str] = ()
     """Text that goes ahead of any `input` that a row brings."""
 
-    def __post_init__(self) -> None:
+    def reject_unused_values(self) -> None:
+        """Raise for input or a variable that the templates have no place for."""
         used = self.settings.variables
         if self.leading_input and "input" not in used:
             raise UsageError(f"The recipe '{self.name}' has no {{{{ input }}}} to put that text in")
@@ -94,8 +94,7 @@ def _coerce_bool(value: object, default: object) -> object:
     return value
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Job:
+class Job(NamedTuple):
     """Made by `Project.prepare`. It holds nothing open; `open` starts what it needs."""
 
     recipe: BoundRecipe
@@ -112,7 +111,7 @@ class Job:
 
     def with_cassette(self, choice: CassetteChoice) -> Self:
         """Return the same job on another cassette."""
-        return replace(self, cassette=choice, open_cassette=lambda: choice.open(self.front_end))
+        return self._replace(cassette=choice, open_cassette=lambda: choice.open(self.front_end))
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["OpenJob"]:
@@ -125,8 +124,7 @@ class Job:
                 yield OpenJob(self.recipe, options, derive_runner(self.runner, cassette=cassette))
 
 
-@dataclass(frozen=True, slots=True)
-class OpenJob:
+class OpenJob(NamedTuple):
     """A job whose cassette and tools are ready."""
 
     recipe: BoundRecipe
@@ -135,7 +133,7 @@ class OpenJob:
 
     def with_options(self, **changes: Any) -> Self:
         """Return the same job with other `SessionOptions`, such as callbacks."""
-        return replace(self, options=replace(self.options, **changes))
+        return self._replace(options=replace(self.options, **changes))
 
     def turn(self, prompt: Prompt, occurrence: int | None = None) -> Turn:
         """Set up the turn for a rendered prompt."""

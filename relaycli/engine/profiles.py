@@ -1,35 +1,15 @@
 """The forms in which a `Runner` takes a profile."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from pydantic import InstanceOf, ValidationError, field_validator
+from pydantic import ValidationError
 
-from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 from relaycli.config.schema import CompositeProfile, ModelProfile, Profile, profile_kind
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import ModelRuntime
 
 ProfileLike = Profile | ModelRuntime | Mapping[str, Any]
-
-
-class RuntimeProfile(ModelProfile):
-    """A profile around a runtime that the caller built. `model` is the runtime's id."""
-
-    provider: str = "runtime"
-    runtime: InstanceOf[ModelRuntime]
-
-    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS)
-    @classmethod
-    def _check_provider_takes_key(cls, value: Any) -> NoReturn:  # type: ignore[override]
-        raise ValueError("a runtime that is already built has no use for this; remove it")
-
-    def with_model(self, model: str) -> NoReturn:
-        raise UsageError(f"'{self.model}' is a runtime, so it cannot be asked for '{model}'")
-
-    @property
-    def provider_record(self) -> Provider:
-        return Provider(lambda _: self.runtime)
 
 
 def as_profile(name: str, given: ProfileLike) -> Profile:
@@ -44,6 +24,8 @@ def as_profile(name: str, given: ProfileLike) -> Profile:
     fields = {"runtime": given} if isinstance(given, ModelRuntime) else dict(given)
     try:
         if "runtime" in fields:
+            from relaycli.engine.runtime_profile import RuntimeProfile
+
             model = getattr(fields["runtime"], "id", "runtime")
             return RuntimeProfile.model_validate({"model": model, **fields})
         return profile_kind(fields).model_validate(fields)

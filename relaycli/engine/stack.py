@@ -4,7 +4,7 @@ from pathlib import Path
 
 import anyio
 
-from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.settings import ProviderSettings
 from relaycli.config.schema import AvailabilitySettings, ModelProfile, QueueSettings
 from relaycli.core.digest import invocation_digest
 from relaycli.core.redaction import Redactor
@@ -20,11 +20,9 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
 )
 from relaycli.engine.credentials import Credentials
-from relaycli.engine.profiles import RuntimeProfile
 from relaycli.layers.availability import Availability, AvailabilityCheck, with_availability_cache
 from relaycli.layers.defaults import Defaults
 from relaycli.layers.queue import ProviderQueue, Queued
-from relaycli.layers.redaction import Redaction
 from relaycli.layers.retry import Retry
 from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
@@ -94,6 +92,8 @@ def build_stack(
 
         stack = Emulation(stack, strict_schemas=provider.strict_schemas)
     if redactor := Redactor([credentials.key(profile)]):
+        from relaycli.layers.redaction import Redaction
+
         stack = Redaction(stack, redactor)
     stack = Timeout(stack, profile.timeout_ms)
     if not direct:
@@ -137,10 +137,9 @@ class LazyStack:
             return await self._built().invoke(request, options)
 
     async def aclose(self) -> None:
-        """Close the back end, unless the caller built it. A later call builds a new stack."""
+        """Close the back end. A later call builds a new stack."""
         stack, self._stack = self._stack, None
-        if not isinstance(self.profile, RuntimeProfile):
-            await close_runtime(stack)
+        await close_runtime(stack)
 
     def _built(self) -> ModelRuntime:
         if self._stack is None:

@@ -1,7 +1,8 @@
 """One model step: send a request, and judge the reply. The turn and the server both use it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
@@ -11,8 +12,7 @@ from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import Answer, AnswerFormat
 
 
-@dataclass(frozen=True, slots=True)
-class JudgedReply:
+class JudgedReply(NamedTuple):
     """A reply, with its reasoning set apart, and what it amounts to."""
 
     reply: ModelInvocationResult

@@ -1,8 +1,7 @@
 """One turn of a conversation: model steps and tool runs alternate until there is an answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
@@ -23,8 +22,7 @@ if TYPE_CHECKING:
 _Tools = dict[str, DiscoverableTool]
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     """What a turn needs from its `Runner`."""
 
     runtime: ModelRuntime

@@ -4,7 +4,6 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
 
 import anyio
 
@@ -17,11 +16,11 @@ _WINDOW_SECONDS = 60.0
 _MAX_OVERTAKES = 8
 
 
-@dataclass(eq=False, slots=True)
 class _Waiter:
-    scope: str | None
-    admitted: bool = False
-    woken: anyio.Event = field(default_factory=anyio.Event)
+    def __init__(self, scope: str | None) -> None:
+        self.scope = scope
+        self.admitted = False
+        self.woken = anyio.Event()
 
 
 class ProviderQueue:

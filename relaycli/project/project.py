@@ -8,11 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from pydantic import ValidationError
-
 from relaycli.backends.registry import DEMO_TARGET
 from relaycli.config.discovery import default_target
-from relaycli.config.schema import ModelProfile, QueueSettings
+from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.core.types import ModelToolCall
@@ -258,7 +256,8 @@ class Project:
             if target not in candidates and (base_url or api_key_env):
                 raise UsageError(f"'{target}' is a composite; {Advice.ONE_MODEL}")
             for name, profile in candidates.items():
-                overrides[name] = _overridden(profile, base_url, api_key_env, jobs)
+                moved = profile.with_server(base_url, api_key_env)
+                overrides[name] = moved.with_concurrency(jobs) if jobs else moved
         return overrides
 
 
@@ -266,20 +265,3 @@ def _given(options: RunOptions, group: type) -> dict[str, Any]:
     """The options of one group that are set."""
     chosen = {name: value for name, value in options.items() if name in group.__annotations__}
     return {name: value for name, value in chosen.items() if value not in (None, False)}
-
-
-def _overridden(
-    profile: ModelProfile, base_url: str | None, api_key_env: str | None, jobs: int | None
-) -> ModelProfile:
-    given = {"base_url": base_url, "api_key_env": api_key_env}
-    changes: dict[str, object] = {name: value for name, value in given.items() if value}
-    try:
-        ModelProfile.model_validate({"provider": profile.provider, "model": "any", **changes})
-    except ValidationError as error:
-        fault = error.errors()[0]
-        option = Advice.BASE_URL if fault["loc"] == ("base_url",) else Advice.API_KEY_ENV
-        raise UsageError(f"{option}: {fault['msg'].removeprefix('Value error, ')}") from None
-    if jobs:
-        queue = profile.queue or QueueSettings()
-        changes["queue"] = queue.model_copy(update={"max_concurrent": jobs})
-    return profile.model_copy(update=changes)

@@ -34,7 +34,9 @@ def bind_recipe(
         )
     paths = [Path(path) for path in options.get("files") or ()]
     texts += read_files(paths, options.get("encoding") or "utf-8")
-    return BoundRecipe(name, recipe, options.get("vars") or {}, texts)
+    bound = BoundRecipe(name, recipe, options.get("vars") or {}, texts)
+    bound.reject_unused_values()
+    return bound
 
 
 def answer_schema(

@@ -1,9 +1,9 @@
 """Structured answers: requested as a forced tool call, and always validated here."""
 
 import copy
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
@@ -27,13 +27,12 @@ AnswerSchema = JsonSchema | type[BaseModel]
 """A JSON Schema, or a pydantic class."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(NamedTuple):
     """The value that a reply offers, and its faults. `text` is what to show, valid or not."""
 
     text: str
     value: Any = None
-    faults: list[str] = field(default_factory=list)
+    faults: Sequence[str] = ()
 
     @property
     def repair_notice(self) -> str:

@@ -77,6 +77,14 @@ async def test_runtimes_as_profiles_get_fallback_and_a_cassette():
         await send(Runner(profiles, cassette=cassette), SessionOptions(profile="a"), ["hi"])
 
 
+async def test_a_runner_leaves_open_what_it_was_given():
+    runtime, closed = fake("ok"), []
+    runtime.aclose = lambda: closed.append(True)
+    async with Runner({"p": runtime}) as runner:
+        await send(runner, SessionOptions(profile="p"), ["hi"])
+    assert (len(runtime.requests), closed) == (1, [])
+
+
 async def test_a_runtime_with_a_profiles_settings():
     runtime = fake(DOWN, "ok")
     settings = {"runtime": runtime, "max_output_tokens": 9, "max_retries": 1}

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from relaycli.backends.harness.failures import recognise
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.transport import parsing, preparing
-from relaycli.backends.provider import ProviderSettings
 from relaycli.backends.registry import PROVIDERS
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
 from relaycli.core.types import (

@@ -15,7 +15,7 @@ from relaycli.backends.harness.claude_stream import LiveReply, Transcript
 from relaycli.backends.harness.events import Event, read_events, total
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
-from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import (

@@ -24,7 +24,7 @@ from relaycli.backends.harness.program import (
     Watcher,
 )
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
-from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError, UsageError
 from relaycli.core.runtime import ModelInvocationOptions

@@ -13,8 +13,8 @@ import anyio
 
 from relaycli.backends.litellm.errors import typed_errors
 from relaycli.backends.litellm.format import LitellmReader, encode_arguments, safe_copy
-from relaycli.backends.provider import ProviderSettings
 from relaycli.backends.registry import PROVIDERS
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import (

@@ -19,7 +19,7 @@ from typing import IO, Any
 import anyio
 
 from relaycli.backends.local.prompt import encode_prompt
-from relaycli.backends.provider import ProviderSettings
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.core.runtime import (

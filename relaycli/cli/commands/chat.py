@@ -2,7 +2,7 @@
 
 import shlex
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +46,7 @@ class Command(CassetteOptions):
             state.profiles_file = str(self.profiles.resolve()) if self.profiles else None
             cassette = self.cassette_choice
             if not cassette.path:  # The chat keeps one of its own, for /save.
-                cassette = replace(cassette, path=saved.cassette_path, mode="record")
+                cassette = cassette.at(saved.cassette_path, "record")
             project = self.project(cassette)
             state = resume_state(
                 project,

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -19,7 +19,9 @@ from relaycli.core.errors import UsageError
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.plumbing.jsontext import json_line
 from relaycli.plumbing.text import counted
-from relaycli.project.project import Project
+
+if TYPE_CHECKING:
+    from relaycli.project.project import Project
 
 
 @dataclass(kw_only=True)
@@ -72,7 +74,7 @@ class Command(TargetOptions):
             output.line(figures.joined(calls, figures.totals(printer.bill), state), "bold")
         return not damaged
 
-    async def _compare(self, project: Project, target: str) -> int:
+    async def _compare(self, project: "Project", target: str) -> int:
         from relaycli.analysis.against import compare_against, read_calls, recorded_model
         from relaycli.batch.destination import Destination
         from relaycli.cli.render.comparisons import ComparisonView

@@ -1,0 +1,30 @@
+"""What a provider is given to build a runtime."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ProviderSettings:
+    """What `Provider.create` gets: one profile, with its key and address looked up."""
+
+    provider: str
+    model: str
+    base_url: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    """Empty if no key may be sent, and `None` if the back end may look for its own."""
+    provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    folder: Path = Path()
+    """Where relative paths start."""
+
+    # For back ends that run a program.
+    executable: str | None = None
+    cwd: str | Path | None = None
+    environment: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES
+    isolate: bool = True
+    allow_prompted_structured_output: bool = True
