@@ -40,15 +40,14 @@ async def compare_against(
 ) -> None:
     """Ask `target` each call, and emit the comparisons in order. A fatal error is raised."""
     driver = Driver(runner.concurrency(target))
+    options = replace(options, retry=RETRY_TRANSIENT, wind_down=driver.wind_down)
     # A request that was recorded several times over is paid for once.
     answers: dict[tuple[str, int], ModelInvocationResult | ModelInvocationError] = {}
     locks: defaultdict[tuple[str, int], anyio.Lock] = defaultdict(anyio.Lock)
 
     async def ask(call: RecordedCall) -> ModelInvocationResult:
-        own = replace(options, retry=RETRY_TRANSIENT, occurrence=call.record.occurrence)
-        reply = await runner.runtime(target).invoke(call.record.request(), own)
-        driver.charge(reply)
-        return reply
+        own = replace(options, occurrence=call.record.occurrence)
+        return await runner.runtime(target).invoke(call.record.request(), own)
 
     async def ask_once(call: RecordedCall) -> ModelInvocationResult:
         async with locks[call.key]:

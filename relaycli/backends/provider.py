@@ -69,3 +69,7 @@ class Provider:
     price_prefix: str | None = None
     """What goes before a model's name in the price list."""
     starter: Starter | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.key_variables, str):
+            raise TypeError("key_variables is a tuple; put the name in one")

@@ -15,16 +15,14 @@ from relaycli.core.errors import (
     ModelInvocationError,
     ProviderUnavailableError,
 )
+from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.limits import MAX_WAIT_SECONDS
-from relaycli.plumbing.tasks import map_in_order
+from relaycli.plumbing.limits import GRACE_SECONDS, MAX_WAIT_SECONDS
+from relaycli.plumbing.tasks import is_interruption, map_in_order
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-# How long calls in flight may go on after the reader has left. They are being paid for.
-_GRACE_SECONDS = 30
 
 
 def is_fatal(error: ModelInvocationError, *, any_answered: bool) -> bool:
@@ -53,12 +51,13 @@ class Driver:
         self.bill = Bill()
         """What this run paid for, which leaves out what it replayed."""
         self.fatal_error: ModelInvocationError | None = None
+        self.wind_down = CancelToken()
+        """Cancelled when the reader leaves. Calls pass it on, so that they send nothing more."""
         self._concurrency = concurrency
         self._max_cost = math.inf if max_cost is None else max_cost
         self._tasks: TaskGroup | None = None
         self._results: MemoryObjectReceiveStream[Any] | None = None
         self._crash: Exception | None = None
-        self._reader_left = False
 
     def charge(self, reply: ModelInvocationResult) -> None:
         """Count a reply toward the budget, unless it was replayed."""
@@ -77,27 +76,33 @@ class Driver:
             except BaseException as error:  # The task group would wrap it, and cancel at once.
                 failure = error
             finally:
-                self._reader_left = True
+                self.wind_down.cancel()
                 if self._results:
                     self._results.close()
-            grace = _GRACE_SECONDS if isinstance(failure, Exception | None) else 0
+            grace = 0 if is_interruption(failure) else GRACE_SECONDS
             self._tasks.cancel_scope.deadline = anyio.current_time() + grace
-        if failure := failure or self._crash:
+        if failure:
             raise failure
 
     async def results(
         self, items: Iterable[_Item], call: Callable[[_Item], Awaitable[_Result]]
     ) -> AsyncIterator[tuple[_Item, _Result | ModelInvocationError]]:
-        """Start the calls, and yield each item with its result or error, in the items' order."""
-        if self._tasks is None or self._reader_left or self._results:
+        """Start the calls, and yield each item with its result or error, in the items' order.
+
+        Any error but a `ModelInvocationError` is raised, in its item's place.
+        """
+        if self._tasks is None or self.wind_down.cancelled or self._results:
             raise RuntimeError("A batch can be iterated once, inside its `async with` block")
         sender, self._results = anyio.create_memory_object_stream[Any]()
 
-        async def attempt(item: _Item) -> tuple[_Item, _Result | ModelInvocationError]:
+        async def attempt(item: _Item) -> tuple[_Item, _Result | Exception]:
             try:
                 result = await call(item)
             except ModelInvocationError as error:
                 self._count_failure(error)
+                return item, error
+            except Exception as error:  # Raised here, it would cancel the other calls.
+                self._crash = error
                 return item, error
             self.answered += 1
             return item, result
@@ -115,17 +120,18 @@ class Driver:
                     self._crash = error
 
         self._tasks.start_soon(work)
-        async for finished in self._results:
-            yield finished
-        crash, self._crash = self._crash, None
-        if crash:
-            raise crash
+        async for item, outcome in self._results:
+            if isinstance(outcome, Exception) and not isinstance(outcome, ModelInvocationError):
+                raise outcome
+            yield item, outcome
+        if self._crash:
+            raise self._crash
 
     @property
     def _may_start(self) -> bool:
         cost_is_unknown = self.bill.unpriced_calls and math.isfinite(self._max_cost)
         is_over_budget = cost_is_unknown or self.bill.usd >= self._max_cost
-        return not (is_over_budget or self.fatal_error or self._reader_left)
+        return not (is_over_budget or self.fatal_error or self._crash or self.wind_down.cancelled)
 
     def _count_failure(self, error: ModelInvocationError) -> None:
         self.failed += 1

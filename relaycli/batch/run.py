@@ -16,7 +16,7 @@ from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.reader import STDIN, WORKBOOKS, Rows, read_rows, rows_from_values
 from relaycli.core.advice import Advice
 from relaycli.core.digest import invocation_digest
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.job import Job, OpenJob, Prompt, Row
 from relaycli.engine.pricing import has_price
@@ -117,7 +117,7 @@ class Batch:
     async def __aiter__(self) -> AsyncIterator[RowOutcome]:
         """Yield an outcome for every row, in order. A fatal error is raised."""
         done = 0
-        async for outcome in self.run():
+        async for outcome in self.started_rows():
             done = outcome.row
             yield outcome
         if self.driver.fatal_error:
@@ -138,8 +138,11 @@ class Batch:
             return "a reply came with no usage to price"
         return "it is spent"
 
-    async def run(self, **callbacks: Any) -> AsyncIterator[RowOutcome]:
-        """Yield the outcomes of the rows that were started, then commit the output file."""
+    async def started_rows(self, **callbacks: Any) -> AsyncIterator[RowOutcome]:
+        """For the command: yield only the outcomes of rows that start, and raise no fatal error.
+
+        At the end the output file is committed, unless the batch was cancelled.
+        """
         if not hasattr(self, "job"):
             raise RuntimeError("Enter a batch with `async with` before you iterate it")
         on_step_finish = self.job.options.on_step_finish
@@ -153,7 +156,11 @@ class Batch:
         async def answer(row: _RenderedRow) -> SendResult:
             if isinstance(row.prompt, UsageError):
                 raise ModelInvocationError("INVALID_REQUEST", str(row.prompt))
-            result = await job.turn(row.prompt, row.occurrence).run()
+            try:
+                result = await job.turn(row.prompt, row.occurrence, self.driver.wind_down).run()
+            except Exception as error:
+                error.add_note(f"In row {row.number} of the batch")
+                raise
             result.raise_for_shortfall()
             self.replayed += result.replayed
             return result
@@ -166,7 +173,7 @@ class Batch:
             if self._output:
                 self._output.add(outcome)
             yield outcome
-        if self._output:
+        if self._output and not isinstance(self.driver.fatal_error, RequestCancelledError):
             self._output.commit()
 
     def count_recorded(self) -> int:
@@ -197,12 +204,12 @@ class Batch:
 
 
 def _with_cache(job: Job, source: Path | None, *, fresh: bool) -> Job:
-    """Put a job on the cache file for its prompt and rows. Released caches have these names."""
+    """Put a job on the cache file for its prompt and rows. A change of name loses users' caches."""
     # A pipe has another name each time.
     rows = str(source.resolve()) if source and (source.is_file() or source.is_dir()) else None
     name = invocation_digest([job.recipe.settings.prompt, rows])[-16:]
     path = cache_folder("batches") / f"{name}.jsonl"
-    return job.with_cassette(job.cassette.at(path, "record" if fresh else "auto"))
+    return job._replace(cassette=job.cassette.at(path, "record" if fresh else "auto"))
 
 
 def _require_prices(job: Job) -> None:

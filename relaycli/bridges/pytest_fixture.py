@@ -24,6 +24,7 @@ from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, send
 from relaycli.project.options import RunOptions
 from relaycli.project.project import Project
+from relaycli.schemas.answer import require_usable
 
 _CONFIGS = pytest.StashKey[dict[Path, LoadedConfig]]()
 _HOW_TO_RECORD = "To record it, run pytest with --relay-record-missing or --relay-record."
@@ -105,10 +106,12 @@ class RelayFixture:
     ) -> SendResult:
         """Like `run`, for async tests."""
         __tracebackhide__ = True
+        schema = options.get("schema")
         choices: RunOptions = {
             "vars": vars,
             "model": options.get("profile") or self._model,
-            "schema": options.get("schema"),
+            # As in `send`, any valid schema will do: this one escapes the check for typos.
+            "schema": {} if isinstance(schema, dict) else schema,
             "approve": _require_approve_option,
         }
         job = self._project.prepare(recipe, text, choices)
@@ -116,7 +119,9 @@ class RelayFixture:
         prompt = job.recipe.render({})
         if "system_prompt" in options:
             prompt = prompt._replace(system=None)
-        if options.get("schema") is not None:
+        if isinstance(schema, dict):
+            require_usable(schema)
+        elif schema is not None:
             options["schema"] = job.options.schema  # It may have been a file's name.
         _ = self.runner  # Says what to do if the cassette is missing.
         async with job.open() as opened:

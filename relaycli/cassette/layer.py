@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from weakref import WeakValueDictionary
 
 import anyio
 
@@ -43,7 +42,6 @@ class CassetteRuntime:
         self._fingerprints = fingerprints
         self._live = live
         self._bytes_read_to_explain = 0
-        self._in_flight: WeakValueDictionary[tuple[str, int], anyio.Lock] = WeakValueDictionary()
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         if self._cassette.mode == "replay":
@@ -68,10 +66,9 @@ class CassetteRuntime:
                 return self._record(plain, digest, occurrence, result)
 
     def _lock_for(self, digest: str, occurrence: int) -> anyio.Lock | nullcontext[None]:
-        """Make a second, identical call wait for the first one's record instead of paying again."""
         if self._cassette.mode != "auto":
             return nullcontext()
-        return self._in_flight.setdefault((digest, occurrence), anyio.Lock(fast_acquire=True))
+        return self._cassette.ledger.lock_for(digest, occurrence, *self._fingerprints.values())
 
     def _recorded(
         self, digest: str, occurrence: int, options: ModelInvocationOptions

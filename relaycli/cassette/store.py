@@ -3,14 +3,14 @@
 import fcntl
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, Literal, Self
 
 from relaycli.cassette import file as cassette_file
 from relaycli.cassette.file import Damage, RecordReader
+from relaycli.cassette.ledger import RequestLedger
 from relaycli.cassette.records import Invocation, Record, RecordKey, typed_record
 from relaycli.core.advice import Advice, Wording, reword
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
@@ -45,10 +45,10 @@ class Cassette:
         self.rerun_tools = rerun_tools
         self.wording: Wording = {}
         """How the front end that opened it words advice in errors."""
+        self.ledger = RequestLedger()
         self._any_model = any_model
         self._on_notice = on_notice
         self._ends_torn = False
-        self._request_counts: Counter[str] = Counter()
         if mode != "replay":
             self._check_writable()
         self._open()
@@ -68,17 +68,9 @@ class Cassette:
         cassette_file.append(self.path, data, after_torn_line=self._ends_torn)
         self._ends_torn = False
 
-    @contextmanager
-    def next_occurrence(self, digest: str) -> Iterator[int]:
+    def next_occurrence(self, digest: str) -> AbstractContextManager[int]:
         """Number a request among those equal to it. If the block fails, the number is released."""
-        occurrence = self._request_counts[digest]
-        self._request_counts[digest] += 1
-        try:
-            yield occurrence
-        except BaseException:
-            if self._request_counts[digest] == occurrence + 1:
-                self._request_counts[digest] = occurrence
-            raise
+        return self.ledger.next_occurrence(digest)
 
     def find_invocation(
         self, digest: str, fingerprints: Collection[str], occurrence: int

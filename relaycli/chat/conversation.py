@@ -63,7 +63,7 @@ class Conversation:
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
             state.base_url = state.api_key_env = None
         previous, self._runner, self.state = self._runner, self._runner_for(state), state
-        await previous.aclose()
+        await previous.aclose()  # Unloads an embedded model. What is still needed is rebuilt.
 
     def attach(self, path: Path, name: str) -> str:
         """Add a text file to the next message, under `name`. Return its text."""

@@ -223,7 +223,7 @@ class Examination:
         cap = self._profile.max_output_tokens or default_cap
         profile = self._profile.model_copy(update={"max_output_tokens": cap})
         stack = build_stack(
-            backend, self._report.name, profile, self._credentials, emulate=emulate, direct=True
+            backend, self._report.name, profile, self._credentials, queue=None, emulate=emulate
         )
         return _Metered(stack, self._report, self._observer)
 

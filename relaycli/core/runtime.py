@@ -1,5 +1,6 @@
 """The runtime protocol, and the options that go with a call but are not part of its request."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.plumbing.tasks import ignore
+from relaycli.plumbing.tasks import MaybeAwaitable, ignore, maybe_await
 
 if TYPE_CHECKING:
     from relaycli.core.outcomes import ModelBatchInvocationOutcome
@@ -83,6 +84,8 @@ class ModelInvocationOptions:
     """Cancellation, callbacks and retry policy for one call. None of it is digested."""
 
     cancel: CancelToken | None = None
+    wind_down: CancelToken | None = None
+    """Like `cancel`, but a call that has been sent, and so is being paid for, may finish."""
     scope: str | None = None
     """Calls of one scope stay together in a queue with `affinity_mode`."""
     retry: RetryPolicy = RetryPolicy()
@@ -106,6 +109,10 @@ class ModelInvocationOptions:
     def cancellable(self) -> AbstractContextManager[None]:
         """Return a context in which `cancel` interrupts the work, if it is set."""
         return self.cancel.guard() if self.cancel else nullcontext()
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Return a context for a wait before sending, which `wind_down` interrupts."""
+        return self.wind_down.guard() if self.wind_down else nullcontext()
 
 
 DEFAULT_OPTIONS = ModelInvocationOptions()
@@ -140,10 +147,10 @@ class BatchModelRuntime(ModelRuntime, Protocol):
         """Send the requests together, and return one outcome for each, in order."""
 
 
-@runtime_checkable
-class SlowToStart(Protocol):
+class SlowToStart(ABC):
     """A runtime with one-off work, such as a download, that no request timeout should count."""
 
+    @abstractmethod
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None: ...
 
 
@@ -151,13 +158,13 @@ class SlowToStart(Protocol):
 class Closeable(Protocol):
     """A runtime that holds connections."""
 
-    async def aclose(self) -> None: ...
+    def aclose(self) -> MaybeAwaitable[object]: ...
 
 
 async def close_runtime(runtime: object) -> None:
     """Close a runtime, if it holds anything to close."""
     if isinstance(runtime, Closeable):
-        await runtime.aclose()
+        await maybe_await(runtime.aclose())
 
 
 class Layer:

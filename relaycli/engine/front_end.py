@@ -33,7 +33,7 @@ class FrontEnd:
 
     def note(self, text: str) -> None:
         """Tell the user of a choice that was made for them."""
-        _LOG.info("%s", text)
+        _LOG.warning("%s", text)
 
     def warn(self, text: str) -> None:
         """Tell the user of something that is probably wrong."""

@@ -14,7 +14,11 @@ MessageLike = str | ModelMessage | Mapping[str, Any]
 
 # `ModelMessage` keeps unknown fields, but no back end would send these.
 _OPENAI_TOOL_FIELDS = ("tool_calls", "tool_call_id")
-_UNREADABLE_FIELDS = ("function_call", "toolCalls", "toolCallId")
+_USE_TOOL_FIELDS = "use tool_calls and tool_call_id"
+_UNREADABLE_FIELDS = {
+    **dict.fromkeys(("function_call", "toolCalls", "toolCallId"), _USE_TOOL_FIELDS),
+    **dict.fromkeys(("images", "audio"), "it carries only text and functions"),
+}
 
 
 def as_messages(messages: Iterable[MessageLike]) -> list[ModelMessage]:
@@ -22,8 +26,8 @@ def as_messages(messages: Iterable[MessageLike]) -> list[ModelMessage]:
 
     Raises `UsageError` for a message that cannot be sent whole, such as an image.
     """
-    if isinstance(messages, str):
-        raise TypeError("messages is a list; put the text in one")
+    if isinstance(messages, str | Mapping | BaseModel):
+        raise TypeError("messages is a list; put the message in one")
     given = [_as_own(message) or _as_json(message) for message in messages]
     own = [message for message in given if isinstance(message, ModelMessage)]
     return own if len(own) == len(given) else _convert(given)
@@ -67,7 +71,7 @@ def _convert(messages: list[ModelMessage | JsonObject]) -> list[ModelMessage]:
             if isinstance(message, ModelMessage):
                 reader.add_message(message)
             elif name := next(filter(message.get, _UNREADABLE_FIELDS), None):
-                raise WireError(f"relay does not read '{name}'; use tool_calls and tool_call_id")
+                raise WireError(f"relay does not read '{name}'; {_UNREADABLE_FIELDS[name]}")
             elif "content" not in message and not message.get("tool_calls"):
                 raise WireError("'content' is missing")
             elif _is_anthropic(message):

@@ -12,6 +12,7 @@ from relaycli.config.schema import RecipeSettings
 from relaycli.core.advice import Advice
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
+from relaycli.core.runtime import CancelToken
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.options import SessionOptions, ToolLike
 from relaycli.engine.runner import Runner, derive_runner, start_turn
@@ -106,19 +107,15 @@ class Job(NamedTuple):
     config: Config
     runner: Runner
     cassette: CassetteChoice
-    open_cassette: Callable[[], "AbstractContextManager[Cassette | None]"]
+    open_cassette: Callable[[CassetteChoice], "AbstractContextManager[Cassette | None]"]
     front_end: FrontEnd
-
-    def with_cassette(self, choice: CassetteChoice) -> Self:
-        """Return the same job on another cassette."""
-        return self._replace(cassette=choice, open_cassette=lambda: choice.open(self.front_end))
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["OpenJob"]:
         """Open the cassette and start the tools' servers, for the length of the block."""
         names = [tool for tool in self.tools if isinstance(tool, str)]
         given = [tool for tool in self.tools if not isinstance(tool, str)]
-        with self.open_cassette() as cassette:
+        with self.open_cassette(self.cassette) as cassette:
             async with open_tools(names, self.config, cassette) as named:
                 options = replace(self.options, tools=[*named, *given])
                 yield OpenJob(self.recipe, options, derive_runner(self.runner, cassette=cassette))
@@ -135,12 +132,14 @@ class OpenJob(NamedTuple):
         """Return the same job with other `SessionOptions`, such as callbacks."""
         return self._replace(options=replace(self.options, **changes))
 
-    def turn(self, prompt: Prompt, occurrence: int | None = None) -> Turn:
+    def turn(
+        self, prompt: Prompt, occurrence: int | None = None, wind_down: CancelToken | None = None
+    ) -> Turn:
         """Set up the turn for a rendered prompt."""
         options = self.options
         if prompt.system:
             options = replace(options, system_prompt=prompt.system)
-        return start_turn(self.runner, options, [prompt.text], occurrence)
+        return start_turn(self.runner, options, [prompt.text], occurrence, wind_down)
 
     def preview(self, prompt: Prompt) -> JsonObject:
         """Describe the first request for a prompt, and who would get it."""

@@ -67,7 +67,7 @@ class SendResult:
 
     @property
     def output_json(self) -> Any:
-        """`output` as plain JSON, even where it is an instance of a pydantic class."""
+        """`output` as plain JSON. With a pydantic class, it is the value as the model gave it."""
         return parse_json(self.text) if isinstance(self.output, BaseModel) else self.output
 
     @property

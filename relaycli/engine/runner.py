@@ -16,7 +16,8 @@ from relaycli.engine.options import SessionOptions
 from relaycli.engine.profiles import ProfileLike, as_profile
 from relaycli.engine.results import SendResult
 from relaycli.engine.stack import LazyStack, fingerprint
-from relaycli.engine.turn import Target, Turn
+from relaycli.engine.turn import Turn, TurnContext
+from relaycli.layers.queue import share_rate
 from relaycli.schemas.answer import require_usable
 
 if TYPE_CHECKING:
@@ -118,11 +119,15 @@ class Runner:
         return Fallback(stacks)
 
     def _stack(self, name: str, profile: ModelProfile) -> LazyStack:
-        for stack in self._stacks:
-            if stack.name == name and stack.profile == profile:
-                return stack
-        self._stacks.append(LazyStack(name, profile, self.credentials))
-        return self._stacks[-1]
+        namesakes = [stack for stack in self._stacks if stack.name == name]
+        if same := next((stack for stack in namesakes if stack.profile == profile), None):
+            return same
+        stack = LazyStack(name, profile, self.credentials)
+        # Another size of queue, for one batch, still draws on the same account.
+        if twin := next((s for s in namesakes if s.profile.base_url == profile.base_url), None):
+            share_rate(stack.queue, twin.queue)
+        self._stacks.append(stack)
+        return stack
 
 
 def derive_runner(
@@ -144,12 +149,13 @@ def start_turn(
     options: SessionOptions,
     messages: Iterable[MessageLike],
     occurrence: int | None = None,
+    wind_down: CancelToken | None = None,
 ) -> Turn:
     """Set up a turn on the target that `options` names. Nothing is sent until it is run."""
     name = options.profile
     profile = runner.lead_profile(name)
-    target = Target(runner.runtime(name), profile, runner.cassette, runner.redactor)
-    return Turn(target, options, messages, occurrence)
+    context = TurnContext(runner.runtime(name), profile, runner.cassette, runner.redactor)
+    return Turn(context, options, messages, occurrence, wind_down)
 
 
 async def send(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import anyio
 
+from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.config.schema import AvailabilitySettings, ModelProfile, QueueSettings
 from relaycli.core.digest import invocation_digest
@@ -69,7 +70,11 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
         max_output_bytes=profile.max_output_bytes or MAX_PROCESS_OUTPUT_BYTES,
         isolate=profile.isolate,
     )
-    return profile.provider_record.create(settings)
+    if profile.provider in PROVIDERS:
+        return profile.provider_record.create(settings)
+    from relaycli.engine.foreign import create_foreign
+
+    return create_foreign(profile.provider_record, settings)
 
 
 def build_stack(
@@ -77,16 +82,20 @@ def build_stack(
     name: str,
     profile: ModelProfile,
     credentials: Credentials,
+    queue: ProviderQueue | None,
     *,
     emulate: bool = True,
-    direct: bool = False,
 ) -> ModelRuntime:
     """Wrap a back end in its layers, from the inside out.
 
     Conformance checks want to see the back end as it is. `emulate=False` leaves out tool
-    emulation, and `direct=True` the queue, the retries and the availability checks.
+    emulation, and with no `queue` there are no retries or availability checks either.
     """
     stack, provider = backend, profile.provider_record
+    if profile.provider not in PROVIDERS:
+        from relaycli.engine.foreign import Foreign
+
+        stack = Foreign(stack)
     if emulate and provider.forced_tool_only:
         from relaycli.layers.emulation import Emulation
 
@@ -96,12 +105,8 @@ def build_stack(
 
         stack = Redaction(stack, redactor)
     stack = Timeout(stack, profile.timeout_ms)
-    if not direct:
-        limits = profile.queue or QueueSettings.model_construct()
-        queue = ProviderQueue(
-            profile.max_concurrent, limits.requests_per_minute, limits.affinity_mode
-        )
-        stack = Queued(stack, queue, warmup=limits.warmup)
+    if queue:
+        stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
         stack = Retry(stack, profile.max_retries)
     stack = Defaults(
         stack,
@@ -110,9 +115,9 @@ def build_stack(
         max_output_tokens=profile.max_output_tokens,
         price=profile.costs.of if profile.costs else None,
     )
-    if profile.available and not direct:
+    if profile.available and queue:
         stack = Availability(stack, _configured_check(profile.available))
-    if profile.is_available and not direct:
+    if profile.is_available and queue:
         stack = Availability(stack, profile.is_available)
     return stack
 
@@ -124,6 +129,10 @@ class LazyStack:
         self.id = f"{profile.provider}:{profile.model}"
         self.name = name
         self.profile = profile
+        limits = profile.queue or QueueSettings.model_construct()
+        self.queue = ProviderQueue(
+            profile.max_concurrent, limits.requests_per_minute, limits.affinity_mode
+        )
         self._credentials = credentials
         self._stack: ModelRuntime | None = None
 
@@ -144,7 +153,9 @@ class LazyStack:
     def _built(self) -> ModelRuntime:
         if self._stack is None:
             backend = create_backend(self.profile, self._credentials)
-            self._stack = build_stack(backend, self.name, self.profile, self._credentials)
+            self._stack = build_stack(
+                backend, self.name, self.profile, self._credentials, self.queue
+            )
         return self._stack
 
 

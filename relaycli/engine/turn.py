@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.redaction import Redactor
-from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime, RetryPolicy
+from relaycli.core.runtime import CancelToken, ModelInvocationOptions, ModelRuntime, RetryPolicy
 from relaycli.core.types import ModelInvocationRequest, ModelMessage, ModelToolChoice, ModelUsage
 from relaycli.engine.history import MessageLike, as_messages
 from relaycli.engine.options import SessionOptions, StopCondition, ToolLike, step_count_is
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _Tools = dict[str, DiscoverableTool]
 
 
-class Target(NamedTuple):
+class TurnContext(NamedTuple):
     """What a turn needs from its `Runner`."""
 
     runtime: ModelRuntime
@@ -35,24 +35,27 @@ class Target(NamedTuple):
 class Turn:
     """The tool loop. However it ends, `messages` and `steps` hold what has happened so far.
 
-    `occurrence` tells equal turns apart in a cassette. By default the cassette counts them.
+    `occurrence` tells equal turns apart in a cassette. By default the cassette counts them. Once
+    `wind_down` is cancelled, the call or the tools in progress finish, and nothing more starts.
     """
 
     def __init__(
         self,
-        target: Target,
+        context: TurnContext,
         options: SessionOptions,
         messages: Iterable[MessageLike],
         occurrence: int | None = None,
+        wind_down: CancelToken | None = None,
     ) -> None:
         self.messages = as_messages(messages)
         self.steps: list[StepResult] = []
         self.occurrence = occurrence
-        self._target = target
+        self._context = context
         self._options = options
         self._format = None if options.schema is None else AnswerFormat(options.schema)
         self._call_options = ModelInvocationOptions(
             cancel=options.cancel,
+            wind_down=wind_down,
             scope=options.scope,
             retry=RetryPolicy(
                 is_retryable=options.is_retryable,
@@ -64,7 +67,7 @@ class Turn:
             occurrence=occurrence,
         )
         self._model_step = ModelStep(
-            target.runtime, self._call_options, self._format, allow_partial=options.allow_partial
+            context.runtime, self._call_options, self._format, allow_partial=options.allow_partial
         )
 
     async def run(self) -> SendResult:
@@ -97,6 +100,8 @@ class Turn:
         judged = await self._ask(self._request(messages, tools))
         if judged.answer is not None:
             return await self._take_answer(judged, judged.answer)
+        if (wind_down := self._call_options.wind_down) and wind_down.cancelled:
+            raise RequestCancelledError
         await self._run_tools(judged, tools)
         shortfall = judged.shortfall or await self._step_limit()
         return self._result(judged.reply.output_text, shortfall) if shortfall else None
@@ -123,7 +128,7 @@ class Turn:
         tools = self._all_tools()
         progressive = self._options.progressive_tool_discovery
         if progressive is None:
-            progressive = self._target.profile.progressive_tool_discovery is not False
+            progressive = self._context.profile.progressive_tool_discovery is not False
         if tools and progressive:
             tools = discovered(tools, self.messages)
         return {tool.name: tool for tool in tools}
@@ -150,13 +155,13 @@ class Turn:
     async def _run_tools(self, judged: JudgedReply, tools: _Tools) -> None:
         from relaycli.engine.tool_calls import ToolExecutor, failure
 
-        reply, target = judged.reply, self._target
+        reply, context = judged.reply, self._context
         unfinished = "The call was interrupted, and may or may not have taken effect."
         if judged.shortfall:
             unfinished = "The call was not run, since the reply that made it was cut short."
         results = [failure(call, unfinished) for call in reply.tool_calls]
         executor = ToolExecutor(
-            self._options, target.cassette, target.redactor, target.profile.timeout_ms
+            self._options, context.cassette, context.redactor, context.profile.timeout_ms
         )
         try:
             if not judged.shortfall:
@@ -188,7 +193,7 @@ class Turn:
     def _stop_conditions(self) -> Sequence[StopCondition]:
         if given := self._options.stop_when:
             return [given] if callable(given) else given
-        return [step_count_is(self._options.max_steps or self._target.profile.max_steps or 1)]
+        return [step_count_is(self._options.max_steps or self._context.profile.max_steps or 1)]
 
     def _result(self, text: str, shortfall: Shortfall | None, value: Any = None) -> SendResult:
         return SendResult(

@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import anyio
 
@@ -99,6 +99,11 @@ class ProviderQueue:
         return chosen
 
 
+def share_rate(queue: ProviderQueue, other: ProviderQueue) -> None:
+    """Count `queue`'s calls toward `other`'s requests a minute. Each keeps its own slots."""
+    queue._dispatched = other._dispatched
+
+
 class Queued(Layer):
     """Sends calls through a queue. With `warmup`, a one-token call goes ahead of the first."""
 
@@ -113,7 +118,9 @@ class Queued(Layer):
     ) -> ModelInvocationResult:
         if self._cold:
             await self._warm_up(options)
-        async with self._queue.slot(options.scope):
+        async with AsyncExitStack() as slot:
+            with options.waiting():
+                await slot.enter_async_context(self._queue.slot(options.scope))
             return await self.inner.invoke(request, options)
 
     async def _warm_up(self, options: ModelInvocationOptions) -> None:

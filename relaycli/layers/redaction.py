@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ProviderState
@@ -31,7 +32,7 @@ class _RedactedStream:
 
 
 class Redaction(Layer):
-    """Masks the API key in a reply, streamed or whole."""
+    """Masks the API key in a reply, streamed or whole, and in an error."""
 
     def __init__(self, inner: ModelRuntime, redactor: Redactor) -> None:
         super().__init__(inner)
@@ -43,9 +44,15 @@ class Redaction(Layer):
         text = _RedactedStream(self._redactor, options.on_text)
         reasoning = _RedactedStream(self._redactor, options.on_reasoning)
         on_text = text.feed if options.on_text else None
-        result = await self.inner.invoke(
-            request, replace(options, on_text=on_text, on_reasoning=reasoning.feed)
-        )
+        try:
+            result = await self.inner.invoke(
+                request, replace(options, on_text=on_text, on_reasoning=reasoning.feed)
+            )
+        except ModelInvocationError as error:
+            if (masked := self._redactor.text(error.message)) == error.message:
+                raise
+            error.message, error.args = masked, (masked,)
+            raise error from None  # Its cause has the key too.
         reasoning.close()
         text.close()
         return self._redact(result)

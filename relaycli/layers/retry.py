@@ -84,7 +84,7 @@ class Retry(Layer):
                     raise
                 retries += 1
                 wait = self._announce(error, retries, options)
-            with options.cancellable():
+            with options.cancellable(), options.waiting():
                 await anyio.sleep(wait)
 
     def _announce(

@@ -15,3 +15,7 @@ MAX_WAIT_SECONDS = 60
 def in_mib(size: int) -> str:
     """Format a size in bytes as MiB."""
     return f"{size / MIB:g} MiB"
+
+
+# How long calls in flight may go on once nobody waits for them. They are being paid for.
+GRACE_SECONDS = 30

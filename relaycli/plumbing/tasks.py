@@ -71,3 +71,8 @@ async def map_in_order(
 async def maybe_await(value: MaybeAwaitable[_Result]) -> _Result:
     """Await the result of a hook that may or may not be async."""
     return await value if inspect.isawaitable(value) else value
+
+
+def is_interruption(error: BaseException | None) -> bool:
+    """Whether `error` asks to stop at once, as Ctrl-C and a task's cancellation do."""
+    return isinstance(error, KeyboardInterrupt | anyio.get_cancelled_exc_class())

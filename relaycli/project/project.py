@@ -1,8 +1,8 @@
 """`Project`: the one place where profiles files and options become work."""
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,8 @@ from relaycli.engine.options import SessionOptions
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, derive_runner
 from relaycli.layers.retry import RETRY_TRANSIENT
+from relaycli.plumbing.tasks import is_interruption
+from relaycli.project.active_runs import ActiveRuns
 from relaycli.project.options import (
     CassetteOptions,
     Hooks,
@@ -31,7 +33,8 @@ from relaycli.project.sources import answer_schema, bind_recipe, named_files
 
 if TYPE_CHECKING:
     from relaycli.batch.run import Batch, RowSource
-    from relaycli.cassette.store import Cassette
+    from relaycli.cassette.ledger import RequestLedger
+    from relaycli.cassette.store import Cassette, CassetteMode
 
 _DEFAULT_MAX_STEPS = 10
 
@@ -59,19 +62,21 @@ class Project:
             cassette = CassetteChoice.from_options(cassette=cassette)
         self._cassette_choice = cassette
         self._files = ExitStack()
+        self._runs = ActiveRuns()
+        self._ledgers: dict[tuple[Path, CassetteMode], RequestLedger] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+    async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        await self._close(at_once=is_interruption(error))
 
     async def aclose(self) -> None:
-        """Close connections, embedded models, and the cassette unless it was given open."""
-        with self._files:
-            vars(self).pop("_cassette", None)
-            if runner := vars(self).get("_root_runner"):
-                await runner.aclose()
+        """Close connections, embedded models, and the cassette unless it was given open.
+
+        Runs that are still going send nothing more, and their calls in flight get time to finish.
+        """
+        await self._close(at_once=False)
 
     async def run(
         self, recipe: PathLike, text: str | None = None, **options: Unpack[RunOptions]
@@ -84,8 +89,10 @@ class Project:
         job = self.prepare(recipe, text, options)
         job.recipe.require_input()
         prompt = job.recipe.render({})
-        async with job.open() as opened:
-            result = await opened.turn(prompt).run()
+        runs = self._runs
+        with runs.tracking():
+            async with job.open() as opened:
+                result = await opened.turn(prompt, wind_down=runs.wind_down).run()
         result.raise_for_shortfall()
         return result
 
@@ -136,6 +143,8 @@ class Project:
     ) -> Job:
         """Resolve and check a recipe with its options. Nothing is sent, opened or started."""
         check_options(options)
+        if not isinstance(text, str | None):
+            raise TypeError(f"text is a string, not {type(text).__name__}; pass others in vars=")
         bound = bind_recipe(os.fspath(recipe), text, options, self.config, self._front_end)
         if not has_rows:
             bound.require_variables()
@@ -157,20 +166,17 @@ class Project:
         overrides = self._overrides(
             [target], options.get("base_url"), options.get("api_key_env"), jobs
         )
-        job = Job(
+        return Job(
             recipe=bound,
             options=session,
             tools=tools,
             files=[*named_files(os.fspath(recipe), options, self.config)],
             config=self.config,
             runner=derive_runner(self._root_runner, overrides),
-            cassette=choice,
-            open_cassette=lambda: nullcontext(self._cassette),
+            cassette=CassetteChoice() if dry_run else choice,
+            open_cassette=self._open_cassette,
             front_end=self._front_end,
         )
-        if dry_run:
-            return job.with_cassette(CassetteChoice())
-        return job if choice is self._cassette_choice else job.with_cassette(choice)
 
     def runner(
         self,
@@ -218,7 +224,30 @@ class Project:
 
     @cached_property
     def _cassette(self) -> "Cassette | None":
-        return self._files.enter_context(self._cassette_choice.open(self._front_end))
+        return self._files.enter_context(self._open_anew(self._cassette_choice))
+
+    def _open_cassette(self, choice: CassetteChoice) -> "AbstractContextManager[Cassette | None]":
+        is_own = choice == self._cassette_choice
+        return nullcontext(self._cassette) if is_own else self._open_anew(choice)
+
+    @contextmanager
+    def _open_anew(self, choice: CassetteChoice) -> "Iterator[Cassette | None]":
+        """However often a file is opened, equal requests are numbered across the project's runs."""
+        with choice.open(self._front_end) as cassette:
+            if cassette and not choice.already_open:
+                key = (cassette.path.resolve(), cassette.mode)
+                cassette.ledger = self._ledgers.setdefault(key, cassette.ledger)
+            yield cassette
+
+    async def _close(self, *, at_once: bool) -> None:
+        try:
+            await self._runs.finish(at_once=at_once)
+        finally:
+            self._runs, self._ledgers = ActiveRuns(), {}
+            with self._files:
+                vars(self).pop("_cassette", None)
+                if runner := vars(self).get("_root_runner"):
+                    await runner.aclose()
 
     def _require_approval(self) -> None:
         if self._approval and not self._approval.granted:

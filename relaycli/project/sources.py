@@ -50,6 +50,8 @@ def answer_schema(
     if isinstance(given, str | os.PathLike):
         return load_schema(os.fspath(given))
     require_usable(given)
+    if isinstance(given, dict) and (typo := schema_mistake(given)):
+        raise UsageError(f"The schema cannot be used: {typo}")
     return given
 
 

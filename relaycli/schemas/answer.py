@@ -1,7 +1,7 @@
 """Structured answers: requested as a forced tool call, and always validated here."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -48,10 +48,14 @@ class Answer(NamedTuple):
 
 def json_schema_of(schema: AnswerSchema) -> JsonSchema:
     """Return a JSON Schema as it is, or the JSON Schema of a pydantic class."""
-    if not isinstance(schema, type):
+    if isinstance(schema, Mapping):
         return schema
-    if not issubclass(schema, BaseModel):
-        raise TypeError(f"schema is a JSON Schema or a pydantic class, not {schema.__name__}")
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        kind = getattr(schema, "__name__", type(schema).__name__)
+        raise TypeError(
+            f"schema is a JSON Schema or a pydantic class, not {kind}. "
+            "pydantic.RootModel[…] makes a class of any type."
+        )
     return _schema_of_class(schema)
 
 
@@ -65,7 +69,9 @@ def _schema_of_class(model: type[BaseModel]) -> JsonSchema:
 
 def require_usable(schema: AnswerSchema) -> None:
     """Raise `UsageError` for a schema that no answer could be checked against."""
-    if fault := schema_fault(json_schema_of(schema)):
+    json_schema = json_schema_of(schema)
+    # A class checks its own answers, and its patterns may be beyond Python's `re`.
+    if not isinstance(schema, type) and (fault := schema_fault(json_schema)):
         raise UsageError(f"The schema cannot be used: {fault}")
 
 

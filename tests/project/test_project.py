@@ -1,7 +1,10 @@
 """`Project.run` and `Project.batch`, held against the command."""
 
+import asyncio
+import collections
 import csv
 import datetime
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -139,6 +142,10 @@ async def test_an_answer_that_falls_short_is_raised(project, server):
         (["ask", "x"], {"base_url": "nowhere"}, UsageError, "base_url=: this must be"),
         (["ask", "x"], {"max_steps": 0}, UsageError, "at least 1"),
         (["ask", "x"], {"schema": {"type": "objet"}}, UsageError, "cannot be used"),
+        (["ask", "x"], {"schema": {"name": "string"}}, UsageError, "no keyword that constrains"),
+        (["ask", "x"], {"schema": {"type": "object", "requried": []}}, UsageError, "'required'"),
+        (["ask", "x"], {"schema": list[Label]}, TypeError, "RootModel"),
+        (["ask", {"a": 1}], {}, TypeError, "text is a string"),
         (["ask", "x"], {"modle": "m"}, TypeError, "Did you mean 'model'"),
         (["ask", "x"], {"tools": "hello"}, TypeError, "is a list"),
     ],
@@ -304,3 +311,98 @@ async def test_a_batch_is_iterated_once_inside_its_block(project):
         assert len([outcome async for outcome in outcomes]) == 3
         with pytest.raises(RuntimeError, match="once"):
             [outcome async for outcome in outcomes]
+
+
+async def test_equal_runs_are_numbered_on_a_cassette_of_their_own(project, server):
+    numbers = itertools.count(1)
+    server.script(lambda _: Reply(str(next(numbers))))
+    for option in ("record", "replay", "cassette"):
+        runs = [await project.run("ask", "Roll a die", **{option: "c.jsonl"}) for _ in range(3)]
+        assert [run.text for run in runs] == ["1", "2", "3"]
+
+
+async def test_two_equal_batches_at_once_pay_once(project, server):
+    server.script(Reply("ok", delay=0.1))
+    both = await asyncio.gather(*(outcomes_of(project, "ask", ROWS) for _ in range(2)))
+    assert (list(map(answers, both)), len(server.requests)) == ([["ok"] * 3] * 2, 3)
+
+
+async def test_a_batch_with_jobs_counts_toward_the_profiles_rate(server):
+    config = yaml.safe_load(PROFILES.read_text())
+    config["profiles"]["main"]["queue"] = {"requests_per_minute": 3}
+    PROFILES.write_text(yaml.safe_dump(config))
+    async with Project() as project:
+        await outcomes_of(project, "ask", ROWS, jobs=9)
+        with anyio.move_on_after(0.3):
+            await project.run("ask", "one too many")
+    assert len(server.requests) == 3
+
+
+async def test_closing_keeps_the_runs_in_flight_and_starts_no_other(server):
+    server.script(lambda r: Failure(400) if r.prompt == "0" else Reply("ok", delay=0.3))
+
+    async def run_all():
+        async with Project(cassette="c.jsonl") as project:
+            runs.extend(asyncio.create_task(project.run("ask", str(n))) for n in range(12))
+            await asyncio.gather(*runs)
+
+    runs = []
+    with pytest.raises(ModelInvocationError):
+        await run_all()
+    errors = [run.exception() for run in runs[1:]]
+    assert errors.count(None) == len(json_lines(Path("c.jsonl"))) == len(server.requests) - 1
+    assert isinstance(errors[-1], RequestCancelledError)
+
+
+async def test_a_callback_that_raises_names_its_row_and_loses_no_reply(project, server):
+    server.script(lambda r: Reply(r.prompt, delay=0 if r.prompt == "a" else 0.3))
+    with pytest.raises(KeyError, match="In row 1"):
+        await outcomes_of(project, "ask", ROWS, on_step_finish=lambda step: {}[step.text])
+    assert answers(await outcomes_of(project, "ask", ROWS)) == list("abc")
+    assert len(server.requests) == 3
+
+
+async def test_a_generator_that_is_closed_keeps_the_replies_in_flight(project, server):
+    async def outcomes():
+        async with project.batch("ask", ROWS) as batch:
+            async for outcome in batch:
+                yield outcome
+
+    server.script(lambda r: Reply(r.prompt, delay=0 if r.prompt == "a" else 0.3))
+    await anext(generator := outcomes())
+    await generator.aclose()
+    await outcomes_of(project, "ask", ROWS)
+    assert len(server.requests) == 3
+
+
+async def test_no_tool_starts_once_the_reader_has_left(project, server):
+    ran = []
+
+    def note() -> None:
+        ran.append(True)
+
+    late_call = Reply(calls=[("note", {})], delay=0.3)
+    server.script(lambda r: Reply("ok") if r.prompt == "a" else late_call)
+    async with project.batch("ask", ROWS, tools=[note]) as outcomes:
+        await anext(aiter(outcomes))
+    assert (ran, len(server.requests)) == ([], 3)
+
+
+async def test_a_cancelled_batch_leaves_the_earlier_output(project, server):
+    Path("out.csv").write_text("complete")
+    token = CancelToken()
+    options = {"cancel": token, "on_step_finish": lambda _: token.cancel()}
+    with pytest.raises(RequestCancelledError):
+        await outcomes_of(project, "ask", ROWS, jobs=1, output="out.csv", **options)
+    assert Path("out.csv").read_text() == "complete"
+
+
+async def test_what_would_iterate_over_its_column_names_is_refused(project):
+    class Frame(list):
+        columns = ("input",)
+
+    for rows, advice in ((ROWS[0], "put the row in one"), (Frame(["input"]), "to_dict")):
+        with pytest.raises(TypeError, match=advice):
+            project.batch("ask", rows)
+    named = collections.namedtuple("Row", "name")("Ada")
+    assert answers(await outcomes_of(project, "greet", [named])) == ["GREET ADA"]

@@ -101,3 +101,44 @@ def test_a_broken_package_harms_only_its_own_name(install, upstream):
     assert not Path("imported").exists()
     assert "ZeroDivisionError" in relay("run", "ask", "hi", "-m", "broken:m", exits=2).stderr
     assert "not a relaycli.Provider" in relay("run", "ask", "hi", "-m", "wrong:m", exits=2).stderr
+
+
+FAULTY = """
+from relaycli import FakeModelRuntime, ModelInvocationError, Provider
+
+class Faulty(FakeModelRuntime):
+    def __init__(self, settings):
+        super().__init__([], "acme")
+        self.key = settings.api_key
+        %s
+
+    async def invoke(self, request, options):
+        %s
+
+PROVIDER = Provider(Faulty, key_variables=("ACME_KEY",))
+"""
+
+
+@pytest.mark.parametrize(
+    ("create", "invoke", "code", "named"),
+    [
+        ("raise KeyError(self.key)", "pass", 2, "'acme' failed to start: KeyError"),
+        ("del self.id", "pass", 2, "needs a runtime with id"),
+        ("pass", "raise KeyError(self.key)", 5, "acme failed with KeyError"),
+        ("pass", "raise ConnectionResetError(self.key)", 4, "ConnectionResetError"),
+        ("pass", "raise ModelInvocationError('AUTHENTICATION_FAILED', self.key)", 3, "redacted"),
+        ("pass", "return 'text'", 5, "returned str"),
+    ],
+)
+def test_its_faults_are_named_and_hide_the_key(install, create, invoke, code, named):
+    install("acme", FAULTY % (create, invoke), {"acme": "acme:PROVIDER"})
+    Path("p.yaml").write_text("profiles: {p: {provider: acme, model: m, max_retries: 0}}")
+    ask = ["run", "ask", "hi", "-m", "p", "--profiles", "p.yaml"]
+    said = relay(*ask, env={"ACME_KEY": "sk-very-secret"}, exits=code).stderr
+    assert named in said
+    assert "very-secret" not in said
+
+
+def test_tools_that_it_cannot_take_get_a_warning(shout):
+    said = relay("run", "ask", "hi", "-m", "shout:m", "--tool", "read_file").stderr
+    assert "takes no tools" in said

@@ -85,6 +85,31 @@ async def test_a_runner_leaves_open_what_it_was_given():
     assert (len(runtime.requests), closed) == (1, [])
 
 
+async def test_a_runtimes_text_counts_as_activity_and_the_callers_errors_stay_its_own():
+    class Slow(FakeModelRuntime):
+        def start(self):
+            raise AssertionError("relay has no business with this")
+
+        async def invoke(self, request, options):
+            for _ in range(12):
+                options.on_text("a")
+                await anyio.sleep(0.1)
+            return {"provider": "p", "model": "m", "output_text": "a" * 12}
+
+    def leave(_):
+        raise BrokenPipeError
+
+    profile = {"runtime": Slow([]), "request_timeout_ms": 1000, "max_retries": 0}
+    assert (await ask(profile, on_text=len)).text == "a" * 12
+    with pytest.raises(BrokenPipeError):
+        await ask(profile, on_text=leave)
+
+
+async def test_one_message_is_no_history():
+    with pytest.raises(TypeError, match="is a list"):
+        await ask(fake("ok"), {"role": "user", "content": "hi"})
+
+
 async def test_a_runtime_with_a_profiles_settings():
     runtime = fake(DOWN, "ok")
     settings = {"runtime": runtime, "max_output_tokens": 9, "max_retries": 1}
@@ -212,6 +237,7 @@ async def test_a_history_in_another_shape_is_converted(exchange):
         ({"role": "user", "content": [{"type": "image_url", "image_url": {}}]}, "image_url"),
         ({"role": "assistant", "content": "", "function_call": {"name": "f"}}, "function_call"),
         ({"role": "assistant", "content": "", "toolCalls": [CALL]}, "toolCalls"),
+        ({"role": "user", "content": "What is this?", "images": ["aGk="]}, "images"),
         ({"role": "robot", "content": "hi"}, "'role' must be"),
         ({"role": "user", "contents": "hi"}, "'content' is missing"),
         (7, "not int"),

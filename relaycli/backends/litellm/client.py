@@ -21,6 +21,7 @@ from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
     ModelInvocationOptions,
+    SlowToStart,
     Status,
     elapsed_ms,
 )
@@ -92,7 +93,7 @@ def create_litellm_runtime(
     return LitellmRuntime(provider, model, api_key, base_url, provider_options or {}, now)
 
 
-class LitellmRuntime:
+class LitellmRuntime(SlowToStart):
     """Sends requests through `litellm.acompletion`, which it imports at first use."""
 
     def __init__(

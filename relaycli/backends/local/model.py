@@ -26,6 +26,7 @@ from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
     ModelInvocationOptions,
+    SlowToStart,
     Status,
     elapsed_ms,
 )
@@ -75,7 +76,7 @@ def create_local_runtime(
     return LocalRuntime(model, (folder or Path()).absolute(), settings, now)
 
 
-class LocalRuntime:
+class LocalRuntime(SlowToStart):
     """Answers one request at a time. A cancelled call unloads the model, and the next loads it."""
 
     def __init__(self, model: str, folder: Path, settings: JsonObject, now: Clock) -> None:

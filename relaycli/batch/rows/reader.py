@@ -86,10 +86,15 @@ def read_rows(
 
 def rows_from_values(values: Iterable[object], columns: Columns) -> Iterator[JsonObject]:
     """Read Python mappings as `read_rows` reads JSON objects. Any other value is the `input`."""
+    # These would iterate over their column names.
+    if isinstance(values, Mapping):
+        raise TypeError("rows is a list of mappings; put the row in one")
+    if hasattr(values, "columns"):
+        raise TypeError('rows is a list of mappings; pass the frame\'s .to_dict("records")')
     for number, value in enumerate(values, 1):
-        cells = value
-        if isinstance(value, Mapping):
-            cells = {str(name): cell for name, cell in value.items()}
+        cells = value._asdict() if hasattr(value, "_asdict") else value
+        if isinstance(cells, Mapping):
+            cells = {str(name): cell for name, cell in cells.items()}
         try:
             plain = to_jsonable_python(cells, inf_nan_mode="null", fallback=_numpy_value)
         except ValueError as error:

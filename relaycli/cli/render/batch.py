@@ -46,7 +46,7 @@ class BatchView:
                 f"{self._cassette.path} already holds {counted(held, 'row')} of these, which "
                 "--record pays for again. Use --cassette to resume."
             )
-        outcomes = batch.run(on_notice=progress.notice, on_status=progress.status)
+        outcomes = batch.started_rows(on_notice=progress.notice, on_status=progress.status)
         try:
             with progress:
                 async for outcome in outcomes:
