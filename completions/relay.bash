@@ -13,19 +13,19 @@ _relay_choose() {
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --var|--system|--max-steps|--max-output-tokens|--encoding|--jobs|-j|--limit|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--base-url|--api-key-env) kind="" ;;
         --file|-f|--schema|--each|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "chat")
-      flags="--model -m --system --tool --yes -y --max-steps --session --continue -c --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --system --tool --yes -y --max-steps --temperature --option --session --continue -c --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --system|--max-steps|--base-url|--api-key-env) kind="" ;;
+        --system|--max-steps|--temperature|--option|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         --session) kind="sessions" ;;
         --record|--replay|--cassette|--profiles) kind="files" ;;

@@ -1,30 +1,37 @@
 """The back end for any server that speaks Anthropic's Messages API."""
 
+import math
 import os
+import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Protocol
 
-from relaycli.backends.http import Endpoint
-from relaycli.backends.registry import ANTHROPIC_SDK_TIMEOUT_MS, PROVIDERS
+from relaycli.backends.http_runtime import HttpRuntime
+from relaycli.backends.options import unwrapped
+from relaycli.backends.registry import PROVIDERS, SDK_TIMEOUT_MS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
+from relaycli.core.runtime import Clock, ModelInvocationOptions
 from relaycli.core.types import (
     ModelInvocationRequest,
-    ModelInvocationResult,
-    ModelRuntimeCapabilities,
 )
 from relaycli.layers.retry import Retry, with_timeout_and_retries
 from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.messages import ROUTE
-from relaycli.wire.messages.client import STANDARD, MessageReader, encode_request
+from relaycli.wire.messages.client import Dialect, encode_request
+from relaycli.wire.messages.reader import MessageReader
+from relaycli.wire.reading import ReplyReader
 
 _API_VERSION = "2023-06-01"
 _DEFAULT_MAX_OUTPUT_TOKENS = 2048
 _ANTHROPIC = PROVIDERS["anthropic"]
+_MODEL_NAME = r"claude-([a-z]+)-(\d+)(?:[-.](\d)\b)?"
+_STRUCTURED_OUTPUT_FROM = (4, 5)
+_NEVER_FORCED_FROM = {"opus": (5, 5), "sonnet": (5, 5), "fable": (5, 1), "mythos": (5, 1)}
 
 
 class MessagesClient(Protocol):
@@ -33,74 +40,71 @@ class MessagesClient(Protocol):
     async def create(self, *args: Any, **params: Any) -> Any: ...
 
 
-class AnthropicRuntime:
-    """Sends requests to a Messages endpoint, or through `client`, adapting to what it refuses."""
+class AnthropicRuntime(HttpRuntime[Dialect]):
+    """Sends requests to a Messages endpoint, or through `client`."""
 
     def __init__(
         self,
         settings: ProviderSettings,
         *,
         client: MessagesClient | None = None,
-        default_max_output_tokens: int = _DEFAULT_MAX_OUTPUT_TOKENS,
         now: Clock = time.perf_counter,
     ) -> None:
-        self.id = f"{settings.provider}:{settings.model}"
-        self._provider = settings.provider
-        self._model = settings.model
-        self._client = client
-        self._now = now
-        self._dialect = STANDARD
-        self._defaults = {"max_tokens": default_max_output_tokens, **settings.provider_options}
         key = settings.api_key
+        self._client = client
         self._lacks_key = key is None and client is None
         headers = {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
-        base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/")
-        self._endpoint = Endpoint(base_url.removesuffix("/v1"), ROUTE, headers, key)
+        base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/").removesuffix("/v1")
+        settings = replace(settings, base_url=base_url)
+        dialect = replace(_declared(settings), streams=client is None)
+        super().__init__(settings, dialect, ROUTE, headers, now)
 
-    def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities.native(streaming=self._client is None)
+    def _encode(
+        self, request: ModelInvocationRequest, dialect: Dialect
+    ) -> tuple[JsonObject, list[str]]:
+        body, warnings = encode_request(
+            request, provider=self._provider, model=self._model, dialect=dialect
+        )
+        return body | ({"stream": True} if dialect.streams else {}), warnings
 
-    async def invoke(
-        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult:
+    def _reader(self, options: ModelInvocationOptions) -> MessageReader:
+        return MessageReader(self._provider, self._model, options)
+
+    async def _send(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    ) -> None:
         if self._lacks_key:
             raise ModelInvocationError(
                 "AUTHENTICATION_FAILED", "No Anthropic-compatible API key supplied"
             )
-        dialect, refused = self._dialect, set()
-        while True:
-            body, warnings = encode_request(
-                request, provider=self._provider, model=self._model, dialect=dialect
-            )
-            try:
-                with options.cancellable():
-                    result = await self._send(self._defaults | body, options)
-                break
-            except ModelInvocationError as error:
-                refused.add(dialect)
-                dialect = dialect.after_refusal(body, error.message)
-                if error.status != 400 or dialect in refused:
-                    raise
-        self._dialect = dialect
-        return result.with_warnings(*warnings)
+        if self._client is None:
+            await super()._send(body, reader, options)
+            return
+        reply = await _create_message(self._client, body)
+        with self._typed_errors():
+            reader.read_reply(reply)
 
-    async def aclose(self) -> None:
-        await self._endpoint.aclose()
 
-    async def _send(
-        self, body: JsonObject, options: ModelInvocationOptions
-    ) -> ModelInvocationResult:
-        started = self._now()
-        reader = MessageReader(self._provider, self._model, options)
-        if self._client:
-            reply = await _create_message(self._client, body)
-            with self._endpoint.typed_errors():
-                reader.read_reply(reply)
-        else:
-            stream = {"stream": True} if options.on_text else {}
-            await self._endpoint.post(body | stream, reader, options)
-        with self._endpoint.typed_errors():
-            return reader.result(elapsed_ms(started, self._now))
+def _declared(settings: ProviderSettings) -> Dialect:
+    """What the model is known to take, by its name."""
+    options, cap = settings.provider_options, settings.default_max_output_tokens
+    dialect = Dialect(
+        tool_schemas="plain_roots",
+        default_cap=None if "max_tokens" in options else cap or _DEFAULT_MAX_OUTPUT_TOKENS,
+    )
+    if not (named := re.search(_MODEL_NAME, settings.model)):
+        return dialect
+    family, version = named[1], (int(named[2]), int(named[3] or 0))
+    thinks_first = (
+        isinstance(options.get("thinking"), dict) and "budget_tokens" in options["thinking"]
+    )
+    return replace(
+        dialect,
+        may_force_tools=version < _NEVER_FORCED_FROM.get(family, (math.inf,)) and not thinks_first,
+        native_output="answers" if version >= _STRUCTURED_OUTPUT_FROM else "never",
+        # A gateway may drop what it does not know.
+        schema_shown="no" if settings.base_url == _ANTHROPIC.base_url else "as_system",
+    )
 
 
 async def _create_message(client: MessagesClient, body: JsonObject) -> object:
@@ -136,8 +140,9 @@ def create_anthropic_runtime(
     provider: str = "anthropic-compatible",
     default_max_output_tokens: int = _DEFAULT_MAX_OUTPUT_TOKENS,
     max_retries: int = 0,
-    timeout_ms: float = ANTHROPIC_SDK_TIMEOUT_MS,
+    timeout_ms: float = SDK_TIMEOUT_MS,
     provider_options: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
     now: Clock = time.perf_counter,
 ) -> AnthropicRuntime | Timeout | Retry:
     """Build a runtime for any server that speaks Anthropic's Messages API.
@@ -152,9 +157,9 @@ def create_anthropic_runtime(
         model=model,
         base_url=base_url,
         api_key=api_key,
-        provider_options=provider_options or {},
+        provider_options=unwrapped(provider_options or {}, "anthropic"),
+        headers=headers or {},
+        default_max_output_tokens=default_max_output_tokens,
     )
-    runtime = AnthropicRuntime(
-        settings, client=client, default_max_output_tokens=default_max_output_tokens, now=now
-    )
+    runtime = AnthropicRuntime(settings, client=client, now=now)
     return runtime if client else with_timeout_and_retries(runtime, timeout_ms, max_retries)

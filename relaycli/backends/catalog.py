@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from relaycli.backends.options import unwrapped
 from relaycli.backends.registry import PROVIDERS, get_provider, provider_name
-from relaycli.backends.settings import ProviderSettings
+from relaycli.backends.settings import Api, ProviderSettings
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import ModelRuntime
 from relaycli.layers.retry import with_timeout_and_retries
@@ -36,6 +37,8 @@ def create_model_runtime_profile(
     api_key: str | None = None,
     base_url: str | None = None,
     provider_options: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    api: Api | None = None,
     max_retries: int = 0,
     timeout_ms: float | None = None,
     executable: str | None = None,
@@ -56,12 +59,16 @@ def create_model_runtime_profile(
         raise UsageError(f"{name} runtime requires an API key")
     if provider.needs_base_url and not base_url:
         raise UsageError(f"{name} runtime requires a base URL")
+    if api and ("api" not in provider.profile_keys or api not in get_args(Api)):
+        raise UsageError(f"{name} runtime has no api {api!r}")
     settings = ProviderSettings(
         provider=name,
         model=model,
         base_url=base_url or provider.base_url,
         api_key=api_key,
-        provider_options=provider_options or {},
+        provider_options=unwrapped(provider_options or {}, name),
+        headers=headers or {},
+        api=api,
         folder=Path(cwd or ""),
         executable=executable,
         cwd=cwd,

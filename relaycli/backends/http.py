@@ -1,26 +1,39 @@
 """HTTP for the back ends: one POST to a model server, with its failures as typed errors."""
 
+import re
 import ssl
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
+import anyio
 import httpx2
 from anyio.lowlevel import EventLoopToken, current_token
 
-from relaycli import __version__
-from relaycli.core.errors import ModelInvocationError
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
-from relaycli.plumbing.urls import is_loopback_url, url_for_display
+from relaycli.plumbing.network import NetworkSettingsError, open_client
+from relaycli.plumbing.urls import url_for_display
 from relaycli.wire.chat import END_MARKER
-from relaycli.wire.reading import ReplyReader, WireError, member, provider_error
+from relaycli.wire.errors import provider_error
+from relaycli.wire.events import BARE_JSON, Event, EventParser
+from relaycli.wire.members import WireError, member
+from relaycli.wire.reading import ReplyReader
 
 _EVENT_STREAM = "text/event-stream"
+_STARTS_OF_EVENTS = (b"data:", b"event:", b":")
+# People paste a whole endpoint where the base URL is wanted.
+_ANY_ROUTE = r"/(chat/completions|responses|v1/messages)$"
+_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _EXCERPT_LENGTH = 200
+_MAX_MESSAGE_LENGTH = 2000
+# A response that is read to its end leaves its connection for the next call.
+_SECONDS_FOR_THE_REST = 0.05
 
 
 def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
@@ -35,26 +48,12 @@ def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def open_client(url: str) -> httpx2.AsyncClient:
-    """A client for one server. It follows no redirect, which could carry a key elsewhere."""
-    return httpx2.AsyncClient(
-        # Loading the certificate store takes 100 ms, which plain HTTP has no use for.
-        verify=True
-        if url.lower().startswith("https:")
-        else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        trust_env=not is_loopback_url(url),
-        timeout=None,
-        limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
-        headers={"user-agent": f"relaycli/{__version__}"},
-    )
-
-
 async def answers(url: str) -> bool:
     """Whether a GET of `url` succeeds."""
     try:
         async with open_client(url) as client, client.stream("GET", url) as response:
             return response.is_success
-    except (httpx2.HTTPError, httpx2.InvalidURL):
+    except (httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingsError):
         return False
 
 
@@ -70,14 +69,15 @@ async def served_models(base_url: str) -> list[str] | None:
 class Endpoint:
     """One route of a server, with its headers and its connection pool."""
 
-    def __init__(self, base_url: str, route: str, headers: dict[str, str], key: str | None) -> None:
-        base, mark, query = base_url.partition("?")
-        self._url = f"{base.rstrip('/').removesuffix(route)}{route}{mark}{query}"
-        self._headers = {"content-type": "application/json", **headers}
-        self._redactor = Redactor([key])
+    def __init__(self, settings: ProviderSettings, route: str, headers: Mapping[str, str]) -> None:
+        base, mark, query = (settings.base_url or "").partition("?")
+        self._url = f"{re.sub(_ANY_ROUTE, '', base.rstrip('/'))}{route}{mark}{query}"
+        own = {name.lower(): value for name, value in settings.headers.items()}
+        self._headers = {"content-type": "application/json", **headers, **own}
+        self._redactor = Redactor(settings.secrets)
         self._client: httpx2.AsyncClient | None = None
         self._loop: EventLoopToken | None = None
-        require_sendable(key)
+        require_sendable(settings.api_key)
 
     async def post(
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
@@ -87,11 +87,14 @@ class Endpoint:
             async with self._connect().stream(
                 "POST", self._url, content=json_bytes(body), headers=self._headers
             ) as response:
+                chunks = _watched(response, options)
                 streams = response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM)
-                if response.is_success and streams:
-                    await self._read_events(response, reader, options)
+                start = b"" if streams else await _first_content(chunks)
+                if response.is_success and (streams or start.startswith(_STARTS_OF_EVENTS)):
+                    await self._read_events(start, chunks, reader)
                 else:
-                    await self._read_whole(response, reader, options)
+                    data = b"".join([start, *[chunk async for chunk in chunks]])
+                    self._read_whole(response, data.decode("utf-8-sig", "replace"), reader)
 
     async def aclose(self) -> None:
         if self._client and self._loop == current_token():
@@ -106,21 +109,29 @@ class Endpoint:
             yield
         except ModelInvocationError as error:
             status = f"answered {error.status}" if error.status else "failed"
-            error.message = self._redactor.text(f"{where} {status}: {error.message}")
+            said = self._redactor.text(error.message)[:_MAX_MESSAGE_LENGTH]
+            error.message = f"{where} {status}: {said}"
             error.args = (error.message,)
             raise
         except WireError as error:
             message = f"{where} sent something other than a model's reply: {error}"
             raise ModelInvocationError("RUNTIME_FAILURE", self._redactor.text(message)) from None
+        except NetworkSettingsError as error:
+            raise UsageError(str(error)) from None
         except (httpx2.InvalidURL, httpx2.UnsupportedProtocol) as error:
             raise ModelInvocationError("INVALID_REQUEST", f"{where} is no valid URL") from error
         except (httpx2.HTTPError, ssl.SSLError) as error:
-            unreachable = isinstance(error, httpx2.ConnectError)
-            what = "Cannot connect to" if unreachable else "Lost the connection to"
-            message = self._redactor.text(f"{what} {where}: {str(error) or type(error).__name__}")
-            raise ModelInvocationError(
-                "PROVIDER_UNAVAILABLE", message, unreachable=unreachable
-            ) from None
+            raise self._connection_error(error, where) from None
+
+    def _connection_error(self, error: Exception, where: str) -> ModelInvocationError:
+        unreachable = isinstance(error, _NO_CONNECTION)
+        what = "Cannot connect to" if unreachable else "Lost the connection to"
+        message = self._redactor.text(f"{what} {where}: {str(error) or type(error).__name__}")
+        if is_untrusted := "CERTIFICATE_VERIFY_FAILED" in message:
+            message += "\nIf a private authority signed it, name its certificate in SSL_CERT_FILE."
+        return ModelInvocationError(
+            "PROVIDER_UNAVAILABLE", message, not is_untrusted, unreachable=unreachable
+        )
 
     def _connect(self) -> httpx2.AsyncClient:
         # Connections die with their event loop, and a script may run several in turn.
@@ -128,39 +139,45 @@ class Endpoint:
             self._client, self._loop = open_client(self._url), current_token()
         return self._client
 
-    async def _read_whole(
-        self, response: httpx2.Response, reader: ReplyReader, options: ModelInvocationOptions
-    ) -> None:
-        data = bytearray()
-        async for chunk in response.aiter_bytes():
-            data += chunk
-            _check_size(len(data))
-        text = data.decode("utf-8-sig", "replace")
+    def _read_whole(self, response: httpx2.Response, text: str, reader: ReplyReader) -> None:
         if not response.is_success:
             raise self._refusal(response, text)
-        if text.lstrip().startswith(("data:", "event:")):
-            relabelled = httpx2.Response(
-                200, headers={"content-type": _EVENT_STREAM}, text=text, request=response.request
-            )
-            await self._read_events(relabelled, reader, options)
-        else:
-            reader.read_reply(self._parse(text))
+        reader.read_reply(self._parse(text))
 
     async def _read_events(
-        self, response: httpx2.Response, reader: ReplyReader, options: ModelInvocationOptions
+        self, start: bytes, chunks: AsyncIterator[bytes], reader: ReplyReader
     ) -> None:
-        size = 0
-        async for event in httpx2.EventSource(response, max_event_size=MAX_REPLY_BYTES):
-            options.on_activity()
-            _check_size(size := size + len(event.data))
-            # Servers that imitate other formats also send it.
+        parser, chunk = EventParser(), start
+        while not self._feed(parser.feed(chunk), reader):
+            try:
+                chunk = await anext(chunks)
+            except StopAsyncIteration:
+                self._feed(parser.close(), reader, is_rest=True)
+                return
+            except httpx2.TransportError:
+                if not reader.ended:
+                    raise
+                return  # At most the usage is lost, which is no reason to pay again.
+        with anyio.move_on_after(_SECONDS_FOR_THE_REST, shield=True), suppress(httpx2.HTTPError):
+            async for _ in chunks:
+                pass
+
+    def _feed(self, events: Iterator[Event], reader: ReplyReader, *, is_rest: bool = False) -> bool:
+        """Pass events to the reader. Return whether its last one has come."""
+        for event in events:
             if event.data.strip() == END_MARKER:
-                reader.ended = True
-                return
-            if event.data.strip():
+                reader.read_end_marker()
+            elif event.name == "error":
+                raise provider_error(self._payload(event.data))
+            elif is_rest and not _is_json(event.data):
+                break  # The stream stopped inside an event, which the reader will notice.
+            elif event.name == BARE_JSON and not reader.has_started:
+                reader.read_reply(self._parse(event.data))
+            elif event.name != "ping" or _is_json(event.data):
                 reader.read_event(self._parse(event.data))
-            if event.event == reader.LAST_EVENT:
-                return
+            if reader.is_closed:
+                return True
+        return False
 
     def _parse(self, text: str) -> object:
         try:
@@ -168,11 +185,14 @@ class Endpoint:
         except ValueError as error:
             raise WireError(f"it is not JSON ({error}): {self._excerpt(text)}") from None
 
-    def _refusal(self, response: httpx2.Response, text: str) -> ModelInvocationError:
+    def _payload(self, text: str) -> object:
         try:
-            payload = self._redactor.json(parse_json(text))
+            return self._redactor.json(parse_json(text))
         except ValueError:
-            payload = self._excerpt(text)
+            return self._excerpt(text)
+
+    def _refusal(self, response: httpx2.Response, text: str) -> ModelInvocationError:
+        payload = self._payload(text)
         if response.has_redirect_location:
             payload = f"it has moved to {response.headers['location']}; correct the base URL"
         return provider_error(payload, response.status_code, retry_after_seconds(response.headers))
@@ -182,8 +202,29 @@ class Endpoint:
         return " ".join(self._redactor.text(text)[:_EXCERPT_LENGTH].split())
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_REPLY_BYTES:
-        raise ModelInvocationError(
-            "RUNTIME_FAILURE", f"the reply is past the limit of {in_mib(MAX_REPLY_BYTES)}"
-        )
+async def _watched(
+    response: httpx2.Response, options: ModelInvocationOptions
+) -> AsyncIterator[bytes]:
+    """Yield a body's chunks. Each is a sign of life, even a comment or a space."""
+    size, on_chunk = 0, options.on_keep_alive or options.on_activity
+    async for chunk in response.aiter_bytes():
+        on_chunk()
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise ModelInvocationError(
+                "RUNTIME_FAILURE", f"the reply is past the limit of {in_mib(MAX_REPLY_BYTES)}"
+            )
+        yield chunk
+
+
+async def _first_content(chunks: AsyncIterator[bytes]) -> bytes:
+    """Read far enough to tell events from JSON: some servers label a stream wrongly."""
+    start = b""
+    while len(start) < len(b"event:") and (chunk := await anext(chunks, None)) is not None:
+        start = (start + chunk).lstrip()
+    return start
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError):
+        return isinstance(parse_json(text), dict)
+    return False

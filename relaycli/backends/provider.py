@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from relaycli.backends.settings import ProviderSettings
     from relaycli.core.runtime import ModelRuntime
 
-SERVER_KEYS = frozenset({"base_url", "api_key_env", "provider_options"})
+SERVER_KEYS = frozenset({"base_url", "api_key_env", "provider_options", "headers"})
 PROGRAM_KEYS = frozenset({"executable", "cwd", "environment", "max_output_bytes", "isolate"})
 
 
@@ -41,7 +41,7 @@ class Provider:
     key_variables: tuple[str, ...] = ()
     """The variables that may hold the key. If any is named, a key is required."""
     profile_keys: frozenset[str] = SERVER_KEYS
-    """Which of `SERVER_KEYS` and `PROGRAM_KEYS` its profiles may set."""
+    """Which of `SERVER_KEYS`, `PROGRAM_KEYS` and `api` its profiles may set."""
 
     forced_tool_only: bool = False
     """Whether it can only fill in one forced tool. relay then emulates free choice."""
@@ -66,8 +66,16 @@ class Provider:
     """The CLI that it runs."""
     package: str | None = None
     """A package that it needs, and that some platforms lack."""
-    price_prefix: str | None = None
-    """What goes before a model's name in the price list."""
+    price_list: str | None = None
+    """Its id in the price library."""
+    input_excludes_cache: bool = False
+    """Whether its `input_tokens` leave out those read from or written to its cache."""
+    first_token_timeout_ms: int | None = None
+    """The default wait for a reply to begin: servers may not stream, and models think first."""
+    default_max_output_tokens: int | None = None
+    """The cap that profiles send if its API demands one."""
+    reads_nested_options: bool = False
+    """Whether it takes `provider_options` apart by itself."""
     starter: Starter | None = None
 
     def __post_init__(self) -> None:

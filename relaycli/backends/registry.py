@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from relaycli.backends.provider import PROGRAM_KEYS, Provider, Starter
+from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider, Starter
 from relaycli.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,7 +22,8 @@ DEMO_TARGET = f"local:{_DEMO_MODEL}"
 
 # For back ends that may be silent for minutes while they work.
 _LONG_TIMEOUT_MS = 300_000
-ANTHROPIC_SDK_TIMEOUT_MS = 600_000
+SDK_TIMEOUT_MS = 600_000
+"""How long OpenAI's and Anthropic's own clients wait for a reply."""
 
 
 def _lazy(module: str, function: str = "create") -> Callable[["ProviderSettings"], "ModelRuntime"]:
@@ -41,10 +42,23 @@ def _harness(module: str) -> Provider:
     )
 
 
+def _openai_style(function: str) -> Provider:
+    return Provider(
+        _lazy("openai.providers", function),
+        profile_keys=SERVER_KEYS | {"api"},
+        first_token_timeout_ms=SDK_TIMEOUT_MS,
+    )
+
+
+_THROUGH_LITELLM = Provider(
+    _lazy("litellm.client"), first_token_timeout_ms=SDK_TIMEOUT_MS, reads_nested_options=True
+)
+
 PROVIDERS = {
     "claude-code": replace(
         _harness("claude_code"),
         program="claude",
+        input_excludes_cache=True,
         reports_cost=True,
         starter=Starter("claude", "sonnet"),
     ),
@@ -57,6 +71,7 @@ PROVIDERS = {
     "opencode": replace(
         _harness("opencode"),
         program="opencode",
+        input_excludes_cache=True,
         starter=Starter("opencode-login", "PROVIDER/MODEL", is_placeholder=True),
     ),
     "anthropic": Provider(
@@ -64,60 +79,63 @@ PROVIDERS = {
         base_url="https://api.anthropic.com",
         base_url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY",),
-        bare_timeout_ms=ANTHROPIC_SDK_TIMEOUT_MS,
-        price_prefix="anthropic/",
+        bare_timeout_ms=SDK_TIMEOUT_MS,
+        first_token_timeout_ms=SDK_TIMEOUT_MS,
+        default_max_output_tokens=32_000,
+        input_excludes_cache=True,
+        price_list="anthropic",
         starter=Starter("sonnet", "claude-sonnet-4-6"),
     ),
-    "openai": Provider(
-        _lazy("openai"),
+    "openai": replace(
+        _openai_style("create_openai"),
         base_url="https://api.openai.com/v1",
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
-        price_prefix="openai/",
+        price_list="openai",
         starter=Starter("gpt", "gpt-5.4-mini"),
     ),
-    "open-router": Provider(
-        _lazy("openai"),
+    "open-router": replace(
+        _openai_style("create_open_router"),
         aliases=("openrouter",),
         base_url="https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
         reports_cost=True,
-        price_prefix="openrouter/",
+        price_list="openrouter",
         starter=Starter("router", "openrouter/auto"),
     ),
-    "deepseek": Provider(
-        _lazy("openai"),
+    "deepseek": replace(
+        _openai_style("create_deepseek"),
         base_url="https://api.deepseek.com",
         key_variables=("DEEPSEEK_API_KEY",),
-        price_prefix="deepseek/",
+        price_list="deepseek",
         starter=Starter("deepseek-api", "deepseek-flash"),
     ),
-    "ollama": Provider(
-        _lazy("ollama"),
+    "ollama": replace(
+        _openai_style("create_ollama"),
         base_url="http://127.0.0.1:11434/v1",
         base_url_variable="OLLAMA_HOST",
         runs_locally=True,
         is_local_server=True,
         starter=Starter("laptop", "qwen3:8b", is_placeholder=True),
     ),
-    "lm-studio": Provider(
-        _lazy("openai", "create_self_hosted"),
+    "lm-studio": replace(
+        _openai_style("create_lm_studio"),
         base_url="http://localhost:1234/v1",
         base_url_variable="LM_STUDIO_BASE_URL",
         runs_locally=True,
         is_local_server=True,
         starter=Starter("studio", "MODEL", is_placeholder=True),
     ),
-    "openai-compatible": Provider(
-        _lazy("openai", "create_self_hosted"), needs_base_url=True, runs_locally=True
+    "openai-compatible": replace(
+        _openai_style("create_self_hosted"), needs_base_url=True, runs_locally=True
     ),
-    "google": Provider(
-        _lazy("litellm.client"),
+    "google": replace(
+        _THROUGH_LITELLM,
         key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
-        price_prefix="gemini/",
+        price_list="google",
         starter=Starter("gemini", "gemini-flash-latest"),
     ),
-    "litellm": Provider(_lazy("litellm.client"), price_prefix=""),
+    "litellm": replace(_THROUGH_LITELLM, price_list="litellm"),
     "local": Provider(
         _lazy("local.model"),
         profile_keys=frozenset({"provider_options"}),

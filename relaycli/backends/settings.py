@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from relaycli.core.redaction import header_secrets
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+
+Api = Literal["chat", "responses"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,6 +21,13 @@ class ProviderSettings:
     api_key: str | None = field(default=None, repr=False)
     """Empty if no key may be sent, and `None` if the back end may look for its own."""
     provider_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """To send with each request."""
+    secret_headers: frozenset[str] = frozenset()
+    """The names of those whose values came from variables."""
+    api: Api | None = None
+    default_max_output_tokens: int | None = None
+    """For an API that demands a cap."""
     folder: Path = Path()
     """Where relative paths start."""
 
@@ -28,3 +38,8 @@ class ProviderSettings:
     max_output_bytes: int = MAX_PROCESS_OUTPUT_BYTES
     isolate: bool = True
     allow_prompted_structured_output: bool = True
+
+    @property
+    def secrets(self) -> list[str | None]:
+        """What no message or file may hold."""
+        return [self.api_key, *header_secrets(self.headers, self.secret_headers)]

@@ -151,7 +151,8 @@ class Batch:
             self.driver.charge(step.reply)
             return on_step_finish(step)
 
-        job = self.job.with_options(on_step_finish=charge, **callbacks)
+        on_abandoned = self.driver.bill.add_abandoned
+        job = self.job.with_options(on_step_finish=charge, on_abandoned=on_abandoned, **callbacks)
 
         async def answer(row: _RenderedRow) -> SendResult:
             if isinstance(row.prompt, UsageError):

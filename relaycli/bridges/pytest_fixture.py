@@ -110,6 +110,7 @@ class RelayFixture:
         choices: RunOptions = {
             "vars": vars,
             "model": options.get("profile") or self._model,
+            "options": options.pop("options", None),
             # As in `send`, any valid schema will do: this one escapes the check for typos.
             "schema": {} if isinstance(schema, dict) else schema,
             "approve": _require_approve_option,

@@ -19,7 +19,9 @@ from relaycli.engine.results import SendResult, StepResult
 from relaycli.engine.runner import Runner, start_turn
 from relaycli.engine.toolbox import open_tools, require_tools
 from relaycli.engine.turn import Turn
+from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import counted
+from relaycli.project.options import require_temperature
 from relaycli.project.project import Project
 from relaycli.tools.base import DiscoverableTool
 
@@ -53,15 +55,17 @@ class Conversation:
         require_tools(names, self.project.config)
         await self._servers.aclose()
         self.tools, self.state.tools = (), []
-        opening = open_tools(names, self.project.config, self._runner.cassette)
+        opening = open_tools(
+            names, self.project.config, self._runner.cassette, self._runner.credentials
+        )
         self.tools, self.state.tools = await self._servers.enter_async_context(opening), names
 
     async def use_model(self, target: str) -> None:
         """Go on with another model."""
         state = replace(self.state, target=target, route=route_of(target, self.project.config))
-        # A base URL and a key were given for one provider, and must not follow to another.
+        # A base URL, a key and options were given for one provider, and must not follow to another.
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
-            state.base_url = state.api_key_env = None
+            state.base_url, state.api_key_env, state.options = None, None, {}
         previous, self._runner, self.state = self._runner, self._runner_for(state), state
         await previous.aclose()  # Unloads an embedded model. What is still needed is rebuilt.
 
@@ -121,6 +125,7 @@ class Conversation:
             self.project.session_options(self.state.target, self._max_steps),
             system_prompt=self.state.system,
             tools=self.tools,
+            temperature=self.state.temperature,
             **hooks,
         )
         options = replace(options, prepare_step=self._trimmer(options.on_notice))
@@ -135,7 +140,10 @@ class Conversation:
 
     def _runner_for(self, state: ChatState) -> Runner:
         return self.project.runner(
-            [state.target], base_url=state.base_url, api_key_env=state.api_key_env
+            [state.target],
+            base_url=state.base_url,
+            api_key_env=state.api_key_env,
+            options=state.options,
         )
 
     def _set_history(self, messages: list[ModelMessage]) -> None:
@@ -150,6 +158,8 @@ class Conversation:
         for step in turn.steps:
             self.bill.add(step.reply)
             self._last_usage = step.usage
+        for attempt in turn.abandoned:
+            self.bill.add_abandoned(attempt)
         if turn.steps:
             self.state.messages = turn.messages
             if self._unanswered:
@@ -194,8 +204,11 @@ def resume_state(
     api_key_env: str | None = None,
     system: str | None = None,
     tools: list[str] | None = None,
+    temperature: float | None = None,
+    options: JsonObject | None = None,
 ) -> ChatState:
     """Apply options to a chat's state. A history never goes to another server unasked."""
+    require_temperature(temperature)
     target = project.choose_target(model, state.target)
     route = route_of(target, project.config)
     is_same_target = (target, route) == (state.target, state.route)
@@ -212,4 +225,6 @@ def resume_state(
         api_key_env=api_key_env or (state.api_key_env if is_same_target else None),
         system=state.system if system is None else system,
         tools=tools or state.tools,
+        temperature=state.temperature if temperature is None else temperature,
+        options=(state.options if is_same_target else {}) | (options or {}),
     )

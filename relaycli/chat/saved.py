@@ -42,6 +42,8 @@ class ChatState:
     system: str | None = None
     tools: list[str] = field(default_factory=list)
     messages: list[ModelMessage] = field(default_factory=list)
+    temperature: float | None = None
+    options: JsonObject = field(default_factory=dict)
 
     @property
     def turn_starts(self) -> list[int]:
@@ -57,6 +59,8 @@ class ChatState:
             "profilesFile": self.profiles_file,
             "system": self.system,
             "tools": self.tools,
+            "temperature": self.temperature,
+            "options": self.options,
             "messages": [_message_to_json(message) for message in self.messages],
         }
 
@@ -72,6 +76,8 @@ class ChatState:
             profiles_file=data["profilesFile"],
             system=data["system"],
             tools=data["tools"],
+            temperature=data.get("temperature"),
+            options=data.get("options", {}),
             messages=[ModelMessage.model_validate(message) for message in data["messages"]],
         )
 

@@ -5,10 +5,12 @@ import os
 import select
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
 from relaycli.core.inputs import read_stream, text_codec, undecodable
+from relaycli.plumbing.jsontext import JsonObject, parse_json
 
 _STDIN_PATIENCE_SECONDS = 2
 
@@ -25,11 +27,20 @@ def argument_text(text: str, name: str, encoding: str) -> str:
     return text
 
 
-def parse_variables(pairs: Sequence[str]) -> dict[str, str]:
-    """Read the NAME=VALUE pairs of `--var`."""
+def parse_variables(pairs: Sequence[str], flag: str = "--var") -> dict[str, str]:
+    """Read NAME=VALUE pairs."""
     if bare := next((pair for pair in pairs if "=" not in pair), None):
-        raise UsageError(f"--var takes NAME=VALUE, and '{bare}' has no =")
+        raise UsageError(f"{flag} takes NAME=VALUE, and '{bare}' has no =")
     return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def parse_options(pairs: Sequence[str] | None) -> JsonObject:
+    """Read the pairs of `--option`. A value that is not JSON is text."""
+    options: JsonObject = parse_variables(pairs or (), "--option")
+    for name, text in options.items():
+        with suppress(ValueError):
+            options[name] = parse_json(text)
+    return options
 
 
 def read_stdin(encoding: str) -> str:

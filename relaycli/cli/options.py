@@ -28,6 +28,15 @@ MaxSteps = Annotated[
     int | None,
     Option("--max-steps", min=1, metavar="N", help="Model steps in a turn (default 10)."),
 ]
+Temperature = Annotated[
+    float | None, Option("--temperature", min=0, metavar="T", help="The sampling temperature.")
+]
+ProviderOptions = Annotated[
+    list[str] | None,
+    Option(
+        "--option", metavar="K=V", help="Add to provider_options; V is JSON or text. Repeatable."
+    ),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Run tools without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 

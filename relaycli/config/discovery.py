@@ -7,7 +7,7 @@ from typing import NamedTuple
 from relaycli.config.builtin import BUILT_IN_RECIPES
 from relaycli.config.locations import profiles_files
 from relaycli.config.model import Config
-from relaycli.config.schema import RecipeSettings
+from relaycli.config.recipes import RecipeSettings
 from relaycli.config.trust import Approval, approval_for
 
 

@@ -6,11 +6,9 @@ from typing import TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from relaycli.config.schema import Settings
-from relaycli.config.yaml_reader import Location, Node, YamlError, read_yaml
-from relaycli.core.errors import UsageError, suggest
-from relaycli.core.inputs import read_file
-from relaycli.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.config.fields import FromVariable, Settings
+from relaycli.config.yaml_reader import Location, Node, read_yaml_file
+from relaycli.core.errors import suggest
 
 _S = TypeVar("_S", bound=Settings)
 
@@ -31,10 +29,7 @@ class Document:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            self.root, repeats = read_yaml(read_file(path, limit=MAX_CONFIG_BYTES))
-        except YamlError as error:
-            raise UsageError(f"{path}:{error.line}: {error}") from None
+        self.root, repeats = read_yaml_file(path)
         self._problems = [(repeat.line, str(repeat)) for repeat in repeats]
 
     def report(self, location: Location, message: str) -> None:
@@ -96,7 +91,10 @@ def _explain(error: ErrorDetails, kind: type[Settings]) -> str:
         if key.lower().replace("_", "") in ("apikey", "key", "token"):
             return "keys never stand in this file. Name a variable with 'api_key_env'."
         if key.lower() in ("temperature", "top_p", "top_k", "seed", "stop"):
-            return f"this belongs in a profile's provider_options, as in {{{key.lower()}: …}}"
+            place = "a recipe, or in " if key.lower() != "top_k" and key.islower() else ""
+            return (
+                f"this belongs in {place}a profile's provider_options, as in {{{key.lower()}: …}}"
+            )
         return f"unknown key. {suggest(key, keys)}"
     if error["type"] == "string_type" and error["input"] is None:
         return _MESSAGES["string_too_short"]
@@ -105,6 +103,8 @@ def _explain(error: ErrorDetails, kind: type[Settings]) -> str:
 
 
 def _keys_at(kind: type[Settings], location: Location) -> list[str]:
+    if "headers" in location:
+        return list(FromVariable.model_fields)
     for step in location:
         kind = get_args(kind.model_fields[str(step)].annotation)[0]
     names = (name for name in kind.model_fields if name != "is_available")

@@ -5,7 +5,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from relaycli.config.schema import McpServerSettings, Profile, RecipeSettings, ToolSettings
+from relaycli.config.recipes import RecipeSettings
+from relaycli.config.schema import McpServerSettings, Profile, ToolSettings
 
 _NONE: Mapping[str, Any] = MappingProxyType({})
 

@@ -8,14 +8,14 @@ from typing import TypeVar
 from relaycli.backends.registry import PROVIDERS
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.document import Document
+from relaycli.config.fields import Settings
 from relaycli.config.model import Config
+from relaycli.config.recipes import RecipeSettings
 from relaycli.config.schema import (
     CompositeProfile,
     McpServerSettings,
     ModelProfile,
     Profile,
-    RecipeSettings,
-    Settings,
     ToolSettings,
     profile_kind,
 )

@@ -1,36 +1,37 @@
 """What a profiles file may hold. The library takes the same profiles."""
 
 import re
-from collections.abc import Awaitable, Callable
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import PydanticKnownError
 
 from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 from relaycli.backends.registry import get_provider, provider_name, provider_names
-from relaycli.config import templates
+from relaycli.config.fields import (
+    Command,
+    Count,
+    CountOrZero,
+    Headers,
+    Price,
+    Schema,
+    Settings,
+    Text,
+    Url,
+    http_url,
+    variable_name,
+)
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.schemas.validation import schema_mistake
-
-_VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,27}")
 
 
 def _known_provider(name: str) -> str:
@@ -44,81 +45,10 @@ def _require_key_applies(provider: str, key: str) -> None:
         raise ValueError(f"the {provider} provider has no use for this; remove it")
 
 
-def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("this must be a whole URL, such as http://127.0.0.1:8080/v1")
-    return url
-
-
-def _variable_name(name: str) -> str:
-    if not _VARIABLE_NAME.fullmatch(name):
-        # It may be a key, so it is not quoted.
-        raise ValueError("this takes the name of a variable, such as MY_KEY, and never a key")
-    return name
-
-
-def _usable_schema(schema: JsonObject) -> JsonObject:
-    if fault := schema_mistake(schema):
-        raise ValueError(f"this is no usable JSON Schema: {fault}")
-    return schema
-
-
-def _template(text: str) -> str:
-    templates.variables(text)
-    return text
-
-
-def _no_number(value: object) -> object:
-    # The loader answers this error by taking the text as typed, so that 4.10 keeps its zero.
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        raise PydanticKnownError("string_type")
-    return value
-
-
-def _no_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise PydanticKnownError("int_type")
-    return value
-
-
-Text = Annotated[str, Field(min_length=1)]
-Url = Annotated[str, AfterValidator(_http_url)]
-Count = Annotated[int, Field(gt=0, lt=2**53), BeforeValidator(_no_boolean)]
-CountOrZero = Annotated[int, Field(ge=0, lt=2**53), BeforeValidator(_no_boolean)]
-Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Command = Annotated[list[str], Field(min_length=1)]
-Schema = Annotated[JsonObject, AfterValidator(_usable_schema)]
-Template = Annotated[str, AfterValidator(_template)]
-
-
-class Settings(BaseModel):
-    """The base of every entry in a profiles file: frozen, strict about keys, in either spelling."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        alias_generator=to_camel,
-        validate_by_name=True,
-        defer_build=True,
-        hide_input_in_errors=True,
-    )
-
-    _folder: Path = PrivateAttr(default=Path())
-
-    def model_post_init(self, context: Path | None, /) -> None:
-        if context:
-            self._folder = context
-
-    @property
-    def folder(self) -> Path:
-        """Where relative paths start: the folder of the file that this came from."""
-        return self._folder
-
-    def _require_one_of(self, first: str, second: str) -> Self:
-        if (getattr(self, first) is None) == (getattr(self, second) is None):
-            raise ValueError(f"give either '{first}' or '{second}'")
-        return self
+def _tool_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
+        raise ValueError("use at most 32 letters, digits, _ and -")
+    return prefix
 
 
 class QueueSettings(Settings):
@@ -135,14 +65,18 @@ class Costs(Settings):
 
     input_per_1m: Price
     output_per_1m: Price
+    cache_read_per_1m: Price | None = None
+    cache_write_per_1m: Price | None = None
 
-    def of(self, usage: ModelUsage) -> float | None:
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return None
-        millionths = (
-            usage.input_tokens * self.input_per_1m + usage.output_tokens * self.output_per_1m
-        )
-        return millionths / 1_000_000
+    def of(self, usage: ModelUsage, *, input_excludes_cache: bool = False) -> float | None:
+        from relaycli.core.rates import Rates
+
+        def flat(price: float | None) -> list[tuple[int, float]]:
+            return [] if price is None else [(0, price)]
+
+        cache = flat(self.cache_read_per_1m), flat(self.cache_write_per_1m)
+        rates = Rates(flat(self.input_per_1m), flat(self.output_per_1m), *cache)
+        return rates.of(usage, input_excludes_cache=input_excludes_cache)
 
 
 class AvailabilitySettings(Settings):
@@ -164,7 +98,9 @@ class ModelProfile(Settings):
     model: Text
     kind: Literal["model"] = "model"
     base_url: Url | None = None
-    api_key_env: Annotated[str, AfterValidator(_variable_name)] | None = None
+    api_key_env: Annotated[str, AfterValidator(variable_name)] | None = None
+    api: Literal["chat", "responses"] | None = None
+    headers: Headers = Field(default_factory=dict)
     identity: Text | None = None
     context_window_tokens: Count | None = None
     request_timeout_ms: Count | None = None
@@ -183,7 +119,7 @@ class ModelProfile(Settings):
     max_output_bytes: Count | None = None
     isolate: bool = True
 
-    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS)
+    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS, "api")
     @classmethod
     def _check_provider_takes_key(cls, value: Any, info: ValidationInfo) -> Any:
         if (provider := info.data.get("provider")) and value not in (None, {}):
@@ -201,8 +137,8 @@ class ModelProfile(Settings):
         """Return a copy with another server or key variable. Raises `UsageError`."""
         changes = {}
         for key, value, check, option in (
-            ("base_url", base_url, _http_url, Advice.BASE_URL),
-            ("api_key_env", api_key_env, _variable_name, Advice.API_KEY_ENV),
+            ("base_url", base_url, http_url, Advice.BASE_URL),
+            ("api_key_env", api_key_env, variable_name, Advice.API_KEY_ENV),
         ):
             if value:
                 try:
@@ -211,6 +147,15 @@ class ModelProfile(Settings):
                 except ValueError as error:
                     raise UsageError(f"{option}: {error}") from None
         return self.model_copy(update=changes)
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return a copy with more `provider_options`. Raises `UsageError`."""
+        from relaycli.backends.options import unwrapped
+
+        if "provider_options" not in self.provider_record.profile_keys:
+            raise UsageError(f"{Advice.PROVIDER_OPTIONS}: the {self.provider} provider takes none")
+        joined = unwrapped(self.provider_options, self.provider) | unwrapped(options, self.provider)
+        return self.model_copy(update={"provider_options": joined})
 
     def with_model(self, model: str) -> Self:
         """Return a copy that asks for another model."""
@@ -250,23 +195,6 @@ def profile_kind(fields: object) -> type[Profile]:
     return CompositeProfile if composite else ModelProfile
 
 
-class RecipeSettings(Settings):
-    """A prompt template, and how to run it."""
-
-    prompt: Template
-    description: str = ""
-    profile: Text | None = None
-    system: Template | None = None
-    vars: dict[str, Annotated[Any, BeforeValidator(_no_number)]] = Field(default_factory=dict)
-    answer_schema: Schema | None = Field(default=None, alias="schema")
-    tools: list[Text] = Field(default_factory=list)
-    max_output_tokens: Count | None = None
-
-    @property
-    def variables(self) -> frozenset[str]:
-        return templates.variables(self.prompt) | templates.variables(self.system or "")
-
-
 class _ToolPolicy(Settings):
     keywords: list[Text] = Field(default_factory=list)
     approval: Literal["ask", "auto"] = "ask"
@@ -292,7 +220,12 @@ class McpServerSettings(_ToolPolicy):
     command: Command | None = None
     url: Url | None = None
     environment: dict[str, str] = Field(default_factory=dict)
+    headers: Headers = Field(default_factory=dict)
+    prefix: Annotated[str, AfterValidator(_tool_prefix)] = ""
+    only: Annotated[list[Text], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:
+        if self.headers and self.command:
+            raise ValueError("'headers' go with a 'url'; give a command its 'environment'")
         return self._require_one_of("command", "url")

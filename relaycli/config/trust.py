@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from relaycli.backends.registry import PROVIDERS, built_in_name
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
+from relaycli.config.fields import Settings
 from relaycli.config.model import Config
-from relaycli.config.schema import ModelProfile, Profile, Settings
+from relaycli.config.schema import ModelProfile, Profile
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
@@ -21,9 +22,9 @@ _FORMAT_VERSION = 1
 # Approvals are digests of these fields, so a change here makes every user approve again.
 _PROFILE_FIELDS = {
     *("provider", "model", "base_url", "api_key_env", "provider_options", "available"),
-    *("executable", "cwd", "environment", "isolate", "candidates"),
+    *("executable", "cwd", "environment", "isolate", "candidates", "headers"),
 }
-_TOOL_FIELDS = {"command", "python", "url", "environment", "approval"}
+_TOOL_FIELDS = {"command", "python", "url", "environment", "approval", "headers", "only"}
 
 
 class Approval(NamedTuple):
@@ -87,7 +88,10 @@ def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]
     for name, recipe in found.recipes.items():
         target = {"profile": recipe.profile} if reaches_out(recipe.profile) else {}
         tools = {"tools": recipe.tools} if recipe.tools else {}
-        yield f"recipes.{name}", target | tools | _shadow_field(name in below.recipes)
+        yield (
+            f"recipes.{name}",
+            target | tools | recipe.private_files | _shadow_field(name in below.recipes),
+        )
     tool_names = {*below.tools, *below.mcp_servers, *BUILT_IN_TOOL_NAMES}
     for section, entries in (("tools", found.tools), ("mcp_servers", found.mcp_servers)):
         for name, tool in entries.items():
@@ -116,6 +120,7 @@ def _stays_on_this_machine(profile: ModelProfile) -> bool:
     return (
         profile.provider in PROVIDERS
         and profile.provider_record.runs_locally
-        and not (profile.api_key_env or profile.provider_options or (check and check.command))
+        and not (profile.api_key_env or profile.provider_options or profile.headers)
+        and not (check and check.command)
         and all(is_loopback_url(url) for url in urls if url)
     )

@@ -6,10 +6,13 @@ Scalars follow YAML 1.2, so `no` and dates stay text. PyYAML's own loader is 1.1
 import math
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from relaycli.core.errors import UsageError
+from relaycli.core.inputs import read_file
 from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
 
 Location = tuple[str | int, ...]
@@ -170,3 +173,11 @@ def read_yaml(text: str) -> tuple[Node, list[YamlError]]:
     if len(documents) > 1:
         raise YamlError(documents[1].line, "a second document starts here; remove the ---")
     return documents[0] if documents else Node(1, {}), builder.repeats
+
+
+def read_yaml_file(path: Path) -> tuple[Node, list[YamlError]]:
+    """Like `read_yaml`, for a file. Raises `UsageError`."""
+    try:
+        return read_yaml(read_file(path, limit=MAX_CONFIG_BYTES))
+    except YamlError as error:
+        raise UsageError(f"{path}:{error.line}: {error}") from None

@@ -103,6 +103,7 @@ PROBES = (
     Probe("auto-tool", tools.auto_tool, 2, ("tools", "choice")),
     Probe("tool-result", tools.tool_result, 5, ("tools",)),
     Probe("nested-schema", tools.nested_schema, 1, ("tools",)),
+    Probe("schema-descriptions", tools.schema_descriptions, 2, ("tools",)),
     Probe("emulated-auto-tool", tools.auto_tool, 2, ("tools",), emulated=True),
     Probe("emulated-tool-result", tools.tool_result, 5, ("tools",), emulated=True),
     Probe("streaming", protocol.streaming, 1, ("streaming",)),

@@ -3,9 +3,10 @@
 import secrets
 
 from relaycli.conformance.recall import QUESTION, recalled
-from relaycli.conformance.trial import Finding, Trial, fresh_code, growth, quoted, user
+from relaycli.conformance.trial import Finding, Trial, filler, fresh_code, growth, quoted, user
 from relaycli.core.types import (
     JsonSchema,
+    ModelInvocationRequest,
     ModelInvocationResult,
     ModelMessage,
     ModelTool,
@@ -14,6 +15,7 @@ from relaycli.core.types import (
     ToolResultPart,
 )
 from relaycli.plumbing.jsontext import as_text
+from relaycli.schemas.answer import Answer, AnswerFormat
 from relaycli.schemas.validation import violations
 
 
@@ -100,6 +102,32 @@ async def nested_schema(trial: Trial) -> Finding:
         tool_choice=ModelToolChoice(type="tool", name=tool.name),
     )
     return _judge_forced(trial, reply, tool)
+
+
+async def schema_descriptions(trial: Trial) -> Finding:
+    """Check that the model is shown what a schema says of its fields. A grammar would hide it."""
+
+    async def ask(description: str) -> tuple[ModelInvocationResult, Answer]:
+        field = {"type": "string", "description": description, "maxLength": 40}
+        answer = AnswerFormat(_record(code_word=field))
+        request = answer.add_to(ModelInvocationRequest(messages=[user("Give the code word.")]))
+        reply = await trial.ask(
+            request.messages, tools=request.tools, tool_choice=request.tool_choice
+        )
+        return reply, answer.read(reply)
+
+    code = fresh_code()
+    told, given = await ask(f"The code word is {code}. {filler(40)} The code word is {code}.")
+    if not given.faults and code in given.text.lower():
+        return Finding("pass", f"gave {code}, which only a field's description holds")
+    added = growth((await ask("A word."))[0], told)
+    if added and max(added) <= 0:
+        return Finding(
+            "fail", "descriptions are dropped: a longer one added no token to the prompt"
+        )
+    return Finding(
+        "inconclusive", f"a description asked for {code}, and it gave {quoted(given.text)}"
+    )
 
 
 async def auto_tool(trial: Trial) -> Finding:

@@ -17,7 +17,7 @@ class Advice(StrEnum):
     ONE_CASSETTE = "Give only one of record=, replay= and cassette="
     FRESH_WITH_CASSETTE = "fresh=True is for runs with no cassette; use record="
     NEEDS_PRICE = "max_cost= needs a price"
-    NAME_ENCODING = 'Name its encoding, as in encoding="cp1252" or "utf-16"'
+    NAME_ENCODING = 'Name its encoding, as in encoding="latin-1", "cp1252" or "utf-16"'
     ONE_VALUE_FOR_ALL_ROWS = "give all rows one value with vars="
     GIVE_INPUT = "Give it text, or files=."
     GIVE_SCHEMA = "needs a JSON Schema or a pydantic class as schema="
@@ -25,6 +25,7 @@ class Advice(StrEnum):
     GIVE_BASE_URL = "needs a base_url="
     BASE_URL = "The option base_url="
     API_KEY_ENV = "The option api_key_env="
+    PROVIDER_OPTIONS = "The option options="
     ONE_MODEL = "base_url= and api_key_env= take one model"
     NAME_KEY_VARIABLE = "Set its variable, or name another with api_key_env=."
     PASS_PROFILES_FILE = "Pass it as profiles_file="

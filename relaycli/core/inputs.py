@@ -17,10 +17,16 @@ def text_codec(encoding: str | None) -> str:
     return "utf-8-sig" if (encoding or "utf-8").lower() in ("utf-8", "utf8") else str(encoding)
 
 
-def undecodable(name: object, encoding: str | None) -> UsageError:
+def undecodable(name: object, encoding: str | None, line: int | None = None) -> UsageError:
     """Make the error for bytes that are not text. `None` stands for a file that must be UTF-8."""
     advice = Advice.NAME_ENCODING if encoding else "Save it as UTF-8"
-    return UsageError(f"{name} is not {(encoding or 'utf-8').upper()} text. {advice}.")
+    message = f"{name} is not {(encoding or 'utf-8').upper()} text. {advice}."
+    if line:
+        message += (
+            f"\nThe first byte that does not fit is on line {line:,}. If only a part is in another"
+            " encoding, as in a diff, `iconv -c -futf8 -tutf8` leaves out such bytes."
+        )
+    return UsageError(message)
 
 
 def read_stream(
@@ -32,8 +38,9 @@ def read_stream(
         raise UsageError(f"{name} is past the limit of {in_mib(limit)}")
     try:
         return data.decode(text_codec(encoding))
-    except UnicodeError:
-        raise undecodable(name, encoding) from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise undecodable(name, encoding, line) from None
 
 
 def read_file(path: Path, encoding: str | None = None, limit: int = MAX_INPUT_BYTES) -> str:

@@ -1,6 +1,6 @@
 """Keeping keys out of files and messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
@@ -10,11 +10,23 @@ _MASK = "[redacted]"
 _MIN_KEY_LENGTH = 8
 _PLACEHOLDERS = frozenset({"lm-studio", "lmstudio", "not-needed", "placeholder", "anything"})
 _SECRET_SUFFIXES = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+_SECRET_HEADER_SUFFIXES = ("authorization", "-key", "apikey", "token", "secret", "cookie")
 
 
 def secrets_among(variables: Mapping[str, str | None]) -> list[str | None]:
     """The values of the variables that are named like keys."""
     return [v for name, v in variables.items() if f"_{name.upper()}".endswith(_SECRET_SUFFIXES)]
+
+
+def header_secrets(headers: Mapping[str, str], secret_names: Collection[str] = ()) -> list[str]:
+    """The values of the headers that are in `secret_names`, or that are named like keys."""
+    values = [
+        value
+        for name, value in headers.items()
+        if name in secret_names or name.lower().endswith(_SECRET_HEADER_SUFFIXES)
+    ]
+    # A server may echo a token without its "Bearer".
+    return [*values, *(value.rpartition(" ")[2] for value in values)]
 
 
 def require_sendable(key: str | None) -> None:

@@ -91,16 +91,22 @@ class ModelInvocationOptions:
     retry: RetryPolicy = RetryPolicy()
 
     on_text: Callable[[str], object] | None = None
-    """Asks for streaming, and gets each piece of the answer. Not every back end streams."""
+    """Gets each piece of the answer. Not every back end streams."""
     on_reasoning: Callable[[str], object] = ignore
     on_activity: Callable[[], object] = ignore
-    """Called for every chunk of any kind, which restarts the timeout."""
+    """Called for every chunk, which restarts the timeout."""
+    on_keep_alive: Callable[[], object] | None = None
+    """If set, it gets every chunk, and `on_activity` only those that add to the reply."""
+    on_abandoned: Callable[[ModelInvocationResult], object] = ignore
+    """Gets what is known or estimated of an attempt that was given up, but may be billed."""
     on_status: Callable[[Status], object] = ignore
     on_notice: Callable[[str], object] = ignore
     """Gets what the user should hear of, such as a retry or a fallback."""
 
     has_fallback: bool = False
     """Another candidate is waiting, so no long wait is worth it."""
+    splits_reasoning: bool = False
+    """Whether reasoning that a model writes into its text goes to `on_reasoning` instead."""
     occurrence: int | None = None
     """Which of several equal requests this is. By default the cassette counts."""
     accepts: Callable[[ModelInvocationResult], bool] | None = None

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from relaycli.core.answers import split_reasoning
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.reasoning import split_reasoning
+from relaycli.core.stop_reasons import stop_kind
+from relaycli.plumbing.jsontext import JsonObject, as_text
 
 _T = TypeVar("_T")
 
@@ -21,14 +22,6 @@ NotSerialized = Annotated[_T, Field(exclude=True, repr=False)]
 JsonSchema = JsonObject
 ModelSource = Literal["provider-reported", "configured"]
 Role = Literal["system", "user", "assistant", "tool"]
-
-_CUT_STOP_REASONS = frozenset(
-    {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
-    | {"pause_turn", "compaction", "server_timeout", "repetition"}
-)
-_REFUSED_STOP_REASONS = frozenset(
-    {"content_filter", "content-filter", "refusal", "sensitive", "schema_enforcement_failed"}
-)
 
 
 class JsonModel(BaseModel):
@@ -176,6 +169,15 @@ class ModelInvocationRequest(JsonModel):
             return tools[0] if len(tools) == 1 else None
         return next((tool for tool in tools if tool.name == choice.name), None)
 
+    @property
+    def prompt_text(self) -> str:
+        """All the text that the model is given, without what it has said itself."""
+        given = (message for message in self.messages if message.role != "assistant")
+        return "\n".join(
+            message.text + "".join(as_text(result.output) for result in message.tool_results)
+            for message in given
+        )
+
     def sampling_as(self, names: dict[str, str]) -> tuple[JsonObject, list[str]]:
         """Rename the sampling options to a back end's `names`. Also return a warning for each it
         lacks.
@@ -208,6 +210,10 @@ class ModelUsage(JsonModel):
     cache_read_tokens: Omittable[int] = None
     cache_write_tokens: Omittable[int] = None
     cost_usd: Omittable[float] = None
+    reasoning_tokens: Omittable[int] = None
+    """Most providers count these in `output_tokens` too."""
+    cache_write_1h_tokens: Annotated[Omittable[int], Field(alias="cacheWrite1hTokens")] = None
+    """Those of `cache_write_tokens` that are kept for an hour, at a higher price."""
 
     @classmethod
     def total(cls, usages: Iterable["ModelUsage"]) -> Self:
@@ -245,21 +251,25 @@ class ModelInvocationResult(JsonModel):
 
     @property
     def cut(self) -> bool:
-        """Whether a limit, mostly on tokens, ended the reply before the model did."""
-        return (self.stop_reason or "").lower() in _CUT_STOP_REASONS
+        """Whether a limit ended the reply, or anything else that is not known to mean success."""
+        return stop_kind(self.stop_reason) in ("limit", "other")
 
     @property
     def refused(self) -> bool:
         """Whether a refusal or a content filter ended the reply."""
-        return (self.stop_reason or "").lower() in _REFUSED_STOP_REASONS
+        return stop_kind(self.stop_reason) == "refused"
 
     def with_warnings(self, *warnings: str) -> Self:
         """Return this reply with more warnings."""
         return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
-    def with_reasoning_apart(self) -> Self:
-        """This reply with a leading `<think>` block moved from its text to `reasoning`."""
-        reasoning, text = split_reasoning(self.output_text)
+    def with_reasoning_apart(self, prompt: str = "") -> Self:
+        """Move reasoning from the start of the text to `reasoning`.
+
+        A marker that `prompt` mentions is taken for part of the answer.
+        """
+        # A server that sets reasoning apart has used up the markers that were real.
+        reasoning, text = split_reasoning(self.output_text, prompt, unopened=not self.reasoning)
         if text == self.output_text:
             return self
         return self.replace(output_text=text, reasoning=self.reasoning + reasoning)

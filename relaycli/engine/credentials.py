@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import urlsplit
 
 from relaycli.backends.registry import PROVIDERS
+from relaycli.config.fields import FromVariable, Headers
 from relaycli.config.schema import ModelProfile, Profile
 from relaycli.core.advice import Advice
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.redaction import Redactor, secrets_among
+from relaycli.core.redaction import Redactor, header_secrets, require_sendable, secrets_among
 
 _OLLAMA_PORT = 11434
 
@@ -36,6 +37,19 @@ class Credentials:
             f"{profile.provider} needs an API key, and {' or '.join(variables)} is not set",
         )
 
+    def headers(self, given: Headers) -> dict[str, str]:
+        """Return the headers to send, with their secrets looked up."""
+        return {name: self._header(name, value) for name, value in given.items()}
+
+    def _header(self, name: str, value: str | FromVariable) -> str:
+        if isinstance(value, str):
+            return value.strip()
+        if not (secret := self._values.get(value.env)):
+            message = f"The header {name} needs a value, and {value.env} is not set"
+            raise ModelInvocationError("AUTHENTICATION_FAILED", message)
+        require_sendable(secret)
+        return (value.prefix + secret).strip()
+
     def base_url(self, profile: ModelProfile) -> str | None:
         provider = profile.provider_record
         moved = self._values.get(provider.base_url_variable or "")
@@ -49,6 +63,12 @@ class Credentials:
         except ValueError:
             raise UsageError(f"{provider.base_url_variable} holds no valid address") from None
 
+    def header_secrets(self, given: Headers) -> list[str]:
+        """Return the values among `given` that must be masked. Unset variables are skipped."""
+        named = {n: self._values.get(v.env, "") for n, v in given.items() if not isinstance(v, str)}
+        written = {name: value for name, value in given.items() if isinstance(value, str)}
+        return header_secrets(written | named, named)
+
     def redactor(self, profiles: Iterable[Profile]) -> Redactor:
         """Return a redactor for these profiles' keys, and for every variable that is named like a
         key.
@@ -59,6 +79,7 @@ class Credentials:
                 keys += [
                     self._values.get(profile.api_key_env or ""),
                     *secrets_among(profile.environment),
+                    *self.header_secrets(profile.headers),
                 ]
         return Redactor(keys)
 

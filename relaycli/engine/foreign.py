@@ -22,7 +22,7 @@ def create_foreign(provider: Provider, settings: ProviderSettings) -> ModelRunti
     except RelayError:
         raise
     except Exception as error:
-        cause = Redactor([settings.api_key]).text(f"{type(error).__name__}: {error}")
+        cause = Redactor(settings.secrets).text(f"{type(error).__name__}: {error}")
         raise UsageError(f"{origin} failed to start: {cause}") from None
     if not isinstance(runtime, ModelRuntime):
         raise UsageError(

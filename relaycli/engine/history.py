@@ -61,8 +61,8 @@ def _plain(value: Any) -> Any:
 
 def _convert(messages: list[ModelMessage | JsonObject]) -> list[ModelMessage]:
     from relaycli.wire.chat import server as openai
+    from relaycli.wire.members import WireError
     from relaycli.wire.messages import server as anthropic
-    from relaycli.wire.reading import WireError
     from relaycli.wire.serving import RequestReader
 
     reader = RequestReader()

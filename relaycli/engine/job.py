@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from relaycli.config import templates
 from relaycli.config.model import Config
-from relaycli.config.schema import RecipeSettings
+from relaycli.config.recipes import RecipeSettings
 from relaycli.core.advice import Advice
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
 from relaycli.core.runtime import CancelToken
+from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
+from relaycli.engine.history import MessageLike
 from relaycli.engine.options import SessionOptions, ToolLike
 from relaycli.engine.runner import Runner, derive_runner, start_turn
 from relaycli.engine.toolbox import open_tools
@@ -22,6 +24,7 @@ from relaycli.plumbing.jsontext import JsonObject, as_text
 
 if TYPE_CHECKING:
     from relaycli.cassette.store import Cassette
+    from relaycli.engine.examples import Example
 
 Row = Mapping[str, object]
 
@@ -43,6 +46,30 @@ class BoundRecipe(NamedTuple):
     variables: Mapping[str, object]
     leading_input: Sequence[str] = ()
     """Text that goes ahead of any `input` that a row brings."""
+    files: Sequence[Path] = ()
+    """Those that its templates and schema came from."""
+    examples: Sequence["Example"] = ()
+
+    def with_examples_rendered(self) -> Self:
+        """Put each example through the prompt's template, as if it were a row."""
+        if not self.settings.examples:
+            return self
+        from relaycli.engine.examples import rendered_examples
+
+        alone = self._replace(
+            settings=self.settings.model_copy(update={"system": None}), leading_input=()
+        )
+
+        def render(variables: Row) -> str:
+            if unused := min(variables.keys() - self.settings.variables, default=None):
+                raise UsageError(
+                    f"there is no variable '{unused}'. {suggest(unused, self.settings.variables)}"
+                )
+            if unset := [name for name in alone.missing if name not in variables]:
+                raise UsageError(f"it needs a value for {', '.join(unset)}")
+            return alone.render(variables).text
+
+        return self._replace(examples=rendered_examples(self.settings.examples, render))
 
     def reject_unused_values(self) -> None:
         """Raise for input or a variable that the templates have no place for."""
@@ -109,6 +136,7 @@ class Job(NamedTuple):
     cassette: CassetteChoice
     open_cassette: Callable[[CassetteChoice], "AbstractContextManager[Cassette | None]"]
     front_end: FrontEnd
+    earlier_turns: Sequence[ModelMessage] = ()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["OpenJob"]:
@@ -116,9 +144,10 @@ class Job(NamedTuple):
         names = [tool for tool in self.tools if isinstance(tool, str)]
         given = [tool for tool in self.tools if not isinstance(tool, str)]
         with self.open_cassette(self.cassette) as cassette:
-            async with open_tools(names, self.config, cassette) as named:
+            async with open_tools(names, self.config, cassette, self.runner.credentials) as named:
                 options = replace(self.options, tools=[*named, *given])
-                yield OpenJob(self.recipe, options, derive_runner(self.runner, cassette=cassette))
+                runner = derive_runner(self.runner, cassette=cassette)
+                yield OpenJob(self.recipe, options, runner, self.earlier_turns)
 
 
 class OpenJob(NamedTuple):
@@ -127,6 +156,7 @@ class OpenJob(NamedTuple):
     recipe: BoundRecipe
     options: SessionOptions
     runner: Runner
+    earlier_turns: Sequence[ModelMessage] = ()
 
     def with_options(self, **changes: Any) -> Self:
         """Return the same job with other `SessionOptions`, such as callbacks."""
@@ -139,7 +169,8 @@ class OpenJob(NamedTuple):
         options = self.options
         if prompt.system:
             options = replace(options, system_prompt=prompt.system)
-        return start_turn(self.runner, options, [prompt.text], occurrence, wind_down)
+        messages: list[MessageLike] = [*self.earlier_turns, prompt.text]
+        return start_turn(self.runner, options, messages, occurrence, wind_down)
 
     def preview(self, prompt: Prompt) -> JsonObject:
         """Describe the first request for a prompt, and who would get it."""

@@ -6,7 +6,13 @@ from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import CancelToken, Status
-from relaycli.core.types import ModelMessage, ModelToolCall, ToolResultPart
+from relaycli.core.types import (
+    ModelInvocationResult,
+    ModelMessage,
+    ModelToolCall,
+    Sampling,
+    ToolResultPart,
+)
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import StepResult
 from relaycli.plumbing.tasks import MaybeAwaitable, ignore
@@ -36,10 +42,15 @@ class SessionOptions:
     profile: str
     system_prompt: str | None = None
     max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+    """Texts that end a reply."""
     schema: AnswerSchema | None = None
     """A JSON Schema or a pydantic class. An invalid value is sent back once for repair."""
     allow_partial: bool = False
-    """Takes text that was cut at the token limit as an answer."""
+    """Takes text that was cut, at the token limit or for an unknown reason, as an answer."""
     scope: str | None = None
     cancel: CancelToken | None = None
 
@@ -68,3 +79,15 @@ class SessionOptions:
     on_tool_result: Callable[[ToolResultPart], object] = ignore
     on_status: Callable[[Status], object] = ignore
     on_notice: Callable[[str], object] = ignore
+    on_abandoned: Callable[[ModelInvocationResult], object] = ignore
+    """Gets each attempt that timed out or broke off, with its estimated usage."""
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """The sampling options as a request holds them, or `None` if none is set."""
+        stop = [self.stop] if isinstance(self.stop, str) else list(self.stop or ()) or None
+        if (self.temperature, self.top_p, self.seed, stop) == (None, None, None, None):
+            return None
+        return Sampling(
+            temperature=self.temperature, top_p=self.top_p, seed=self.seed, stop_sequences=stop
+        )

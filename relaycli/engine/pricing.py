@@ -2,28 +2,40 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from relaycli.backends.registry import PROVIDERS
-from relaycli.config.schema import Costs, ModelProfile
+from relaycli.config.schema import ModelProfile
 from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
 
+if TYPE_CHECKING:
+    from relaycli.core.rates import Rates
 
-@lru_cache(maxsize=128)
-def _listed_costs(provider: str, model: str) -> Costs | None:
-    if provider not in PROVIDERS or PROVIDERS[provider].price_prefix is None:
+
+def _listed_rates(provider: str, model: str) -> "Rates | None":
+    if provider not in PROVIDERS or PROVIDERS[provider].price_list is None:
         return None
-    from relaycli.backends.prices import estimated_prices
+    from relaycli.backends.prices import listed_rates
 
-    prices = estimated_prices(provider, model)
-    return Costs(input_per_1m=prices[0], output_per_1m=prices[1]) if prices else None
+    return listed_rates(provider, model)
+
+
+def _estimate(reply: ModelInvocationResult) -> float | None:
+    provider = reply.provider
+    # litellm's names say which vendor is asked, and the name in a reply does not.
+    names = (reply.model, reply.configured_model)
+    for model in filter(None, reversed(names) if provider == "litellm" else names):
+        if rates := _listed_rates(provider, model):
+            excludes = PROVIDERS[provider].input_excludes_cache
+            return rates.of(reply.usage, input_excludes_cache=excludes)
+    return None
 
 
 def has_price(profile: ModelProfile) -> bool:
     """Whether the cost of this profile's calls can be known or estimated."""
     reported = profile.provider_record.reports_cost
-    return reported or bool(profile.costs or _listed_costs(profile.provider, profile.model))
+    return reported or bool(profile.costs or _listed_rates(profile.provider, profile.model))
 
 
 @dataclass(slots=True)
@@ -37,6 +49,8 @@ class Bill:
     usd: float = 0
     unpriced_calls: int = 0
     is_estimate: bool = False
+    abandoned_calls: int = 0
+    _abandoned_usd: float = 0
 
     @classmethod
     def of(cls, replies: Iterable[ModelInvocationResult]) -> "Bill":
@@ -59,10 +73,7 @@ class Bill:
     def add(self, reply: ModelInvocationResult) -> None:
         usage, cost = reply.usage, reply.usage.cost_usd
         if cost is None:
-            listed = _listed_costs(reply.provider, reply.model) or _listed_costs(
-                reply.provider, reply.configured_model
-            )
-            cost = listed.of(usage) if listed else None
+            cost = _estimate(reply)
             self.is_estimate |= cost is not None
         self.calls += 1
         self.input_tokens += usage.input_tokens or 0
@@ -70,3 +81,14 @@ class Bill:
         self.latency_ms += reply.latency_ms
         self.usd += cost or 0
         self.unpriced_calls += cost is None
+
+    def add_abandoned(self, attempt: ModelInvocationResult) -> None:
+        """Count an attempt that was given up. The model may have gone on to write a whole reply."""
+        known = attempt.usage.cost_usd or _estimate(attempt) or 0
+        priced_calls = self.calls - self.unpriced_calls
+        average = (self.usd - self._abandoned_usd) / priced_calls if priced_calls else 0
+        cost = max(known, average)
+        self.abandoned_calls += 1
+        self.usd += cost
+        self._abandoned_usd += cost
+        self.is_estimate |= cost > 0

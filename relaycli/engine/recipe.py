@@ -1,10 +1,12 @@
 """Recipes written in Python, for `Runner.run`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Generic, ParamSpec
+from typing import Any, Generic, ParamSpec
 
 from relaycli.core.runtime import CancelToken
+from relaycli.core.types import ModelMessage
+from relaycli.engine.examples import example_messages, rendered_examples
 from relaycli.engine.options import SessionOptions, ToolLike
 from relaycli.schemas.answer import AnswerSchema
 
@@ -23,6 +25,21 @@ class Recipe(Generic[_P]):
     schema: AnswerSchema | None = None
     tools: Sequence[ToolLike] = ()
     max_steps: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+    examples: Sequence[Mapping[str, Any]] = ()
+    """Sent as earlier turns. Each has an `output`, and `input` or `prompt`'s arguments by name."""
+
+    def earlier_turns(self) -> list[ModelMessage]:
+        """Return the examples as messages."""
+        prompt: Callable[..., str] = self.prompt
+
+        def render(given: dict[str, Any]) -> str:
+            return prompt(given["input"]) if list(given) == ["input"] else prompt(**given)
+
+        return example_messages(rendered_examples(self.examples, render), self.schema)
 
     def options(self, scope: str | None, cancel: CancelToken | None) -> SessionOptions:
         """Return this recipe's settings as `SessionOptions`, with a `Runner`'s defaults."""
@@ -33,6 +50,10 @@ class Recipe(Generic[_P]):
             schema=self.schema,
             tools=self.tools,
             max_steps=self.max_steps,
+            temperature=self.temperature,
+            top_p=self.top_p,
+            seed=self.seed,
+            stop=self.stop,
             scope=scope,
             cancel=cancel,
         )

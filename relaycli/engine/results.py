@@ -1,5 +1,6 @@
 """What a turn returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -43,7 +44,7 @@ class StepResult:
 class Shortfall:
     """Why a turn's last reply is not a complete, valid answer."""
 
-    kind: Literal["cut", "refused", "empty", "off-schema", "step-limit"]
+    kind: Literal["cut", "refused", "empty", "off-schema", "step-limit", "lost-call"]
     message: str
 
 
@@ -59,6 +60,8 @@ class SendResult:
     output: Any = None
     """With a schema, the validated value. With a pydantic class, an instance of it."""
     shortfall: Shortfall | None = None
+    abandoned: Sequence[ModelInvocationResult] = ()
+    """Attempts that timed out or broke off. They may be billed, so each has an estimated usage."""
 
     @property
     def usage(self) -> ModelUsage:
@@ -90,6 +93,7 @@ class SendResult:
     def to_json(self, *, structured: bool) -> JsonObject:
         """Return the object that the command prints as JSON. `structured` adds `output`."""
         last = self.steps[-1].reply
+        abandoned = ModelUsage.total(attempt.usage for attempt in self.abandoned)
         return {
             "outputText": self.text,
             **({"output": self.output_json} if structured and not self.shortfall else {}),
@@ -99,6 +103,7 @@ class SendResult:
             "stopReason": last.stop_reason,
             "warnings": self.warnings,
             "usage": self.usage.to_json(),
+            **({"abandonedUsage": abandoned.to_json()} if self.abandoned else {}),
             "latencyMs": round(sum(step.reply.latency_ms for step in self.steps), 1),
             "profile": last.profile,
             "steps": len(self.steps),

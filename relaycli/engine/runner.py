@@ -71,7 +71,7 @@ class Runner:
     ) -> SendResult:
         """Send the prompt that `recipe` makes of `args`, as a turn with no history."""
         prompt = recipe.prompt(args) if isinstance(args, str) else recipe.prompt(*args)
-        return await send(self, recipe.options(scope, cancel), [prompt])
+        return await send(self, recipe.options(scope, cancel), [*recipe.earlier_turns(), prompt])
 
     def candidates(self, target: str) -> dict[str, ModelProfile]:
         """Return the models that may answer for a target, by name and in order."""

@@ -17,7 +17,7 @@ class RuntimeProfile(ModelProfile):
     provider: str = "runtime"
     runtime: InstanceOf[ModelRuntime]
 
-    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS)
+    @field_validator(*SERVER_KEYS, *PROGRAM_KEYS, "api")
     @classmethod
     def _check_provider_takes_key(cls, value: Any) -> NoReturn:  # type: ignore[override]
         raise ValueError("a runtime that is already built has no use for this; remove it")

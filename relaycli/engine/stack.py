@@ -1,9 +1,11 @@
 """Building a profile's stack: its back end, and the layers around it."""
 
+from functools import partial
 from pathlib import Path
 
 import anyio
 
+from relaycli.backends.options import unwrapped
 from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.config.schema import AvailabilitySettings, ModelProfile, QueueSettings
@@ -23,7 +25,9 @@ from relaycli.core.types import (
 from relaycli.engine.credentials import Credentials
 from relaycli.layers.availability import Availability, AvailabilityCheck, with_availability_cache
 from relaycli.layers.defaults import Defaults
+from relaycli.layers.mending import Mending
 from relaycli.layers.queue import ProviderQueue, Queued
+from relaycli.layers.reasoning import StreamedReasoning
 from relaycli.layers.retry import Retry
 from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
@@ -52,17 +56,19 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
     def absolute(path: str) -> Path:
         return (profile.folder / Path(path).expanduser()).absolute()
 
-    executable, options = profile.executable, profile.provider_options
+    executable, provider = profile.executable, profile.provider_record
     if executable and "/" in executable:
         executable = str(absolute(executable))
-    if list(options) == [profile.provider] and isinstance(options[profile.provider], dict):
-        options = options[profile.provider]
     settings = ProviderSettings(
         provider=profile.provider,
         model=profile.model,
         base_url=credentials.base_url(profile),
         api_key=credentials.key(profile),
-        provider_options=options,
+        provider_options=unwrapped(profile.provider_options, profile.provider),
+        headers=credentials.headers(profile.headers),
+        secret_headers=frozenset(n for n, v in profile.headers.items() if not isinstance(v, str)),
+        api=profile.api,
+        default_max_output_tokens=provider.default_max_output_tokens,
         folder=profile.folder,
         executable=executable,
         cwd=absolute(profile.cwd) if profile.cwd else None,
@@ -71,10 +77,10 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
         isolate=profile.isolate,
     )
     if profile.provider in PROVIDERS:
-        return profile.provider_record.create(settings)
+        return provider.create(settings)
     from relaycli.engine.foreign import create_foreign
 
-    return create_foreign(profile.provider_record, settings)
+    return create_foreign(provider, settings)
 
 
 def build_stack(
@@ -89,7 +95,7 @@ def build_stack(
     """Wrap a back end in its layers, from the inside out.
 
     Conformance checks want to see the back end as it is. `emulate=False` leaves out tool
-    emulation, and with no `queue` there are no retries or availability checks either.
+    emulation, and with no `queue` nothing is mended, retried or checked for availability.
     """
     stack, provider = backend, profile.provider_record
     if profile.provider not in PROVIDERS:
@@ -100,20 +106,25 @@ def build_stack(
         from relaycli.layers.emulation import Emulation
 
         stack = Emulation(stack, strict_schemas=provider.strict_schemas)
-    if redactor := Redactor([credentials.key(profile)]):
+    if redactor := Redactor(
+        [credentials.key(profile), *credentials.header_secrets(profile.headers)]
+    ):
         from relaycli.layers.redaction import Redaction
 
         stack = Redaction(stack, redactor)
-    stack = Timeout(stack, profile.timeout_ms)
+    first_token_ms = None if profile.request_timeout_ms else provider.first_token_timeout_ms
+    stack = Timeout(stack, profile.timeout_ms, first_token_ms)
     if queue:
+        stack = StreamedReasoning(Mending(stack))
         stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
         stack = Retry(stack, profile.max_retries)
+    excludes = provider.input_excludes_cache
     stack = Defaults(
         stack,
         profile=name,
         model=profile.model,
         max_output_tokens=profile.max_output_tokens,
-        price=profile.costs.of if profile.costs else None,
+        price=partial(profile.costs.of, input_excludes_cache=excludes) if profile.costs else None,
     )
     if profile.available and queue:
         stack = Availability(stack, _configured_check(profile.available))

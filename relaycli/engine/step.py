@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
+from relaycli.core.stop_reasons import stop_kind
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.results import Shortfall
 from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import Answer, AnswerFormat
+
+_LOST_CALL = "The model meant to call a tool, but its server passed on no call that can be read"
 
 
 class JudgedReply(NamedTuple):
@@ -55,41 +57,45 @@ class ModelStep:
         on_text: Callable[[str], object] | None = None,
         on_reasoning: Callable[[str], object] = ignore,
     ) -> JudgedReply:
-        """Send `request` and judge the reply. With `on_text`, ask the back end to stream."""
-        splitter = ReasoningSplitter(on_text or ignore, on_reasoning)
+        """Send `request` and judge the reply. `on_text` gets the text of one that streams."""
+        request = self.full_request(request)
         options = replace(
             self._options,
-            on_text=splitter.feed if on_text else None,
+            on_text=on_text,
             on_reasoning=on_reasoning,
-            accepts=self._accepts,
+            splits_reasoning=True,
+            accepts=lambda recorded: self._accepts(recorded, request),
         )
-        reply = await self._runtime.invoke(self.full_request(request), options)
-        splitter.close()
-        judged = self._judge(reply)
+        judged = self._judge(await self._runtime.invoke(request, options), request)
         if judged.needs_repair:
             self._may_repair = False
         return judged
 
-    def _judge(self, reply: ModelInvocationResult) -> JudgedReply:
-        reply = reply.with_reasoning_apart()
+    def _judge(self, reply: ModelInvocationResult, request: ModelInvocationRequest) -> JudgedReply:
+        reply = reply.with_reasoning_apart(request.prompt_text)
         shortfall = _early_stop(reply)
         answer_tool = self._format.tool.name if self._format else None
         if any(call.name != answer_tool for call in reply.tool_calls):
             return JudgedReply(reply, None, shortfall)
         answer = self._format.read(reply) if self._format else Answer(reply.output_text)
+        if stop_kind(reply.stop_reason) == "calls" and not (self._format or reply.tool_calls):
+            shortfall = Shortfall("lost-call", _LOST_CALL)
         if answer.text.strip() and not answer.faults:
             is_allowed = reply.cut and self._allow_partial
             return JudgedReply(reply, answer, None if is_allowed else shortfall)
         if shortfall:
             return JudgedReply(reply, answer, shortfall)
         if answer.faults:
-            message = f"The answer does not fit the schema: {'; '.join(answer.faults)}"
+            faults = "; ".join(answer.faults)
+            if reply.reasoning and not answer.text.strip():
+                faults = "the model wrote only reasoning"
+            message = f"The answer does not fit the schema: {faults}"
             return JudgedReply(reply, answer, Shortfall("off-schema", message), self._may_repair)
         return JudgedReply(reply, answer, Shortfall("empty", "The model's answer is empty"))
 
-    def _accepts(self, recorded: ModelInvocationResult) -> bool:
+    def _accepts(self, recorded: ModelInvocationResult, request: ModelInvocationRequest) -> bool:
         """Whether a recorded reply is good enough to replay, or is worth paying for again."""
-        judged = self._judge(recorded)
+        judged = self._judge(recorded, request)
         if judged.shortfall:
             return judged.needs_repair
         return judged.answer is not None or self._can_use_calls(recorded)
@@ -107,15 +113,15 @@ class Listener:
     """Wraps a streaming callback, so that it also gets the text of a reply that did not stream."""
 
     def __init__(self, on_piece: Callable[[str], object]) -> None:
-        self.has_heard = False
+        self.length = 0
         self._on_piece = on_piece
 
     def __call__(self, piece: str) -> None:
         if piece:
-            self.has_heard = True
+            self.length += len(piece)
             self._on_piece(piece)
 
     def catch_up(self, whole: str) -> None:
         """Pass on the whole text, unless it came in pieces."""
-        if not self.has_heard:
+        if not self.length:
             self(whole)

@@ -18,7 +18,7 @@ from relaycli.plumbing.jsontext import as_text, json_bytes, parse_json
 from relaycli.plumbing.tasks import maybe_await, ungrouped
 from relaycli.schemas.answer import ANSWER_TOOL
 from relaycli.schemas.validation import violations
-from relaycli.tools.base import DiscoverableTool, ToolError
+from relaycli.tools.base import DiscoverableTool, ToolError, active_redactor
 
 _MAX_QUOTE_LENGTH = 200
 
@@ -105,6 +105,7 @@ class ToolExecutor:
         seconds = (
             tool.timeout_ms or self.options.tool_timeout_ms or self.default_timeout_ms
         ) / 1000
+        active_redactor.set(self.redactor)  # Each call has a task, and so a context, of its own.
         try:
             with anyio.move_on_after(seconds):
                 # A copy: the original is part of the history, which the next digest covers.

@@ -1,8 +1,10 @@
 """From the tool names that a user gives to tools that are ready to run."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
@@ -10,6 +12,7 @@ from relaycli.config.model import Config
 from relaycli.config.schema import McpServerSettings, ToolSettings
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelTool
+from relaycli.engine.credentials import Credentials
 from relaycli.tools.base import DiscoverableTool
 
 if TYPE_CHECKING:
@@ -33,37 +36,67 @@ def require_tools(names: Iterable[str], config: Config) -> None:
 
 @asynccontextmanager
 async def open_tools(
-    names: Iterable[str], config: Config, cassette: "Cassette | None"
+    names: Iterable[str],
+    config: Config,
+    cassette: "Cassette | None",
+    credentials: Credentials | None = None,
 ) -> AsyncIterator[list[DiscoverableTool]]:
     """The named tools, with their servers running. Under replay, no user's code is started."""
     names = list(dict.fromkeys(names))
     require_tools(names, config)
     async with AsyncExitStack() as servers:
-        tools: list[DiscoverableTool] = []
+        offered: dict[str, list[DiscoverableTool]] = {}
         for name in names:
             settings = config.tools.get(name) or config.mcp_servers.get(name)
-            offered = await _load_or_replay(name, settings, servers, cassette)
-            tools += [_configured(tool, settings) for tool in offered]
-        yield tools
+            load = partial(_load, name, settings, servers, credentials or Credentials({}))
+            tools = await _load_or_replay(name, settings, load, cassette)
+            offered[name] = [_configured(tool, settings) for tool in tools]
+        yield _told_apart(offered, config) if offered else []
+
+
+def _told_apart(
+    offered: dict[str, list[DiscoverableTool]], config: Config
+) -> list[DiscoverableTool]:
+    """Apply each MCP server's `only` and `prefix`. Where names still clash, its own name is one."""
+    from relaycli.tools.mcp import portable_name, selected
+
+    servers = {
+        n: s for n, s in config.mcp_servers.items() if n in offered and n not in config.tools
+    }
+    for name, server in servers.items():
+        offered[name] = selected(offered[name], name, server.prefix, server.only)
+    counts = Counter(tool.name for tools in offered.values() for tool in tools)
+    return [
+        replace(tool, name=portable_name(f"{source}_{tool.name}"))
+        if source in servers and counts[tool.name] > 1
+        else tool
+        for source, tools in offered.items()
+        for tool in tools
+    ]
 
 
 async def _load_or_replay(
-    name: str, settings: _Settings, servers: AsyncExitStack, cassette: "Cassette | None"
+    name: str,
+    settings: _Settings,
+    load: Callable[[], Awaitable[list[DiscoverableTool]]],
+    cassette: "Cassette | None",
 ) -> list[DiscoverableTool]:
     from relaycli.cassette.tools import record_catalog, recorded_catalog
 
     # A command's declaration is in the profiles file, so it need not be recorded.
     is_command = isinstance(settings, ToolSettings) and settings.command
     if cassette is None or is_command:
-        return await _load(name, settings, servers)
+        return await load()
     if cassette.mode == "replay":
         return [_declaration_only(declared) for declared in recorded_catalog(cassette, name)]
-    tools = await _load(name, settings, servers)
+    tools = await load()
     record_catalog(cassette, name, [tool.declaration for tool in tools])
     return tools
 
 
-async def _load(name: str, settings: _Settings, servers: AsyncExitStack) -> list[DiscoverableTool]:
+async def _load(
+    name: str, settings: _Settings, servers: AsyncExitStack, credentials: Credentials
+) -> list[DiscoverableTool]:
     from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
     from relaycli.tools.command import command_tool
     from relaycli.tools.function import function_tool, load_function
@@ -73,7 +106,12 @@ async def _load(name: str, settings: _Settings, servers: AsyncExitStack) -> list
         return [function_tool(BUILT_IN_FUNCTIONS[name])]
     if isinstance(settings, McpServerSettings):
         server = settings.url or settings.command or ()
-        started = mcp_tools(server, cwd=settings.folder, environment=settings.environment)
+        started = mcp_tools(
+            server,
+            cwd=settings.folder,
+            environment=settings.environment,
+            headers=credentials.headers(settings.headers),
+        )
         return await servers.enter_async_context(started)
     if settings.python:
         return [function_tool(load_function(settings.python, settings.folder), name=name)]

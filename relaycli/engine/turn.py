@@ -7,7 +7,13 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions, ModelRuntime, RetryPolicy
-from relaycli.core.types import ModelInvocationRequest, ModelMessage, ModelToolChoice, ModelUsage
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelMessage,
+    ModelToolChoice,
+    ModelUsage,
+)
 from relaycli.engine.history import MessageLike, as_messages
 from relaycli.engine.options import SessionOptions, StopCondition, ToolLike, step_count_is
 from relaycli.engine.results import SendResult, Shortfall, StepResult
@@ -18,6 +24,8 @@ from relaycli.tools.base import DiscoverableTool, discovered
 
 if TYPE_CHECKING:
     from relaycli.cassette.store import Cassette
+
+_REASONING_SHOWN = "The streamed text began with reasoning, which showed as such only at its end"
 
 _Tools = dict[str, DiscoverableTool]
 
@@ -49,6 +57,7 @@ class Turn:
     ) -> None:
         self.messages = as_messages(messages)
         self.steps: list[StepResult] = []
+        self.abandoned: list[ModelInvocationResult] = []
         self.occurrence = occurrence
         self._context = context
         self._options = options
@@ -62,6 +71,7 @@ class Turn:
                 on_retry=options.on_retry,
                 backoff_ms=options.backoff_ms,
             ),
+            on_abandoned=self._note_abandoned,
             on_status=options.on_status,
             on_notice=options.on_notice,
             occurrence=occurrence,
@@ -92,6 +102,10 @@ class Turn:
         withheld = (tool for tool in self._all_tools() if tool.name not in offered)
         listed = ", ".join(f"{t.name} ({', '.join(t.current_keywords())})" for t in withheld)
         return listed and f"Withheld until one of their keywords comes up: {listed}"
+
+    def _note_abandoned(self, attempt: ModelInvocationResult) -> None:
+        self.abandoned.append(attempt)
+        self._options.on_abandoned(attempt)
 
     async def _step(self) -> SendResult | None:
         """Run one step. Return the result if that ends the turn."""
@@ -141,6 +155,7 @@ class Turn:
             tools=[tool.declaration for tool in tools.values()] or None,
             tool_choice=ModelToolChoice(type="auto") if tools else None,
             max_output_tokens=self._options.max_output_tokens,
+            sampling=self._options.sampling,
         )
 
     async def _ask(self, request: ModelInvocationRequest) -> JudgedReply:
@@ -148,7 +163,10 @@ class Turn:
         on_text = None if self._format else self._options.on_text
         text, reasoning = Listener(on_text or ignore), Listener(self._options.on_reasoning)
         judged = await self._model_step.run(request, text if on_text else None, reasoning)
-        reasoning.catch_up(judged.reply.reasoning)
+        if text.length > len(judged.reply.output_text) and judged.reply.reasoning:
+            self._options.on_notice(_REASONING_SHOWN)
+        else:
+            reasoning.catch_up(judged.reply.reasoning)
         text.catch_up(judged.reply.output_text)
         return judged
 
@@ -202,6 +220,7 @@ class Turn:
             text=text,
             output=None if shortfall else value,
             shortfall=shortfall,
+            abandoned=self.abandoned,
         )
 
 

@@ -1,6 +1,7 @@
 """What a profile adds to a call: its token cap going in, its name and prices coming out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
@@ -29,7 +30,11 @@ class Defaults(Layer):
     ) -> ModelInvocationResult:
         if request.max_output_tokens is None and self._max_output_tokens:
             request = request.replace(max_output_tokens=self._max_output_tokens)
-        result = await self.inner.invoke(request, options)
+        report = options.on_abandoned
+        options = replace(options, on_abandoned=lambda attempt: report(self._completed(attempt)))
+        return self._completed(await self.inner.invoke(request, options))
+
+    def _completed(self, result: ModelInvocationResult) -> ModelInvocationResult:
         usage = result.usage
         if usage.cost_usd is None and self._price:
             usage = usage.replace(cost_usd=self._price(usage))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
@@ -10,6 +11,7 @@ from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
     ModelInvocationResult,
+    ModelMessage,
     ModelRuntimeCapabilities,
     ModelTool,
     ModelToolCall,
@@ -55,7 +57,7 @@ class Emulation(Layer):
         if not request.tools or choice == "tool":
             return await self.inner.invoke(request, options)
         envelope = _envelope(request.tools, may_reply=choice == "auto")
-        result = _unpack_envelope(await self._fill(envelope, request, options))
+        result = _unpack_envelope(await self._fill(envelope, request, options), request.messages)
         if options.on_text and result.output_text:
             options.on_text(result.output_text)
         return result
@@ -145,9 +147,11 @@ def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:
     )
 
 
-def _unpack_envelope(result: ModelInvocationResult) -> ModelInvocationResult:
-    """The reply and the calls that the envelope holds."""
-    if result.cut:
+def _unpack_envelope(
+    result: ModelInvocationResult, messages: Sequence[ModelMessage]
+) -> ModelInvocationResult:
+    """The reply or the calls that the envelope holds. A step is one or the other."""
+    if result.cut or (result.refused and result.tool_calls):
         # Half an envelope is of no use to anyone.
         return result.replace(output_text="", tool_calls=[])
     if not result.tool_calls:
@@ -158,11 +162,18 @@ def _unpack_envelope(result: ModelInvocationResult) -> ModelInvocationResult:
             "The model's answer is neither a reply nor a list of tool calls"
         )
     calls = [_call(c["name"], c.get("arguments")) for c in envelope.get("tool_calls") or ()]
-    return result.replace(
-        output_text=envelope.get("reply") or "",
-        tool_calls=calls,
-        stop_reason="tool_calls" if calls else "stop",
-    )
+    reply = envelope.get("reply") or ""
+    # Small models fill in both fields: first with a guess, and later with the same calls again.
+    if calls and not (reply.strip() and _are_repeats(calls, messages)):
+        return result.replace(output_text="", tool_calls=calls, stop_reason="tool_calls")
+    return result.replace(output_text=reply, tool_calls=[], stop_reason="stop")
+
+
+def _are_repeats(calls: Sequence[ModelToolCall], messages: Sequence[ModelMessage]) -> bool:
+    """Whether all these calls have already been made since the user last spoke."""
+    this_turn = takewhile(lambda message: message.role != "user", reversed(messages))
+    made = [(call.name, call.input) for message in this_turn for call in message.tool_calls]
+    return all((call.name, call.input) in made for call in calls)
 
 
 def _is_envelope(value: Any) -> bool:

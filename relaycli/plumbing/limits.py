@@ -7,6 +7,8 @@ MAX_INPUT_BYTES = 32 * MIB
 MAX_REPLY_BYTES = 64 * MIB
 MAX_PROCESS_OUTPUT_BYTES = 8 * MIB
 MAX_NESTING = 200
+# For one template or one match of a pattern.
+MAX_EVALUATION_SECONDS = 5
 
 # A provider that asks for a longer wait is not waited for.
 MAX_WAIT_SECONDS = 60

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TypeVar
 
 import anyio
@@ -25,6 +26,6 @@ async def in_daemon_thread(function: Callable[[], _T]) -> _T:
         with suppress(RuntimeError):  # The loop has ended.
             from_thread.run_sync(finished.set, token=loop)
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
     await finished.wait()
     return outcome.result()

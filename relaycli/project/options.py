@@ -1,5 +1,6 @@
 """The keywords of `Project.run` and `Project.batch`. They match the command's options."""
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -55,6 +56,12 @@ class RunOptions(Hooks, CassetteOptions, total=False):
     yes: bool
     max_steps: int | None
     max_output_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    seed: int | None
+    stop: str | Sequence[str] | None
+    options: Mapping[str, Any] | None
+    """Joins the profile's `provider_options`."""
     allow_partial: bool
     base_url: str | None
     api_key_env: str | None
@@ -68,9 +75,17 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name in ("files", "tools"):
         if isinstance(options.get(name), str | os.PathLike):
             raise TypeError(f"{name} is a list; put the name in one")
+    require_temperature(options.get("temperature"))
     require_counts(
         max_steps=options.get("max_steps"), max_output_tokens=options.get("max_output_tokens")
     )
+
+
+def require_temperature(temperature: object) -> None:
+    """Raise unless it is `None` or a number that some provider may take."""
+    is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
+    if temperature is not None and not is_number:
+        raise UsageError(f"A temperature is a number of 0 or more, not {temperature!r}")
 
 
 def require_counts(**counts: object) -> None:

@@ -1,7 +1,7 @@
 """`Project`: the one place where profiles files and options become work."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +29,13 @@ from relaycli.project.options import (
     check_options,
     require_counts,
 )
-from relaycli.project.sources import answer_schema, bind_recipe, named_files
+from relaycli.project.sources import (
+    answer_schema,
+    bind_recipe,
+    earlier_turns,
+    generation_settings,
+    named_files,
+)
 
 if TYPE_CHECKING:
     from relaycli.batch.run import Batch, RowSource
@@ -145,6 +151,9 @@ class Project:
         check_options(options)
         if not isinstance(text, str | None):
             raise TypeError(f"text is a string, not {type(text).__name__}; pass others in vars=")
+        # Even a dry run or a replay would show what these files hold.
+        if (named := self.config.recipes.get(os.fspath(recipe))) and named.private_files:
+            self._require_approval()
         bound = bind_recipe(os.fspath(recipe), text, options, self.config, self._front_end)
         if not has_rows:
             bound.require_variables()
@@ -159,23 +168,22 @@ class Project:
             self.session_options(target, options.get("max_steps")),
             system_prompt=options.get("system"),
             schema=schema,
-            max_output_tokens=options.get("max_output_tokens") or bound.settings.max_output_tokens,
             allow_partial=bool(options.get("allow_partial")),
             **{"approve": self._approver(options), **_given(options, Hooks)},
+            **generation_settings(bound.settings, options),
         )
-        overrides = self._overrides(
-            [target], options.get("base_url"), options.get("api_key_env"), jobs
-        )
+        overrides = self._overrides([target], options, jobs)
         return Job(
             recipe=bound,
             options=session,
             tools=tools,
-            files=[*named_files(os.fspath(recipe), options, self.config)],
+            files=[*named_files(os.fspath(recipe), options, self.config), *bound.files],
             config=self.config,
             runner=derive_runner(self._root_runner, overrides),
             cassette=CassetteChoice() if dry_run else choice,
             open_cassette=self._open_cassette,
             front_end=self._front_end,
+            earlier_turns=earlier_turns(bound, schema),
         )
 
     def runner(
@@ -184,13 +192,15 @@ class Project:
         *,
         base_url: str | None = None,
         api_key_env: str | None = None,
+        options: Mapping[str, Any] | None = None,
     ) -> Runner:
         """Return a runner for all profiles, on this project's cassette.
 
-        `base_url` and `api_key_env` override those of `targets`.
+        `base_url` and `api_key_env` override those of `targets`, and `options` join theirs.
         """
         self.require_trust()
-        overrides = self._overrides(targets, base_url, api_key_env)
+        given: RunOptions = {"base_url": base_url, "api_key_env": api_key_env, "options": options}
+        overrides = self._overrides(targets, given)
         return derive_runner(self._root_runner, overrides, self._cassette)
 
     def require_trust(self) -> None:
@@ -273,12 +283,9 @@ class Project:
         return (lambda _: True) if options.get("yes") else refuse
 
     def _overrides(
-        self,
-        targets: Iterable[str],
-        base_url: str | None,
-        api_key_env: str | None,
-        jobs: int | None = None,
+        self, targets: Iterable[str], options: RunOptions, jobs: int | None = None
     ) -> dict[str, ModelProfile]:
+        base_url, api_key_env = options.get("base_url"), options.get("api_key_env")
         overrides = {}
         for target in targets:
             candidates = self._root_runner.candidates(target)
@@ -286,6 +293,8 @@ class Project:
                 raise UsageError(f"'{target}' is a composite; {Advice.ONE_MODEL}")
             for name, profile in candidates.items():
                 moved = profile.with_server(base_url, api_key_env)
+                if more := options.get("options"):
+                    moved = moved.with_options(more)
                 overrides[name] = moved.with_concurrency(jobs) if jobs else moved
         return overrides
 

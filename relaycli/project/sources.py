@@ -3,17 +3,17 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from relaycli.config.model import Config
-from relaycli.config.schema import RecipeSettings
+from relaycli.config.recipes import RecipeSettings, parse_schema, read_schema_file
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.inputs import read_file
-from relaycli.core.types import JsonSchema
+from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
-from relaycli.plumbing.jsontext import parse_json
-from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.project.options import RunOptions
 from relaycli.schemas.answer import AnswerSchema, require_usable
 from relaycli.schemas.validation import schema_mistake
@@ -26,6 +26,7 @@ def bind_recipe(
     texts = [text] if text else []
     if (recipe := find_recipe(name, config)) is None:
         name, recipe, texts = "ask", config.recipes["ask"], [name, *texts]
+    own_files, recipe = list(recipe.files.values()), recipe.loaded()
     if options.get("system") is not None:
         recipe = recipe.model_copy(update={"system": None})
     if "{input}" in recipe.prompt.replace(" ", "") and "input" not in recipe.variables:
@@ -34,9 +35,9 @@ def bind_recipe(
         )
     paths = [Path(path) for path in options.get("files") or ()]
     texts += read_files(paths, options.get("encoding") or "utf-8")
-    bound = BoundRecipe(name, recipe, options.get("vars") or {}, texts)
+    bound = BoundRecipe(name, recipe, options.get("vars") or {}, texts, own_files)
     bound.reject_unused_values()
-    return bound
+    return bound.with_examples_rendered()
 
 
 def answer_schema(
@@ -46,13 +47,31 @@ def answer_schema(
     if given is None:
         if recipe.settings.answer_schema == {}:
             raise UsageError(f"The recipe '{recipe.name}' {Advice.GIVE_SCHEMA}")
+        assert not isinstance(recipe.settings.answer_schema, str)  # It has been loaded.
         return recipe.settings.answer_schema
     if isinstance(given, str | os.PathLike):
-        return load_schema(os.fspath(given))
+        is_inline = (source := os.fspath(given)).lstrip().startswith(("{", "["))
+        return parse_schema(source) if is_inline else read_schema_file(Path(source))
     require_usable(given)
     if isinstance(given, dict) and (typo := schema_mistake(given)):
         raise UsageError(f"The schema cannot be used: {typo}")
     return given
+
+
+def generation_settings(recipe: RecipeSettings, options: RunOptions) -> dict[str, Any]:
+    """Return the cap and the sampling options: those that were given, or else the recipe's."""
+    names = ("max_output_tokens", "temperature", "top_p", "seed", "stop")
+    given = {name: options.get(name) for name in names}
+    return {name: getattr(recipe, name) if given[name] is None else given[name] for name in names}
+
+
+def earlier_turns(recipe: BoundRecipe, schema: AnswerSchema | None) -> list[ModelMessage]:
+    """Return the recipe's examples as messages, checked against the schema."""
+    if not recipe.examples:
+        return []
+    from relaycli.engine.examples import example_messages
+
+    return example_messages(recipe.examples, schema)
 
 
 def named_files(recipe: str, options: RunOptions, config: Config) -> list[Path]:
@@ -90,25 +109,3 @@ def read_files(paths: Sequence[Path], encoding: str) -> list[str]:
             raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")
         texts.append(f"--- {path} ---\n{text}" if len(paths) > 1 else text)
     return texts
-
-
-def load_schema(source: str) -> JsonSchema:
-    """Read a JSON Schema from JSON text, or from a JSON or YAML file, and check it for typos."""
-    is_inline = source.lstrip().startswith(("{", "["))
-    name = Advice.INLINE_SCHEMA if is_inline else source
-    try:
-        if source.endswith((".yaml", ".yml")) and not is_inline:
-            from relaycli.config.document import Document
-
-            schema = Document(Path(source)).root.value()
-        else:
-            schema = parse_json(
-                source if is_inline else read_file(Path(source), limit=MAX_CONFIG_BYTES)
-            )
-    except UsageError:
-        raise
-    except ValueError as error:
-        raise UsageError(f"{name} is not JSON: {error}") from None
-    if fault := schema_mistake(schema) if isinstance(schema, dict) else "it must be an object":
-        raise UsageError(f"{name} is no usable JSON Schema: {fault}")
-    return dict(schema)

@@ -18,7 +18,8 @@ from relaycli.core.types import (
     ModelToolChoice,
 )
 from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, subschemas, violations
+from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, violations
+from relaycli.schemas.walk import subschemas
 
 ANSWER_TOOL = "answer"
 
@@ -69,9 +70,7 @@ def _schema_of_class(model: type[BaseModel]) -> JsonSchema:
 
 def require_usable(schema: AnswerSchema) -> None:
     """Raise `UsageError` for a schema that no answer could be checked against."""
-    json_schema = json_schema_of(schema)
-    # A class checks its own answers, and its patterns may be beyond Python's `re`.
-    if not isinstance(schema, type) and (fault := schema_fault(json_schema)):
+    if fault := schema_fault(json_schema_of(schema)):
         raise UsageError(f"The schema cannot be used: {fault}")
 
 

@@ -12,11 +12,11 @@ from urllib.parse import unquote
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.schemas.validation import subschemas
+from relaycli.schemas.walk import subschemas
 
 DEFINITIONS = "#/$defs/"
 
-_NUMBERS = (
+BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems"),
 )
@@ -127,7 +127,7 @@ def _step(node: Any, token: str) -> Any:
 
 
 def _take_constraints(rest: JsonSchema) -> JsonSchema:
-    keywords = ["type", "enum", *(key for key in _NUMBERS if type(rest.get(key)) in (int, float))]
+    keywords = ["type", "enum", *(key for key in BOUNDS if type(rest.get(key)) in (int, float))]
     if _COMMON_PATTERN.fullmatch(as_text(rest.get("pattern"))):
         keywords.append("pattern")
     taken = {keyword: rest.pop(keyword) for keyword in keywords if keyword in rest}

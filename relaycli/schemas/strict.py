@@ -45,6 +45,8 @@ class StrictSchema:
     """A plain schema's strict form, in `schema`, and the way back for its answers."""
 
     def __init__(self, plain: JsonSchema) -> None:
+        self.is_faithful = True
+        """False if some part has to travel as JSON in a string."""
         self._root = {keyword: value for keyword, value in plain.items() if keyword != "$defs"}
         self._definitions: dict[str, JsonSchema] = plain.get("$defs", {})
         self._tight_definitions = {name: self._tight(d) for name, d in self._definitions.items()}
@@ -80,6 +82,7 @@ class StrictSchema:
             # Nothing may stand beside a reference.
             return {**said, "anyOf": [{"$ref": node["$ref"]}]} if said else node
         if self._travels_as_text(node):
+            self.is_faithful = False
             shape = {keyword: value for keyword, value in node.items() if keyword not in said}
             note = f"JSON that fits {json_text(shape)}" if shape else "Any JSON value"
             return described({"type": "string", **said}, f"{note}, written out in a string.")

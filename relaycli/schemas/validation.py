@@ -1,14 +1,15 @@
 """Checking values against JSON Schemas. No `$ref` is ever fetched."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import json_text, parse_json
+from relaycli.schemas.modern import modernised
+from relaycli.schemas.patterns import compiled, matches, with_names_matched
+from relaycli.schemas.walk import subschemas
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
@@ -17,11 +18,7 @@ MAX_VIOLATIONS = 8
 _MAX_VIOLATION_LENGTH = 300
 # Keywords that some draft has, and that resemble others.
 _LOOK_ALIKES = {"minContains", "maxContains", "additionalItems", "dependencies", "$dynamicAnchor"}
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_SCHEMA_SLOTS = (
-    *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
-)
+_EXCLUSIVE_BOUNDS = ("exclusiveMinimum", "exclusiveMaximum")
 
 
 def _dialect(schema: JsonSchema) -> "type[Validator]":
@@ -31,15 +28,29 @@ def _dialect(schema: JsonSchema) -> "type[Validator]":
     return validator_for(schema, default=Draft202012Validator)
 
 
+def _as_meant(schema: JsonSchema) -> JsonSchema:
+    """Restate the keywords that the schema's own draft would misread."""
+    if _dialect(schema) is _dialect({}):
+        return modernised(schema)
+    from jsonschema import Draft4Validator
+
+    bounds = (node.get(key) for node in subschemas(schema) for key in _EXCLUSIVE_BOUNDS)
+    is_mislabelled = _dialect(schema) is not Draft4Validator and bool in map(type, bounds)
+    return modernised(schema, only_nullable=not is_mislabelled)
+
+
 @lru_cache(maxsize=256)
 def _validator(schema_text: str) -> "Validator":
     from jsonschema.validators import extend
     from referencing import Registry
 
-    schema = parse_json(schema_text)
+    schema = _as_meant(parse_json(schema_text))
     kind: type[Validator] = extend(  # type: ignore[no-untyped-call]
         _dialect(schema), {"multipleOf": _multiple_of, "pattern": _pattern}
     )
+    # Wherever jsonschema meets this keyword, it goes back to the class without our checks.
+    for node in subschemas(schema):
+        node.pop("$schema", None)
     return kind(schema, registry=Registry())
 
 
@@ -54,34 +65,21 @@ def _multiple_of(validator: "Validator", step: float, value: Any, _: object) -> 
 
 
 def _pattern(_: "Validator", pattern: str, value: Any, __: object) -> Iterator[Exception]:
-    """Check `pattern`, skipping one that Python cannot compile: its tool will check it."""
     from jsonschema import ValidationError
 
-    with suppress(re.error):
-        if isinstance(value, str) and not re.search(pattern, value):
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def subschemas(schema: object) -> Iterator[JsonSchema]:
-    """A schema and all the schemas inside it."""
-    if isinstance(schema, list):
-        for branch in schema:
-            yield from subschemas(branch)
-    elif isinstance(schema, dict):
-        yield schema
-        for keyword in _SCHEMA_SLOTS:
-            yield from subschemas(schema.get(keyword))
-        for keyword in _SCHEMA_MAPS:
-            if isinstance(members := schema.get(keyword), dict):
-                yield from subschemas(list(members.values()))
+    if isinstance(value, str) and not matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def schema_fault(schema: JsonSchema) -> str | None:
     """Return why the schema is invalid, or `None` if it is valid."""
-    from jsonschema import SchemaError
+    from jsonschema import FormatChecker, SchemaError
 
+    formats = FormatChecker(())
+    formats.checks("regex")(lambda pattern: not isinstance(pattern, str) or bool(compiled(pattern)))
     try:
-        _dialect(schema).check_schema(schema)
+        schema = _as_meant(schema)
+        _dialect(schema).check_schema(schema, format_checker=formats)  # type: ignore[call-arg]
         dangling = next(_dangling_references(schema), None)
     except SchemaError as error:
         return f"at {error.json_path}: {error.message[:_MAX_VIOLATION_LENGTH]}"
@@ -129,7 +127,12 @@ def _dangling_references(schema: JsonSchema) -> Iterator[str]:
 def violations(value: object, schema: JsonSchema) -> list[str]:
     """The first few ways in which `value` breaks `schema`."""
     try:
-        errors = _validator(json_text(schema)).iter_errors(value)  # type: ignore[arg-type]
+        validator = _validator(schema_text := json_text(schema))
+        if '"patternProperties"' in schema_text:
+            validator = validator.evolve(
+                schema=with_names_matched(cast("JsonSchema", validator.schema), value)
+            )
+        errors = validator.iter_errors(value)  # type: ignore[arg-type]
         return [
             f"{error.json_path}: {error.message[:_MAX_VIOLATION_LENGTH]}"
             for error in islice(errors, MAX_VIOLATIONS)

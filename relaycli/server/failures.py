@@ -9,7 +9,7 @@ from relaycli.core.errors import (
     ReplayMissError,
     RequestTimeoutError,
 )
-from relaycli.wire.reading import WireError
+from relaycli.wire.members import WireError
 from relaycli.wire.serving import ApiError
 
 _STATUS_OF_CODE = {

@@ -104,7 +104,7 @@ class Responder:
                 warnings.append("EMPTY_ANSWER: the model's answer is empty")
             if choice and choice.type != "auto":
                 warnings.append("TOOL_CHOICE_IGNORED: the model called no tool")
-        is_late = self._asked.stream and reply.output_text and not self._text.has_heard
+        is_late = self._asked.stream and reply.output_text and not self._text.length
         if is_late and not (reply.replayed or self._format):
             warnings.append("STREAM_BUFFERED: this back end does not stream")
         return warnings

@@ -1,11 +1,16 @@
 """What a tool is, and when a model gets to see it."""
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from relaycli.core.redaction import Redactor
 from relaycli.core.types import JsonSchema, ModelMessage, ModelTool
 from relaycli.plumbing.jsontext import JsonObject
+
+active_redactor = ContextVar("active_redactor", default=Redactor(()))  # noqa: B039 (it is immutable)
+"""For a tool that cuts its output: half a key could no longer be masked afterwards."""
 
 
 class ToolError(Exception):

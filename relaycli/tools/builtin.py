@@ -10,7 +10,8 @@ from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from relaycli.tools.base import ToolError
+from relaycli.plumbing.limits import MAX_INPUT_BYTES
+from relaycli.tools.base import ToolError, active_redactor
 
 _MAX_CHARACTERS = 100_000
 _MAX_ENTRIES = 200
@@ -24,14 +25,26 @@ def read_file(path: str, start_line: int = 1) -> str:
     file = _allowed(path)
     if not file.is_file():
         raise ToolError(f"{path} is not a file")
+    first = max(start_line, 1)
+    page: list[str] = []
+    room, cut = _MAX_CHARACTERS, ""
+    for line in islice(_short_lines(file), first - 1, None):
+        if (room := room - len(line)) < 0:
+            cut = f"\n[cut; go on with start_line={first + len(page)}]"
+            break
+        page.append(line)
+    if any("\0" in line for line in page):
+        raise ToolError(f"{path} is not text")
+    return "".join(page) + cut
+
+
+def _short_lines(file: Path) -> Iterator[str]:
+    """A line that is longer than a page counts as several, so that all of it can be reached."""
+    mask = active_redactor.get().text
     with file.open(encoding="utf-8", errors="replace") as lines:
-        for _ in islice(lines, max(start_line - 1, 0)):
-            pass
-        text = lines.read(_MAX_CHARACTERS)
-        if "\0" in text:
-            raise ToolError(f"{path} is not text")
-        next_line = start_line + text.count("\n")
-        return f"{text}\n[cut; go on with start_line={next_line}]" if lines.read(1) else text
+        while line := mask(lines.readline(MAX_INPUT_BYTES)):
+            for start in range(0, len(line), _MAX_CHARACTERS):
+                yield line[start : start + _MAX_CHARACTERS]
 
 
 def list_files(path: str = ".") -> str:
@@ -49,7 +62,7 @@ def search_files(text: str, path: str = ".") -> str:
 
     def matches() -> Iterator[str]:
         for file in _files(_allowed(path)):
-            content = file.read_text(encoding="utf-8", errors="replace")
+            content = active_redactor.get().text(file.read_text(encoding="utf-8", errors="replace"))
             for number, line in enumerate([] if "\0" in content else content.split("\n"), 1):
                 if text.casefold() in line.casefold():
                     name = file.relative_to(Path.cwd())

@@ -8,7 +8,7 @@ from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
 from relaycli.plumbing.process import OutputLimitError, run_process
-from relaycli.tools.base import DiscoverableTool, ToolError
+from relaycli.tools.base import DiscoverableTool, ToolError, active_redactor
 
 _LAST_LINES_SHOWN = 20
 
@@ -35,7 +35,8 @@ def command_tool(
             limit = in_mib(MAX_PROCESS_OUTPUT_BYTES)
             raise ToolError(f"The output is past the limit of {limit}") from None
         if done.exit_code:
-            last_lines = (done.stderr.strip() or done.stdout).splitlines()[-_LAST_LINES_SHOWN:]
+            said = active_redactor.get().text(done.stderr.strip() or done.stdout)
+            last_lines = said.splitlines()[-_LAST_LINES_SHOWN:]
             raise ToolError("\n".join([f"Exit code {done.exit_code}", *last_lines]))
         return _structured_or_text(done.stdout.removesuffix("\n"))
 

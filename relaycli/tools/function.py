@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.threads import in_daemon_thread
-from relaycli.schemas.validation import subschemas
+from relaycli.schemas.walk import subschemas
 from relaycli.tools.base import DiscoverableTool, ToolError
 
 
@@ -69,7 +70,11 @@ def _parameters_of(function: Callable[..., Any]) -> type[BaseModel]:
     for position, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             default: Any = ... if parameter.default is parameter.empty else parameter.default
-            fields[f"p{position}"] = (hints.get(name, Any), Field(default, alias=name))
+            hint = hints.get(name, Any)
+            if isinstance(default, FieldInfo):  # As in `days: int = Field(3)`.
+                fields[f"p{position}"] = Annotated[hint, default, Field(alias=name)]
+            else:
+                fields[f"p{position}"] = (hint, Field(default, alias=name))
     return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
 

@@ -28,7 +28,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.schemas.validation import schema_fault
-from relaycli.wire.reading import WireError, member
+from relaycli.wire.members import WireError, member
 
 PieceKind = Literal["text", "reasoning"]
 Ending = Literal["whole", "calls", "cut", "refused"]

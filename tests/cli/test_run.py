@@ -17,7 +17,6 @@ def test_the_answer_alone_goes_to_stdout(server, configure, snapshot):
     done = relay("run", "ask", "hi")
     assert done.stdout == "HI\n"
     assert steady(done.stderr) == snapshot
-    assert "stream" not in server.requests[0].body
 
 
 def test_json_output(server, snapshot):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from relaycli import UsageError
 from relaycli.config.builtin import BUILT_IN_RECIPES, BUILT_IN_TOOL_NAMES
 from relaycli.config.discovery import load_config
-from relaycli.config.schema import RecipeSettings
+from relaycli.config.recipes import RecipeSettings
 from relaycli.config.templates import render
 from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
 from tests.support.command import DATA, ROOT

@@ -36,6 +36,8 @@ def instance_of(schema, text):
         return {name: instance_of(field, text) for name, field in schema["properties"].items()}
     if schema.get("type") == "array":
         return [instance_of(schema["items"], text)]
+    if told := re.search(r"code word is (\w+)", schema.get("description", "")):
+        return told[1]
     parcel = re.search(r"parcel (\w+\d)", text)
     return {"integer": 2, "boolean": True}.get(str(schema.get("type")), parcel[1] if parcel else "")
 

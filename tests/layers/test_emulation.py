@@ -10,7 +10,8 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.layers.emulation import Emulation
 from relaycli.schemas.plain import plain_schema
 from relaycli.schemas.strict import StrictSchema
-from relaycli.schemas.validation import schema_fault, subschemas, violations
+from relaycli.schemas.validation import schema_fault, violations
+from relaycli.schemas.walk import subschemas
 from tests.support.strategies import json_values
 
 pytestmark = pytest.mark.anyio

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import anyio
@@ -251,8 +252,9 @@ async def test_a_schema_with_references_and_no_object_at_its_root(upstream, turn
     }
     upstream.script(Reply(value={"value": [1, [2]]}), Reply(value={"value": ["x"]}))
     assert (await turn(schema=schema)).output == [1, [2]]
-    sent = upstream.requests[0].body["tools"][0]["function"]["parameters"]
-    assert (sent["$defs"], "#/properties/value" in json.dumps(sent)) == (schema["$defs"], True)
+    sent = upstream.requests[0].body["response_format"]["json_schema"]["schema"]
+    references = set(re.findall(r'"#/\$defs/(\w+)"', json.dumps(sent)))
+    assert (sent["type"], references) == ("object", sent["$defs"].keys())
     with pytest.raises(IncompleteAnswerError, match="does not fit"):
         await turn(schema=schema)
 

@@ -226,11 +226,11 @@ async def test_a_model_that_takes_tools_only_without_reasoning(upstream):
         return Failure(400, complaint) if clash else Reply("ok")
 
     upstream.script(picky)
-    runtime = at(upstream)
+    runtime = at(upstream, api="chat")
     assert "reasoning was off" in (await call(runtime, **FORCED)).warnings[0]
     await call(runtime)
     assert [r.body.get("reasoning_effort") for r in upstream.requests] == [None, "none", None]
-    insisting = at(upstream, provider_options={"reasoning_effort": "high"})
+    insisting = at(upstream, api="chat", provider_options={"reasoning_effort": "high"})
     assert complaint in str(await failure_of(insisting, **FORCED))
 
 
@@ -309,5 +309,5 @@ async def test_the_official_sdk_as_an_injected_client(upstream):
     async with AsyncAnthropic(api_key="k", base_url=upstream.origin, max_retries=0) as sdk:
         runtime = create_anthropic_runtime(model="m", client=sdk.messages)
         result = await call(runtime)
-        assert (result.output_text, result.usage.cache_read_tokens) == ("one\ntwo", 3)
+        assert (result.output_text, result.usage.cache_read_tokens) == ("onetwo", 3)
         assert (await failure_of(runtime)).code == "RATE_LIMITED"

@@ -1,36 +1,47 @@
+import json
 import subprocess
 import sys
 
+import genai_prices
 import pytest
 
-from relaycli.backends.prices import estimated_prices
+from relaycli import ModelUsage
+from relaycli.backends.prices import listed_rates
 from relaycli.plumbing.storage import cache_folder
 
 LOOK_UP = """
-import sys
-from relaycli.backends.prices import estimated_prices
-print(estimated_prices("openai", "gpt-4o-mini"), "litellm" in sys.modules)
+import sys, time
+time.time = lambda: 1e9
+from relaycli.backends.prices import listed_rates
+print(listed_rates("openai", "gpt-4o-mini").input[0][1], "genai_prices" in sys.modules)
 """
-ANSWER = "(0.15, 0.6) False\n"
 
 
 def look_up():
-    return subprocess.check_output([sys.executable, "-c", LOOK_UP], text=True)
+    return subprocess.check_output([sys.executable, "-c", LOOK_UP], text=True).strip()
 
 
+@pytest.mark.parametrize("prompt", [1000, 900_000])
 @pytest.mark.parametrize(
-    ("provider", "model", "prices"),
+    ("provider", "model", "vendor"),
     [
-        ("anthropic", "claude-sonnet-4-6", (3, 15)),
-        ("openai", "gpt-4o-mini", (0.15, 0.6)),
-        ("google", "gemini-2.5-flash", (0.3, 2.5)),
-        ("litellm", "gpt-4o-mini", (0.15, 0.6)),
-        ("litellm", "anthropic/claude-sonnet-4-6", (3, 15)),
-        ("litellm", "bedrock/anthropic.claude-sonnet-4-6", (3, 15)),
+        ("anthropic", "claude-sonnet-4-5", "anthropic"),
+        ("openai", "gpt-6.2-sol", "openai"),
+        ("google", "gemini-2.5-flash", "google"),
+        ("litellm", "gpt-4o-mini", "openai"),
+        ("litellm", "anthropic/claude-sonnet-4-6", "anthropic"),
+        ("litellm", "gemini/gemini-2.5-flash", "google"),
+        ("litellm", "bedrock/anthropic.claude-sonnet-4-6", "aws"),
     ],
 )
-def test_a_hosted_model_has_its_prices(provider, model, prices):
-    assert estimated_prices(provider, model) == prices
+def test_a_cost_is_what_the_library_itself_works_out(provider, model, vendor, prompt):
+    counts = {"input_tokens": prompt, "output_tokens": 70, "cache_read_tokens": 300}
+    counts |= {"cache_write_tokens": 200, "cache_write_1h_tokens": 50}
+    theirs = genai_prices.calc_price(
+        genai_prices.Usage(**counts), model.rpartition("/")[2], provider_id=vendor
+    )
+    ours = listed_rates(provider, model).of(ModelUsage(**counts))
+    assert ours == pytest.approx(float(theirs.total_price))
 
 
 @pytest.mark.parametrize(
@@ -44,19 +55,18 @@ def test_a_hosted_model_has_its_prices(provider, model, prices):
     ],
 )
 def test_an_unknown_price_is_absent(provider, model):
-    assert estimated_prices(provider, model) is None
+    assert listed_rates(provider, model) is None
 
 
-def test_the_extract_is_cached_and_mended_without_importing_litellm():
-    assert look_up() == ANSWER
-    (extract,) = cache_folder("prices").iterdir()
-    extract.write_text('{"openai/gpt-4o-mini": [1, 2]}')
-    assert look_up() == "(1, 2) False\n"
-    extract.write_text('{"openai/gpt')
-    assert look_up() == ANSWER
+def test_the_library_is_imported_only_for_a_price_that_is_not_kept():
+    assert [look_up(), look_up()] == ["0.15 True", "0.15 False"]
+    (kept,) = cache_folder("prices").iterdir()
+    for stale in (json.dumps(["an hour ago", [[[0, 9]], [[0, 9]]]]), '["torn'):
+        kept.write_text(stale)
+        assert look_up() == "0.15 True"
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("HOME", str(tmp_path / "file"))
-    assert look_up() == ANSWER
+    assert look_up() == "0.15 True"

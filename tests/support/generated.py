@@ -8,6 +8,7 @@ from relaycli.backends.registry import PROVIDERS
 from relaycli.cli.dispatch import SUMMARIES, load_command
 from relaycli.cli.render import completion_scripts
 from relaycli.config import schema
+from relaycli.config.recipes import RecipeSettings
 from tests.support.command import ROOT
 
 REFERENCE_HEAD = """\
@@ -52,7 +53,7 @@ def profiles_schema():
         version=(int, 1),
         default=(str | None, None),
         profiles=(dict[str, schema.Profile] | None, None),
-        recipes=(dict[str, schema.RecipeSettings] | None, None),
+        recipes=(dict[str, RecipeSettings] | None, None),
         tools=(dict[str, schema.ToolSettings] | None, None),
         mcp_servers=(dict[str, schema.McpServerSettings] | None, None),
     ).model_json_schema(by_alias=False)

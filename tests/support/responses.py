@@ -1,8 +1,8 @@
-"""The OpenAI Responses format, which Codex speaks. Importing this teaches it to `Upstream`."""
+"""The OpenAI Responses format, as OpenAI writes it. Importing this teaches it to `Upstream`."""
 
 import json
 
-from tests.support.upstream import ROUTES, new_id
+from tests.support.upstream import ROUTES, Failure, new_id
 
 USAGE = {
     "input_tokens": 100,
@@ -11,6 +11,10 @@ USAGE = {
     "output_tokens_details": {"reasoning_tokens": 0},
     "total_tokens": 107,
 }
+NO_TOOLS_ON_CHAT = (
+    "Function tools with reasoning_effort are not supported for this model in /v1/chat/completions."
+    " To use function tools, use /v1/responses or set reasoning_effort to 'none'."
+)
 INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
@@ -33,13 +37,19 @@ def write_response(exchange, request, reply):
     exchange.start_events()
     send("response.created", response=response)
     output = []
+    if reply.reasoning:
+        summary = [{"type": "summary_text", "text": reply.reasoning}]
+        output.append({"type": "reasoning", "id": new_id("rs"), "summary": summary, "status": None})
+        if "reasoning.encrypted_content" in request.body.get("include", ()):
+            output[0]["encrypted_content"] = f"sealed {output[0]['id']}"
     if reply.text:
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
         send("response.output_item.added", output_index=0, item=item)
         place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
         for piece in reply.pieces(exchange):
             send("response.output_text.delta", delta=piece, **place)
-        output.append({**item, "content": [{"type": "output_text", "text": reply.text}]})
+        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        output.append({**item, "status": "completed", "content": content})
     output += [call_item(name, arguments) for name, arguments in reply.calls]
     for index, item in enumerate(output):
         send("response.output_item.done", output_index=index, item=item)
@@ -52,3 +62,40 @@ def write_response(exchange, request, reply):
 
 
 ROUTES["/responses"] = write_response
+
+
+def complaint_about(body):
+    """What OpenAI would say against a request to a reasoning model, if anything."""
+    if unknown := body.keys() & {"messages", "max_tokens", "reasoning_effort", "seed", "stop"}:
+        return f"Unknown parameter: '{min(unknown)}'."
+    if "temperature" in body:
+        return "Unsupported parameter: 'temperature' is not supported with this model."
+    items = body["input"]
+    for before, item in zip([{}, *items], items, strict=False):
+        if item["type"] == "reasoning" and item.get("encrypted_content") != f"sealed {item['id']}":
+            return f"Item with id '{item['id']}' not found. Items are not persisted."
+        if item["type"] == "function_call" and before.get("role") == "user" and "id" in item:
+            return f"Item '{item['id']}' was provided without its required 'reasoning' item."
+    called, answered = (
+        [item["call_id"] for item in items if item["type"] == kind]
+        for kind in ("function_call", "function_call_output")
+    )
+    if called != answered or len(set(called)) < len(called):
+        return "No tool output found for function call."
+    return None
+
+
+def like_gpt_6(*replies):
+    """A step that gives `replies` in turn, and refuses what OpenAI refuses."""
+    waiting = list(replies)
+
+    def step(request):
+        if request.path.endswith("/responses"):
+            complaint = complaint_about(request.body)
+        else:
+            complaint = request.tool_names and NO_TOOLS_ON_CHAT
+        if complaint:
+            return Failure(400, complaint)
+        return waiting.pop(0) if waiting[1:] else waiting[0]
+
+    return step

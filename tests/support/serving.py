@@ -15,8 +15,8 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.plumbing.jsontext import json_bytes, parse_json
 from relaycli.wire.chat import client as openai_client
+from relaycli.wire.members import WireError
 from relaycli.wire.messages import client as anthropic_client
-from relaycli.wire.reading import WireError
 from tests.support.command import RELAY, wait_until
 from tests.support.strategies import json_values
 from tests.support.upstream import Reply

@@ -22,7 +22,7 @@ class Request:
 
     @property
     def prompt(self):
-        content = self.body["messages"][-1]["content"]
+        content = (self.body.get("messages") or self.body["input"])[-1].get("content", "")
         return content if isinstance(content, str) else content[-1].get("text", "")
 
     @property
@@ -95,6 +95,21 @@ class Events:
         exchange.start_events()
         for event in self.events:
             exchange.send_event(event)
+
+
+@dataclass
+class Drip:
+    """These pieces of a body, with a pause before each."""
+
+    pieces: Any
+    pace: float = 0.1
+    content_type: str = "text/event-stream"
+
+    def write(self, exchange):
+        exchange.start_events(self.content_type)
+        for piece in self.pieces:
+            exchange.pause(self.pace)
+            exchange.wfile.write(piece.encode())
 
 
 class Hang:
@@ -237,10 +252,10 @@ class Exchange(BaseHTTPRequestHandler):
         headers = {"content-type": "application/json", **(headers or {})}
         self.send_body(json.dumps(value).encode(), status, headers)
 
-    def start_events(self):
+    def start_events(self, content_type="text/event-stream"):
         self.close_connection = True
         self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
+        self.send_header("content-type", content_type)
         self.send_header("connection", "close")
         self.end_headers()
 

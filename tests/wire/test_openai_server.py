@@ -6,9 +6,9 @@ from hypothesis import given
 from relaycli.core.runtime import DEFAULT_OPTIONS
 from relaycli.core.types import ModelInvocationResult
 from relaycli.wire.chat import server as openai_server
-from relaycli.wire.chat.client import ChatCompletionReader
+from relaycli.wire.chat.reader import ChatCompletionReader
 from relaycli.wire.chat.server import read_request
-from relaycli.wire.reading import WireError
+from relaycli.wire.members import WireError
 from tests.support.serving import HELLO, NUMBERS, damaged, read_or_refuse
 
 ADD = {"type": "function", "function": {"name": "add", "parameters": NUMBERS}}

@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocationRequest
-from relaycli.core.answers import ReasoningSplitter, split_reasoning
-from relaycli.wire.chat.client import ChatCompletionReader, encode_request
+from relaycli.core.reasoning import ReasoningSplitter, split_reasoning
+from relaycli.wire.chat.client import encode_request
+from relaycli.wire.chat.reader import ChatCompletionReader
+from relaycli.wire.members import WireError
 from relaycli.wire.messages import client as anthropic
-from relaycli.wire.messages.client import MessageReader
-from relaycli.wire.reading import WireError
+from relaycli.wire.messages.reader import MessageReader
 from tests.support.strategies import json_strings, json_values
 
 
@@ -183,9 +184,13 @@ def test_any_json_gives_a_result_or_a_typed_error(kind, stream, whole):
     assert json.loads(json.dumps(result.to_json()))["provider"] == "p"
 
 
+MARKERS = ["[THINK]", "[/THINK]", "<|START_THINKING|>", "<|END_THINKING|>", "<|START_RESPONSE|>"]
+
+
 @given(
     st.lists(
-        st.sampled_from(["<think>", "</think>", "<th", "ink>", "</", " ", "\n"]) | json_strings
+        st.sampled_from(["<think>", "</think>", "<th", "ink>", "</", " ", "\n", " a", *MARKERS])
+        | json_strings
     )
 )
 def test_reasoning_splits_the_same_however_it_is_chunked(pieces):
@@ -194,4 +199,4 @@ def test_reasoning_splits_the_same_however_it_is_chunked(pieces):
     for piece in pieces:
         splitter.feed(piece)
     splitter.close()
-    assert ("".join(reasoning), "".join(text)) == split_reasoning("".join(pieces))
+    assert ("".join(reasoning), "".join(text)) == split_reasoning("".join(pieces), unopened=False)

@@ -7,10 +7,14 @@ import time
 import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import anyio
 
+from relaycli.backends.adaptive import AdaptiveRuntime
 from relaycli.backends.litellm.errors import typed_errors
 from relaycli.backends.litellm.format import LitellmReader, encode_arguments, safe_copy
 from relaycli.backends.registry import PROVIDERS
@@ -23,16 +27,17 @@ from relaycli.core.runtime import (
     ModelInvocationOptions,
     SlowToStart,
     Status,
-    elapsed_ms,
 )
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
-    ModelRuntimeCapabilities,
 )
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.network import is_this_machine
 from relaycli.plumbing.threads import in_daemon_thread
-from relaycli.wire.reading import WireError
+from relaycli.wire.chat.client import STANDARD, Dialect
+from relaycli.wire.members import WireError
+from relaycli.wire.reading import ReplyReader
 
 _QUIET_AND_OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -52,6 +57,10 @@ KEY_ONLY_VENDORS = (
     *("nvidia_nim", "ollama", "ollama_chat", "openai", "openrouter", "together_ai", "xai"),
 )
 """Those known to send the given key and no other. Some of the rest sign in by themselves."""
+# For others litellm imitates structured output with a tool, which relay does better itself.
+_NATIVE_SCHEMA_VENDORS = ("anthropic", "azure", "gemini", "openai", "vertex_ai")
+_NO_STREAM = "Streaming is not supported by this server"
+_LOCAL_VENDORS = ("ollama", "ollama_chat", "lm_studio")
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
 
 
@@ -76,6 +85,17 @@ async def _imported() -> Any:
         raise ModelInvocationError("PROVIDER_UNAVAILABLE", message, False) from error
 
 
+def _route_as_relay_does(litellm: Any, base_url: str | None, vendor: str) -> None:
+    """litellm's several HTTP clients take their proxies only from the environment."""
+    proxies = getproxies()
+    if any(address.startswith("socks") for address in proxies.values()):
+        litellm.disable_aiohttp_transport = True  # aiohttp speaks no SOCKS.
+    url = base_url or ("http://localhost" if vendor in _LOCAL_VENDORS else "")
+    if proxies.keys() - {"no"} and url and is_this_machine(url):
+        direct = dict.fromkeys([*proxies.get("no", "").split(","), urlsplit(url).hostname])
+        os.environ["no_proxy"] = ",".join(filter(None, direct))
+
+
 def create_litellm_runtime(
     *,
     model: str,
@@ -89,69 +109,72 @@ def create_litellm_runtime(
 
     Only `litellm` with no `base_url` finds credentials by itself.
     """
-    require_sendable(api_key)
-    return LitellmRuntime(provider, model, api_key, base_url, provider_options or {}, now)
+    return LitellmRuntime(
+        ProviderSettings(
+            provider=provider,
+            model=model,
+            api_key=api_key,
+            base_url=base_url,
+            provider_options=provider_options or {},
+        ),
+        now,
+    )
 
 
-class LitellmRuntime(SlowToStart):
+class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart):
     """Sends requests through `litellm.acompletion`, which it imports at first use."""
 
-    def __init__(
-        self,
-        provider: str,
-        model: str,
-        api_key: str | None,
-        base_url: str | None,
-        provider_options: Mapping[str, Any],
-        now: Clock,
-    ) -> None:
-        self.id = f"{provider}:{model}"
-        self._provider = provider
-        self._model = model
+    def __init__(self, settings: ProviderSettings, now: Clock = time.perf_counter) -> None:
+        require_sendable(settings.api_key)
+        provider, model = settings.provider, settings.model
         self._route = f"gemini/{model.removeprefix('gemini/')}" if provider == "google" else model
-        self._api_key = api_key
-        self._base_url = base_url
+        options = _flattened(settings.provider_options, provider, self._route.partition("/")[0])
+        if settings.headers:
+            options["extra_headers"] = {**options.get("extra_headers", {}), **settings.headers}
+        super().__init__(replace(settings, provider_options=options), STANDARD, now)
+        self._api_key = settings.api_key
+        self._base_url = settings.base_url
         # litellm may find a key by itself, and a server may echo it.
         found = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
-        self._redactor = Redactor([api_key, *found])
-        self._settings = _flattened(provider_options, provider, self._route.partition("/")[0])
-        self._now = now
+        self._redactor = Redactor([*settings.secrets, *found])
         self._litellm: Any = None
-
-    def capabilities(self) -> ModelRuntimeCapabilities:
-        return ModelRuntimeCapabilities.native(streaming=True)
+        self._vendor = self._name = ""
 
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None:
         if self._provider == "google" and not (self._api_key or self._base_url):
             raise ModelInvocationError("AUTHENTICATION_FAILED", "google needs an API key")
-        if self._litellm is None:
-            options.on_status(Status("Loading litellm"))
-            with options.cancellable():
-                self._litellm = await _imported()
+        if self._vendor:
+            return
+        options.on_status(Status("Loading litellm"))
+        with options.cancellable():
+            self._litellm = await _imported()
+        self._vendor, self._name = self._resolve()
+        _route_as_relay_does(self._litellm, self._base_url, self._vendor)
+        if self._vendor in _NATIVE_SCHEMA_VENDORS and self._litellm.supports_response_schema(
+            self._name, self._vendor
+        ):
+            self._dialect = replace(self._dialect, native_output="answers")
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         await self.start(options)
-        started = self._now()
-        with options.cancellable():
-            vendor, name = self._resolve()
-            # One vendor's signatures mean nothing to another.
-            owner = f"{self._provider}/{vendor}"
-            with self._typed_errors():
-                supported = self._litellm.get_supported_openai_params(name, vendor) or ()
-            body, left_out = encode_arguments(
-                request, owner, vendor, supported, stream=options.on_text is not None
-            )
-            arguments = safe_copy(self._settings | body) | self._connection(vendor, name)
-            reader = LitellmReader(owner, name, options)
-            await self._complete(arguments, reader, options)
+        return await super().invoke(request, options)
+
+    @property
+    def _owner(self) -> str:
+        """One vendor's signatures mean nothing to another."""
+        return f"{self._provider}/{self._vendor}"
+
+    def _encode(
+        self, request: ModelInvocationRequest, dialect: Dialect
+    ) -> tuple[JsonObject, list[str]]:
         with self._typed_errors():
-            result = reader.result(elapsed_ms(started, self._now))
-        return result.replace(
-            provider=self._provider,
-            model=self._model if result.model_source == "configured" else result.model,
-        ).with_warnings(*left_out)
+            supported = self._litellm.get_supported_openai_params(self._name, self._vendor) or ()
+        return encode_arguments(request, self._owner, self._vendor, supported, dialect)
+
+    def _reader(self, options: ModelInvocationOptions) -> LitellmReader:
+        return LitellmReader(self._provider, self._model, options, self._owner, self._name)
 
     def _resolve(self) -> tuple[str, str]:
         try:
@@ -175,9 +198,11 @@ class LitellmRuntime(SlowToStart):
         key = self._api_key or _NO_KEY
         return {"model": f"{vendor}/{name}", "api_base": base_url, "api_key": key, **once}
 
-    async def _complete(
-        self, arguments: JsonObject, reader: LitellmReader, options: ModelInvocationOptions
+    async def _send(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
     ) -> None:
+        assert isinstance(reader, LitellmReader)
+        arguments = safe_copy(body) | self._connection(self._vendor, self._name)
         with self._typed_errors():
             reply = await self._litellm.acompletion(**arguments)
             if not arguments["stream"]:
@@ -189,13 +214,16 @@ class LitellmRuntime(SlowToStart):
                     chunk = await anext(reply, None)
                 if chunk is None:
                     break
-                options.on_activity()
+                (options.on_keep_alive or options.on_activity)()
                 with self._typed_errors(ours_only=True):
                     reader.read_event(chunk.model_dump(warnings=False))
         finally:
             with anyio.CancelScope(shield=True):
                 await reply.aclose()
         reader.check_against(reply)
+        # litellm reads nothing from a server that answers a request for a stream with plain JSON.
+        if not (reader.ended or reader.has_started or options.on_text):
+            raise ModelInvocationError("RUNTIME_FAILURE", _NO_STREAM, status=501)
 
     def _typed_errors(self, *, ours_only: bool = False) -> AbstractContextManager[None]:
         """`ours_only` lets through what the caller's callbacks raise, such as a broken pipe."""
@@ -223,10 +251,4 @@ def _flattened(provider_options: Mapping[str, Any], provider: str, vendor: str) 
 
 def create(settings: ProviderSettings) -> LitellmRuntime:
     """Build the runtime for the registry."""
-    return create_litellm_runtime(
-        model=settings.model,
-        provider=settings.provider,
-        api_key=settings.api_key,
-        base_url=settings.base_url,
-        provider_options=settings.provider_options,
-    )
+    return LitellmRuntime(settings)

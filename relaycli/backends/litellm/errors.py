@@ -10,13 +10,13 @@ from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
 from relaycli.plumbing.jsontext import parse_json
-from relaycli.wire.reading import provider_error
+from relaycli.wire.errors import provider_error
 
 _MAX_REASON_LENGTH = 500
+_MAX_MESSAGE_LENGTH = 2000
 _LABELS = re.compile(r"^(?:[\w.]+(?:Error: |Exception ?[-:] ))+")
 _NO_CREDENTIALS = re.compile(r"(?i)missing [\w ]*(?:api key|credentials)|locate credentials")
-# Gemini answers a bad key with a 400, and puts its wait in the body.
-_BAD_KEY = "API_KEY_INVALID"
+# Gemini puts its wait in the body.
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
@@ -30,7 +30,7 @@ def typed_errors(
     except kinds as raised:
         error = raised if isinstance(raised, ModelInvocationError) else _typed(raised, redactor)
         outcome = f"answered {error.status}" if error.status else "failed"
-        error.message = redactor.text(f"{where} {outcome}: {error.message}")
+        error.message = redactor.text(f"{where} {outcome}: {error.message}")[:_MAX_MESSAGE_LENGTH]
         error.args = (error.message,)
         raise error from None
 
@@ -79,7 +79,4 @@ def _refusal(response: Any, reason: str, redactor: Redactor) -> ModelInvocationE
     wait = retry_after_seconds(response.headers)
     if wait is None and (delay := _RETRY_DELAY.search(body)):
         wait = float(delay[1])
-    error = provider_error(payload, response.status_code, wait)
-    if _BAD_KEY in body:
-        return ModelInvocationError("AUTHENTICATION_FAILED", error.message, status=error.status)
-    return error
+    return provider_error(payload, response.status_code, wait)

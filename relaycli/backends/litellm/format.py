@@ -4,10 +4,13 @@ import json
 from collections.abc import Collection
 from typing import Any
 
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.stop_reasons import is_success
 from relaycli.core.types import ModelInvocationRequest, ModelUsage
 from relaycli.plumbing.jsontext import JsonObject, well_formed
-from relaycli.wire.chat.client import SAMPLING_NAMES, ChatCompletionReader, encode_request
-from relaycli.wire.reading import member
+from relaycli.wire.chat.client import SAMPLING_NAMES, Dialect, encode_request
+from relaycli.wire.chat.reader import ChatCompletionReader
+from relaycli.wire.members import member
 
 _SIGNATURE_IN_ID = "__thought__"
 _VENDORS_WITH_TOP_K = ("anthropic", "gemini", "vertex_ai")
@@ -18,16 +21,16 @@ def encode_arguments(
     owner: str,
     vendor: str,
     supported: Collection[str],
-    *,
-    stream: bool,
+    dialect: Dialect,
 ) -> tuple[JsonObject, list[str]]:
     """The arguments of `acompletion`, and a warning for each option that `vendor` lacks."""
     names = {ours: theirs for ours, theirs in SAMPLING_NAMES.items() if theirs in supported}
     if vendor in _VENDORS_WITH_TOP_K:
         names["top_k"] = "top_k"
-    sampling, warnings = request.sampling_as(names)
+    sampling, warnings = dialect.sampling(request, names)
+    stream = dialect.streams and "stream" in supported
     body, _ = encode_request(
-        request.replace(sampling=None), provider=owner, model="", stream=stream
+        request.replace(sampling=None), provider=owner, model="", stream=stream, dialect=dialect
     )
     for message in body["messages"]:
         for call in message.get("tool_calls", ()):
@@ -44,16 +47,25 @@ def safe_copy(arguments: JsonObject) -> JsonObject:
 class LitellmReader(ChatCompletionReader):
     """Reads litellm's replies, dropping the values that it invents for missing fields."""
 
+    def __init__(
+        self, provider: str, model: str, options: ModelInvocationOptions, owner: str, name: str
+    ) -> None:
+        super().__init__(provider, model, options)
+        self.state_owner = owner
+        self._name = name
+
     def check_against(self, stream: Any) -> None:
         """Undo the finish reason and usage that litellm adds to a stream that had none."""
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
+        if isinstance(received := stream.received_finish_reason, str) and not is_success(received):
+            self._stop_for(received)
         if not any(_counted(getattr(chunk, "usage", None)) for chunk in stream.chunks):
             self._reported_usage = {}
 
     def _read_envelope(self, envelope: object) -> JsonObject:
         choice = super()._read_envelope(envelope)
         # Where the provider names no model, litellm repeats the one that was asked for.
-        if self._reported_model == self.configured_model:
+        if self._reported_model == self._name:
             self._reported_model = ""
         return choice
 

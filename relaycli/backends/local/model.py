@@ -20,8 +20,8 @@ import anyio
 
 from relaycli.backends.local.prompt import encode_prompt
 from relaycli.backends.settings import ProviderSettings
-from relaycli.core.answers import ReasoningSplitter
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
+from relaycli.core.reasoning import ReasoningSplitter
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,

@@ -16,7 +16,7 @@ from relaycli.core.types import (
     ToolResultPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
-from relaycli.schemas.validation import subschemas
+from relaycli.schemas.walk import subschemas
 
 # Free white space lets a model loop for good. What no grammar can hold is validated afterwards.
 _GRAMMAR_OPTIONS = {

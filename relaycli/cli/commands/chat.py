@@ -10,7 +10,17 @@ from typer import Option
 
 from relaycli.chat.conversation import Conversation, resume_state
 from relaycli.chat.saved import ChatState, SavedChat
-from relaycli.cli.options import CassetteOptions, MaxSteps, Model, System, Tools, Yes
+from relaycli.cli.arguments import parse_options
+from relaycli.cli.options import (
+    CassetteOptions,
+    MaxSteps,
+    Model,
+    ProviderOptions,
+    System,
+    Temperature,
+    Tools,
+    Yes,
+)
 from relaycli.cli.questions import ToolApprover
 from relaycli.cli.render import output
 from relaycli.cli.repl.loops import run_interactive, run_scripted
@@ -32,6 +42,8 @@ class Command(CassetteOptions):
     tools: Tools = None
     yes: Yes = False
     max_steps: MaxSteps = None
+    temperature: Temperature = None
+    options: ProviderOptions = None
     session: Annotated[
         str | None, Option("--session", metavar="NAME", help="Start or go on with this chat.")
     ] = None
@@ -56,6 +68,8 @@ class Command(CassetteOptions):
                 api_key_env=self.api_key_env,
                 system=self.system,
                 tools=self.tools,
+                temperature=self.temperature,
+                options=parse_options(self.options),
             )
             chat = Conversation(project, saved, state, self.max_steps)
             return run_async(lambda: self._run_chat(project, chat))

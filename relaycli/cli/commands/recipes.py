@@ -1,5 +1,6 @@
 """`relay recipes`"""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from typer import Argument
 
 from relaycli.cli.options import AsJson, ProfilesOptions
 from relaycli.cli.render import output
-from relaycli.config.schema import RecipeSettings
+from relaycli.config.recipes import RecipeSettings
 from relaycli.core.errors import UsageError, suggest
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_line
 from relaycli.plumbing.text import one_line
@@ -21,7 +22,7 @@ class Command(ProfilesOptions):
     as_json: AsJson = False
 
     def run(self) -> None:
-        recipes = self.loaded.config.recipes
+        recipes = {name: self._readable(each) for name, each in self.loaded.config.recipes.items()}
         self.mention_trust()
         if self.name and self.name not in recipes:
             raise UsageError(f"There is no recipe '{self.name}'. {suggest(self.name, recipes)}")
@@ -36,6 +37,13 @@ class Command(ProfilesOptions):
         else:
             rows = [[name, _variables(each), each.description] for name, each in recipes.items()]
             output.table([["RECIPE", "VARIABLES", "DESCRIPTION"], *rows])
+
+    def _readable(self, recipe: RecipeSettings) -> RecipeSettings:
+        """With its files read in, if they may be and can be. Running it says why not."""
+        if not (self.loaded.pending and recipe.private_files):
+            with suppress(UsageError):
+                return recipe.loaded()
+        return recipe
 
 
 def _fields(recipe: RecipeSettings) -> JsonObject:

@@ -7,13 +7,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.cli.arguments import argument_text, parse_variables, read_stdin
+from relaycli.cli.arguments import argument_text, parse_options, parse_variables, read_stdin
 from relaycli.cli.options import (
     AsJson,
     CassetteOptions,
     MaxSteps,
     Model,
+    ProviderOptions,
     System,
+    Temperature,
     Tools,
     Yes,
 )
@@ -58,8 +60,10 @@ class Command(CassetteOptions):
     max_output_tokens: Annotated[
         int | None, Option("--max-output-tokens", min=1, metavar="N", help="Cap each reply.")
     ] = None
+    temperature: Temperature = None
+    options: ProviderOptions = None
     allow_partial: Annotated[
-        bool, Option("--allow-partial", help="Exit 0 for an answer that was cut at the cap.")
+        bool, Option("--allow-partial", help="Exit 0 for text that was cut short.")
     ] = False
     as_json: AsJson = False
     stream: Annotated[
@@ -123,6 +127,8 @@ class Command(CassetteOptions):
             "tools": self.tools,
             "max_steps": self.max_steps,
             "max_output_tokens": self.max_output_tokens,
+            "temperature": self.temperature,
+            "options": parse_options(self.options),
             "allow_partial": self.allow_partial,
             "base_url": self.base_url,
             "api_key_env": self.api_key_env,

@@ -12,11 +12,13 @@ def duration(milliseconds: float) -> str:
 
 def cost(bill: Bill) -> str:
     """Format a bill's cost. Empty if no price is known."""
-    if bill.unpriced_calls == bill.calls:
+    if bill.unpriced_calls == bill.calls and not bill.usd:
         return ""
     figure = f"${bill.usd:,.2f}" if bill.usd >= 1 else f"${bill.usd:.6f}".rstrip("0").rstrip(".")
     if bill.unpriced_calls:
         figure += f" + {counted(bill.unpriced_calls, 'call')} of unknown price"
+    if bill.abandoned_calls:
+        figure += f", with {counted(bill.abandoned_calls, 'abandoned call')}"
     return f"about {figure}" if bill.is_estimate else figure
 
 

@@ -7,6 +7,7 @@ from relaycli.cli.exits import BAD_ANSWER
 from relaycli.cli.render import output
 from relaycli.cli.render.turn import TurnView, footer
 from relaycli.core.errors import UnrecordedError
+from relaycli.core.stop_reasons import stop_kind
 from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.results import SendResult
 from relaycli.plumbing.jsontext import json_line, json_text
@@ -14,6 +15,7 @@ from relaycli.plumbing.text import printable
 
 _ADVICE = {
     "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",
+    "unexplained": "That reason is not known to mean success; --allow-partial takes such text.",
     "step-limit": "Allow more with --max-steps.",
 }
 
@@ -54,7 +56,9 @@ def report_run(result: SendResult) -> int:
         output.warn(warning)
     output.note(footer(result))
     if shortfall := result.shortfall:
-        output.error(f"{shortfall.message}. {_ADVICE.get(shortfall.kind, '')}".rstrip())
+        is_unexplained = stop_kind(result.steps[-1].reply.stop_reason) == "other"
+        advice = _ADVICE.get("unexplained" if is_unexplained else shortfall.kind, "")
+        output.error(f"{shortfall.message}. {advice}".rstrip())
         return BAD_ANSWER
     return 0
 

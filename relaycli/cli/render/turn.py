@@ -63,6 +63,8 @@ def _result_line(result: ToolResultPart) -> str:
 def footer(result: SendResult) -> str:
     """Summarise a turn in one line: who answered, tokens, cost and time."""
     bill = Bill.of(step.reply for step in result.steps)
+    for attempt in result.abandoned:
+        bill.add_abandoned(attempt)
     steps = counted(len(result.steps), "step") if len(result.steps) > 1 else ""
     who = figures.speaker(result.steps[-1].reply)
     return figures.joined(who, figures.totals(bill), steps, "replayed" if result.replayed else "")

@@ -16,7 +16,8 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.wire.chat import END_MARKER, ROUTE
 from relaycli.wire.chat.client import SAMPLING_NAMES
-from relaycli.wire.reading import CallDraft, WireError, member
+from relaycli.wire.members import WireError, member
+from relaycli.wire.reading import CallDraft
 from relaycli.wire.serving import (
     ApiError,
     ClientRequest,

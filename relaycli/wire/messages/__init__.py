@@ -4,4 +4,4 @@ ROUTE = "/v1/messages"
 """Relative to a base URL without `/v1`."""
 
 
-LAST_EVENT = "message_stop"
+THINKING_BLOCKS = ("thinking", "redacted_thinking")

@@ -13,9 +13,9 @@ from relaycli.core.types import (
     ToolCallPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
-from relaycli.wire.messages import LAST_EVENT, ROUTE
+from relaycli.wire.members import WireError, member
+from relaycli.wire.messages import ROUTE
 from relaycli.wire.messages.client import SAMPLING_NAMES
-from relaycli.wire.reading import WireError, member
 from relaycli.wire.serving import (
     ApiError,
     ClientRequest,
@@ -200,7 +200,7 @@ class MessageWriter(ReplyWriter):
             "usage": _write_usage(reply.usage),
             "relay": provenance(reply),
         }
-        yield {"type": LAST_EVENT}
+        yield {"type": "message_stop"}
 
     def _open(self, block: JsonObject) -> Iterator[JsonObject]:
         if self._open_kind:

@@ -1,0 +1,174 @@
+"""What the back ends of model servers share: streaming, and adapting to what a server refuses."""
+
+import hashlib
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+import anyio
+
+from relaycli.backends.options import with_options
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.answers import parse_json_answer
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.reasoning import split_reasoning
+from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelMessage,
+    ModelRuntimeCapabilities,
+    ModelTool,
+    ModelToolCall,
+    new_call_id,
+)
+from relaycli.plumbing.jsontext import JsonObject, json_text
+from relaycli.schemas.native import NativeSchema
+from relaycli.wire.dialect import BaseDialect
+from relaycli.wire.reading import ReplyReader
+
+_Dialect = TypeVar("_Dialect", bound=BaseDialect)
+
+# OpenRouter refuses a parameter with a 404, and llama.cpp with a 500.
+_REFUSALS = (400, 404, 422, 500, 501)
+
+
+class AdaptiveRuntime(ABC, Generic[_Dialect]):
+    """Sends a request, and again in another form for as long as refusals say what to change.
+
+    Refusals cost nothing. Replies are streamed even if nobody listens, so that the timeout
+    measures silence and not length.
+    """
+
+    def __init__(
+        self, settings: ProviderSettings, dialect: _Dialect, now: Clock = time.perf_counter
+    ) -> None:
+        self.id = f"{settings.provider}:{settings.model}"
+        self._provider = settings.provider
+        self._model = settings.model
+        self._provider_options = dict(settings.provider_options)
+        wants_whole = self._provider_options.get("stream") is False
+        self._dialect = replace(dialect, streams=False) if wants_whole else dialect
+        self._now = now
+        server = (settings.base_url or "").partition("?")[0].rpartition("@")[2].rstrip("/")
+        origin = f"{server} {settings.model}".encode(errors="replace")
+        self._origin = hashlib.sha256(origin).hexdigest()[:8]
+
+    @abstractmethod
+    def _encode(
+        self, request: ModelInvocationRequest, dialect: _Dialect
+    ) -> tuple[JsonObject, list[str]]:
+        """Return the body, and a warning for each option that it leaves out."""
+
+    @abstractmethod
+    def _reader(self, options: ModelInvocationOptions) -> ReplyReader: ...
+
+    @abstractmethod
+    async def _send(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    ) -> None: ...
+
+    @abstractmethod
+    def _typed_errors(self) -> AbstractContextManager[None]: ...
+
+    def _checked(self, body: JsonObject, result: ModelInvocationResult) -> ModelInvocationResult:
+        """A hook for servers that report success after something went wrong."""
+        return result
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return ModelRuntimeCapabilities.native(streaming=self._dialect.streams)
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        request = request.replace(messages=list(map(self._with_own_state, request.messages)))
+        dialect, refused = self._dialect, set()
+        while True:
+            body, warnings = self._encode(request, dialect)
+            body = with_options(body, self._provider_options)
+            native = dialect.native_schema(request)
+            # Under structured output the text is a call's arguments, not the answer.
+            reader = self._reader(replace(options, on_text=None) if native else options)
+            try:
+                with options.cancellable(), _reporting_abandonment(body, reader, options):
+                    result = await self._attempt(body, reader, options)
+                break
+            except ModelInvocationError as error:
+                refused.add(dialect)
+                if not _is_refusal(error) or reader.has_started:
+                    raise
+                dialect = dialect.after_refusal(request, body, server_words(error))
+                if dialect in refused:
+                    raise
+        if refused:
+            self._dialect = dialect.lasting(self._dialect)
+        if native and request.forced_tool:
+            result = _text_as_call(result, request.forced_tool, native)
+        return self._marked(result).with_warnings(*warnings)
+
+    async def _attempt(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        started = self._now()
+        await self._send(body, reader, options)
+        with self._typed_errors():
+            return self._checked(body, reader.result(elapsed_ms(started, self._now)))
+
+    def _marked(self, result: ModelInvocationResult) -> ModelInvocationResult:
+        if not (state := result.provider_state):
+            return result
+        return result.replace(
+            provider_state=replace(state, data=state.data | {"origin": self._origin})
+        )
+
+    def _with_own_state(self, message: ModelMessage) -> ModelMessage:
+        """Reasoning goes back only to the server and the model that wrote it."""
+        state = message.provider_state
+        is_foreign = state and state.data.get("origin", self._origin) != self._origin
+        return message.replace(provider_state=None) if is_foreign else message
+
+
+def server_words(error: ModelInvocationError) -> str:
+    """Return an error's message without the address that it starts with."""
+    return re.sub(r"^\S+ answered \d+: ", "", error.message)
+
+
+def _is_refusal(error: ModelInvocationError) -> bool:
+    is_bad_generation = error.status == 400 and error.retryable
+    return error.status in _REFUSALS and not is_bad_generation
+
+
+@contextmanager
+def _reporting_abandonment(
+    body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+) -> Iterator[None]:
+    """A provider bills for what its model wrote, whether or not all of it arrived."""
+    try:
+        yield
+    except BaseException as error:
+        if reader.has_started or isinstance(error, anyio.get_cancelled_exc_class()):
+            options.on_abandoned(reader.abandoned(json_text(body)))
+        raise
+
+
+def _text_as_call(
+    result: ModelInvocationResult, tool: ModelTool, native: NativeSchema
+) -> ModelInvocationResult:
+    if result.tool_calls:
+        return result
+    # LM Studio holds a reasoning model's thoughts to the schema, and then there is no text.
+    text = result.output_text if result.output_text.strip() or result.cut else result.reasoning
+    try:
+        arguments = native.restore(parse_json_answer(text))
+    except ValueError:
+        return result
+    reasoning = "" if text is result.reasoning else result.reasoning
+    return result.replace(
+        output_text="",
+        reasoning=reasoning or split_reasoning(text)[0],
+        tool_calls=[ModelToolCall(id=new_call_id(), name=tool.name, input=arguments)],
+    )

@@ -1,0 +1,47 @@
+"""The base of the back ends that relay's own HTTP client serves."""
+
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from relaycli.backends.adaptive import AdaptiveRuntime
+from relaycli.backends.http import Endpoint
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.runtime import Clock, ModelInvocationOptions
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.wire.dialect import BaseDialect
+from relaycli.wire.reading import ReplyReader
+
+_Dialect = TypeVar("_Dialect", bound=BaseDialect)
+
+
+class HttpRuntime(AdaptiveRuntime[_Dialect]):
+    """Posts to one route of a server."""
+
+    def __init__(
+        self,
+        settings: ProviderSettings,
+        dialect: _Dialect,
+        route: str,
+        headers: Mapping[str, str],
+        now: Clock = time.perf_counter,
+    ) -> None:
+        super().__init__(settings, dialect, now)
+        self._endpoint = Endpoint(settings, route, headers)
+
+    async def aclose(self) -> None:
+        await self._endpoint.aclose()
+
+    async def _send(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    ) -> None:
+        await self._endpoint.post(body, reader, options)
+
+    def _typed_errors(self) -> AbstractContextManager[None]:
+        return self._endpoint.typed_errors()
+
+
+def bearer(key: str | None) -> dict[str, str]:
+    """Return the header that carries a key in OpenAI's formats, if there is a key."""
+    return {"authorization": f"Bearer {key}"} if key else {}

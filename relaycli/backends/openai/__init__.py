@@ -1,0 +1,1 @@
+"""Servers that speak OpenAI's formats: chat completions, and the Responses API."""

@@ -1,0 +1,79 @@
+"""What each known provider of these formats takes."""
+
+import re
+from dataclasses import replace
+
+from relaycli.backends.openai.runtime import OpenAIRuntime
+from relaycli.backends.registry import PROVIDERS
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.runtime import ModelRuntime
+from relaycli.core.types import ModelInvocationRequest
+from relaycli.wire.chat.client import STANDARD, Dialect
+from relaycli.wire.responses.options import RESPONSES_ONLY
+
+# Ollama and llama.cpp ignore a named tool choice. They enforce a format, but do not show it.
+_SELF_HOSTED = Dialect(native_output="forced_tools", schema_shown="as_system")
+# Which model is behind a gateway, and what it is shown, cannot be known.
+_GATEWAY = Dialect(native_output="answers", schema_shown="as_system")
+
+_NOT_ON_CHAT = (
+    r"(o\d|gpt-\d|codex|computer-use).*(-pro\b|codex|deep-research|healthcare)|codex-|computer-use"
+)
+_VERSION = r"gpt-(\d+)(?:\.(\d+))?"
+# From these versions on, chat completions refuses tools beside reasoning, and reasoning is on.
+_NO_REASONING_BESIDE_TOOLS = (5, 4)
+_REASONS_BY_DEFAULT = (5, 6)
+_ALWAYS_REASONS = (6, 0)
+
+
+def create_openai(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for OpenAI, or for a gateway to it."""
+    dialect = replace(_GATEWAY, tool_schemas="spelled_out")
+    # Elsewhere the old name goes first: new servers refuse it, but old ones ignore the new one.
+    if settings.base_url == PROVIDERS["openai"].base_url:
+        dialect = replace(dialect, token_limit="max_completion_tokens", schema_shown="no")
+    return OpenAIRuntime(settings, dialect, lambda request: _needs_responses(settings, request))
+
+
+def _needs_responses(settings: ProviderSettings, request: ModelInvocationRequest) -> bool:
+    model, options = settings.model.lower(), settings.provider_options
+    if re.match(_NOT_ON_CHAT, model):
+        return True
+    named = re.match(_VERSION, model)
+    version = (int(named[1]), int(named[2] or 0)) if named else (0, 0)
+    if version >= _REASONS_BY_DEFAULT and options.keys() & RESPONSES_ONLY:
+        return True
+    effort = options.get("reasoning_effort", "on" if version >= _REASONS_BY_DEFAULT else "none")
+    reasons = version >= _ALWAYS_REASONS or effort != "none"
+    return bool(request.tools) and reasons and version >= _NO_REASONING_BESIDE_TOOLS
+
+
+def create_open_router(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for OpenRouter."""
+    return OpenAIRuntime(settings, _GATEWAY)
+
+
+def create_deepseek(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for DeepSeek, which takes a schema only as a tool."""
+    return OpenAIRuntime(settings, STANDARD)
+
+
+def create_self_hosted(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for a server such as llama.cpp or vLLM."""
+    return OpenAIRuntime(settings, _SELF_HOSTED)
+
+
+def create_lm_studio(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for LM Studio."""
+    from relaycli.backends.openai.local_servers import PromptCheck
+
+    return PromptCheck(create_self_hosted(settings), "load the model with a longer context")
+
+
+def create_ollama(settings: ProviderSettings) -> ModelRuntime:
+    """Build the runtime for Ollama."""
+    from relaycli.backends.openai.local_servers import FinishCheck, PromptCheck
+
+    # A system message would replace the one in the model's Modelfile.
+    runtime = OpenAIRuntime(settings, replace(_SELF_HOSTED, schema_shown="as_user"))
+    return PromptCheck(FinishCheck(runtime), "start Ollama with a larger OLLAMA_CONTEXT_LENGTH")

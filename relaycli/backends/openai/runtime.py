@@ -1,0 +1,93 @@
+"""Choosing between the two formats, for each request."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from relaycli.backends.adaptive import server_words
+from relaycli.backends.openai.chat import ChatRuntime
+from relaycli.backends.settings import Api, ProviderSettings
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, close_runtime
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+)
+from relaycli.wire.chat.client import Dialect
+
+if TYPE_CHECKING:
+    from relaycli.backends.openai.responses import ResponsesRuntime
+
+_USE_RESPONSES = r"(?i)v1/responses|responses (api|endpoint)|not a chat model"
+_NO_SUCH_ROUTE = (
+    r"(?i)(unknown|unsupported|invalid|no such) (request )?(url|route|path|endpoint)"
+    r"|something other than a model's reply|responses.* not (supported|enabled|allowed)"
+)
+
+
+class OpenAIRuntime:
+    """Speaks the format that the profile names, or else the one that model and server need.
+
+    `needs_responses` declares that for known models. Other servers say so when they refuse.
+    """
+
+    def __init__(
+        self,
+        settings: ProviderSettings,
+        dialect: Dialect,
+        needs_responses: Callable[[ModelInvocationRequest], bool] = lambda _: False,
+    ) -> None:
+        self.id = f"{settings.provider}:{settings.model}"
+        self._settings = settings
+        self._dialect = dialect
+        self._needs_responses = needs_responses
+        self._api: Api | None = settings.api
+        is_chat_only = settings.api == "chat"
+        self._chat = ChatRuntime(settings, replace(dialect, may_turn_reasoning_off=is_chat_only))
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        return self._chat.capabilities()
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        if api := self._api:
+            return await (self._chat if api == "chat" else self._responses).invoke(request, options)
+        if self._needs_responses(request):
+            return await self._try_responses(request, options)
+        try:
+            return await self._chat.invoke(request, options)
+        except ModelInvocationError as error:
+            is_refusal = error.code == "INVALID_REQUEST"
+            if not (is_refusal and re.search(_USE_RESPONSES, server_words(error))):
+                raise
+        result = await self._try_responses(request, options)
+        self._api = self._api or "responses"
+        return result
+
+    async def aclose(self) -> None:
+        await self._chat.aclose()
+        await close_runtime(vars(self).get("_responses"))
+
+    async def _try_responses(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        """A gateway may serve such a model and still speak only chat completions."""
+        try:
+            return await self._responses.invoke(request, options)
+        except ModelInvocationError as error:
+            if error.status not in (404, 405, 501) and not re.search(_NO_SUCH_ROUTE, error.message):
+                raise
+        self._chat.allow_reasoning_off()
+        result = await self._chat.invoke(request, options)
+        self._api = "chat"
+        return result
+
+    @cached_property
+    def _responses(self) -> "ResponsesRuntime":
+        from relaycli.backends.openai.responses import ResponsesRuntime
+
+        return ResponsesRuntime(self._settings, self._dialect)

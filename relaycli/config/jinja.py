@@ -1,0 +1,82 @@
+"""Jinja as relay sets it up, and what can be told of a template without running it."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from relaycli.plumbing.jsontext import as_text
+from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+
+# With only these, a template can neither loop nor make a value much larger.
+_HARMLESS_NODES = (
+    *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.Getattr, nodes.Getitem),
+    *(nodes.If, nodes.CondExpr, nodes.Not, nodes.And, nodes.Or, nodes.Compare, nodes.Operand),
+)
+_HARMLESS_FILTERS = ("default", "lower", "upper", "trim", "length", "defined", "undefined", "none")
+_MAX_HARMLESS_NODES = 200
+_LITERAL = "\0"
+
+
+def _printable(value: object) -> object:
+    """JSON values print as JSON, not as Python."""
+    return as_text(value) if value is None or isinstance(value, bool | list | dict) else value
+
+
+_ENVIRONMENT = ImmutableSandboxedEnvironment(
+    undefined=StrictUndefined, keep_trailing_newline=True, finalize=_printable
+)
+# Or a variable named `range` or `namespace` would never be missed.
+_ENVIRONMENT.globals.clear()
+
+
+class _WithoutLiterals(NodeTransformer):
+    """Jinja's analysis works out what is constant, and a stranger's `9**(9**9)` never ends."""
+
+    def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> nodes.Node:
+        is_empty = isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and not node.items
+        if is_empty or isinstance(node, nodes.Const):
+            return nodes.Name(_LITERAL, "load", lineno=node.lineno, environment=_ENVIRONMENT)
+        return self.generic_visit(node)
+
+
+def undeclared_names(template: str) -> frozenset[str]:
+    """Return the variables that a template reads. Nothing in it is evaluated."""
+    try:
+        tree = _ENVIRONMENT.parse(template)
+        _WithoutLiterals().visit(tree)
+        return frozenset(meta.find_undeclared_variables(tree) - {_LITERAL})
+    except (TemplateSyntaxError, RecursionError) as error:
+        cause = str(getattr(error, "message", error)).rstrip(".")
+        advice = "Put literal braces inside {% raw %}…{% endraw %}."
+        raise ValueError(f"the template is malformed: {cause}. {advice}") from None
+
+
+@lru_cache(maxsize=64)
+def only_inserts(template: str) -> bool:
+    """Whether a template is too simple to take much time or memory."""
+    found = list(_ENVIRONMENT.parse(template).find_all(nodes.Node))
+    return len(found) <= _MAX_HARMLESS_NODES and all(
+        node.name in _HARMLESS_FILTERS
+        if isinstance(node, nodes.Filter | nodes.Test)
+        else isinstance(node, _HARMLESS_NODES)
+        for node in found
+    )
+
+
+@lru_cache(maxsize=64)
+def _compiled(template: str) -> Template:
+    return _ENVIRONMENT.from_string(template)
+
+
+def render(template: str, values: Mapping[str, object]) -> str:
+    """Fill in a template, here and with no limit of time. The values' own text is not limited."""
+    given = sum(len(v) for v in values.values() if isinstance(v, str))
+    pieces, room = [], MAX_INPUT_BYTES + min(given, MAX_INPUT_BYTES)
+    for piece in _compiled(template).generate(values):
+        pieces.append(piece)
+        if (room := room - len(piece)) < 0:
+            raise OverflowError(f"its text is past the limit of {in_mib(MAX_INPUT_BYTES)}")
+    return "".join(pieces)

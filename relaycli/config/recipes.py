@@ -1,0 +1,165 @@
+"""A recipe as a file holds it, and the other files that it names."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
+
+from relaycli.config import templates
+from relaycli.config.fields import (
+    Count,
+    Settings,
+    Template,
+    Text,
+    no_boolean,
+    no_number,
+    usable_schema,
+)
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError
+from relaycli.core.inputs import read_file
+from relaycli.core.types import JsonSchema
+from relaycli.plumbing.jsontext import JsonObject, parse_json
+from relaycli.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.schemas.validation import schema_mistake
+
+
+def _path(folder: Path, name: str) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def _existing_file(name: str, info: ValidationInfo) -> str:
+    if not os.path.isfile(path := _path(info.context or Path(), name)):  # noqa: PTH113
+        raise ValueError(f"there is no file {path}")
+    return name
+
+
+def _schema_or_file(value: object, info: ValidationInfo) -> JsonSchema | str:
+    if isinstance(value, str):
+        return _existing_file(value, info)
+    if not isinstance(value, dict):
+        raise ValueError("this must be a mapping of keys to values, or the name of a file")
+    return usable_schema(value)
+
+
+def _has_output(example: JsonObject) -> JsonObject:
+    if "output" not in example:
+        raise ValueError("an example needs an 'output', beside the variables that lead to it")
+    return example
+
+
+_File = Annotated[Text, AfterValidator(_existing_file)]
+_SchemaOrFile = Annotated[
+    JsonSchema | str, PlainValidator(_schema_or_file, json_schema_input_type=JsonSchema | str)
+]
+_Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(no_boolean)]
+_Texts = Annotated[
+    list[Text],
+    BeforeValidator(
+        lambda v: v if isinstance(v, list) else [v], json_schema_input_type=str | list[str]
+    ),
+]
+
+
+class RecipeSettings(Settings):
+    """A prompt template, and how to run it."""
+
+    prompt: Template = ""
+    prompt_file: _File | None = None
+    description: str = ""
+    profile: Text | None = None
+    system: Template | None = None
+    system_file: _File | None = None
+    vars: dict[str, Annotated[Any, BeforeValidator(no_number)]] = Field(default_factory=dict)
+    answer_schema: _SchemaOrFile | None = Field(default=None, alias="schema")
+    examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = Field(default_factory=list)
+    tools: list[Text] = Field(default_factory=list)
+    max_output_tokens: Count | None = None
+    temperature: _Temperature | None = None
+    top_p: Annotated[_Temperature, Field(le=1)] | None = None
+    seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
+    stop: _Texts | None = None
+
+    @model_validator(mode="after")
+    def _has_each_text_once(self) -> Self:
+        if ("prompt" in self.model_fields_set) == bool(self.prompt_file):
+            raise ValueError("give either 'prompt' or 'prompt_file'")
+        if self.system and self.system_file:
+            raise ValueError("give either 'system' or 'system_file'")
+        return self
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """The names that its templates use. Those in files count once it is `loaded`."""
+        return templates.variables(self.prompt) | templates.variables(self.system or "")
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The files that it names, by key."""
+        names = {"prompt_file": self.prompt_file, "system_file": self.system_file}
+        named = {**names, "schema": self.answer_schema}.items()
+        return {key: _path(self.folder, name) for key, name in named if isinstance(name, str)}
+
+    @property
+    def private_files(self) -> dict[str, str]:
+        """Those of `files` that are hidden or outside its folder, with their links followed."""
+        folder = Path(os.path.realpath(self.folder))
+        real = {key: Path(os.path.realpath(path)) for key, path in self.files.items()}
+        return {
+            key: str(path)
+            for key, path in real.items()
+            if not path.is_relative_to(folder)
+            or any(part.startswith(".") for part in path.relative_to(folder).parts)
+        }
+
+    def loaded(self) -> Self:
+        """Return the recipe with its files read into it. Raises `UsageError`."""
+        changes: dict[str, Any] = {}
+        for key, path in self.files.items():
+            if key == "schema":
+                changes["answer_schema"] = read_schema_file(path)
+            else:
+                changes |= {key: None, key.removesuffix("_file"): _read_template(path)}
+        return self.model_copy(update=changes) if changes else self
+
+
+def _read_template(path: Path) -> str:
+    # Editors end a file with a line break, and git may change them all. Neither changes a digest.
+    text = read_file(path, limit=MAX_CONFIG_BYTES).replace("\r\n", "\n").removesuffix("\n")
+    try:
+        templates.variables(text)
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return text
+
+
+def read_schema_file(path: Path) -> JsonSchema:
+    """Read a JSON Schema from a JSON or YAML file, and check it for typos."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return parse_schema(read_file(path, limit=MAX_CONFIG_BYTES), str(path))
+    from relaycli.config.yaml_reader import read_yaml_file
+
+    return _checked(read_yaml_file(path)[0].value(), str(path))
+
+
+def parse_schema(text: str, name: str = Advice.INLINE_SCHEMA) -> JsonSchema:
+    """Read a JSON Schema from JSON text, and check it for typos."""
+    try:
+        schema = parse_json(text)
+    except ValueError as error:
+        raise UsageError(f"{name} is not JSON: {error}") from None
+    return _checked(schema, name)
+
+
+def _checked(schema: Any, name: str) -> JsonSchema:
+    if fault := schema_mistake(schema) if isinstance(schema, dict) else "it must be an object":
+        raise UsageError(f"{name} is no usable JSON Schema: {fault}")
+    return dict(schema)

@@ -1,0 +1,26 @@
+"""Guessing the size of a text in tokens, with no tokenizer."""
+
+import re
+
+_BYTES_PER_TOKEN = 4
+# Scripts with no spaces, and the most characters that one of their tokens holds on average.
+_UNSPACED = {
+    r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff": 2.5,  # Chinese and Japanese
+    r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff": 5,  # Thai, Lao, Tibetan, Burmese and Khmer
+}
+_WORD = rf"\d{{1,3}}|[^\W\d_{''.join(_UNSPACED)}]{{1,16}}"
+
+
+def likely_tokens(text: str) -> int:
+    """Estimate the tokens of a text in any script."""
+    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+
+
+def fewest_tokens(text: str) -> int:
+    """Return a count that no common tokenizer goes below, in any script."""
+    unspaced = sum(
+        len(re.findall(f"[{script}]", text)) / most for script, most in _UNSPACED.items()
+    )
+    # Where vowels are combining marks, as in Hindi, the pattern would find several words in one.
+    words = len(re.findall(_WORD, re.sub(r"[\u0300-\u036f\u0591-\u0dff]+", "a", text)))
+    return max(len(text.split()), int(words + unspaced))

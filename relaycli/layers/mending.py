@@ -1,0 +1,94 @@
+"""Requests and replies that have one clear meaning, but not the form that was agreed.
+
+This is below the cassette, so that recordings keep their digests and replay as they were made.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from relaycli.core.answers import parse_fence_in_prose, parse_json_answer
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelTool,
+    ModelToolCall,
+    new_call_id,
+)
+from relaycli.layers.text_calls import calls_in_text, has_call_markup
+from relaycli.plumbing.jsontext import parse_json
+from relaycli.schemas.answer import ANSWER_TOOL
+from relaycli.schemas.modern import modernised
+from relaycli.schemas.validation import violations
+
+
+class Mending(Layer):
+    """Restates old schemas going in, and finds calls and values in a reply's text coming out."""
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        if not request.tools:
+            return await self.inner.invoke(request, options)
+        tools = [tool.replace(input_schema=modernised(tool.input_schema)) for tool in request.tools]
+        result = await self.inner.invoke(request.replace(tools=tools), options)
+        if result.cut or result.refused:
+            return result
+        answer_tool = next((tool for tool in tools if tool.name == ANSWER_TOOL), None)
+        if not result.tool_calls:
+            result = _with_calls_from_text(result, request, answer_tool)
+        if answer_tool:
+            calls = [_with_value_parsed(call, answer_tool) for call in result.tool_calls]
+            result = result.replace(tool_calls=calls)
+        return result
+
+
+def _with_calls_from_text(
+    result: ModelInvocationResult, request: ModelInvocationRequest, answer_tool: ModelTool | None
+) -> ModelInvocationResult:
+    apart = result.with_reasoning_apart(prompt := request.prompt_text)
+    if answer_tool:
+        with suppress(ValueError):
+            value = _parsed(apart.output_text)
+            is_wrapped = isinstance(value, dict) and list(value) == ["value"]
+            if _wraps_a_value(answer_tool) and not is_wrapped:
+                value = {"value": value}
+            call = _with_value_parsed(_call(ANSWER_TOOL, value), answer_tool)
+            if not violations(call.input, answer_tool.input_schema):
+                return apart.replace(output_text="", tool_calls=[call])
+    if found := calls_in_text(apart.output_text, request.tools or (), prompt):
+        calls = [_call(name, arguments) for name, arguments in found.calls]
+        return apart.replace(output_text=found.preamble, tool_calls=calls, stop_reason="tool_calls")
+    if has_call_markup(apart.output_text, prompt) and not answer_tool:
+        return result.replace(stop_reason="tool_calls")  # With no call, this is no answer.
+    return result
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError):
+        return parse_json_answer(text)
+    return parse_fence_in_prose(text)
+
+
+def _wraps_a_value(tool: ModelTool) -> bool:
+    schema = tool.input_schema
+    return list(schema.get("properties", ())) == schema.get("required") == ["value"] and (
+        schema.get("additionalProperties") is False
+    )
+
+
+def _with_value_parsed(call: ModelToolCall, tool: ModelTool) -> ModelToolCall:
+    """Models write a list into the wrapper as a string."""
+    if call.name != tool.name or not _wraps_a_value(tool) or not isinstance(call.input, dict):
+        return call
+    if isinstance(text := call.input.get("value"), str) and violations(
+        call.input, tool.input_schema
+    ):
+        with suppress(ValueError):
+            parsed = call.input | {"value": parse_json(text)}
+            return call if violations(parsed, tool.input_schema) else call.replace(input=parsed)
+    return call
+
+
+def _call(name: str, arguments: Any) -> ModelToolCall:
+    return ModelToolCall(id=new_call_id(), name=name, input=arguments)

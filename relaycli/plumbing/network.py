@@ -1,0 +1,67 @@
+"""HTTP clients that take proxies and certificates from the environment, as other tools do."""
+
+import os
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+import httpx2
+
+from relaycli import __version__
+
+_CONNECT_SECONDS = 30
+_CERTIFICATE_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class NetworkSettingsError(ValueError):
+    """A variable for proxies or certificates cannot be used."""
+
+
+def open_client(url: str, headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
+    """A client for one server. It follows no redirect, which could carry a key elsewhere."""
+    certificates = _certificates(url)
+    try:
+        return httpx2.AsyncClient(
+            verify=certificates,
+            trust_env=not is_this_machine(url),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+            headers={"user-agent": f"relaycli/{__version__}", **(headers or {})},
+        )
+    except (ValueError, httpx2.InvalidURL):  # The error may quote the proxy's password.
+        raise NetworkSettingsError(
+            "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY is malformed. "
+            "A proxy's address starts with http://, https://, socks5:// or socks5h://"
+        ) from None
+
+
+def is_this_machine(url: str) -> bool:
+    """Whether a URL names this machine, in any spelling. A proxy would reach its own instead."""
+    host = (urlsplit(url).hostname or "").rstrip(".")
+    if host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower():
+        return True
+    with suppress(OSError, ValueError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # Such as 127.1.
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host in ("localhost.localdomain", "ip6-localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def _certificates(url: str) -> ssl.SSLContext:
+    # Loading the certificate store takes 100 ms, which plain HTTP has no use for.
+    if not url.lower().startswith("https:"):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if not (variable := next(filter(os.environ.get, _CERTIFICATE_FILES), None)):
+        return httpx2.create_ssl_context()
+    try:
+        folder = os.environ.get("SSL_CERT_DIR") or None
+        return ssl.create_default_context(cafile=os.environ[variable], capath=folder)
+    except OSError as error:
+        message = f"{variable} names no usable file of certificates: {error.strerror}"
+        raise NetworkSettingsError(message) from None

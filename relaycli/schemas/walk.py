@@ -1,0 +1,30 @@
+"""Finding the schemas inside a schema."""
+
+from collections.abc import Iterator
+
+from relaycli.core.types import JsonSchema
+
+_SCHEMA_MAPS = (
+    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
+    *("$defs", "definitions"),
+)
+_SCHEMA_SLOTS = (
+    *("items", "prefixItems", "additionalItems", "contains"),
+    *("additionalProperties", "propertyNames"),
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+)
+
+
+def subschemas(schema: object) -> Iterator[JsonSchema]:
+    """A schema and all the schemas inside it."""
+    if isinstance(schema, list):
+        for branch in schema:
+            yield from subschemas(branch)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword in _SCHEMA_SLOTS:
+            if keyword in schema:
+                yield from subschemas(schema[keyword])
+        for keyword in _SCHEMA_MAPS:
+            if isinstance(members := schema.get(keyword), dict):
+                yield from subschemas(list(members.values()))

@@ -1,0 +1,162 @@
+"""Chat completions, as a client: replies in."""
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.stop_reasons import is_success
+from relaycli.core.types import ModelUsage
+from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.wire.errors import provider_error
+from relaycli.wire.members import WireError, count, member
+from relaycli.wire.reading import CallDraft, ReplyReader
+from relaycli.wire.usage import read_usage
+
+# Finish reasons by which a server says that it gave up half way.
+_BROKEN_OFF = ("error", "network_error", "abort", "aborted", "insufficient_system_resource")
+_STREAMED_MEMBER_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+def _add_fragment(details: list[JsonObject], fragment: JsonObject) -> None:
+    """OpenRouter streams a reasoning block in pieces. The signature ends it and covers all."""
+    name = _STREAMED_MEMBER_OF_DETAIL.get(member(fragment, "type", str))
+    last = details[-1] if details else {}
+    is_same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+    if name and is_same_block and not last.get("signature"):
+        text = member(last, name, str) + member(fragment, name, str)
+        details[-1] = last | {key: value for key, value in fragment.items() if value} | {name: text}
+    else:
+        details.append(fragment)
+
+
+class ChatCompletionReader(ReplyReader):
+    """Reads a chat completion, whole or streamed."""
+
+    def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
+        super().__init__(provider, model, options)
+        self._reported_usage: JsonObject = {}
+        self._open_calls: dict[int | None, CallDraft] = {}
+        self._echoed: dict[str, list[JsonObject]] = {}
+        self._echoes_reasoning = False
+
+    def read_reply(self, reply: object) -> None:
+        choice = self._read_envelope(reply)
+        if "message" not in choice:
+            raise WireError("it has no choice with a message")
+        self._read_message(choice["message"], whole=True)
+        self._read_finish(choice)
+        self.ended = True
+
+    def read_event(self, event: object) -> None:
+        choice = self._read_envelope(event)
+        delta = member(choice, "delta", dict)
+        # A few servers stream whole messages; others repeat the message beside the last delta.
+        if not delta and not self._text and not self._calls:
+            delta = member(choice, "message", dict)
+        self._read_message(delta, whole=False)
+        self._read_finish(choice)
+
+    def _read_envelope(self, envelope: object) -> JsonObject:
+        if isinstance(envelope, dict) and envelope.get("error"):
+            raise provider_error(envelope)
+        self._reported_model = member(envelope, "model", str) or self._reported_model
+        choices = member(envelope, "choices", list)
+        choice: JsonObject = next((c for c in choices if not member(c, "index", int)), {})
+        # Groq and Moonshot each have a place of their own.
+        for holder in (member(envelope, "x_groq", dict), choice, envelope):
+            if usage := member(holder, "usage", dict):
+                self._reported_usage |= {name: n for name, n in usage.items() if n is not None}
+        if choice.get("error"):
+            raise provider_error(choice)
+        return choice
+
+    def _read_finish(self, choice: JsonObject) -> None:
+        reason = member(choice, "finish_reason", str)
+        if reason in _BROKEN_OFF:
+            raise ModelInvocationError(
+                "PROVIDER_UNAVAILABLE", f"The server broke off its reply ({reason})"
+            )
+        if reason:
+            # Gateways report "stop" for whatever they do not know.
+            fields = member(choice, "provider_specific_fields", dict)
+            native = choice.get("native_finish_reason") or fields.get("native_finish_reason")
+            self._stop_for(reason)
+            self._stop_for(
+                as_text(native) if native and not is_success(as_text(native)) else reason
+            )
+            self.ended = True
+
+    def _stop_for(self, reason: str) -> None:
+        """The first reason that is no success stands, whatever follows."""
+        if is_success(self._stop_reason):
+            self._stop_reason = reason
+
+    def _read_message(self, message: object, *, whole: bool) -> None:
+        reasoning = member(message, "reasoning_content", str)
+        assert isinstance(message, dict)
+        self._echoes_reasoning |= bool(reasoning)
+        if isinstance(shown := reasoning or message.get("reasoning"), str):
+            self._add_reasoning(shown)
+        for name in ("reasoning_details", "thinking_blocks"):
+            for item in member(message, name, list):
+                self._options.on_activity()
+                if whole:
+                    self._echoed.setdefault(name, []).append(item)
+                else:
+                    _add_fragment(self._echoed.setdefault(name, []), item)
+        self._read_content(message)
+        if refusal := member(message, "refusal", str):
+            self._stop_reason = "refusal"
+            self._add_text(refusal)
+        calls = message.get("tool_calls") or []
+        if not calls and (legacy := member(message, "function_call", dict)):
+            calls = [{"function": legacy}]
+        for call in calls if isinstance(calls, list) else [calls]:
+            self._read_call(call, whole=whole)
+
+    def _read_content(self, message: JsonObject) -> None:
+        if not isinstance(parts := message.get("content"), list):
+            self._add_text(member(message, "content", str))
+            return
+        for part in parts:
+            if member(part, "type", str) in ("text", "output_text"):
+                self._add_text(member(part, "text", str))
+            elif isinstance(thoughts := part.get("thinking"), list):  # Mistral
+                self._add_reasoning("".join(member(each, "text", str) for each in thoughts))
+
+    def _read_call(self, call: JsonObject, *, whole: bool) -> None:
+        function = member(call, "function", dict) or call
+        call_id, name = as_text(call.get("id") or ""), member(function, "name", str)
+        index = count(call, "index")
+        draft = None if whole else self._continued_call(index, call_id, name)
+        if draft is None:
+            draft = CallDraft()
+            self._calls.append(draft)
+        self._open_calls[index] = self._open_calls[None] = draft
+        draft.id = draft.id or call_id
+        draft.name = draft.name or name
+        if (arguments := function.get("arguments")) is not None:
+            self._add_arguments(draft, as_text(arguments))
+        if extra := call.get("extra_content"):
+            draft.extras["extra_content"] = extra
+
+    def _continued_call(self, index: int | None, call_id: str, name: str) -> CallDraft | None:
+        """The call that a delta adds to. Servers leave out, repeat and reuse ids and indexes."""
+        draft = self._open_calls.get(index)
+        if draft is None:
+            return None
+        if call_id and draft.id not in ("", call_id):
+            earlier = next((call for call in self._calls if call.id == call_id), None)
+            return earlier or (None if name else draft)
+        if name and draft.name and not call_id:
+            complete = any(draft.arguments) and isinstance(draft.parsed_arguments(), dict)
+            return None if complete or name != draft.name else draft
+        return draft
+
+    def _usage(self) -> ModelUsage:
+        return read_usage(self._reported_usage, "prompt_tokens", "completion_tokens")
+
+    def _state(self) -> JsonObject:
+        message: JsonObject = dict(self._echoed)
+        if self._echoes_reasoning:
+            message["reasoning_content"] = "".join(self._reasoning)
+        calls = {call.id: call.extras for call in self._calls if call.extras}
+        return {name: part for name, part in (("message", message), ("calls", calls)) if part}

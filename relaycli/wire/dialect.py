@@ -1,0 +1,146 @@
+"""What a server takes: declared if relay knows it, and otherwise learnt from its refusals."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelMessage,
+    ModelTool,
+    TextPart,
+)
+from relaycli.plumbing.jsontext import JsonObject, json_text
+from relaycli.schemas.answer import ANSWER_TOOL
+from relaycli.schemas.native import NativeSchema, strict_form
+from relaycli.schemas.portable import NOT_AT_A_ROOT, outline, with_defaults_spelled_out
+
+_UNSUPPORTED = r"(?i)unsupported|not support|n't support|deprecated"
+_NOT_ALLOWED = rf"{_UNSUPPORTED}|not (allowed|permitted|available|implemented|enabled)|disabled"
+_NO_STREAMING = rf"{_NOT_ALLOWED}|must be (verified|false)|cannot (use|stream)|unrecognized|unknown"
+_QUOTED_OPTION = r"[`'](temperature|top_[pk]|stop|seed|\w+_penalty)[`']"
+_BAD_FORMAT = r"(?i)response_format|text\.format|output_config|schema|grammar"
+_BAD_TOOL_SCHEMA = r"(?i)schema|function_?declarations|function\.parameters"
+_MUST_CALL = "Always reply by calling this tool, never with text alone."
+_MUST_END_WITH = "Always give the final answer by calling this tool, never as text."
+
+
+@dataclass(frozen=True)
+class BaseDialect:
+    """The ways in which servers of any format differ. Each format's `Dialect` adds its own."""
+
+    streams: bool = True
+    refused_options: frozenset[str] = frozenset()
+    may_force_tools: bool = True
+    tool_schemas: Literal["as_written", "plain_roots", "spelled_out", "outlines"] = "as_written"
+    native_output: Literal["never", "answers", "forced_tools"] = "never"
+    """What is asked for through the server's own structured output, in place of a tool."""
+    schema_shown: Literal["no", "as_system", "as_user"] = "no"
+    """A grammar only forbids: unless the server shows the model the schema, relay has to."""
+
+    def after_refusal(self, request: ModelInvocationRequest, body: JsonObject, said: str) -> Self:
+        """Return the dialect to try after a server refused `body`: this one if none would help."""
+        blames_streaming = re.search(r"(?i)\bstream(ing)?\b", said) and "stream_options" not in said
+        if body.get("stream") and blames_streaming and re.search(_NO_STREAMING, said):
+            return replace(self, streams=False)
+        if self.native_schema(request):
+            if re.search(_BAD_FORMAT, said):
+                return replace(self, native_output="never")
+            if self.schema_shown == "as_system" and re.search(r"(?i)system|must alternate", said):
+                return replace(self, schema_shown="as_user")
+        if "tool_choice" in body and "tool_choice" in said:
+            return replace(self, may_force_tools=False)
+        if "tools" in body and re.search(_BAD_TOOL_SCHEMA, said):
+            blames_root = "at the top level" in said and self.tool_schemas == "as_written"
+            return replace(self, tool_schemas="plain_roots" if blames_root else "outlines")
+        if re.search(_UNSUPPORTED, said):
+            blamed = body.keys() & re.findall(_QUOTED_OPTION, said)
+            return replace(self, refused_options=self.refused_options | blamed)
+        return self
+
+    def lasting(self, earlier: Self) -> Self:
+        """Return what to remember for later requests, without what was true of only this one."""
+        return replace(self, native_output=earlier.native_output)
+
+    def sampling(
+        self, request: ModelInvocationRequest, names: dict[str, str]
+    ) -> tuple[JsonObject, list[str]]:
+        taken = {ours: name for ours, name in names.items() if name not in self.refused_options}
+        return request.sampling_as(taken)
+
+    def native_schema(self, request: ModelInvocationRequest) -> NativeSchema | None:
+        """Return the schema for structured output, if the forced tool is to be sent in that way."""
+        if self.native_output == "never" or (tool := request.forced_tool) is None:
+            return None
+        if self.native_output == "forced_tools":
+            return NativeSchema(tool.input_schema)
+        return self._native_form(tool.input_schema) if tool.name == ANSWER_TOOL else None
+
+    def messages(self, request: ModelInvocationRequest) -> list[ModelMessage]:
+        """Return the request's messages, with the schema where the model would not see it."""
+        tool, messages = request.forced_tool, request.messages
+        if not (tool and messages and self.schema_shown != "no" and self.native_schema(request)):
+            return messages
+        shape = f"Answer with JSON that fits this schema: {json_text(tool.input_schema)}"
+        note = f"{tool.description or ''} {shape}".lstrip()
+        if messages[0].role == "system":
+            return [_with_text(messages[0], note), *messages[1:]]
+        if self.schema_shown == "as_system":
+            return [ModelMessage(role="system", content=note), *messages]
+        if messages[-1].role == "user":
+            return [*messages[:-1], _with_text(messages[-1], note)]
+        return [*messages, ModelMessage(role="user", content=note)]
+
+    def tools(self, request: ModelInvocationRequest) -> list[ModelTool]:
+        """Return the tools to send. Where none can be forced, a description asks for the call."""
+        tools = [] if self.native_schema(request) else request.tools or []
+        if tools and not self.may_force_tools:
+            if forced := request.forced_tool:
+                tools = [_with_note(forced, _MUST_CALL)]
+            else:
+                tools = [
+                    _with_note(t, _MUST_END_WITH) if t.name == ANSWER_TOOL else t for t in tools
+                ]
+        return [self._adapted(tool) for tool in tools]
+
+    def _native_form(self, schema: JsonSchema) -> NativeSchema | None:
+        return strict_form(json_text(schema))
+
+    def _adapted(self, tool: ModelTool) -> ModelTool:
+        """What the server refuses in a schema moves into the tool's description."""
+        schema, moved = tool.input_schema, {}
+        if self.tool_schemas == "as_written":
+            return tool
+        if self.tool_schemas == "outlines":
+            sent = outline(schema)
+            moved = schema if sent != schema else {}
+        else:
+            moved = {key: schema[key] for key in NOT_AT_A_ROOT if key in schema}
+            sent = {"type": "object"} | {k: v for k, v in schema.items() if k not in moved}
+        if self.tool_schemas == "spelled_out":
+            sent = with_defaults_spelled_out(sent)
+        note = f"The arguments must also fit this JSON Schema: {json_text(moved)}"
+        return (_with_note(tool, note) if moved else tool).replace(input_schema=sent)
+
+
+def _with_note(tool: ModelTool, note: str) -> ModelTool:
+    return tool.replace(description=f"{tool.description or ''}\n\n{note}".lstrip())
+
+
+def _with_text(message: ModelMessage, text: str) -> ModelMessage:
+    if isinstance(message.content, str):
+        return message.replace(content=f"{message.content}\n\n{text}")
+    return message.replace(content=[*message.content, TextPart(text=text)])
+
+
+def described(tool: ModelTool) -> JsonObject:
+    """Return a tool's name, and its description if it has one, as every format spells them."""
+    return {"name": tool.name} | ({"description": tool.description} if tool.description else {})
+
+
+def schema_format(request: ModelInvocationRequest, native: NativeSchema) -> JsonObject:
+    """Return what both of OpenAI's formats want to know of a schema."""
+    assert request.forced_tool
+    strict = {"strict": True} if native.is_strict else {}
+    return described(request.forced_tool) | {"schema": native.schema} | strict

@@ -1,0 +1,65 @@
+"""Providers' error bodies, as typed errors."""
+
+import math
+import re
+
+from relaycli.core.codes import code_for_status
+from relaycli.core.errors import ModelInvocationError
+from relaycli.plumbing.jsontext import as_text
+from relaycli.wire.members import count
+
+_STATUS_OF_ERROR_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "conflict_error": 409,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "insufficient_quota": 429,
+    "api_error": 500,
+    "server_error": 500,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+# OpenAI's and Anthropic's codes for it, then Anthropic's words where its 400 has no code.
+_OUT_OF_MONEY = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
+    r"|credit balance is too low|reached your specified API usage limits"
+)
+# Gemini and xAI answer a bad key with a 400.
+_BAD_KEY = re.compile(
+    r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)|Incorrect API key provided"
+)
+# Groq and its kin blame the request when the model wrote a bad call. The next try may be good.
+_BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
+
+
+def provider_error(
+    payload: object, status: int | None = None, retry_after: float | None = None
+) -> ModelInvocationError:
+    """Build the error for a response body. Inside a stream, the status comes from the body."""
+    if isinstance(payload, list) and len(payload) == 1:
+        payload = payload[0]
+    error = (payload.get("error") or payload) if isinstance(payload, dict) else payload
+    details = error if isinstance(error, dict) else {}
+    message = as_text(details.get("message") or details.get("detail") or error)
+    # OpenRouter says only "Provider returned error", and keeps the cause apart.
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {as_text(metadata['raw'])}"
+    message = message.strip() or "no reason given"
+    labels = [str(details.get("code")), str(details.get("type"))]
+    if status is None:
+        known = (_STATUS_OF_ERROR_TYPE.get(label) for label in labels)
+        status = count(details, "code") or next(filter(None, known), None)
+    said = f"{labels} {details.get('details')} {message}"
+    if labels[0] in _BAD_GENERATION:
+        return ModelInvocationError("RUNTIME_FAILURE", message, True, status=status)
+    if status == 400 and _BAD_KEY.search(said):
+        return ModelInvocationError("AUTHENTICATION_FAILED", message, status=status)
+    if (status == 402 and retry_after is None) or _OUT_OF_MONEY.search(said):
+        retry_after = math.inf
+    code = code_for_status(status) if status else "RUNTIME_FAILURE"
+    return ModelInvocationError(code, message, status=status, retry_after=retry_after)

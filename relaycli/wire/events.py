@@ -1,0 +1,58 @@
+"""Reading server-sent events, as model servers really write them."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import NamedTuple
+
+BARE_JSON = "bare"
+"""The name given to JSON that stands in a stream with no field name."""
+
+
+class Event(NamedTuple):
+    """One event. Its name is empty if the server gave none."""
+
+    name: str
+    data: str
+
+
+class EventParser:
+    """Unlike a standard parser, this keeps errors that come as an `error:` line or as bare JSON."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+        self._name = ""
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        """Yield the events that `chunk` completes."""
+        # A carriage return at the very end may be half of a line break.
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+        if not end:
+            self._unfinished += chunk
+            return
+        lines = (bytes(self._unfinished) + chunk[:end]).splitlines()
+        self._unfinished = bytearray(chunk[end:])
+        for line in lines:
+            field, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+            if field == b"data":
+                self._data.append(value.removeprefix(b" "))
+            elif not line:
+                yield from self._dispatch()
+            elif field == b"event":
+                self._name = value.strip().decode(errors="replace")
+            elif field == b"error":
+                yield from self._dispatch()
+                yield Event("error", value.decode(errors="replace"))
+            elif line.lstrip().startswith((b"{", b"[")) or self._name == BARE_JSON:
+                self._name = BARE_JSON
+                self._data.append(line)
+
+    def close(self) -> Iterator[Event]:
+        """Yield what the stream left without a blank line after it."""
+        return self.feed(b"\n\n")
+
+    def _dispatch(self) -> Iterator[Event]:
+        name, data = self._name, b"\n".join(self._data)
+        self._name, self._data = "", []
+        if data.strip():
+            yield Event(name, data.decode(errors="replace"))

@@ -1,0 +1,120 @@
+"""The Responses API, as a client: replies in."""
+
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.stop_reasons import is_success
+from relaycli.core.types import ModelUsage
+from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.wire.errors import provider_error
+from relaycli.wire.members import WireError, member
+from relaycli.wire.reading import CallDraft, ReplyReader
+from relaycli.wire.usage import read_usage
+
+_BETWEEN_MESSAGES = "\n\n"
+
+
+class ResponseReader(ReplyReader):
+    """Reads a response, whole or streamed. Deltas are for showing; finished items are the reply."""
+
+    def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
+        super().__init__(provider, model, options)
+        self._reported_usage: JsonObject = {}
+        self._items: list[JsonObject] = []
+        self._is_commentary = False
+        self._gap = ""
+
+    def read_reply(self, reply: object) -> None:
+        if not (isinstance(reply, dict) and reply.keys() & {"output", "error"}):
+            raise WireError("it has no list of output items")
+        self._finish(reply, "completed")
+
+    def read_event(self, event: object) -> None:
+        match member(event, "type", str).removeprefix("response."):
+            case "output_item.added":
+                self._is_commentary = _is_commentary(member(event, "item", dict))
+                self._gap = _BETWEEN_MESSAGES if self._text else ""
+            case "output_text.delta" | "refusal.delta" if not self._is_commentary:
+                self._add_text(self._gap + member(event, "delta", str))
+                self._gap = ""
+            case "output_text.delta" | "reasoning_text.delta" | "reasoning_summary_text.delta":
+                self._add_reasoning(member(event, "delta", str))
+            case "function_call_arguments.delta" if member(event, "delta", str):
+                self._options.on_activity()
+            case "output_item.done":
+                self._items.append(member(event, "item", dict))
+                self._options.on_activity()
+            case "completed" | "incomplete" | "failed" | "cancelled" as status:
+                self._finish(member(event, "response", dict), status)
+            case "error":
+                raise provider_error(event)
+            case "" if isinstance(event, dict) and event.get("error"):
+                raise provider_error(event)
+
+    def read_end_marker(self) -> None:
+        """Only a last event with a status shows that a response is whole."""
+        self.is_closed = True
+
+    def _finish(self, response: JsonObject, status: str) -> None:
+        self._reported_model = member(response, "model", str)
+        self._reported_usage = member(response, "usage", dict)
+        if status == "completed":
+            status = member(response, "status", str) or status
+        if response.get("error") or status == "failed":
+            raise provider_error(response.get("error") or "the response failed")
+        reason = member(member(response, "incomplete_details", dict), "reason", str)
+        self._stop_reason = status if is_success(reason) else reason
+        # The events' items come first, since only they are sure to hold the whole reasoning.
+        finished = {member(item, "id", str): item for item in self._items if item.get("id")}
+        listed = [finished.get(member(i, "id", str)) or i for i in member(response, "output", list)]
+        self._items = max(self._items, listed, key=len)
+        self._read_items()
+        self.ended = self.is_closed = True
+
+    def _read_items(self) -> None:
+        answers: list[str] = []
+        thoughts: list[str] = []
+        for item in self._items:
+            if item.get("status") == "incomplete" and is_success(self._stop_reason):
+                self._stop_reason = "incomplete"
+            match member(item, "type", str):
+                case "message":
+                    (thoughts if _is_commentary(item) else answers).append(self._text_of(item))
+                case "reasoning":
+                    parts = member(item, "summary", list) or member(item, "content", list)
+                    thoughts += [member(part, "text", str) for part in parts]
+                case "function_call":
+                    names = member(item, "call_id", str), member(item, "name", str)
+                    self._calls.append(CallDraft(*names, [as_text(item.get("arguments") or "")]))
+        if not self._reasoning:
+            self._add_reasoning(_BETWEEN_MESSAGES.join(filter(None, thoughts)))
+        answer = _BETWEEN_MESSAGES.join(filter(None, answers))
+        if not self._text:
+            self._add_text(answer)
+        elif answer or any(map(_is_commentary, self._items)):
+            self._text = [answer]
+
+    def _text_of(self, message: JsonObject) -> str:
+        parts = member(message, "content", list)
+        if refusal := "".join(member(part, "refusal", str) for part in parts):
+            self._stop_reason = "refusal"
+        return "".join(member(part, "text", str) for part in parts) + refusal
+
+    def _usage(self) -> ModelUsage:
+        return read_usage(self._reported_usage, "input_tokens", "output_tokens")
+
+    def _state(self) -> JsonObject:
+        items = [_as_input(item) for item in self._items]
+        # The API refuses reasoning that nothing follows, as in a reply that was cut.
+        while items and items[-1].get("type") == "reasoning":
+            items.pop()
+        is_plain = all(i.get("type") != "reasoning" and "phase" not in i for i in items)
+        return {} if is_plain else {"items": items}
+
+
+def _is_commentary(item: JsonObject) -> bool:
+    return item.get("phase") == "commentary"
+
+
+def _as_input(item: JsonObject) -> JsonObject:
+    """The API refuses some of the nulls that it writes, and demands a summary."""
+    defaults: JsonObject = {"summary": []} if item.get("type") == "reasoning" else {}
+    return defaults | {name: value for name, value in item.items() if value is not None}
