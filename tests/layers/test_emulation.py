@@ -261,3 +261,19 @@ async def test_a_cut_envelope_calls_nothing():
 async def test_an_answer_that_is_no_envelope_fails(answer):
     with pytest.raises(IncompleteAnswerError):
         await Emulation(FakeModelRuntime([filled(answer)])).invoke(request(tools=TOOLS))
+
+
+@pytest.mark.parametrize(
+    ("since", "is_answered"), [([], True), ([{"role": "user", "content": "Again."}], False)]
+)
+async def test_a_reply_beside_a_call_counts_only_if_that_call_has_just_been_made(
+    since, is_answered
+):
+    call = {"name": "say", "arguments": {"item": "x"}}
+    made = {"type": "tool-call", "id": "1", "name": "say", "input": {"item": "x"}}
+    history = [{"role": "assistant", "content": [made]}, *since]
+    inner = FakeModelRuntime([filled({"tool_calls": [call], "reply": "Said."})])
+    result = await Emulation(inner).invoke(ModelInvocationRequest(messages=history, tools=TOOLS))
+    assert (result.output_text, len(result.tool_calls)) == (
+        ("Said.", 0) if is_answered else ("", 1)
+    )

@@ -1,6 +1,7 @@
 """The demo model through a real Ollama server, in both of the formats that it speaks."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +93,31 @@ def test_the_command_answers_records_and_replays_with_no_server(ollama, closed_u
 @pytest.mark.parametrize("streaming", ["--stream", "--no-stream"])
 def test_the_command_answers(ollama, provider, streaming):
     assert "Paris" in relay("run", "ask", FRANCE, *target(ollama, provider), streaming).stdout
+
+
+def test_the_responses_api(ollama):
+    profile = {
+        "provider": "ollama",
+        "model": ollama.model,
+        "base_url": ollama.url,
+        "api": "responses",
+    }
+    Path("p.yaml").write_text(json.dumps({"default": "p", "profiles": {"p": profile}}))
+    ask = ["run", "ask", "--profiles", "p.yaml"]
+    assert json.loads(relay(*ask, FRANCE, "--json").stdout)["stopReason"] == "completed"
+    assert "Paris" in relay(*ask, FRANCE, "--stream").stdout
+    filled = relay(*ask, "Ada is 36 years old.", "--schema", json.dumps(PERSON))
+    assert set(json.loads(filled.stdout)) == {"name", "age"}
+    assert "cut short" in relay(*ask, FRANCE, "--max-output-tokens", 2, exits=5).stderr
+
+
+def test_the_model_is_shown_a_schemas_descriptions(ollama):
+    def tokens_read(description):
+        schema = json.dumps(PERSON | {"description": description})
+        done = relay("run", "ask", "Ada is 36.", *target(ollama), "--schema", schema, "--json")
+        return json.loads(done.stdout)["usage"]["inputTokens"]
+
+    assert tokens_read("A person. " * 10) > tokens_read("A person.") + 20
 
 
 def test_the_command_fills_a_schema(ollama):

@@ -1,0 +1,102 @@
+"""Proxies and private certificates, for each of relay's HTTP clients."""
+
+import socket
+import socketserver
+import ssl
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from relaycli import ModelInvocationError, UsageError
+from relaycli.plumbing.network import is_this_machine
+from tests.support.command import relay
+from tests.support.upstream import Upstream
+
+EVERY_CLIENT = ["openai-compatible:m", "litellm:openai/m", "google:gemini-2.5-flash"]
+
+
+@pytest.fixture
+def socks(upstream):
+    """A SOCKS5 proxy that leads every name to the scripted server, and notes the names."""
+
+    def pump(source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(257)
+            self.request.sendall(b"\5\0")
+            asked = self.request.recv(262)
+            proxy.names.append(asked[5 : 5 + asked[4]].decode())
+            self.request.sendall(b"\5\0\0\1\0\0\0\0\0\0")
+            with socket.create_connection(upstream.server_address) as server:
+                threading.Thread(target=pump, args=(self.request, server), daemon=True).start()
+                pump(server, self.request)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
+        proxy.names, proxy.daemon_threads = [], True
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        yield proxy
+        proxy.shutdown()
+
+
+@pytest.mark.parametrize("target", EVERY_CLIENT)
+def test_a_socks_proxy_is_used(socks, target):
+    proxy = {"ALL_PROXY": f"socks5://127.0.0.1:{socks.server_address[1]}"}
+    relay("run", "ask", "hi", "-m", target, "--base-url", "http://models.invalid/v1", env=proxy)
+    assert socks.names == ["models.invalid"]
+
+
+@pytest.mark.parametrize("target", EVERY_CLIENT)
+def test_this_machine_is_reached_directly(upstream, closed_url, target):
+    url = upstream.url.replace("127.0.0.1", "LOCALHOST")
+    relay("run", "ask", "hi", "-m", target, "--base-url", url, env={"HTTP_PROXY": closed_url})
+
+
+def test_the_spellings_of_this_machine():
+    ours = [
+        "localhost.",
+        "a.localhost",
+        "127.1",
+        "2130706433",
+        "0.0.0.0",
+        "[::]",
+        "[::ffff:127.0.0.1]",
+    ]
+    others = ["localhost.example", "127.0.0.1.example", "192.0.2.1", "[2001:db8::1]"]
+    assert [host for host in ours + others if is_this_machine(f"http://{host}:80")] == ours
+
+
+async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(ask, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "gopher://me:hunter2@127.0.0.1:1")
+    with pytest.raises(UsageError, match="ALL_PROXY") as raised:
+        await ask(profile={"base_url": "http://models.invalid/v1"})
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+async def test_a_private_certificate(ask, monkeypatch, variable):
+    subprocess.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
+        " -subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem",
+        shell=True, check=True, capture_output=True,
+    )  # fmt: skip
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert.pem", "key.pem")
+    server = Upstream()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server:
+        secure = {"base_url": f"https://localhost:{server.server_port}/v1"}
+        with pytest.raises(ModelInvocationError, match="name its certificate in SSL_CERT_FILE"):
+            await ask("openai:a", profile=secure)
+        monkeypatch.setenv(variable, "missing.pem")
+        with pytest.raises(UsageError, match=f"{variable} names no usable file"):
+            await ask("openai:b", profile=secure)
+        monkeypatch.setenv(variable, str(Path("cert.pem").absolute()))
+        assert (await ask("openai:c", profile=secure)).text == "Hello."
