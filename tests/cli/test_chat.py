@@ -136,6 +136,16 @@ def test_ctrl_c_cancels_the_turn_and_not_the_chat(server, configure):
     assert (sent[0], "interrupted" in sent[2], sent[3:]) == ("during a tool", True, ["failing"])
 
 
+def test_ctrl_c_in_a_stream_leaves_each_line_once(server):
+    server.script(Reply("Once, and the rest never comes", pace=3600))
+    with Terminal("chat") as terminal:
+        terminal.say("hi")
+        terminal.wait_for("Once,")
+        terminal.press("\x03")
+        terminal.wait_for("Cancelled")
+        assert terminal.text.count("Once,") == 1
+
+
 def test_editing_paste_history_and_completion(server, configure):
     configure({"context_window_tokens": 1000})
     with Terminal("chat") as terminal:

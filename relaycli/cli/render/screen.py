@@ -96,7 +96,8 @@ class LiveMarkdown:
         first, *rest = self._open_block.split("\n")
         end = "\n".join(line[-room * console.width :] for line in [first, *rest[-room:]])
         lines = console.render_lines(markdown(end), options, pad=False)
-        yield SegmentLines(lines[-room:], new_lines=True)
+        # The cursor rests on an empty line. After a full one, an echoed ^C would move it down.
+        yield SegmentLines([*lines[-room:], []], new_lines=True)
 
     def feed(self, piece: str) -> None:
         self._open_block += piece
