@@ -104,7 +104,8 @@ class ReplyReader(ABC):
     def result(self, latency_ms: float) -> ModelInvocationResult:
         if not self.ended:
             raise ModelInvocationError(
-                "PROVIDER_UNAVAILABLE", "The connection closed before the reply had ended"
+                "PROVIDER_UNAVAILABLE",
+                "The stream stopped before the reply had ended (connection closed)",
             )
         calls = self._finish_calls()
         state = self._state()

@@ -20,16 +20,21 @@ REPLY = json.dumps(
         "usage": {"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 11},
     }
 ).encode()
-HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+CHUNK = REPLY.replace(b'"message"', b'"delta"').replace(b'completion"', b'completion.chunk"')
+EVENTS = b"data: %b\n\ndata: [DONE]\n\n" % CHUNK
+HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
+WHOLE = HEAD % (b"application/json", len(REPLY)) + REPLY
+STREAMED = HEAD % (b"text/event-stream", len(EVENTS)) + EVENTS
 
 
 async def answer(reader, writer):
     try:
         while head := await reader.readuntil(b"\r\n\r\n"):
-            await reader.readexactly(int(re.search(rb"(?i)content-length: *(\d+)", head)[1]))
+            size = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
+            body = await reader.readexactly(size)
             if delay := re.search(rb"/delay/(\d+)", head):
                 await asyncio.sleep(int(delay[1]) / 1000)
-            writer.write(HEAD % len(REPLY) + REPLY)
+            writer.write(STREAMED if re.search(rb'"stream": ?true', body) else WHOLE)
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()
 
