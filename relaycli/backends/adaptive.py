@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import anyio
 
@@ -27,9 +27,11 @@ from relaycli.core.types import (
     new_call_id,
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
-from relaycli.schemas.native import NativeSchema
 from relaycli.wire.dialect import BaseDialect
 from relaycli.wire.reading import ReplyReader
+
+if TYPE_CHECKING:
+    from relaycli.schemas.native import NativeSchema
 
 _Dialect = TypeVar("_Dialect", bound=BaseDialect)
 
@@ -156,7 +158,7 @@ def _reporting_abandonment(
 
 
 def _text_as_call(
-    result: ModelInvocationResult, tool: ModelTool, native: NativeSchema
+    result: ModelInvocationResult, tool: ModelTool, native: "NativeSchema"
 ) -> ModelInvocationResult:
     if result.tool_calls:
         return result

@@ -44,8 +44,8 @@ _MAY_BE_UNOPENED = [
     for each in _FAMILIES
     if each.closer.strip("</>") not in ("thinking", "thought", "reasoning")
 ]
-_SENTENCE_GOES_ON = re.compile(r" [a-z]|[,.;:)`]")
-_QUOTED_OR_IN_A_SENTENCE = re.compile(r"""(?:[`(\[>]|\s["'“‘]|[^.!?\s] +|:\s*)\Z""")  # noqa: RUF001
+_SENTENCE_GOES_ON = r" [a-z]|[,.;:)`]"
+_QUOTED_OR_IN_A_SENTENCE = r"""(?:[`(\[>]|\s["'“‘]|[^.!?\s] +|:\s*)\Z"""  # noqa: RUF001
 
 
 def split_reasoning(text: str, prompt: str = "", *, unopened: bool = True) -> tuple[str, str]:
@@ -57,7 +57,7 @@ def split_reasoning(text: str, prompt: str = "", *, unopened: bool = True) -> tu
         thought, closed, answer = (
             text.lstrip().removeprefix(markers.opener).partition(markers.closer)
         )
-        is_mention = not closed and _SENTENCE_GOES_ON.match(thought)
+        is_mention = not closed and re.match(_SENTENCE_GOES_ON, thought)
         return ("", text) if is_mention else (thought, _unwrapped(answer, markers))
     for markers in _MAY_BE_UNOPENED if unopened else ():
         thought, closed, answer = text.partition(markers.closer)
@@ -77,7 +77,7 @@ def _ends_reasoning(before: str, after: str, markers: _Markers) -> bool:
     is_in_string = before.rpartition("\n")[2].count('"') % 2
     if is_in_code or is_in_string or markers.opener in before or markers.closer in after:
         return False
-    if _SENTENCE_GOES_ON.match(after) or _QUOTED_OR_IN_A_SENTENCE.search(before[-20:]):
+    if re.match(_SENTENCE_GOES_ON, after) or re.search(_QUOTED_OR_IN_A_SENTENCE, before[-20:]):
         return False
     return bool(before.strip() or after.strip())
 
@@ -133,7 +133,7 @@ class ReasoningSplitter:
             self._markers, thought = markers, start.removeprefix(markers.opener)
             if thought in ("", " "):
                 self._held = text
-            elif _SENTENCE_GOES_ON.match(thought):  # Only the end will show if it is a mention.
+            elif re.match(_SENTENCE_GOES_ON, thought):  # Only the end will show if it is a mention.
                 self._switch(self._undecided.append, text)
             else:
                 self._switch(self._read_thought, thought)

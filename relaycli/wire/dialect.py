@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from relaycli.core.types import (
     JsonSchema,
@@ -13,8 +13,9 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.schemas.answer import ANSWER_TOOL
-from relaycli.schemas.native import NativeSchema, strict_form
-from relaycli.schemas.portable import NOT_AT_A_ROOT, outline, with_defaults_spelled_out
+
+if TYPE_CHECKING:
+    from relaycli.schemas.native import NativeSchema
 
 _UNSUPPORTED = r"(?i)unsupported|not support|n't support|deprecated"
 _NOT_ALLOWED = rf"{_UNSUPPORTED}|not (allowed|permitted|available|implemented|enabled)|disabled"
@@ -69,11 +70,13 @@ class BaseDialect:
         taken = {ours: name for ours, name in names.items() if name not in self.refused_options}
         return request.sampling_as(taken)
 
-    def native_schema(self, request: ModelInvocationRequest) -> NativeSchema | None:
+    def native_schema(self, request: ModelInvocationRequest) -> "NativeSchema | None":
         """Return the schema for structured output, if the forced tool is to be sent in that way."""
         if self.native_output == "never" or (tool := request.forced_tool) is None:
             return None
         if self.native_output == "forced_tools":
+            from relaycli.schemas.native import NativeSchema
+
             return NativeSchema(tool.input_schema)
         return self._native_form(tool.input_schema) if tool.name == ANSWER_TOOL else None
 
@@ -104,11 +107,15 @@ class BaseDialect:
                 ]
         return [self._adapted(tool) for tool in tools]
 
-    def _native_form(self, schema: JsonSchema) -> NativeSchema | None:
+    def _native_form(self, schema: JsonSchema) -> "NativeSchema | None":
+        from relaycli.schemas.native import strict_form
+
         return strict_form(json_text(schema))
 
     def _adapted(self, tool: ModelTool) -> ModelTool:
         """What the server refuses in a schema moves into the tool's description."""
+        from relaycli.schemas.portable import NOT_AT_A_ROOT, outline, with_defaults_spelled_out
+
         schema, moved = tool.input_schema, {}
         if self.tool_schemas == "as_written":
             return tool
@@ -139,7 +146,7 @@ def described(tool: ModelTool) -> JsonObject:
     return {"name": tool.name} | ({"description": tool.description} if tool.description else {})
 
 
-def schema_format(request: ModelInvocationRequest, native: NativeSchema) -> JsonObject:
+def schema_format(request: ModelInvocationRequest, native: "NativeSchema") -> JsonObject:
     """Return what both of OpenAI's formats want to know of a schema."""
     assert request.forced_tool
     strict = {"strict": True} if native.is_strict else {}

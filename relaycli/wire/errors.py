@@ -25,14 +25,12 @@ _STATUS_OF_ERROR_TYPE = {
     "overloaded_error": 529,
 }
 # OpenAI's and Anthropic's codes for it, then Anthropic's words where its 400 has no code.
-_OUT_OF_MONEY = re.compile(
+_OUT_OF_MONEY = (
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
     r"|credit balance is too low|reached your specified API usage limits"
 )
 # Gemini and xAI answer a bad key with a 400.
-_BAD_KEY = re.compile(
-    r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)|Incorrect API key provided"
-)
+_BAD_KEY = r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)|Incorrect API key provided"
 # Groq and its kin blame the request when the model wrote a bad call. The next try may be good.
 _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
 
@@ -57,9 +55,9 @@ def provider_error(
     said = f"{labels} {details.get('details')} {message}"
     if labels[0] in _BAD_GENERATION:
         return ModelInvocationError("RUNTIME_FAILURE", message, True, status=status)
-    if status == 400 and _BAD_KEY.search(said):
+    if status == 400 and re.search(_BAD_KEY, said):
         return ModelInvocationError("AUTHENTICATION_FAILED", message, status=status)
-    if (status == 402 and retry_after is None) or _OUT_OF_MONEY.search(said):
+    if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, said):
         retry_after = math.inf
     code = code_for_status(status) if status else "RUNTIME_FAILURE"
     return ModelInvocationError(code, message, status=status, retry_after=retry_after)
