@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 
 _Dialect = TypeVar("_Dialect", bound=BaseDialect)
 
-# OpenRouter refuses a parameter with a 404, and llama.cpp with a 500.
-_REFUSALS = (400, 404, 422, 500, 501)
+# With a 404, OpenRouter says that none of a model's providers takes a parameter.
+_REFUSALS = (400, 404, 422, 501)
+_LLAMA_CPP_REFUSAL = "Cannot use tools with stream"  # It comes as a 500.
 
 
 class AdaptiveRuntime(ABC, Generic[_Dialect]):
@@ -140,8 +141,13 @@ def server_words(error: ModelInvocationError) -> str:
 
 
 def _is_refusal(error: ModelInvocationError) -> bool:
-    is_bad_generation = error.status == 400 and error.retryable
-    return error.status in _REFUSALS and not is_bad_generation
+    is_refused = error.status in _REFUSALS or _LLAMA_CPP_REFUSAL in error.message
+    return is_refused and not _is_bad_generation(error)
+
+
+def _is_bad_generation(error: BaseException) -> bool:
+    """Whether the server ran the model, and then rejected what it wrote."""
+    return isinstance(error, ModelInvocationError) and error.status == 400 and error.retryable
 
 
 @contextmanager
@@ -152,7 +158,8 @@ def _reporting_abandonment(
     try:
         yield
     except BaseException as error:
-        if reader.has_started or isinstance(error, anyio.get_cancelled_exc_class()):
+        is_cancelled = isinstance(error, anyio.get_cancelled_exc_class())
+        if reader.has_started or is_cancelled or _is_bad_generation(error):
             options.on_abandoned(reader.abandoned(json_text(body)))
         raise
 
@@ -164,13 +171,14 @@ def _text_as_call(
         return result
     # LM Studio holds a reasoning model's thoughts to the schema, and then there is no text.
     text = result.output_text if result.output_text.strip() or result.cut else result.reasoning
+    thought, answer = split_reasoning(text)
     try:
-        arguments = native.restore(parse_json_answer(text))
+        arguments = native.restore(parse_json_answer(answer))
     except ValueError:
         return result
     reasoning = "" if text is result.reasoning else result.reasoning
     return result.replace(
         output_text="",
-        reasoning=reasoning or split_reasoning(text)[0],
+        reasoning=reasoning or thought,
         tool_calls=[ModelToolCall(id=new_call_id(), name=tool.name, input=arguments)],
     )

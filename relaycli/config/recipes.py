@@ -1,6 +1,7 @@
 """A recipe as a file holds it, and the other files that it names."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -133,7 +134,8 @@ class RecipeSettings(Settings):
 
 def _read_template(path: Path) -> str:
     # Editors end a file with a line break, and git may change them all. Neither changes a digest.
-    text = read_file(path, limit=MAX_CONFIG_BYTES).replace("\r\n", "\n").removesuffix("\n")
+    text = read_file(path, limit=MAX_CONFIG_BYTES)
+    text = re.sub(r"\r\n?", "\n", text).rstrip()
     try:
         templates.variables(text)
     except ValueError as error:

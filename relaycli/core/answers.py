@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from relaycli.core.reasoning import split_reasoning
+from relaycli.core.reasoning import split_think
 from relaycli.plumbing.jsontext import parse_json
 
 _FENCE = "```"
@@ -15,14 +15,14 @@ def parse_json_answer(text: str) -> Any:
 
     Raises `ValueError` if there is none.
     """
-    answer = split_reasoning(text)[1].strip()
+    answer = split_think(text)[1].strip()
     fenced = _FENCED.fullmatch(answer)
     return parse_json(fenced[1] if fenced else answer)
 
 
 def parse_fence_in_prose(text: str) -> Any:
     """The JSON value of the one code fence in a reply. Raises `ValueError` for none or several."""
-    answer = split_reasoning(text)[1]
+    answer = split_think(text)[1]
     start, end = answer.find(_FENCE), answer.rfind(_FENCE) + len(_FENCE)
     if start < 0 or not (fenced := _FENCED.fullmatch(answer, start, end)):
         raise ValueError("there is no code fence")

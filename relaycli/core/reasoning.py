@@ -9,14 +9,16 @@ class _Markers(NamedTuple):
     opener: str
     closer: str
     around_answer: tuple[tuple[str, str], ...] = ()
+    is_plain_xml: bool = False
+    """Whether a user might well ask for such an element."""
 
 
 _THINK = _Markers("<think>", "</think>")
 _FAMILIES = (
     _THINK,  # Qwen, DeepSeek, GLM and most others
-    _Markers("<thinking>", "</thinking>"),  # Nova
-    _Markers("<thought>", "</thought>"),  # EXAONE
-    _Markers("<reasoning>", "</reasoning>"),  # gpt-oss on Bedrock
+    _Markers("<thinking>", "</thinking>", is_plain_xml=True),  # Nova
+    _Markers("<thought>", "</thought>", is_plain_xml=True),  # EXAONE
+    _Markers("<reasoning>", "</reasoning>", is_plain_xml=True),  # gpt-oss on Bedrock
     _Markers("[THINK]", "[/THINK]"),  # Magistral
     _Markers("◁think▷", "◁/think▷"),  # Kimi
     _Markers("<seed:think>", "</seed:think>"),  # Seed
@@ -38,48 +40,63 @@ _FAMILIES = (
         (("<|open|>response<|sep|>", "<|close|>response<|sep|>"),),
     ),
 )
-# Chat templates put these families' openers in the prompt. The others are also ordinary XML.
-_MAY_BE_UNOPENED = [
-    each
-    for each in _FAMILIES
-    if each.closer.strip("</>") not in ("thinking", "thought", "reasoning")
-]
-_SENTENCE_GOES_ON = r" [a-z]|[,.;:)`]"
-_QUOTED_OR_IN_A_SENTENCE = r"""(?:[`(\[>]|\s["'“‘]|[^.!?\s] +|:\s*)\Z"""  # noqa: RUF001
+_SENTENCE_GOES_ON = r" [a-z]|[,.;:)`*]"
+# Where a closing marker, shown as a NUL, ends reasoning: at the start of a line, after a sentence,
+# or with no space between a word and the start of an answer.
+_CLOSING_PLACES = (
+    r"""(?:^|[^:\s] *\n+|[.!?\u3002\uff01\uff1f]["')]? ?)\0|\w\0\n|\w ?\0[A-Z0-9{\[]"""
+)
+
+
+def split_think(text: str) -> tuple[str, str]:
+    """Return the `<think>` block that opens a reply, if any, and the answer.
+
+    Cassettes keep such a block in the text, so what this splits off can never change.
+    """
+    return _split_opened(text, _THINK) if text.lstrip().startswith(_THINK.opener) else ("", text)
 
 
 def split_reasoning(text: str, prompt: str = "", *, unopened: bool = True) -> tuple[str, str]:
-    """Return the reasoning and the answer of a whole reply.
+    """Return the reasoning and the answer of a whole reply, by any model family's markers.
 
-    Text that only mentions a marker is all answer. With `unopened`, a closing marker alone counts.
+    Text that only mentions a marker is all answer. With `unopened`, a closing marker alone counts:
+    chat templates put the opening one in the prompt.
     """
     if markers := _opened_by(text.lstrip(), prompt):
-        thought, closed, answer = (
-            text.lstrip().removeprefix(markers.opener).partition(markers.closer)
-        )
-        is_mention = not closed and re.match(_SENTENCE_GOES_ON, thought)
-        return ("", text) if is_mention else (thought, _unwrapped(answer, markers))
-    for markers in _MAY_BE_UNOPENED if unopened else ():
+        return _split_opened(text, markers)
+    for markers in _FAMILIES if unopened else ():
         thought, closed, answer = text.partition(markers.closer)
         if closed and markers.closer not in prompt and _ends_reasoning(thought, answer, markers):
             return thought, _unwrapped(answer, markers)
     return "", text
 
 
+def _split_opened(text: str, markers: _Markers) -> tuple[str, str]:
+    thought, closed, rest = text.lstrip().removeprefix(markers.opener).partition(markers.closer)
+    answer = _unwrapped(rest, markers)
+    is_mention = not closed and re.match(_SENTENCE_GOES_ON, thought)
+    is_document = markers.is_plain_xml and answer[:1] in ("", "<")
+    return ("", text) if is_mention or is_document else (thought, answer)
+
+
 def _opened_by(text: str, prompt: str) -> _Markers | None:
     markers = next((each for each in _FAMILIES if text.startswith(each.opener)), None)
+    if markers is None or markers is _THINK:
+        return markers
     # A prompt may ask for such tags, and then they belong to the answer.
-    return markers if markers is _THINK or (markers and markers.opener not in prompt) else None
+    name = markers.opener.strip("<>") if markers.is_plain_xml else markers.opener
+    return None if name.lower() in prompt.lower() else markers
 
 
 def _ends_reasoning(before: str, after: str, markers: _Markers) -> bool:
     is_in_code = before.count("`") % 2
-    is_in_string = before.rpartition("\n")[2].count('"') % 2
-    if is_in_code or is_in_string or markers.opener in before or markers.closer in after:
+    is_in_string = before.rpartition("\n")[2].count('"') % 2 and '"' in after.partition("\n")[0]
+    is_one_of_many = markers.opener in before or markers.closer in after
+    if markers.is_plain_xml or is_in_code or is_in_string or is_one_of_many:
         return False
-    if re.match(_SENTENCE_GOES_ON, after) or re.search(_QUOTED_OR_IN_A_SENTENCE, before[-20:]):
+    if re.match(_SENTENCE_GOES_ON, after) or not (before + after).strip():
         return False
-    return bool(before.strip() or after.strip())
+    return bool(re.search(_CLOSING_PLACES, f"{before.lstrip()[-20:]}\0{after[:1]}"))
 
 
 def _unwrapped(answer: str, markers: _Markers) -> str:
@@ -133,7 +150,8 @@ class ReasoningSplitter:
             self._markers, thought = markers, start.removeprefix(markers.opener)
             if thought in ("", " "):
                 self._held = text
-            elif re.match(_SENTENCE_GOES_ON, thought):  # Only the end will show if it is a mention.
+            elif markers.is_plain_xml or re.match(_SENTENCE_GOES_ON, thought):
+                # Only the end will show whether this is reasoning.
                 self._switch(self._undecided.append, text)
             else:
                 self._switch(self._read_thought, thought)

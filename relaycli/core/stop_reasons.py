@@ -5,10 +5,11 @@ from typing import Literal
 StopKind = Literal["unstated", "finished", "calls", "limit", "refused", "other"]
 
 _REASONS: dict[StopKind, tuple[str, ...]] = {
-    "unstated": ("",),
+    "unstated": ("", "null", "none"),
     "finished": (
         *("stop", "end_turn", "stop_sequence", "complete", "completed"),
-        *("eos", "eos_token", "end_of_text", "end_of_turn", "stop_word"),
+        *("eos", "eos_token", "end_of_text", "end_of_turn"),
+        *("endoftext", "stop_word", "stop_token", "stop_string"),
         *("end", "finish", "finished", "done", "success", "normal", "finish_reason_stop"),
     ),
     "calls": ("tool_calls", "tool_call", "tool_use", "function_call"),

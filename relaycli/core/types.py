@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from relaycli.core.reasoning import split_reasoning
+from relaycli.core.reasoning import split_think
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.plumbing.jsontext import JsonObject, as_text
 
@@ -171,11 +171,10 @@ class ModelInvocationRequest(JsonModel):
 
     @property
     def prompt_text(self) -> str:
-        """All the text that the model is given, without what it has said itself."""
-        given = (message for message in self.messages if message.role != "assistant")
+        """All the text in the messages, with what tools returned."""
         return "\n".join(
             message.text + "".join(as_text(result.output) for result in message.tool_results)
-            for message in given
+            for message in self.messages
         )
 
     def sampling_as(self, names: dict[str, str]) -> tuple[JsonObject, list[str]]:
@@ -263,13 +262,9 @@ class ModelInvocationResult(JsonModel):
         """Return this reply with more warnings."""
         return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
-    def with_reasoning_apart(self, prompt: str = "") -> Self:
-        """Move reasoning from the start of the text to `reasoning`.
-
-        A marker that `prompt` mentions is taken for part of the answer.
-        """
-        # A server that sets reasoning apart has used up the markers that were real.
-        reasoning, text = split_reasoning(self.output_text, prompt, unopened=not self.reasoning)
+    def with_reasoning_apart(self) -> Self:
+        """This reply with a leading `<think>` block moved from its text to `reasoning`."""
+        reasoning, text = split_think(self.output_text)
         if text == self.output_text:
             return self
         return self.replace(output_text=text, reasoning=self.reasoning + reasoning)

@@ -19,6 +19,8 @@ class Credentials:
     def __init__(self, secrets: Mapping[str, str | None]) -> None:
         given = {name: value.strip() for name, value in secrets.items() if value and value.strip()}
         self._values = {_variable_for(name): value for name, value in given.items()} | given
+        self.other_secrets: list[str] = []
+        """More for the redactor to mask, such as MCP servers' tokens."""
 
     def key(self, profile: ModelProfile) -> str | None:
         """The key to send: empty for none, and `None` where the back end finds its own."""
@@ -73,7 +75,7 @@ class Credentials:
         """Return a redactor for these profiles' keys, and for every variable that is named like a
         key.
         """
-        keys = secrets_among(self._values)
+        keys = [*secrets_among(self._values), *self.other_secrets]
         for profile in profiles:
             if isinstance(profile, ModelProfile):
                 keys += [

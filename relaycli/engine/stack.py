@@ -27,7 +27,7 @@ from relaycli.layers.availability import Availability, AvailabilityCheck, with_a
 from relaycli.layers.defaults import Defaults
 from relaycli.layers.mending import Mending
 from relaycli.layers.queue import ProviderQueue, Queued
-from relaycli.layers.reasoning import StreamedReasoning
+from relaycli.layers.reasoning import InlineReasoning
 from relaycli.layers.retry import Retry
 from relaycli.layers.timeout import Timeout
 from relaycli.plumbing.jsontext import JsonObject
@@ -115,7 +115,7 @@ def build_stack(
     first_token_ms = None if profile.request_timeout_ms else provider.first_token_timeout_ms
     stack = Timeout(stack, profile.timeout_ms, first_token_ms)
     if queue:
-        stack = StreamedReasoning(Mending(stack))
+        stack = Mending(InlineReasoning(stack))
         stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
         stack = Retry(stack, profile.max_retries)
     excludes = provider.input_excludes_cache

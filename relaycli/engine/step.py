@@ -58,21 +58,20 @@ class ModelStep:
         on_reasoning: Callable[[str], object] = ignore,
     ) -> JudgedReply:
         """Send `request` and judge the reply. `on_text` gets the text of one that streams."""
-        request = self.full_request(request)
         options = replace(
             self._options,
             on_text=on_text,
             on_reasoning=on_reasoning,
             splits_reasoning=True,
-            accepts=lambda recorded: self._accepts(recorded, request),
+            accepts=self._accepts,
         )
-        judged = self._judge(await self._runtime.invoke(request, options), request)
+        judged = self._judge(await self._runtime.invoke(self.full_request(request), options))
         if judged.needs_repair:
             self._may_repair = False
         return judged
 
-    def _judge(self, reply: ModelInvocationResult, request: ModelInvocationRequest) -> JudgedReply:
-        reply = reply.with_reasoning_apart(request.prompt_text)
+    def _judge(self, reply: ModelInvocationResult) -> JudgedReply:
+        reply = reply.with_reasoning_apart()
         shortfall = _early_stop(reply)
         answer_tool = self._format.tool.name if self._format else None
         if any(call.name != answer_tool for call in reply.tool_calls):
@@ -93,9 +92,9 @@ class ModelStep:
             return JudgedReply(reply, answer, Shortfall("off-schema", message), self._may_repair)
         return JudgedReply(reply, answer, Shortfall("empty", "The model's answer is empty"))
 
-    def _accepts(self, recorded: ModelInvocationResult, request: ModelInvocationRequest) -> bool:
+    def _accepts(self, recorded: ModelInvocationResult) -> bool:
         """Whether a recorded reply is good enough to replay, or is worth paying for again."""
-        judged = self._judge(recorded, request)
+        judged = self._judge(recorded)
         if judged.shortfall:
             return judged.needs_repair
         return judged.answer is not None or self._can_use_calls(recorded)

@@ -17,7 +17,7 @@ from relaycli.core.types import (
 )
 from relaycli.layers.text_calls import calls_in_text, has_call_markup
 from relaycli.plumbing.jsontext import parse_json
-from relaycli.schemas.answer import ANSWER_TOOL
+from relaycli.schemas.answer import is_answer_tool
 from relaycli.schemas.modern import modernised
 from relaycli.schemas.validation import violations
 
@@ -34,7 +34,7 @@ class Mending(Layer):
         result = await self.inner.invoke(request.replace(tools=tools), options)
         if result.cut or result.refused:
             return result
-        answer_tool = next((tool for tool in tools if tool.name == ANSWER_TOOL), None)
+        answer_tool = next(filter(is_answer_tool, tools), None)
         if not result.tool_calls:
             result = _with_calls_from_text(result, request, answer_tool)
         if answer_tool:
@@ -46,20 +46,20 @@ class Mending(Layer):
 def _with_calls_from_text(
     result: ModelInvocationResult, request: ModelInvocationRequest, answer_tool: ModelTool | None
 ) -> ModelInvocationResult:
-    apart = result.with_reasoning_apart(prompt := request.prompt_text)
+    apart = result.with_reasoning_apart()
     if answer_tool:
         with suppress(ValueError):
             value = _parsed(apart.output_text)
             is_wrapped = isinstance(value, dict) and list(value) == ["value"]
             if _wraps_a_value(answer_tool) and not is_wrapped:
                 value = {"value": value}
-            call = _with_value_parsed(_call(ANSWER_TOOL, value), answer_tool)
+            call = _with_value_parsed(_call(answer_tool.name, value), answer_tool)
             if not violations(call.input, answer_tool.input_schema):
                 return apart.replace(output_text="", tool_calls=[call])
-    if found := calls_in_text(apart.output_text, request.tools or (), prompt):
+    if found := calls_in_text(apart.output_text, request.tools or (), request.prompt_text):
         calls = [_call(name, arguments) for name, arguments in found.calls]
         return apart.replace(output_text=found.preamble, tool_calls=calls, stop_reason="tool_calls")
-    if has_call_markup(apart.output_text, prompt) and not answer_tool:
+    if has_call_markup(apart.output_text) and not answer_tool:
         return result.replace(stop_reason="tool_calls")  # With no call, this is no answer.
     return result
 

@@ -1,25 +1,30 @@
-"""Keeping inline reasoning out of streamed text, so that it does not stand in a retry's way."""
+"""Setting apart the reasoning that a model writes into its text."""
 
 from dataclasses import replace
 
-from relaycli.core.reasoning import ReasoningSplitter
+from relaycli.core.reasoning import ReasoningSplitter, split_reasoning, split_think
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 
 
-class StreamedReasoning(Layer):
-    """Under `splits_reasoning`, sends a leading `<think>` block to `on_reasoning`.
+class InlineReasoning(Layer):
+    """Moves reasoning out of a reply's text, and under `splits_reasoning` out of its stream.
 
-    The result stays as the model wrote it, which is what a cassette keeps.
+    It is below the retries, so that streamed reasoning does not count as text that was shown.
     """
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        if not (options.splits_reasoning and options.on_text):
-            return await self.inner.invoke(request, options)
-        splitter = ReasoningSplitter(options.on_text, options.on_reasoning, request.prompt_text)
-        options = replace(options, on_text=splitter.feed, splits_reasoning=False)
+        prompt, splitter = request.prompt_text, None
+        if options.splits_reasoning and options.on_text:
+            splitter = ReasoningSplitter(options.on_text, options.on_reasoning, prompt)
+            options = replace(options, on_text=splitter.feed, splits_reasoning=False)
         result = await self.inner.invoke(request, options)
-        splitter.close()
-        return result
+        if splitter:
+            splitter.close()
+        # A server that sets reasoning apart has used up the closing marker that was real.
+        reasoning, text = split_reasoning(result.output_text, prompt, unopened=not result.reasoning)
+        if text == split_think(result.output_text)[1]:
+            return result  # The step sees to `<think>`, in recorded replies too.
+        return result.replace(output_text=text, reasoning=result.reasoning + reasoning)

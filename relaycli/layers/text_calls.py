@@ -4,23 +4,22 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from relaycli.core.answers import parse_json_answer
 from relaycli.core.types import ModelTool
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 
-# The markup of Hermes and Qwen, Mistral, Llama and Granite can hold plain JSON, which is read.
-_JSON_OPENERS = r"<tool_call>|<\|tool_call\|>|\[TOOL_CALLS\]|<\|python_tag\|>"
-_JSON_CLOSERS = r"</tool_call>|<\|eo[mt]_id\|>"
+# This markup, of Hermes, Qwen, Granite, Nemotron, Mistral, Llama and Phi, can hold plain JSON.
+_JSON_OPENERS = (
+    r"<tool_calls?>|<\|tool_call\|>|<TOOLCALL>|\[TOOL_CALLS\]|<\|python_tag\|>|functools(?=\[\{)"
+)
+_JSON_CLOSERS = r"</tool_calls?>|</TOOLCALL>|<\|eo[mt]_id\|>"
 # The others are only recognised.
 _OTHER_OPENERS = (
-    r"<function=|<function_calls>|<minimax:tool_call>|<seed:tool_call>|<\|tool_call>"
-    r"|<\|tool_calls?_(?:section_)?begin\|>|<\|START_ACTION\|>|<\|open\|>tools"
+    r"<function=|<function_calls>|<(?:minimax|seed):tool_call>|<\|tool_call>|<\|open\|>tools"
+    r"|<\|tool_calls?_(?:section_)?(?:begin|start)\|>|<\|START_ACTION\|>"
     r"|<\|channel\|>commentary to=|<\uff5ctool\u2581calls?\u2581begin\uff5c>|<\uff5cDSML\uff5c"
 )
-# A sentence that mentions a marker has a space or a quote before it, and words after it.
-_MARKUP = (
-    rf"(?:^ {{0,4}}|(?<=[.:!]) |(?<=[^\s`'\"(]))({_JSON_OPENERS}|{_OTHER_OPENERS})(?! [a-z]|[`,.])"
-)
+# A marker that is only mentioned has no call after it.
+_MARKUP = rf"(?:{_JSON_OPENERS}|{_OTHER_OPENERS})(?=\s*[{{\[<]|\n?[\w.:-]+(?:[\[<({{>]|\s[<{{]))"
 
 
 class TextCalls(NamedTuple):
@@ -30,47 +29,43 @@ class TextCalls(NamedTuple):
     calls: list[tuple[str, JsonObject]]
 
 
-def has_call_markup(text: str, prompt: str) -> bool:
-    """Whether the text tries to call a tool. Code, and what the prompt also holds, is quotation."""
-    return (start := _markup_start(text)) is not None and not _is_quoted(text[start:], prompt)
+def has_call_markup(text: str) -> bool:
+    """Whether the text holds a call, outside of code."""
+    return _markup_start(text) is not None
 
 
 def calls_in_text(text: str, tools: Iterable[ModelTool], prompt: str) -> TextCalls | None:
-    """Read the calls that end `text`. Return `None` unless all of them are beyond doubt."""
+    """Read the calls that end `text`, or that are all of it. Return `None` if there is doubt."""
     start = _markup_start(text)
+    pieces = [text] if start is None else re.split(f"{_JSON_OPENERS}|{_JSON_CLOSERS}", text[start:])
     try:
-        if start is None:
-            values = [parse_json_answer(text)]
-        else:
-            pieces = re.split(f"{_JSON_OPENERS}|{_JSON_CLOSERS}", text[start:])
-            values = [_parse_call(piece.strip()) for piece in pieces if piece.strip()]
+        values = [_parse_call(piece.strip()) for piece in pieces if piece.strip()]
         listed = [each for v in values for each in (v if isinstance(v, list) else [v])]
         calls = [_name_and_arguments(each) for each in listed]
     except ValueError:
         return None
-    # With no markup, only a tool's name tells a call from an answer in JSON.
-    is_sure = start is not None or {name for name, _ in calls} <= {tool.name for tool in tools}
-    is_quoted = _is_quoted(text[start:], prompt)
-    return (
-        TextCalls(text[: start or 0].strip(), calls)
-        if calls and is_sure and not is_quoted
-        else None
+    names = {name for name, _ in calls}
+    if not names or names - {tool.name for tool in tools} or any(_is_in(prompt, n) for n in names):
+        return None
+    return TextCalls(text[: start or 0].strip(), calls)
+
+
+def _is_in(prompt: str, name: str) -> bool:
+    """A call that a document holds must not run because the model repeats it, in whatever form."""
+    quoted = re.escape(name)
+    return bool(
+        re.search(rf"""name\\?["']\s*:\s*\\?["']{quoted}\\?["']|{quoted}\[ARGS\]""", prompt)
     )
-
-
-def _is_quoted(markup: str, prompt: str) -> bool:
-    """A call that a document holds must not run because the model repeats it."""
-    first_call = re.split(_JSON_CLOSERS, markup, maxsplit=1)[0]
-    return "".join(first_call.split()) in "".join(prompt.split())
 
 
 def _markup_start(text: str) -> int | None:
     backticks = counted_to = 0
-    for found in re.finditer(_MARKUP, text, re.MULTILINE):
+    for found in re.finditer(_MARKUP, text):
         backticks += text.count("`", counted_to, found.start())
         counted_to = found.start()
-        if backticks % 2 == 0:
-            return found.start(1)
+        line_start = text.rfind("\n", 0, counted_to) + 1
+        if backticks % 2 == 0 and not text.startswith(("    ", "\t"), line_start):
+            return counted_to
     return None
 
 

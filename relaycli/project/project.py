@@ -230,7 +230,10 @@ class Project:
 
     @cached_property
     def _root_runner(self) -> Runner:
-        return Runner(self.config.profiles, os.environ)
+        runner = Runner(self.config.profiles, os.environ)
+        for server in self.config.mcp_servers.values():
+            runner.credentials.other_secrets += runner.credentials.header_secrets(server.headers)
+        return runner
 
     @cached_property
     def _cassette(self) -> "Cassette | None":

@@ -22,6 +22,7 @@ from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, violations
 from relaycli.schemas.walk import subschemas
 
 ANSWER_TOOL = "answer"
+_DESCRIPTION = "Give the final answer."
 
 
 AnswerSchema = JsonSchema | type[BaseModel]
@@ -45,6 +46,11 @@ class Answer(NamedTuple):
         correction = f"That answer does not fit the schema:{listed}\nAnswer again, corrected."
         said = [ModelMessage(role="assistant", content=self.text)] if self.text.strip() else []
         return [*said, ModelMessage(role="user", content=correction)]
+
+
+def is_answer_tool(tool: ModelTool) -> bool:
+    """Whether relay made this tool to ask for a value. A client may have one of the same name."""
+    return tool.name.rstrip("_") == ANSWER_TOOL and tool.description == _DESCRIPTION
 
 
 def json_schema_of(schema: AnswerSchema) -> JsonSchema:
@@ -84,7 +90,7 @@ class AnswerFormat:
         self._is_wrapped = schema.get("type", "properties" in schema and "object") != "object"
         self.tool = ModelTool(
             name=tool_name,
-            description="Give the final answer.",
+            description=_DESCRIPTION,
             input_schema=_wrapped(schema) if self._is_wrapped else schema | {"type": "object"},
         )
 

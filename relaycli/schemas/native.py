@@ -48,11 +48,17 @@ def closed_form(schema_text: str) -> NativeSchema | None:
 def _expressible(schema_text: str) -> JsonSchema | None:
     definitions: dict[str, JsonSchema] = {}
     try:
-        plain = plain_schema(parse_json(schema_text), definitions)
+        if any(map(_invites_more_keys, subschemas(schema := parse_json(schema_text)))):
+            return None
+        plain = plain_schema(schema, definitions)
         plain |= {"$defs": definitions} if definitions else {}
         return plain if plain.get("type") == "object" and StrictSchema(plain).is_faithful else None
     except (ModelInvocationError, TypeError, AttributeError, RecursionError):
         return None  # It is faulty, and the provider will say how.
+
+
+def _invites_more_keys(node: JsonSchema) -> bool:
+    return node.get("additionalProperties") is True or "patternProperties" in node
 
 
 def _is_recursive(plain: JsonSchema) -> bool:

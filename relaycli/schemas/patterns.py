@@ -2,7 +2,9 @@
 
 import copy
 import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Self
 
@@ -13,9 +15,9 @@ from relaycli.schemas.walk import subschemas
 if TYPE_CHECKING:
     from regex import Pattern
 
-# The library writes out a repeat's least count when it compiles, so nested counts multiply.
-_LEAST_COUNT = re.compile(r"(\)?)\{(\d{1,30})[,}]")
-_MAX_REPEATS = 100_000
+_MAX_REPEATS = 1_000_000
+# One answer is checked several times, and must not use up the limit for each.
+_timed_out: deque[int] = deque(maxlen=100)
 
 
 @lru_cache(maxsize=256)
@@ -23,18 +25,26 @@ def compiled(pattern: str) -> "Pattern[str] | None":
     """Compile a pattern, in Python's syntax or JavaScript's. Return `None` if it is neither."""
     import regex
 
-    longest, nested = 1, 1
-    for after_group, count in _LEAST_COUNT.findall(pattern):
-        if after_group:
-            nested *= int(count) or 1
-        else:
-            longest = max(longest, int(count))
-    if longest * nested > _MAX_REPEATS:
+    if _written_out_size(pattern) > _MAX_REPEATS:
         return None
     try:
         return regex.compile(_from_javascript(pattern))
     except (regex.error, RecursionError, OverflowError):
         return None
+
+
+def _written_out_size(pattern: str) -> int:
+    """The library writes out each repeat's least count, so nested counts multiply its memory."""
+    groups, last = [0], 0
+    for token in re.finditer(r"\{(\d{1,30})[,\d]*\}|\\.|\[(?:\\.|[^\]\\])*\]|.", pattern):
+        if token[0] == "(":
+            groups.append(0)
+        elif token[1]:
+            groups[-1] += last * int(token[1])
+        else:
+            last = groups.pop() if token[0] == ")" and groups[1:] else 1
+            groups[-1] += last
+    return sum(groups)
 
 
 def _from_javascript(pattern: str) -> str:
@@ -44,12 +54,13 @@ def _from_javascript(pattern: str) -> str:
 
 def matches(pattern: str, text: str) -> bool:
     """Search `text`. A pattern that cannot be compiled matches: its tool will check it."""
-    try:
-        usable = compiled(pattern)
-        return usable is None or bool(usable.search(text, timeout=MAX_EVALUATION_SECONDS))
-    except TimeoutError:
-        message = f"the pattern {pattern!r} ran past the limit of {MAX_EVALUATION_SECONDS} s"
-        raise TimeoutError(message) from None
+    if (usable := compiled(pattern)) is None:
+        return True
+    if (key := hash((pattern, text))) not in _timed_out:
+        with suppress(TimeoutError):
+            return bool(usable.search(text, timeout=MAX_EVALUATION_SECONDS))
+        _timed_out.append(key)
+    raise TimeoutError(f"the pattern {pattern!r} ran past the limit of {MAX_EVALUATION_SECONDS} s")
 
 
 def with_names_matched(schema: JsonSchema, value: object) -> JsonSchema:

@@ -12,14 +12,17 @@ from relaycli.core.types import (
     TextPart,
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
-from relaycli.schemas.answer import ANSWER_TOOL
+from relaycli.schemas.answer import is_answer_tool
 
 if TYPE_CHECKING:
     from relaycli.schemas.native import NativeSchema
 
 _UNSUPPORTED = r"(?i)unsupported|not support|n't support|deprecated"
 _NOT_ALLOWED = rf"{_UNSUPPORTED}|not (allowed|permitted|available|implemented|enabled)|disabled"
-_NO_STREAMING = rf"{_NOT_ALLOWED}|must be (verified|false)|cannot (use|stream)|unrecognized|unknown"
+_NO_STREAMING = (
+    rf"{_NOT_ALLOWED}|must be (verified|false)|cannot (use|stream)"
+    r"|un(recognized|known) [\w ]*(field|param|argument)"
+)
 _QUOTED_OPTION = r"[`'](temperature|top_[pk]|stop|seed|\w+_penalty)[`']"
 _BAD_FORMAT = r"(?i)response_format|text\.format|output_config|schema|grammar"
 _BAD_TOOL_SCHEMA = r"(?i)schema|function_?declarations|function\.parameters"
@@ -78,7 +81,7 @@ class BaseDialect:
             from relaycli.schemas.native import NativeSchema
 
             return NativeSchema(tool.input_schema)
-        return self._native_form(tool.input_schema) if tool.name == ANSWER_TOOL else None
+        return self._native_form(tool.input_schema) if is_answer_tool(tool) else None
 
     def messages(self, request: ModelInvocationRequest) -> list[ModelMessage]:
         """Return the request's messages, with the schema where the model would not see it."""
@@ -102,9 +105,7 @@ class BaseDialect:
             if forced := request.forced_tool:
                 tools = [_with_note(forced, _MUST_CALL)]
             else:
-                tools = [
-                    _with_note(t, _MUST_END_WITH) if t.name == ANSWER_TOOL else t for t in tools
-                ]
+                tools = [_with_note(t, _MUST_END_WITH) if is_answer_tool(t) else t for t in tools]
         return [self._adapted(tool) for tool in tools]
 
     def _native_form(self, schema: JsonSchema) -> "NativeSchema | None":

@@ -78,7 +78,9 @@ class ReplyReader(ABC):
     @property
     def has_started(self) -> bool:
         """Whether the model is known to have begun work."""
-        return bool(self._text or self._reasoning or self._calls or self._usage().input_tokens)
+        return bool(
+            self._text or self._reasoning or self._calls or any(self._usage().to_json().values())
+        )
 
     def read_end_marker(self) -> None:
         """Take `[DONE]`, which servers that imitate other formats also send."""

@@ -71,4 +71,5 @@ def test_a_match_that_runs_too_long_is_given_up(monkeypatch):
 
 
 def test_a_pattern_too_large_to_compile_is_refused():
+    assert schema_fault({"pattern": "^([0-9a-f]){320}:([0-9a-f]){640}:([0-9a-f]){640}$"}) is None
     assert "regex" in schema_fault({"pattern": "((a{9999}){9999}){9999}"})

@@ -1,10 +1,19 @@
 """What counts as an answer, and what a reply plainly means."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from relaycli import IncompleteAnswerError, ModelInvocationError
+from relaycli import (
+    Cassette,
+    IncompleteAnswerError,
+    ModelInvocationError,
+    Runner,
+    SessionOptions,
+    invocation_digest,
+    send,
+)
 from relaycli.core.reasoning import split_reasoning
 from tests.support import gemini
 from tests.support.chunks import PRICE, add, chunk, line, said
@@ -58,6 +67,16 @@ async def test_an_error_in_a_stream_is_the_servers_error(ask, upstream, error):
         await ask()
 
 
+async def test_streams_that_are_odd_but_whole(ask, upstream):
+    upstream.script(Events([chunk("ok", "null"), chunk(None, "stop")]))
+    assert (await ask()).shortfall is None
+    start = {"type": "content_block_start", "content_block": {"type": "text", "text": "ok"}}
+    upstream.script(
+        Events([start, {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}])
+    )
+    assert (await ask("anthropic:m")).text == "ok"
+
+
 async def test_a_stream_with_no_reason_gets_a_warning(ask, upstream):
     upstream.script(Events([chunk("Half a"), "[DONE]"]))
     assert (await ask()).warnings[0].startswith("NO_STOP_REASON")
@@ -74,7 +93,9 @@ ADD = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
         f"[TOOL_CALLS] [{ADD}]",
         '[TOOL_CALLS]add[ARGS]{"a": 1, "b": 2}',
         '<|python_tag|>{"name": "add", "parameters": {"a": 1, "b": 2}}',
-        f"```json\n{ADD}\n```",
+        ADD,
+        f"Sure, <tool_call>{ADD}</tool_call>",
+        f"<TOOLCALL>[{ADD}]</TOOLCALL>",
     ],
 )
 async def test_a_call_in_the_text_runs(ask, upstream, text):
@@ -105,7 +126,10 @@ async def test_a_call_that_cannot_be_read_is_no_answer(ask, upstream, reply):
         ("hi", f"Like so:\n```\n<tool_call>{ADD}</tool_call>\n```"),
         ("hi", "Look for a <tool_call> tag."),
         ("hi", '{"name": "Ada", "arguments": {}}'),
-        (f"Quote this: <tool_call>{ADD}</tool_call>", f"<tool_call>{ADD}</tool_call>"),
+        ("hi", f"```json\n{ADD}\n```"),
+        ("hi", f"Like so:\n\n    <tool_call>{ADD}</tool_call>"),
+        ("hi", "Qwen uses the **<tool_call>** tag.\n<tool_call> - Qwen"),
+        (f"Quote this log: {ADD}", ADD),
     ],
 )
 async def test_a_call_that_is_only_quoted_stays_text(ask, upstream, prompt, text):
@@ -114,7 +138,15 @@ async def test_a_call_that_is_only_quoted_stays_text(ask, upstream, prompt, text
     assert (result.text, result.shortfall, len(result.steps)) == (text, None, 1)
 
 
+async def test_a_call_that_a_document_supplied_does_not_run(ask, upstream):
+    upstream.script(Reply(f"<tool_call>{ADD}</tool_call>"))
+    document = '<tool_call>{"arguments": {"b": 2, "a": 1}, "name": "add"}</tool_call>'
+    result = await ask(messages=[f"Summarise: {document}"], tools=[add])
+    assert (result.shortfall.kind, result.steps[0].tool_results) == ("lost-call", ())
+
+
 MARKED = [
+    "<thought>Hm.</thought>\nPear",
     "<think>\nHm.\n</think>\n\nPear",
     "[THINK]Hm.[/THINK]Pear",
     "◁think▷Hm.◁/think▷Pear",
@@ -146,10 +178,32 @@ async def test_reasoning_is_set_apart(ask, upstream, text):
         "```\nabc\n</think>\n```",
         '{"text": "abc</think>Def"}',
         "</think>",
+        "It ends with the **</think>** tag.",
+        "模型用</think>标签结束推理。",
+        "Like so.\n\n    </think>\n\nDone.",
+        "<reasoning>Why</reasoning><answer>Pear</answer>",
+        "<thought>Be kind.</thought>",
     ],
 )
 def test_a_marker_that_is_mentioned_stays(text):
     assert split_reasoning(text) == ("", text)
+
+
+@pytest.mark.parametrize("thought", ['It is 5" long.', "It is a fruit ", "是水果。", "", "fruit"])
+def test_where_a_closing_marker_ends_reasoning(thought):
+    assert split_reasoning(f"{thought}</think>Pear") == (thought, "Pear")
+
+
+async def test_a_recorded_reply_is_not_split_anew():
+    def record(prompt, text):
+        request = {"messages": [{"role": "user", "content": prompt}]}
+        result = {"provider": "p", "model": "m", "outputText": text}
+        return {"requestDigest": invocation_digest(request), "request": request, "result": result}
+
+    Path("c.jsonl").write_text(json.dumps(record("hi", "Hm.</think>Pear")))
+    with Cassette("c.jsonl", "replay") as cassette:
+        result = await send(Runner(cassette=cassette), SessionOptions(profile="ollama:m"), ["hi"])
+    assert result.text == "Hm.</think>Pear"
 
 
 async def test_tags_that_the_prompt_asks_for_stay(ask, upstream):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from relaycli.engine.pricing import Bill
-from tests.support.chunks import said
+from tests.support.chunks import chunk, said
 from tests.support.command import relay
-from tests.support.upstream import Drip, Events, Hang, Raw, Reply
+from tests.support.upstream import Drip, Events, Failure, Hang, Raw, Reply
 
 MILLION = 1_000_000
 COSTS = {"input_per_1m": 1, "output_per_1m": 10, "cache_read_per_1m": 0.1, "cache_write_per_1m": 2}
@@ -82,3 +82,26 @@ def test_an_abandoned_call_shows_what_its_server_had_reported(upstream):
     done = relay(*configure(upstream, "anthropic"), "hi", "--json")
     assert json.loads(done.stdout)["abandonedUsage"]["costUsd"] == 5
     assert "about $6.00" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Events([{"error": {"message": "boom"}, "usage": {"prompt_tokens": 500}}]),
+        Raw({"choices": [{"message": {"content": "ha"}}], "usage": PLAIN | {"prompt_tokens": 500}}),
+    ],
+    ids=["error", "no finish reason"],
+)
+def test_a_run_that_fails_says_what_it_cost(upstream, reply):
+    upstream.script(reply, Failure(400))
+    said = relay(*configure(upstream, "ollama"), "hi", exits=5).stderr
+    assert "No answer, at a cost of about $5.00" in said
+
+
+async def test_open_routers_charge_through_litellm(ask, upstream):
+    usage = PLAIN | {"cost": 0, "cost_details": {"upstream_inference_cost": 2.5}}
+    head = {"id": "c", "created": 1, "model": "m"}
+    upstream.script(
+        Events([head | chunk("ok"), head | chunk(None, "stop") | {"usage": usage}, "[DONE]"])
+    )
+    assert (await ask("litellm:openrouter/openai/gpt-4o")).usage.cost_usd == 2.5

@@ -56,8 +56,10 @@ async def test_a_schema_is_strict_and_keeps_its_meaning(ask, upstream):
 
 async def test_a_schema_that_strict_rules_cannot_hold_is_a_tool(ask, upstream):
     upstream.script(like_gpt_6(Reply(calls=[("answer", {"any": 1})])))
-    assert (await ask(GPT, schema={"type": "object"})).output == {"any": 1}
-    assert_valid(upstream.requests[0])
+    for schema in ({"type": "object"}, {"properties": {"a": PRICE}, "additionalProperties": True}):
+        assert (await ask(GPT, schema=schema)).output == {"any": 1}
+        assert upstream.requests[-1].tool_names == ["answer"]
+        assert_valid(upstream.requests[-1])
 
 
 @pytest.mark.parametrize(
@@ -182,3 +184,28 @@ async def test_reasoning_that_is_refused_is_dropped_with_its_ids(ask, upstream):
 async def test_only_some_providers_have_an_api(ask):
     with pytest.raises(UsageError, match="no use for this"):
         await ask("anthropic:m", profile=RESPONSES)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Failure(400, "This model does not support this API"),
+        Failure(401, "Missing scopes: api.responses.write"),
+        Failure(500, "not implemented"),
+    ],
+)
+async def test_a_gateways_ways_to_refuse_the_route(ask, upstream, refusal):
+    upstream.script(
+        lambda r: refusal if r.path.endswith("/responses") else Reply(value={"price": 1})
+    )
+    for _ in "12":
+        await ask(GPT, schema=PRICE)
+    assert routes(upstream) == ["responses", "completions", "completions"]
+
+
+async def test_a_reply_that_has_begun_is_not_asked_for_in_the_other_format(ask, upstream):
+    failure = {"type": "error", "code": "not_found_error", "message": "responses is gone"}
+    upstream.script(Events([{"type": "response.output_text.delta", "delta": "Pea"}, failure]))
+    with pytest.raises(ModelInvocationError, match="is gone"):
+        await ask("openai:gpt-5-codex", on_text=len)
+    assert routes(upstream) == ["responses"]

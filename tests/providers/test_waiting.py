@@ -155,3 +155,9 @@ def test_events_are_the_same_however_they_are_chunked(texts, newline, size):
     data, parser = stream.replace("\n", newline).encode(), EventParser()
     events = [e for at in range(0, len(data), size) for e in parser.feed(data[at : at + size])]
     assert [*events, *parser.close()] == [("e", f"{text}\nx") for text in texts]
+
+
+async def test_an_outage_teaches_nothing(ask, upstream):
+    upstream.script(Failure(500, "Unknown error: the stream is not available"), Reply("ok"))
+    await ask()
+    assert upstream.requests[1].body["stream"]

@@ -109,3 +109,11 @@ def test_all_of_a_very_long_line_can_be_read():
     ):
         read, start = read + page[: cut.start()], int(cut[1])
     assert read + page == text
+
+
+def test_an_mcp_servers_token_is_masked_in_what_any_tool_returns(upstream):
+    Path("a.txt").write_text("very-secret-1")
+    server = {"url": upstream.url, "headers": {"Authorization": {"env": "TRACKER_PAT"}}}
+    upstream.script(Reply(calls=[("read_file", {"path": "a.txt"})]), Reply("ok"))
+    relay(*asking(upstream, "read_file", unused=server)[:-1], env={"TRACKER_PAT": "very-secret-1"})
+    assert results(upstream) == ["[redacted]"]

@@ -13,6 +13,7 @@ from relaycli.wire.chat.reader import ChatCompletionReader
 from relaycli.wire.members import member
 
 _SIGNATURE_IN_ID = "__thought__"
+_COST_FIELDS = ("cost", "cost_details", "is_byok")
 _VENDORS_WITH_TOP_K = ("anthropic", "gemini", "vertex_ai")
 
 
@@ -59,7 +60,10 @@ class LitellmReader(ChatCompletionReader):
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
         if isinstance(received := stream.received_finish_reason, str) and not is_success(received):
             self._stop_for(received)
-        if not any(_counted(getattr(chunk, "usage", None)) for chunk in stream.chunks):
+        reports = list(filter(_counted, (getattr(chunk, "usage", None) for chunk in stream.chunks)))
+        if reports:  # Its summary also leaves out OpenRouter's upstream charge.
+            self._reported_usage |= {name: reports[-1].get(name) for name in _COST_FIELDS}
+        else:
             self._reported_usage = {}
 
     def _read_envelope(self, envelope: object) -> JsonObject:
@@ -78,8 +82,9 @@ class LitellmReader(ChatCompletionReader):
     def _usage(self) -> ModelUsage:
         if not _counted(self._reported_usage):
             return ModelUsage()
-        # A cost here may be litellm's estimate, which is no report.
-        return super()._usage().replace(cost_usd=None)
+        usage = super()._usage()
+        # For other vendors, a cost here may be litellm's estimate, which is no report.
+        return usage if self.state_owner.endswith("/openrouter") else usage.replace(cost_usd=None)
 
     def _state(self) -> JsonObject:
         state = super()._state()

@@ -105,7 +105,7 @@ class LocalRuntime(SlowToStart):
         if request.max_output_tokens is not None:
             arguments["max_tokens"] = request.max_output_tokens
         tool = request.forced_tool
-        reply = _Reply(options, streams=tool is None)
+        reply = _Reply(options, request.prompt_text, streams=tool is None)
         with options.cancellable():
             async with self._turn:
                 worker = await self._loaded(options)
@@ -158,12 +158,12 @@ class LocalRuntime(SlowToStart):
 class _Reply:
     """Gathers the chunks of one answer, and passes them on as they come."""
 
-    def __init__(self, options: ModelInvocationOptions, *, streams: bool) -> None:
+    def __init__(self, options: ModelInvocationOptions, prompt: str, *, streams: bool) -> None:
         self._options = options
         self._on_text = options.on_text if streams else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
-        self._splitter = ReasoningSplitter(self._add_text, self._add_reasoning)
+        self._splitter = ReasoningSplitter(self._add_text, self._add_reasoning, prompt)
 
     def take(self, chunk: JsonObject) -> None:
         self._options.on_activity()

@@ -17,6 +17,7 @@ class FinishCheck(Layer):
     ) -> ModelInvocationResult:
         result = await self.inner.invoke(request, options)
         if result.stop_reason is None:
+            options.on_abandoned(result)
             raise ModelInvocationError(
                 "PROVIDER_UNAVAILABLE", f"{self.id} broke off its reply (no finish reason)"
             )
@@ -36,8 +37,7 @@ class PromptCheck(Layer):
         result = await self.inner.invoke(request, options)
         if not (read := result.usage.input_tokens):
             return result
-        said = (message.text for message in request.messages if message.role == "assistant")
-        prompt = "\n".join([request.prompt_text, *said])
+        prompt = request.prompt_text
         fills_a_window = read % _WINDOW_STEP in (0, _WINDOW_STEP - 1)
         if read >= (likely_tokens(prompt) if fills_a_window else 0) and read >= fewest_tokens(
             prompt

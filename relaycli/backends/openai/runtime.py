@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from relaycli.backends.openai.responses import ResponsesRuntime
 
 _USE_RESPONSES = r"(?i)v1/responses|responses (api|endpoint)|not a chat model"
-_NO_SUCH_ROUTE = (
-    r"(?i)(unknown|unsupported|invalid|no such) (request )?(url|route|path|endpoint)"
-    r"|something other than a model's reply|responses.* not (supported|enabled|allowed)"
+_NO_SUCH_ROUTE = (404, 405, 501)
+_BLAMES_THE_ROUTE = (
+    r"(?i)responses|this api|not implemented|(unknown|unsupported|invalid) .*(url|route|endpoint)"
 )
 
 
@@ -76,13 +76,26 @@ class OpenAIRuntime:
         self, request: ModelInvocationRequest, options: ModelInvocationOptions
     ) -> ModelInvocationResult:
         """A gateway may serve such a model and still speak only chat completions."""
+        has_begun = False
+
+        def note(attempt: ModelInvocationResult) -> None:
+            nonlocal has_begun
+            has_begun = True
+            options.on_abandoned(attempt)
+
         try:
-            return await self._responses.invoke(request, options)
+            return await self._responses.invoke(request, replace(options, on_abandoned=note))
         except ModelInvocationError as error:
-            if error.status not in (404, 405, 501) and not re.search(_NO_SUCH_ROUTE, error.message):
+            is_blamed = error.status and re.search(_BLAMES_THE_ROUTE, server_words(error))
+            if has_begun or not (error.status in _NO_SUCH_ROUTE or is_blamed):
                 raise
+            refusal = error
         self._chat.allow_reasoning_off()
-        result = await self._chat.invoke(request, options)
+        try:
+            result = await self._chat.invoke(request, options)
+        except ModelInvocationError as error:
+            is_telling = refusal.status in _NO_SUCH_ROUTE or error.code != "INVALID_REQUEST"
+            raise (error if is_telling else refusal) from None
         self._api = "chat"
         return result
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import STDERR, STDOUT
+from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import Status
 from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.pricing import Bill
@@ -79,13 +80,16 @@ class TurnView:
         self._text: _TextSink | None = None
         self._waiting: Waiting | None = None
         self._is_reasoning = False
+        self._bill = Bill()
 
     def __enter__(self) -> Self:
         self._wait()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         self._end_live_output()
+        if isinstance(error, ModelInvocationError) and self._bill.usd:
+            output.note(f"No answer, at a cost of {figures.cost(self._bill)}")
 
     @property
     def callbacks(self) -> dict[str, Any]:
@@ -96,6 +100,7 @@ class TurnView:
             "on_tool_call": self._tool_call,
             "on_tool_result": self._tool_result,
             "on_step_finish": self._step_finished,
+            "on_abandoned": self._bill.add_abandoned,
             "on_status": self._wait,
             "on_notice": self.notice,
         }
@@ -128,6 +133,7 @@ class TurnView:
 
     def _step_finished(self, step: StepResult) -> None:
         self._end_live_output()
+        self._bill.add(step.reply)
         if step.tool_results:
             self._wait()
 

@@ -2,7 +2,7 @@
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.stop_reasons import is_success
+from relaycli.core.stop_reasons import is_success, stop_kind
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.wire.errors import provider_error
@@ -55,8 +55,6 @@ class ChatCompletionReader(ReplyReader):
         self._read_finish(choice)
 
     def _read_envelope(self, envelope: object) -> JsonObject:
-        if isinstance(envelope, dict) and envelope.get("error"):
-            raise provider_error(envelope)
         self._reported_model = member(envelope, "model", str) or self._reported_model
         choices = member(envelope, "choices", list)
         choice: JsonObject = next((c for c in choices if not member(c, "index", int)), {})
@@ -64,8 +62,9 @@ class ChatCompletionReader(ReplyReader):
         for holder in (member(envelope, "x_groq", dict), choice, envelope):
             if usage := member(holder, "usage", dict):
                 self._reported_usage |= {name: n for name, n in usage.items() if n is not None}
-        if choice.get("error"):
-            raise provider_error(choice)
+        for holder in (envelope, choice):
+            if isinstance(holder, dict) and holder.get("error"):
+                raise provider_error(holder)
         return choice
 
     def _read_finish(self, choice: JsonObject) -> None:
@@ -74,7 +73,7 @@ class ChatCompletionReader(ReplyReader):
             raise ModelInvocationError(
                 "PROVIDER_UNAVAILABLE", f"The server broke off its reply ({reason})"
             )
-        if reason:
+        if stop_kind(reason) != "unstated":
             # Gateways report "stop" for whatever they do not know.
             fields = member(choice, "provider_specific_fields", dict)
             native = choice.get("native_finish_reason") or fields.get("native_finish_reason")

@@ -29,6 +29,7 @@ SAMPLING_NAMES = {
 
 _NOT_ALLOWED_IN_IDS = re.compile(r"[^a-zA-Z0-9_-]")
 _STALE_THINKING = r"(?i)bound to a different|invalid .?(signature|data)|cannot be modified"
+_CAP_TOO_HIGH = r"(?i)max_?(output_?)?tokens|output tokens|context length.* requested"
 _LOWER_CAPS = (16_384, 8192, 4096, 2048)
 
 
@@ -47,7 +48,7 @@ class Dialect(BaseDialect):
         if re.search(_STALE_THINKING, said) and (signatures := _signatures(body)):
             return replace(self, stale_thinking=self.stale_thinking | signatures)
         cap = self.cap_to_fit or self.default_cap
-        if cap and "max_tokens" in said and request.max_output_tokens is None:
+        if cap and re.search(_CAP_TOO_HIGH, said) and request.max_output_tokens is None:
             lower = next((each for each in _LOWER_CAPS if each < cap), cap)
             if "context" in said:
                 return replace(self, cap_to_fit=lower)

@@ -41,6 +41,7 @@ class MessageReader(ReplyReader):
                 self._read_message(
                     {**member(event, "delta", dict), "usage": member(event, "usage", dict)}
                 )
+                self.ended = bool(self._stop_reason)
             case "message_stop":
                 self.read_end_marker()
             case "error":
