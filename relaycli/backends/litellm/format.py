@@ -60,7 +60,7 @@ class LitellmReader(ChatCompletionReader):
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
         if isinstance(received := stream.received_finish_reason, str) and not is_success(received):
             self._stop_for(received)
-        reports = list(filter(_counted, (getattr(chunk, "usage", None) for chunk in stream.chunks)))
+        reports = [c.usage for c in stream.chunks if _counted(getattr(c, "usage", None))]
         if reports:  # Its summary also leaves out OpenRouter's upstream charge.
             self._reported_usage |= {name: reports[-1].get(name) for name in _COST_FIELDS}
         else:
