@@ -13,10 +13,10 @@ _relay_choose() {
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--base-url|--api-key-env) kind="" ;;
         --file|-f|--schema|--each|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
@@ -32,11 +32,11 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "replay")
-      flags="--json --against --ignore-text --record --html --base-url --api-key-env --profiles --help"
+      flags="--json --against --ignore-text --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
       case $previous in
         --against) kind="targets" ;;
-        --record|--html|--profiles) kind="files" ;;
-        --base-url|--api-key-env) kind="" ;;
+        --record|--cassette|--html|--profiles) kind="files" ;;
+        --jobs|-j|--max-cost|--base-url|--api-key-env) kind="" ;;
         *) kind="files" ;;
       esac ;;
     "conformance")

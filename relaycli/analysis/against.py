@@ -9,9 +9,11 @@ import anyio
 
 from relaycli.analysis.comparison import Comparison, RecordedCall
 from relaycli.batch.driver import Driver
+from relaycli.batch.keeper import Keeper
+from relaycli.batch.patience import Patience
 from relaycli.cassette.verify import valid_invocations
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner
 from relaycli.layers.retry import RETRY_TRANSIENT
@@ -37,23 +39,33 @@ async def compare_against(
     calls: Sequence[RecordedCall],
     emit: Callable[[Comparison], Awaitable[object]],
     options: ModelInvocationOptions,
+    driver: Driver,
+    patience: Patience,
 ) -> None:
-    """Ask `target` each call, and emit the comparisons in order. A fatal error is raised."""
-    driver = Driver(runner.concurrency(target))
-    options = replace(options, retry=RETRY_TRANSIENT, wind_down=driver.wind_down)
+    """Ask `target` each call, and emit the comparisons in order. A fatal error is raised.
+
+    With no cassette, answers are kept only until the comparison is whole: the next one may be
+    looking for a change in the same model.
+    """
+    keeper = Keeper(runner, target, patience, shelf="against")
+    keeper.prepare()
+    options = replace(options, retry=RETRY_TRANSIENT, on_abandoned=driver.bill.add_abandoned)
     # A request that was recorded several times over is paid for once.
     answers: dict[tuple[str, int], ModelInvocationResult | ModelInvocationError] = {}
     locks: defaultdict[tuple[str, int], anyio.Lock] = defaultdict(anyio.Lock)
 
-    async def ask(call: RecordedCall) -> ModelInvocationResult:
-        own = replace(options, occurrence=call.record.occurrence)
-        return await runner.runtime(target).invoke(call.record.request(), own)
+    async def ask(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
+        own = replace(options, occurrence=call.record.occurrence, wind_down=wind_down)
+        async with keeper.row(call.key, own) as context:
+            reply = await context.runtime.invoke(call.record.request(), own)
+        driver.charge(reply)
+        return reply
 
-    async def ask_once(call: RecordedCall) -> ModelInvocationResult:
+    async def ask_once(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
         async with locks[call.key]:
             if call.key not in answers:
                 try:
-                    answers[call.key] = await ask(call)
+                    answers[call.key] = await ask(call, wind_down)
                 except ModelInvocationError as error:
                     answers[call.key] = error
         if isinstance(answer := answers[call.key], ModelInvocationError):
@@ -65,3 +77,5 @@ async def compare_against(
             await emit(Comparison(call, answer))
     if driver.fatal_error:
         raise driver.fatal_error
+    if driver.answered == len(calls):
+        keeper.forget(answers)

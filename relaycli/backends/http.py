@@ -2,10 +2,8 @@
 
 import re
 import ssl
-import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from email.utils import parsedate_to_datetime
 
 import anyio
 import httpx2
@@ -23,6 +21,7 @@ from relaycli.wire.chat import END_MARKER
 from relaycli.wire.errors import provider_error
 from relaycli.wire.events import BARE_JSON, Event, EventParser
 from relaycli.wire.members import WireError, member
+from relaycli.wire.rate_limits import allowances
 from relaycli.wire.reading import ReplyReader
 
 _EVENT_STREAM = "text/event-stream"
@@ -34,18 +33,6 @@ _EXCERPT_LENGTH = 200
 _MAX_MESSAGE_LENGTH = 2000
 # A response that is read to its end leaves its connection for the next call.
 _SECONDS_FOR_THE_REST = 0.05
-
-
-def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
-    """The wait that a response asks for, whether in milliseconds, in seconds or as a date."""
-    with suppress(ValueError):
-        return max(0.0, float(headers.get("retry-after-ms", "")) / 1000)
-    with suppress(ValueError):
-        return max(0.0, float(headers.get("retry-after", "")))
-    with suppress(ValueError, OverflowError):
-        until = parsedate_to_datetime(headers.get("retry-after", ""))
-        return max(0.0, until.timestamp() - time.time())
-    return None
 
 
 async def answers(url: str) -> bool:
@@ -87,6 +74,8 @@ class Endpoint:
             async with self._connect().stream(
                 "POST", self._url, content=json_bytes(body), headers=self._headers
             ) as response:
+                if options.on_allowances:
+                    options.on_allowances(allowances(response.headers))
                 chunks = _watched(response, options)
                 streams = response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM)
                 start = b"" if streams else await _first_content(chunks)
@@ -195,7 +184,7 @@ class Endpoint:
         payload = self._payload(text)
         if response.has_redirect_location:
             payload = f"it has moved to {response.headers['location']}; correct the base URL"
-        return provider_error(payload, response.status_code, retry_after_seconds(response.headers))
+        return provider_error(payload, response.status_code, response.headers)
 
     def _excerpt(self, text: str) -> str:
         # Redacted before it is cut, or half a key would survive.

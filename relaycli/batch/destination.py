@@ -36,15 +36,15 @@ class Destination:
 
     def __init__(self, path: Path, inputs: Iterable[Path | None]) -> None:
         self.path = path
-        self._is_device = path.exists() and not path.is_file()
-        if not self._is_device:
+        self.is_device = path.exists() and not path.is_file()
+        if not self.is_device:
             refuse_overlap(path, inputs)
         if _is_cassette(path):
             raise UsageError(
                 f"{path} is a cassette, which this would replace; write to another file"
             )
         folder = path.resolve().parent
-        if path.is_dir() or not (self._is_device or os.access(folder, os.W_OK | os.X_OK)):
+        if path.is_dir() or not (self.is_device or os.access(folder, os.W_OK | os.X_OK)):
             reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
             raise UsageError(f"Cannot write {path}: {reason}")
         self._draft = tempfile.TemporaryFile()  # noqa: SIM115
@@ -64,5 +64,5 @@ class Destination:
 
     def commit(self) -> None:
         self._draft.seek(0)
-        with self.path.open("wb") if self._is_device else replacing(self.path) as file:
+        with self.path.open("wb") if self.is_device else replacing(self.path) as file:
             shutil.copyfileobj(self._draft, file)

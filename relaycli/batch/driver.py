@@ -1,8 +1,10 @@
 """The driver of many calls: several at once, results in order, and rules for when to stop."""
 
 import math
+import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, TypeVar
 
@@ -10,19 +12,27 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream
 
+from relaycli.batch.patience import OutOfPatienceError
+from relaycli.core.advice import Advice
 from relaycli.core.errors import (
     AllCandidatesFailedError,
     ModelInvocationError,
     ProviderUnavailableError,
+    RequestCancelledError,
+    UsageError,
 )
 from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelInvocationResult
-from relaycli.engine.pricing import Bill
+from relaycli.engine.pricing import Bill, has_price
+from relaycli.engine.runner import Runner
 from relaycli.plumbing.limits import GRACE_SECONDS, MAX_WAIT_SECONDS
 from relaycli.plumbing.tasks import is_interruption, map_in_order
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+# A call holds its row's file, and a connection or a program's pipes.
+_DESCRIPTORS_A_CALL, _SPARE_DESCRIPTORS = 5, 32
 
 
 def is_fatal(error: ModelInvocationError, *, any_answered: bool) -> bool:
@@ -39,10 +49,34 @@ def is_fatal(error: ModelInvocationError, *, any_answered: bool) -> bool:
     )
 
 
+def _most_at_once(wanted: int) -> int:
+    """How many calls the process has file descriptors for. It first asks for more."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = wanted * _DESCRIPTORS_A_CALL + _SPARE_DESCRIPTORS
+    if 0 <= soft < needed:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (needed if hard < 0 else min(hard, needed), hard)
+            )
+        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max((soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_A_CALL, 1) if soft >= 0 else wanted
+
+
+def require_prices(runner: Runner, target: str) -> None:
+    """Raise `UsageError` unless a budget can be kept for `target`."""
+    for name, profile in runner.candidates(target).items():
+        if not has_price(profile):
+            raise UsageError(
+                f"{Advice.NEEDS_PRICE} for {name}, and none is known. "
+                "Give its profile `costs: {input_per_1m: …, output_per_1m: …}`."
+            )
+
+
 class Driver:
     """Runs one call for each item, until a fatal error or the budget stops it.
 
-    Once stopped it starts no new call, but finishes those in flight. Use it inside `running`.
+    Once stopped it sends nothing more, but finishes the calls in flight. Past the budget, items
+    that cost nothing still go through. Use it inside `running`.
     """
 
     def __init__(self, concurrency: int, max_cost: float | None = None) -> None:
@@ -52,8 +86,10 @@ class Driver:
         """What this run paid for, which leaves out what it replayed."""
         self.fatal_error: ModelInvocationError | None = None
         self.wind_down = CancelToken()
-        """Cancelled when the reader leaves. Calls pass it on, so that they send nothing more."""
-        self._concurrency = concurrency
+        """Cancel it to stop the run, as happens when its reader leaves."""
+        self.concurrency = min(concurrency, _most_at_once(concurrency))
+        self._no_spending = CancelToken()
+        self._no_spending.cancel()
         self._max_cost = math.inf if max_cost is None else max_cost
         self._tasks: TaskGroup | None = None
         self._results: MemoryObjectReceiveStream[Any] | None = None
@@ -85,37 +121,29 @@ class Driver:
             raise failure
 
     async def results(
-        self, items: Iterable[_Item], call: Callable[[_Item], Awaitable[_Result]]
+        self, items: Iterable[_Item], call: Callable[[_Item, CancelToken], Awaitable[_Result]]
     ) -> AsyncIterator[tuple[_Item, _Result | ModelInvocationError]]:
         """Start the calls, and yield each item with its result or error, in the items' order.
 
+        `call` also gets a `wind_down` token, and an item that this stops is left out.
         Any error but a `ModelInvocationError` is raised, in its item's place.
         """
-        if self._tasks is None or self.wind_down.cancelled or self._results:
+        if self._tasks is None or self._results:
             raise RuntimeError("A batch can be iterated once, inside its `async with` block")
         sender, self._results = anyio.create_memory_object_stream[Any]()
 
-        async def attempt(item: _Item) -> tuple[_Item, _Result | Exception]:
-            try:
-                result = await call(item)
-            except ModelInvocationError as error:
-                self._count_failure(error)
-                return item, error
-            except Exception as error:  # Raised here, it would cancel the other calls.
-                self._crash = error
-                return item, error
-            self.answered += 1
-            return item, result
-
         async def emit(finished: object) -> None:
             with suppress(anyio.BrokenResourceError):
-                await sender.send(finished)
+                if finished:
+                    await sender.send(finished)
 
         async def work() -> None:
             with sender:
                 try:
                     allowed = takewhile(lambda _: self._may_start, items)
-                    await map_in_order(attempt, allowed, emit, self._concurrency)
+                    await map_in_order(
+                        partial(self._attempt, call), allowed, emit, self.concurrency
+                    )
                 except Exception as error:
                     self._crash = error
 
@@ -127,11 +155,41 @@ class Driver:
         if self._crash:
             raise self._crash
 
+    async def _attempt(
+        self, call: Callable[[_Item, CancelToken], Awaitable[_Result]], item: _Item
+    ) -> tuple[_Item, _Result | Exception] | None:
+        wind_down = self._no_spending if self.is_over_budget else self.wind_down
+        try:
+            result = await call(item, wind_down)
+        except ModelInvocationError as error:
+            if isinstance(error, OutOfPatienceError):
+                self.fatal_error = self.fatal_error or error
+                self.wind_down.cancel()
+            if wind_down.cancelled and isinstance(
+                error, RequestCancelledError | OutOfPatienceError
+            ):
+                return None
+            self._count_failure(error)
+            return item, error
+        except Exception as error:  # Raised here, it would cancel the other calls.
+            self._crash = error
+            return item, error
+        self.answered += 1
+        return item, result
+
     @property
     def _may_start(self) -> bool:
-        cost_is_unknown = self.bill.unpriced_calls and math.isfinite(self._max_cost)
-        is_over_budget = cost_is_unknown or self.bill.usd >= self._max_cost
-        return not (is_over_budget or self.fatal_error or self._crash or self.wind_down.cancelled)
+        return not (self.fatal_error or self._crash or self.wind_down.cancelled)
+
+    @property
+    def is_over_budget(self) -> bool:
+        cost_is_unknown = self.bill.unpriced_calls > 0 and math.isfinite(self._max_cost)
+        return cost_is_unknown or self.bill.usd >= self._max_cost
+
+    @property
+    def budget_stop_reason(self) -> str:
+        """Why the budget stopped the run, if it did."""
+        return "a reply came with no usage to price" if self.bill.unpriced_calls else "it is spent"
 
     def _count_failure(self, error: ModelInvocationError) -> None:
         self.failed += 1

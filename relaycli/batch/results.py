@@ -4,13 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
 
 from relaycli.batch.destination import Destination
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import JsonSchema
 from relaycli.engine.results import SendResult
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_line, well_formed
+from relaycli.schemas.plain import plain_schema
 
 _TABLE_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -39,13 +43,27 @@ def outcome_json(outcome: RowOutcome, *, structured: bool) -> JsonObject:
     return line
 
 
+def _property_names(schema: JsonSchema) -> list[str]:
+    """A schema's own properties, then those that it takes in by `allOf` or `$ref`."""
+    names = list(schema.get("properties") or ())
+    if schema.keys() & {"allOf", "$ref"}:
+        with suppress(ModelInvocationError):
+            names += plain_schema(schema, {}).get("properties", ())
+    return list(dict.fromkeys(names))
+
+
+def partial_path(path: Path) -> Path:
+    """Return the file in which an output's finished rows grow."""
+    return path.with_name(f"{path.stem}.partial{path.suffix}")
+
+
 class TableFormat:
     """Formats outcomes as CSV or TSV: the input's columns, then the answer's, then `error`."""
 
     def __init__(self, inputs: Iterable[str], schema: JsonSchema | None, delimiter: str) -> None:
         self._inputs = list(inputs)
         self._structured = schema is not None
-        self._properties = list((schema or {}).get("properties") or ())
+        self._properties = _property_names(schema or {})
         self._delimiter = delimiter
 
     def header(self) -> str:
@@ -89,18 +107,33 @@ class ResultFile:
         self._has_answer = False
         delimiter = _TABLE_DELIMITERS.get(destination.path.suffix.lower())
         self._table = TableFormat(columns, schema, delimiter) if delimiter else None
-        if self._table:
-            destination.write(well_formed(self._table.header()).encode())
+        self._header = well_formed(self._table.header()).encode() if self._table else b""
+        self._partial: BinaryIO | None = None
+        destination.write(self._header)
 
     def add(self, outcome: RowOutcome) -> None:
         self._has_answer |= outcome.result is not None
-        self._destination.write(
+        line = (
             well_formed(self._table.row(outcome)).encode()
             if self._table
             else json_line(outcome_json(outcome, structured=self._structured))
         )
+        self._destination.write(line)
+        if not self._destination.is_device:
+            with suppress(OSError):  # It is only for watching.
+                if self._partial is None:
+                    self._partial = partial_path(self._destination.path).open("wb", buffering=0)
+                    self._partial.write(self._header)
+                self._partial.write(line)
 
     def commit(self) -> None:
         """Put the file in place, unless that would replace an earlier one with only errors."""
         if self._has_answer or not self._destination.would_replace:
             self._destination.commit()
+        if self._partial:
+            partial_path(self._destination.path).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """Close the partial file, which stays unless `commit` was called."""
+        if self._partial:
+            self._partial.close()

@@ -1,57 +1,28 @@
 """A batch: one job over many rows, resumed from a cassette or the batch cache."""
 
 import os
-from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, ExitStack
 from itertools import islice
 from pathlib import Path
 from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from relaycli.batch.destination import Destination, refuse_overlap
-from relaycli.batch.driver import Driver
-from relaycli.batch.results import ResultFile, RowOutcome
-from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.reader import STDIN, WORKBOOKS, Rows, read_rows, rows_from_values
+from relaycli.batch.driver import Driver, require_prices
+from relaycli.batch.first_cache import first_cache_path
+from relaycli.batch.keeper import Keeper, RowKey
+from relaycli.batch.patience import DEFAULT_WAIT_SECONDS, Patience
+from relaycli.batch.prompts import RenderedRow, RowSource, load_rows, rendered_rows, row_key
+from relaycli.batch.results import ResultFile, RowOutcome, partial_path
+from relaycli.batch.rows.reader import STDIN, WORKBOOKS
 from relaycli.core.advice import Advice
-from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
+from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.engine.front_end import PathLike
-from relaycli.engine.job import Job, OpenJob, Prompt, Row
-from relaycli.engine.pricing import has_price
+from relaycli.engine.job import Job, OpenJob, Prompt
 from relaycli.engine.results import SendResult, StepResult
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.storage import cache_folder
 from relaycli.schemas.answer import json_schema_of
-
-RowSource = PathLike | Iterable[Row]
-
-
-class _RenderedRow(NamedTuple):
-    number: int
-    cells: JsonObject
-    prompt: Prompt | UsageError
-    occurrence: int = 0
-
-
-def load_rows(
-    job: Job, source: RowSource, limit: int | None = None, encoding: str = "utf-8"
-) -> Rows:
-    """Read all rows, and check that each has the columns that the recipe needs."""
-    recipe = job.recipe
-    if not recipe.settings.variables:
-        raise UsageError(f"The recipe '{recipe.name}' has no variables for rows to fill")
-    columns = Columns(recipe.settings.variables, recipe.missing)
-    if not isinstance(source, str | os.PathLike):
-        return Rows(islice(rows_from_values(source, columns), limit))
-    path, own_files = Path(source), [job.cassette.path] if job.cassette.path else []
-    found = read_rows(path, columns, encoding, leave_out=own_files, on_notice=job.front_end.note)
-    rows = Rows(islice(found, limit))
-    if not rows.count:
-        rows.close()
-        raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
-    return rows
 
 
 class Batch:
@@ -72,6 +43,7 @@ class Batch:
         limit: int | None = None,
         max_cost: float | None = None,
         fresh: bool = False,
+        wait: float = DEFAULT_WAIT_SECONDS,
         encoding: str = "utf-8",
     ) -> None:
         path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -80,28 +52,35 @@ class Batch:
             refuse_overlap(job.cassette.path, inputs)
             if fresh:
                 raise UsageError(Advice.FRESH_WITH_CASSETTE.value)
-        if max_cost is not None and job.cassette.mode != "replay":
-            _require_prices(job)
+        if max_cost and job.cassette.mode != "replay":
+            require_prices(job.runner, job.options.profile)
         self.driver = Driver(job.runner.concurrency(job.options.profile), max_cost)
+        self.patience = Patience(wait)
+        self.is_interrupted = False
+        """Whether the run was told to stop, and so wrote no output."""
         self.replayed = 0
         """How many rows were answered from the cassette or the cache."""
+        self._job, self._source, self._fresh = job, path, fresh
         self._resources = AsyncExitStack()
         self._output: ResultFile | None = None
         with ExitStack() as files:
             if output:
                 protected = [*inputs, job.cassette.path]
+                refuse_overlap(partial_path(Path(output)), protected)
                 destination = files.enter_context(_destination(Path(output), path, protected))
             self.rows = files.enter_context(load_rows(job, source, limit, encoding))
             if output:
                 schema = job.options.schema
                 json_schema = None if schema is None else json_schema_of(schema)
                 self._output = ResultFile(destination, self.rows.names, json_schema)
-            self._job = job if job.cassette.path else _with_cache(job, path, fresh=fresh)
+                files.callback(self._output.close)
             self._resources.enter_context(files.pop_all())
 
     async def __aenter__(self) -> Self:
         async with self._resources as resources:
             self.job = await resources.enter_async_context(self._job.open())
+            self._keeper = keeper_for(self._job, self.job, self._source, self.patience)
+            self._keeper.prepare(fresh=self._keys() if self._fresh else None)
             await resources.enter_async_context(self.driver.running())
             self._resources = resources.pop_all()
         return self
@@ -116,27 +95,29 @@ class Batch:
 
     async def __aiter__(self) -> AsyncIterator[RowOutcome]:
         """Yield an outcome for every row, in order. A fatal error is raised."""
+        rest = enumerate(self.rows, 1)
+
+        def left_out(count: int | None) -> Iterator[RowOutcome]:
+            message = f"Not started because of the budget: {self.driver.budget_stop_reason}"
+            for number, cells in islice(rest, count):
+                yield RowOutcome(number, cells, error=ModelInvocationError("ABORTED", message))
+
         done = 0
         async for outcome in self.started_rows():
-            done = outcome.row
+            for skipped in left_out(outcome.row - done - 1):
+                if not self.driver.fatal_error:
+                    yield skipped
+            done = next(rest)[0]
             yield outcome
         if self.driver.fatal_error:
             raise self.driver.fatal_error
-        for number, cells in islice(enumerate(self.rows, 1), done, None):
-            message = f"Not started because of the budget: {self.budget_stop_reason}"
-            yield RowOutcome(number, cells, error=ModelInvocationError("ABORTED", message))
+        for skipped in left_out(None):
+            yield skipped
 
     @property
     def not_started(self) -> int:
         """After the run, how many rows a fatal error or the budget left out."""
         return self.rows.count - self.driver.answered - self.driver.failed
-
-    @property
-    def budget_stop_reason(self) -> str:
-        """Why the budget stopped the run, if it did."""
-        if self.driver.bill.unpriced_calls:
-            return "a reply came with no usage to price"
-        return "it is spent"
 
     async def started_rows(self, **callbacks: Any) -> AsyncIterator[RowOutcome]:
         """For the command: yield only the outcomes of rows that start, and raise no fatal error.
@@ -154,11 +135,14 @@ class Batch:
         on_abandoned = self.driver.bill.add_abandoned
         job = self.job.with_options(on_step_finish=charge, on_abandoned=on_abandoned, **callbacks)
 
-        async def answer(row: _RenderedRow) -> SendResult:
+        async def answer(row: RenderedRow, wind_down: CancelToken) -> SendResult:
             if isinstance(row.prompt, UsageError):
                 raise ModelInvocationError("INVALID_REQUEST", str(row.prompt))
             try:
-                result = await job.turn(row.prompt, row.occurrence, self.driver.wind_down).run()
+                key = row_key(job, row.prompt, row.occurrence)
+                waiting = ModelInvocationOptions(cancel=job.options.cancel, wind_down=wind_down)
+                async with self._keeper.row(key, waiting) as context:
+                    result = await job.turn(row.prompt, row.occurrence, wind_down, context).run()
             except Exception as error:
                 error.add_note(f"In row {row.number} of the batch")
                 raise
@@ -166,7 +150,7 @@ class Batch:
             self.replayed += result.replayed
             return result
 
-        async for row, result in self.driver.results(self._rendered_rows(), answer):
+        async for row, result in self.driver.results(rendered_rows(job.recipe, self.rows), answer):
             if isinstance(result, SendResult):
                 outcome = RowOutcome(row.number, row.cells, result)
             else:
@@ -174,52 +158,37 @@ class Batch:
             if self._output:
                 self._output.add(outcome)
             yield outcome
-        if self._output and not isinstance(self.driver.fatal_error, RequestCancelledError):
+        # A run that has given up waiting also winds down, but it writes what it has.
+        stop = self.driver.fatal_error
+        self.is_interrupted = (
+            isinstance(stop, RequestCancelledError) if stop else self.driver.wind_down.cancelled
+        )
+        if self._output and not self.is_interrupted:
             self._output.commit()
 
     def count_recorded(self) -> int:
         """Count the rows for which the cassette already has a first reply."""
-        runner = self.job.runner
-        if not (cassette := runner.cassette) or not cassette.size:
+        if not (cassette := self.job.runner.cassette) or not cassette.size:
             return 0
-        fingerprints = runner.fingerprints(self.job.options.profile).values()
-        count = 0
-        for row in self._rendered_rows():
+        return sum(self._keeper.first_reply(key) is not None for key in self._keys())
+
+    def _keys(self) -> Iterator[RowKey]:
+        for row in rendered_rows(self.job.recipe, self.rows):
             if isinstance(row.prompt, Prompt):
-                digest = invocation_digest(self.job.turn(row.prompt).first_request())
-                count += bool(cassette.find_invocation(digest, fingerprints, row.occurrence))
-        return count
-
-    def _rendered_rows(self) -> Iterator[_RenderedRow]:
-        # Equal rows are numbered here, in input order, since their calls may finish in any order.
-        seen: Counter[int] = Counter()
-        for number, cells in enumerate(self.rows, 1):
-            try:
-                prompt = self.job.recipe.render(cells)
-            except UsageError as error:
-                yield _RenderedRow(number, cells, error)
-                continue
-            key = hash(prompt)
-            seen[key] += 1
-            yield _RenderedRow(number, cells, prompt, seen[key] - 1)
+                yield row_key(self.job, row.prompt, row.occurrence)
 
 
-def _with_cache(job: Job, source: Path | None, *, fresh: bool) -> Job:
-    """Put a job on the cache file for its prompt and rows. A change of name loses users' caches."""
-    # A pipe has another name each time.
-    rows = str(source.resolve()) if source and (source.is_file() or source.is_dir()) else None
-    name = invocation_digest([job.recipe.settings.prompt, rows])[-16:]
-    path = cache_folder("batches") / f"{name}.jsonl"
-    return job._replace(cassette=job.cassette.at(path, "record" if fresh else "auto"))
-
-
-def _require_prices(job: Job) -> None:
-    for name, profile in job.runner.candidates(job.options.profile).items():
-        if not has_price(profile):
-            raise UsageError(
-                f"{Advice.NEEDS_PRICE} for {name}, and none is known. "
-                "Give its profile `costs: {input_per_1m: …, output_per_1m: …}`."
-            )
+def keeper_for(job: Job, opened: OpenJob, source: Path | None, patience: Patience) -> Keeper:
+    """Set up the place for a job's answers."""
+    return Keeper(
+        opened.runner,
+        job.options.profile,
+        patience,
+        tools=opened.turn(Prompt(None, "")).all_tools(),
+        first_cache=first_cache_path(job.recipe.settings.prompt, source),
+        rerun_tools=job.cassette.rerun_tools,
+        wording=job.front_end.wording,
+    )
 
 
 def _destination(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import pytest
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from relaycli.cassette.store import CassetteMode
+from relaycli.cassette.recording import CassetteMode
 from relaycli.config.discovery import LoadedConfig, load_config
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import ReplayMissError, UsageError

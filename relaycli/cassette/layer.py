@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import anyio
 
+from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import Invocation, recorded_result
 from relaycli.cassette.store import Cassette
 from relaycli.core.digest import invocation_digest
@@ -21,26 +22,30 @@ from relaycli.plumbing.limits import MIB
 
 # Explaining a miss reads the whole cassette, which a batch of misses must not do for every row.
 _BYTES_READ_TO_EXPLAIN = 50 * MIB
+_OTHER_SERVER = "The cassette has answers from another server than the one that is set now"
 
 
 class CassetteRuntime:
     """Replays what the cassette has, and records what it lacks.
 
-    `live` builds the rest of the stack, and is called only on a miss.
+    `live` builds the rest of the stack, and is called only on a miss. `server_of` gives a digest
+    of a candidate's server, where that is no part of its fingerprint.
     """
 
     def __init__(
         self,
-        cassette: Cassette,
+        cassette: Recording,
         target: str,
         fingerprints: Mapping[str, str],
         live: Callable[[], ModelRuntime],
+        server_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
         self.id = f"cassette:{target}"
         self._cassette = cassette
         self._target = target
         self._fingerprints = fingerprints
         self._live = live
+        self._server_of = server_of
         self._bytes_read_to_explain = 0
 
     def capabilities(self) -> ModelRuntimeCapabilities:
@@ -54,7 +59,9 @@ class CassetteRuntime:
         plain = request.to_json()
         digest = invocation_digest(plain)
         given = options.occurrence
-        counted = self._cassette.next_occurrence(digest) if given is None else nullcontext(given)
+        counted = (
+            self._cassette.ledger.next_occurrence(digest) if given is None else nullcontext(given)
+        )
         with options.cancellable(), counted as occurrence:
             async with self._lock_for(digest, occurrence):
                 if result := self._recorded(digest, occurrence, options):
@@ -80,15 +87,24 @@ class CassetteRuntime:
             return None
         result = recorded_result(record)
         rejected = self._cassette.mode == "auto" and options.accepts and not options.accepts(result)
-        return None if rejected else result
+        if rejected:
+            return None
+        if self._cassette.mode == "auto" and record.server and self._has_moved(record):
+            options.on_notice(_OTHER_SERVER)
+        return result
+
+    def _has_moved(self, record: Invocation) -> bool:
+        fitting = (name for name, each in self._fingerprints.items() if each == record.key[1])
+        return any(self._server_of(name) != record.server for name in fitting)
 
     def _record(
         self, request: JsonObject, digest: str, occurrence: int, result: ModelInvocationResult
     ) -> ModelInvocationResult:
         if result.tool_calls:
             result = result.replace(record_id=secrets.token_hex(8))
-        fingerprint = self._fingerprints[result.profile or self._target]
-        record = Invocation.encode(request, digest, result, fingerprint, occurrence)
+        name = result.profile or self._target
+        fingerprint, server = self._fingerprints[name], self._server_of(name)
+        record = Invocation.encode(request, digest, result, fingerprint, occurrence, server)
         try:
             self._cassette.append(record)
         except CassetteError as error:
@@ -98,6 +114,7 @@ class CassetteRuntime:
     def _miss(self, request: JsonObject, digest: str) -> ReplayMissError:
         from relaycli.cassette.miss import explain_miss
 
+        assert isinstance(self._cassette, Cassette)  # Nothing else is in replay mode.
         if self._bytes_read_to_explain > _BYTES_READ_TO_EXPLAIN:
             return self._cassette.miss()
         self._bytes_read_to_explain += self._cassette.size

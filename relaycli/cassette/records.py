@@ -76,6 +76,7 @@ class Invocation(Record):
         result: ModelInvocationResult,
         fingerprint: str,
         occurrence: int,
+        server: str | None = None,
     ) -> JsonObject:
         """The JSON of a new record. What the npm package has no field for goes under `relay`."""
         state = result.provider_state
@@ -86,6 +87,7 @@ class Invocation(Record):
         }
         optional = {
             "id": result.record_id,
+            "server": server,
             "reasoning": result.reasoning,
             "providerState": state and {"provider": state.provider, "data": state.data},
         }
@@ -124,6 +126,11 @@ class Invocation(Record):
     @property
     def profile(self) -> str | None:
         return self._relay.get("profile")
+
+    @property
+    def server(self) -> str | None:
+        """A digest of the address that answered, where the fingerprint leaves that out."""
+        return self._relay.get("server")
 
     @property
     def reasoning(self) -> str:

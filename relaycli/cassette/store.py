@@ -6,19 +6,18 @@ import tempfile
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Self
 
 from relaycli.cassette import file as cassette_file
 from relaycli.cassette.file import Damage, RecordReader
 from relaycli.cassette.ledger import RequestLedger
+from relaycli.cassette.recording import CassetteMode
 from relaycli.cassette.records import Invocation, Record, RecordKey, typed_record
 from relaycli.core.advice import Advice, Wording, reword
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_REPLY_BYTES
 from relaycli.plumbing.tasks import ignore
-
-CassetteMode = Literal["record", "replay", "auto"]
 
 
 class Cassette:
@@ -41,7 +40,7 @@ class Cassette:
         if mode not in ("record", "replay", "auto"):
             raise UsageError(f"A cassette's mode is record, replay or auto, not {mode!r}")
         self.path = Path(path)
-        self.mode = mode
+        self.mode: CassetteMode = mode
         self.rerun_tools = rerun_tools
         self.wording: Wording = {}
         """How the front end that opened it words advice in errors."""

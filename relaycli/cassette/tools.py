@@ -1,5 +1,6 @@
 """Tool runs and tool catalogues in a cassette, so that replay runs nothing."""
 
+from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import ToolCallId, ToolCatalog, ToolOutcome, ToolStart
 from relaycli.cassette.store import Cassette
 from relaycli.core.advice import Advice, reword
@@ -10,7 +11,7 @@ from relaycli.core.types import ModelTool, ModelToolCall, ToolResultPart
 class ToolRun:
     """Reads and writes the records of one tool call."""
 
-    def __init__(self, cassette: Cassette, call_id: ToolCallId, call: ModelToolCall) -> None:
+    def __init__(self, cassette: Recording, call_id: ToolCallId, call: ModelToolCall) -> None:
         self._cassette = cassette
         self._id = call_id
         self._call = call
@@ -24,7 +25,7 @@ class ToolRun:
             return ToolResultPart(
                 id=call.id, name=call.name, output=outcome.output, is_error=outcome.is_error or None
             )
-        if cassette.mode == "replay":
+        if isinstance(cassette, Cassette) and cassette.mode == "replay":
             raise cassette.miss(f"{cassette.path} has no outcome for its call of '{call.name}'.")
         if cassette.find(*ToolStart.key_for(self._id)) and not cassette.rerun_tools:
             message = (

@@ -30,6 +30,8 @@ WORDING: Wording = {
     Advice.ONE_CASSETTE: "Give only one of --record, --replay and --cassette",
     Advice.FRESH_WITH_CASSETTE: "--fresh is for runs with no cassette option; use --record",
     Advice.NEEDS_PRICE: "--max-cost needs a price",
+    Advice.CACHE_ELSEWHERE: "Set XDG_CACHE_HOME to a writable folder, or use --cassette.",
+    Advice.WAIT_LONGER: "A longer --wait would sit it out.",
     Advice.NAME_ENCODING: "Name its encoding, as in --encoding latin-1, cp1252 or utf-16",
     Advice.ONE_VALUE_FOR_ALL_ROWS: "give all rows one value with --var",
     Advice.GIVE_INPUT: "Give TEXT, -f FILE or a pipe.",

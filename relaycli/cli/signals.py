@@ -8,9 +8,11 @@ from contextvars import ContextVar
 import anyio
 
 from relaycli.core.runtime import CancelToken
+from relaycli.plumbing.limits import GRACE_SECONDS
 from relaycli.plumbing.tasks import ungrouped
 
 _interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
+_gentle: ContextVar[list[Callable[[], object]]] = ContextVar("gentle")
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -23,10 +25,12 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
     """Run a command on an event loop. A signal cancels it, so that it can clean up."""
     code = 0
     tokens: list[CancelToken] = []
+    gentle: list[Callable[[], object]] = []
 
     async def main() -> None:
         nonlocal code
         _interruptible.set(tokens)
+        _gentle.set(gentle)
         with anyio.open_signal_receiver(*stop_signals()) as signals:
 
             async def watch() -> None:
@@ -34,6 +38,10 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
                 async for number in signals:
                     if number == signal.SIGINT and tokens:
                         tokens[-1].cancel()
+                    elif gentle and not code:
+                        code = 128 + number
+                        group.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
+                        gentle[-1]()
                     else:
                         code = 128 + number
                         group.cancel_scope.cancel()
@@ -41,7 +49,8 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
             with ungrouped():
                 async with anyio.create_task_group() as group:
                     group.start_soon(watch)
-                    code = await command()
+                    outcome = await command()
+                    code = code or outcome
                     group.cancel_scope.cancel()
 
     anyio.run(main)
@@ -57,3 +66,13 @@ def interruptible() -> Iterator[CancelToken]:
         yield tokens[-1]
     finally:
         tokens.pop()
+
+
+@contextmanager
+def stopping_gently(stop: Callable[[], object]) -> Iterator[None]:
+    """Within the block, a signal calls `stop`. Only a second one, or time, cancels the command."""
+    _gentle.get().append(stop)
+    try:
+        yield
+    finally:
+        _gentle.get().pop()

@@ -56,6 +56,7 @@ class QueueSettings(Settings):
 
     max_concurrent: Count | None = None
     requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
     affinity_mode: bool = False
     warmup: bool = False
 

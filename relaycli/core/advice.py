@@ -17,6 +17,8 @@ class Advice(StrEnum):
     ONE_CASSETTE = "Give only one of record=, replay= and cassette="
     FRESH_WITH_CASSETTE = "fresh=True is for runs with no cassette; use record="
     NEEDS_PRICE = "max_cost= needs a price"
+    CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or pass cassette=."
+    WAIT_LONGER = "A longer wait= would sit it out."
     NAME_ENCODING = 'Name its encoding, as in encoding="latin-1", "cp1252" or "utf-16"'
     ONE_VALUE_FOR_ALL_ROWS = "give all rows one value with vars="
     GIVE_INPUT = "Give it text, or files=."

@@ -17,6 +17,7 @@ from relaycli.core.types import (
 from relaycli.plumbing.tasks import MaybeAwaitable, ignore, maybe_await
 
 if TYPE_CHECKING:
+    from relaycli.core.allowance import Allowance
     from relaycli.core.outcomes import ModelBatchInvocationOutcome
 
 Clock = Callable[[], float]
@@ -103,6 +104,10 @@ class ModelInvocationOptions:
     on_notice: Callable[[str], object] = ignore
     """Gets what the user should hear of, such as a retry or a fallback."""
 
+    paced: bool = False
+    """Whether the call is one of many, which wait for the limits that the queue has learnt."""
+    on_allowances: Callable[[Sequence["Allowance"]], object] | None = None
+    """Gets the rate limits that a response reports."""
     has_fallback: bool = False
     """Another candidate is waiting, so no long wait is worth it."""
     splits_reasoning: bool = False

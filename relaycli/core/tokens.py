@@ -2,6 +2,9 @@
 
 import re
 
+from relaycli.core.types import ModelInvocationRequest
+from relaycli.plumbing.jsontext import json_text
+
 _BYTES_PER_TOKEN = 4
 # Scripts with no spaces, and the most characters that one of their tokens holds on average.
 _UNSPACED = {
@@ -24,3 +27,9 @@ def fewest_tokens(text: str) -> int:
     # Where vowels are combining marks, as in Hindi, the pattern would find several words in one.
     words = len(re.findall(_WORD, re.sub(r"[\u0300-\u036f\u0591-\u0dff]+", "a", text)))
     return max(len(text.split()), int(words + unspaced))
+
+
+def request_tokens(request: ModelInvocationRequest) -> int:
+    """Estimate the input tokens of a request, its tools included."""
+    tools = (json_text(tool.to_json()) for tool in request.tools or ())
+    return likely_tokens("".join([request.prompt_text, *tools]))

@@ -12,7 +12,8 @@ from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from relaycli.cassette.store import Cassette, CassetteMode
+    from relaycli.cassette.recording import CassetteMode
+    from relaycli.cassette.store import Cassette
 
 _LOG = logging.getLogger("relaycli")
 

@@ -17,9 +17,9 @@ from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.history import MessageLike
 from relaycli.engine.options import SessionOptions, ToolLike
-from relaycli.engine.runner import Runner, derive_runner, start_turn
+from relaycli.engine.runner import Runner, derive_runner, turn_context
 from relaycli.engine.toolbox import open_tools
-from relaycli.engine.turn import Turn
+from relaycli.engine.turn import Turn, TurnContext
 from relaycli.plumbing.jsontext import JsonObject, as_text
 
 if TYPE_CHECKING:
@@ -163,14 +163,19 @@ class OpenJob(NamedTuple):
         return self._replace(options=replace(self.options, **changes))
 
     def turn(
-        self, prompt: Prompt, occurrence: int | None = None, wind_down: CancelToken | None = None
+        self,
+        prompt: Prompt,
+        occurrence: int | None = None,
+        wind_down: CancelToken | None = None,
+        context: TurnContext | None = None,
     ) -> Turn:
         """Set up the turn for a rendered prompt."""
         options = self.options
         if prompt.system:
             options = replace(options, system_prompt=prompt.system)
         messages: list[MessageLike] = [*self.earlier_turns, prompt.text]
-        return start_turn(self.runner, options, messages, occurrence, wind_down)
+        context = context or turn_context(self.runner, options.profile)
+        return Turn(context, options, messages, occurrence, wind_down)
 
     def preview(self, prompt: Prompt) -> JsonObject:
         """Describe the first request for a prompt, and who would get it."""

@@ -106,9 +106,13 @@ class Runner:
         if self.cassette is None:
             return self._live(target)
         from relaycli.cassette.layer import CassetteRuntime
+        from relaycli.engine.servers import server_digest
 
         live = cache(lambda: self._live(target))
-        return CassetteRuntime(self.cassette, target, self.fingerprints(target), live)
+        server_of = cache(
+            lambda name: server_digest(self.candidates(target)[name], self.credentials)
+        )
+        return CassetteRuntime(self.cassette, target, self.fingerprints(target), live, server_of)
 
     def _live(self, target: str) -> ModelRuntime:
         stacks = {name: self._stack(name, each) for name, each in self.candidates(target).items()}
@@ -144,18 +148,15 @@ def derive_runner(
     return runner
 
 
-def start_turn(
-    runner: Runner,
-    options: SessionOptions,
-    messages: Iterable[MessageLike],
-    occurrence: int | None = None,
-    wind_down: CancelToken | None = None,
-) -> Turn:
+def turn_context(runner: Runner, target: str) -> TurnContext:
+    """Return what a turn on `target` needs."""
+    profile = runner.lead_profile(target)
+    return TurnContext(runner.runtime(target), profile, runner.cassette, runner.redactor)
+
+
+def start_turn(runner: Runner, options: SessionOptions, messages: Iterable[MessageLike]) -> Turn:
     """Set up a turn on the target that `options` names. Nothing is sent until it is run."""
-    name = options.profile
-    profile = runner.lead_profile(name)
-    context = TurnContext(runner.runtime(name), profile, runner.cassette, runner.redactor)
-    return Turn(context, options, messages, occurrence, wind_down)
+    return Turn(turn_context(runner, options.profile), options, messages)
 
 
 async def send(

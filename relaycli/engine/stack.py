@@ -26,6 +26,8 @@ from relaycli.engine.credentials import Credentials
 from relaycli.layers.availability import Availability, AvailabilityCheck, with_availability_cache
 from relaycli.layers.defaults import Defaults
 from relaycli.layers.mending import Mending
+from relaycli.layers.paced import Paced
+from relaycli.layers.pacing import Pacer
 from relaycli.layers.queue import ProviderQueue, Queued
 from relaycli.layers.reasoning import InlineReasoning
 from relaycli.layers.retry import Retry
@@ -115,7 +117,7 @@ def build_stack(
     first_token_ms = None if profile.request_timeout_ms else provider.first_token_timeout_ms
     stack = Timeout(stack, profile.timeout_ms, first_token_ms)
     if queue:
-        stack = Mending(InlineReasoning(stack))
+        stack = Paced(Mending(InlineReasoning(stack)), queue.pacer)
         stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
         stack = Retry(stack, profile.max_retries)
     excludes = provider.input_excludes_cache
@@ -144,6 +146,7 @@ class LazyStack:
         self.queue = ProviderQueue(
             profile.max_concurrent, limits.requests_per_minute, limits.affinity_mode
         )
+        self.queue.pacer = Pacer(limits.tokens_per_minute)
         self._credentials = credentials
         self._stack: ModelRuntime | None = None
 

@@ -7,8 +7,8 @@ from typing import Any
 import anyio
 from pydantic_core import to_jsonable_python
 
+from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import ToolCallId
-from relaycli.cassette.store import Cassette
 from relaycli.cassette.tools import ToolRun
 from relaycli.core.errors import suggest
 from relaycli.core.redaction import Redactor
@@ -33,7 +33,7 @@ class ToolExecutor:
     """Validates, approves and runs tool calls, or replays them from the cassette."""
 
     options: SessionOptions
-    cassette: Cassette | None
+    cassette: Recording | None
     redactor: Redactor
     default_timeout_ms: float
 

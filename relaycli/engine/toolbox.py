@@ -103,7 +103,9 @@ async def _load(
     from relaycli.tools.mcp import mcp_tools
 
     if settings is None:
-        return [function_tool(BUILT_IN_FUNCTIONS[name])]
+        # Reading files again is free, and they may have changed. A new time would change every row.
+        origin = name if name == "current_time" else None
+        return [replace(function_tool(BUILT_IN_FUNCTIONS[name]), origin=origin)]
     if isinstance(settings, McpServerSettings):
         server = settings.url or settings.command or ()
         started = mcp_tools(

@@ -23,7 +23,7 @@ from relaycli.schemas.answer import ANSWER_TOOL, Answer, AnswerFormat
 from relaycli.tools.base import DiscoverableTool, discovered
 
 if TYPE_CHECKING:
-    from relaycli.cassette.store import Cassette
+    from relaycli.cassette.recording import Recording
 
 _REASONING_SHOWN = "The streamed text began with reasoning, which showed as such only at its end"
 
@@ -36,7 +36,7 @@ class TurnContext(NamedTuple):
     runtime: ModelRuntime
     profile: ModelProfile
     """The first candidate. Its step limit, timeout and tool discovery apply to the whole turn."""
-    cassette: "Cassette | None"
+    cassette: "Recording | None"
     redactor: Redactor
 
 
@@ -99,7 +99,7 @@ class Turn:
     def withheld_notice(self) -> str:
         """Name the tools that are waiting for one of their keywords. Empty if there are none."""
         offered = self._offered_tools()
-        withheld = (tool for tool in self._all_tools() if tool.name not in offered)
+        withheld = (tool for tool in self.all_tools() if tool.name not in offered)
         listed = ", ".join(f"{t.name} ({', '.join(t.current_keywords())})" for t in withheld)
         return listed and f"Withheld until one of their keywords comes up: {listed}"
 
@@ -114,7 +114,8 @@ class Turn:
         judged = await self._ask(self._request(messages, tools))
         if judged.answer is not None:
             return await self._take_answer(judged, judged.answer)
-        if (wind_down := self._call_options.wind_down) and wind_down.cancelled:
+        wind_down = self._call_options.wind_down
+        if wind_down and wind_down.cancelled and not judged.reply.replayed:
             raise RequestCancelledError
         await self._run_tools(judged, tools)
         shortfall = judged.shortfall or await self._step_limit()
@@ -130,7 +131,8 @@ class Turn:
             prepared = prepared.get("messages")
         return self.messages if prepared is None else as_messages(prepared)
 
-    def _all_tools(self) -> list[DiscoverableTool]:
+    def all_tools(self) -> list[DiscoverableTool]:
+        """Return the tools, those that are still withheld included."""
         given = self._options.tools
         tools = [_as_tool(tool) for tool in (given() if callable(given) else given)]
         names = [tool.name for tool in tools] + ([ANSWER_TOOL] if self._format else [])
@@ -139,7 +141,7 @@ class Turn:
         return tools
 
     def _offered_tools(self) -> _Tools:
-        tools = self._all_tools()
+        tools = self.all_tools()
         progressive = self._options.progressive_tool_discovery
         if progressive is None:
             progressive = self._context.profile.progressive_tool_discovery is not False

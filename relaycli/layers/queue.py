@@ -10,6 +10,7 @@ import anyio
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
+from relaycli.layers.pacing import Pacer
 
 _WINDOW_SECONDS = 60.0
 # How often affinity may pass over the call that has waited longest.
@@ -46,6 +47,8 @@ class ProviderQueue:
         self._active_scope: str | None = None
         self._overtakes = 0
         self.running = 0
+        self.pacer = Pacer()
+        """What a profile's calls also wait for, once they have a slot."""
 
     @asynccontextmanager
     async def slot(self, scope: str | None = None) -> AsyncIterator[None]:
@@ -100,8 +103,8 @@ class ProviderQueue:
 
 
 def share_rate(queue: ProviderQueue, other: ProviderQueue) -> None:
-    """Count `queue`'s calls toward `other`'s requests a minute. Each keeps its own slots."""
-    queue._dispatched = other._dispatched
+    """Count `queue`'s calls toward `other`'s rate limits. Each keeps its own slots."""
+    queue._dispatched, queue.pacer = other._dispatched, other.pacer
 
 
 class Queued(Layer):
@@ -116,7 +119,7 @@ class Queued(Layer):
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        if self._cold:
+        if self._cold and not (options.wind_down and options.wind_down.cancelled):
             await self._warm_up(options)
         async with AsyncExitStack() as slot:
             with options.waiting():

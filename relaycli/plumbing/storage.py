@@ -19,9 +19,14 @@ def data_folder(name: str) -> Path:
     return _private(platformdirs.user_data_path("relay") / name)
 
 
+def cache_path(name: str) -> Path:
+    """Return where `cache_folder` would be, without creating it."""
+    return platformdirs.user_cache_path("relay") / name
+
+
 def cache_folder(name: str) -> Path:
     """Create and return a private folder for files that can be made again."""
-    return _private(platformdirs.user_cache_path("relay") / name)
+    return _private(cache_path(name))
 
 
 def _private(folder: Path) -> Path:

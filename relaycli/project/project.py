@@ -38,9 +38,11 @@ from relaycli.project.sources import (
 )
 
 if TYPE_CHECKING:
-    from relaycli.batch.run import Batch, RowSource
+    from relaycli.batch.prompts import RowSource
+    from relaycli.batch.run import Batch
     from relaycli.cassette.ledger import RequestLedger
-    from relaycli.cassette.store import Cassette, CassetteMode
+    from relaycli.cassette.recording import CassetteMode
+    from relaycli.cassette.store import Cassette
 
 _DEFAULT_MAX_STEPS = 10
 
@@ -113,13 +115,16 @@ class Project:
         limit: int | None = None,
         max_cost: float | None = None,
         fresh: bool = False,
+        wait: float | str = "15m",
         **options: Unpack[RunOptions],
     ) -> "Batch":
         """Run a recipe on each row, as `relay run RECIPE --each ROWS` does, with the same cache.
 
         `rows` is a path, or any iterable of mappings. Enter the result with `async with`, and
-        iterate it with `async for` to get a `RowOutcome` for each row, in input order.
+        iterate it with `async for` to get a `RowOutcome` for each row, in input order. `wait` is in
+        seconds, or a duration such as "12h".
         """
+        from relaycli.batch.patience import seconds_to_wait
         from relaycli.batch.run import Batch
 
         require_counts(jobs=jobs, limit=limit)
@@ -132,6 +137,7 @@ class Project:
             limit=limit,
             max_cost=max_cost,
             fresh=fresh,
+            wait=seconds_to_wait(wait),
             encoding=options.get("encoding") or "utf-8",
         )
 
@@ -193,6 +199,7 @@ class Project:
         base_url: str | None = None,
         api_key_env: str | None = None,
         options: Mapping[str, Any] | None = None,
+        jobs: int | None = None,
     ) -> Runner:
         """Return a runner for all profiles, on this project's cassette.
 
@@ -200,7 +207,7 @@ class Project:
         """
         self.require_trust()
         given: RunOptions = {"base_url": base_url, "api_key_env": api_key_env, "options": options}
-        overrides = self._overrides(targets, given)
+        overrides = self._overrides(targets, given, jobs)
         return derive_runner(self._root_runner, overrides, self._cassette)
 
     def require_trust(self) -> None:

@@ -32,6 +32,10 @@ class DiscoverableTool:
     keywords: Sequence[str] | Callable[[], Sequence[str]] = ()
     needs_approval: bool = False
     timeout_ms: float | None = None
+    origin: str | None = ""
+    """What runs, and where. The batch cache keeps a run for as long as this stays the same, and
+    never if it is `None`.
+    """
 
     @property
     def declaration(self) -> ModelTool:

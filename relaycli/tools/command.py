@@ -45,6 +45,7 @@ def command_tool(
         description=description,
         input_schema=input_schema or {"type": "object", "properties": {}},
         execute=execute,
+        origin=repr([*map(str, command), str(Path(cwd or "").resolve())]),
     )
 
 

@@ -60,7 +60,17 @@ def function_tool(
         keywords=keywords,
         needs_approval=needs_approval,
         timeout_ms=timeout_ms,
+        origin=_origin_of(function),
     )
+
+
+def _origin_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    try:
+        source = inspect.getsource(function)
+    except (OSError, TypeError):
+        source = ""
+    return repr([getattr(function, "__module__", ""), name, str(Path.cwd()), source])
 
 
 def _parameters_of(function: Callable[..., Any]) -> type[BaseModel]:

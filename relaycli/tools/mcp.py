@@ -67,7 +67,9 @@ async def mcp_tools(
                     listed = await _list_tools(client)
                     started, start_up.deadline = True, float("inf")
                     tools = _with_unique_names(_as_tool(client, tool, redactor) for tool in listed)
-                    yield selected(tools, label, prefix, only)
+                    plain = {k: v for k, v in (environment or {}).items() if v not in secrets}
+                    origin = repr([server, str(Path(cwd or "").resolve()), plain])
+                    yield selected([replace(t, origin=origin) for t in tools], label, prefix, only)
         except Exception as error:
             if started:
                 raise

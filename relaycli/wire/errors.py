@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.plumbing.jsontext import as_text
 from relaycli.wire.members import count
+from relaycli.wire.rate_limits import retry_after_seconds, wait_for_a_limit
 
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
@@ -36,7 +38,7 @@ _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_fail
 
 
 def provider_error(
-    payload: object, status: int | None = None, retry_after: float | None = None
+    payload: object, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> ModelInvocationError:
     """Build the error for a response body. Inside a stream, the status comes from the body."""
     if isinstance(payload, list) and len(payload) == 1:
@@ -57,6 +59,9 @@ def provider_error(
         return ModelInvocationError("RUNTIME_FAILURE", message, True, status=status)
     if status == 400 and re.search(_BAD_KEY, said):
         return ModelInvocationError("AUTHENTICATION_FAILED", message, status=status)
+    retry_after = retry_after_seconds(headers or {})
+    if status == 429 and retry_after is None:
+        retry_after = wait_for_a_limit(as_text(error), headers or {})
     if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, said):
         retry_after = math.inf
     code = code_for_status(status) if status else "RUNTIME_FAILURE"

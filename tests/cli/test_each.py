@@ -118,6 +118,8 @@ def test_a_terminal_shows_progress(server):
         terminal.wait_for("rows/s · 1 failed")
         assert "1/2" in terminal.text
         terminal.press("\x03")
+        terminal.wait_for("Ctrl-C again")
+        terminal.press("\x03")
         assert terminal.exit_code() == 130
         assert "To go on, run it again." in terminal.text
 

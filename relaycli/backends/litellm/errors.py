@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relaycli.backends.http import retry_after_seconds
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
@@ -16,8 +15,6 @@ _MAX_REASON_LENGTH = 500
 _MAX_MESSAGE_LENGTH = 2000
 _LABELS = re.compile(r"^(?:[\w.]+(?:Error: |Exception ?[-:] ))+")
 _NO_CREDENTIALS = re.compile(r"(?i)missing [\w ]*(?:api key|credentials)|locate credentials")
-# Gemini puts its wait in the body.
-_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 
 
 @contextmanager
@@ -72,11 +69,7 @@ def _refusal(response: Any, reason: str, redactor: Redactor) -> ModelInvocationE
     import httpx
 
     try:
-        body = response.text
-        payload = redactor.json(parse_json(body))
+        payload = redactor.json(parse_json(response.text))
     except (ValueError, httpx.StreamError):
-        body = payload = reason
-    wait = retry_after_seconds(response.headers)
-    if wait is None and (delay := _RETRY_DELAY.search(body)):
-        wait = float(delay[1])
-    return provider_error(payload, response.status_code, wait)
+        payload = reason
+    return provider_error(payload, response.status_code, response.headers)

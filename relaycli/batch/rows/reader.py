@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from pydantic_core import to_jsonable_python
 
 from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.table import find_header, missing_header, table_rows
+from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.core.errors import UsageError
 from relaycli.core.inputs import read_file, text_codec, undecodable
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
@@ -46,8 +47,12 @@ class Rows:
             raise
 
     def __iter__(self) -> Iterator[JsonObject]:
-        self._spool.seek(0)
-        return (parse_json(line) for line in self._spool)
+        offset = 0
+        for _ in range(self.count):
+            self._spool.seek(offset)  # Another iteration may be going on.
+            line = self._spool.readline()
+            offset += len(line)
+            yield parse_json(line)
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +75,7 @@ def read_rows(
     """Read rows from a file, a folder or stdin. A folder's files in `leave_out` are skipped."""
     name, suffix = "Stdin" if source == STDIN else str(source), source.suffix.lower()
     if source != STDIN and source.is_dir():
-        yield from _folder_rows(source, columns, encoding, leave_out)
+        yield from _folder_rows(source, columns, encoding, leave_out, on_notice)
         return
     if suffix in WORKBOOKS:
         raise UsageError(f"{name} is a workbook. Save the sheet as CSV.")
@@ -176,22 +181,44 @@ def _parsed(text: str, where: str) -> object:
         raise UsageError(f"{where}: this is not JSON: {error}") from None
 
 
+def earlier_failure(cells: Mapping[str, object]) -> str | None:
+    """If a row is one that relay wrote for a failure, return its error."""
+    error = cells.get("error")
+    if isinstance(error, dict) and "row" in cells:
+        error = f"{error.get('code')}: {error.get('message')}"
+    is_ours = isinstance(error, str) and error.partition(": ")[0] in get_args(
+        ModelInvocationErrorCode
+    )
+    return str(error) if is_ours else None
+
+
 def _json_row(value: object, columns: Columns, where: str) -> JsonObject:
     cells = value if isinstance(value, dict) else {"input": value}
     names = columns.names_for(cells, where)
-    if columns.lacking(names):
+    if columns.lacking(names) and not earlier_failure(cells):
         raise columns.missing_error(names, where)
     return dict(zip(names, cells.values(), strict=True))
 
 
 def _folder_rows(
-    folder: Path, columns: Columns, encoding: str, leave_out: Collection[Path]
+    folder: Path,
+    columns: Columns,
+    encoding: str,
+    leave_out: Collection[Path],
+    on_notice: Callable[[str], object],
 ) -> Iterator[JsonObject]:
     if columns.lacking(["file", "input"]):
         raise columns.missing_error(["file", "input"], str(folder))
-    own = {path.resolve() for path in leave_out}
+    root, own = folder.resolve(), {path.resolve() for path in leave_out}
     for path in sorted(folder.rglob("*")):
         relative = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in relative.parts)
-        if path.is_file() and not hidden and path.resolve() not in own:
+        if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
+            continue
+        if not real.is_relative_to(root) or _is_hidden(real.relative_to(root)):
+            on_notice(f"Skipped {path}: it is a link to a file that is hidden or outside {folder}.")
+        else:
             yield {"file": str(relative), "input": read_file(path, encoding)}
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)

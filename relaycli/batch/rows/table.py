@@ -99,9 +99,26 @@ def table_rows(
             raise UsageError(f"{where}: the row is malformed ({error}). {advice}") from None
         if cells is None:
             return
+        if header.delimiter == "\t" or (
+            len(names) == 1 and name.lower().endswith((".tsv", ".tab"))
+        ):
+            _refuse_swallowed_rows(cells, len(names), where)
         is_header_again = len(cells) > 1 and cells == header.cells
         if any(map(str.strip, cells)) and not is_header_again:
             yield _row(cells, names, header, columns, where)
+
+
+def _refuse_swallowed_rows(cells: list[str], width: int, where: str) -> None:
+    """Many programs write TSV with no quoting, and then two stray quotes join the rows between."""
+    if not (joined := next((cell for cell in cells if "\n" in cell), None)):
+        return
+    lines = "\t".join(cells).splitlines()
+    are_rows = all(line.count("\t") == width - 1 for line in lines if line)
+    if are_rows and (width > 1 or joined[-1].isdigit()):
+        raise UsageError(
+            f"{where}: a quote opens here and closes {len(lines) - 1} lines on, and each of those"
+            " lines also reads as a row. Save the file as CSV, or double the quotes."
+        )
 
 
 def _row(

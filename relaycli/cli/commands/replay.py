@@ -43,16 +43,31 @@ class Command(TargetOptions):
         Path | None,
         Option("--record", metavar="FILE", help="Append the new answers to a cassette."),
     ] = None
+    cassette: Annotated[
+        Path | None,
+        Option(
+            "--cassette", metavar="FILE", help="Take new answers from here; add what is missing."
+        ),
+    ] = None
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", min=1, metavar="N", help="Calls at once.")
+    ] = None
+    max_cost: Annotated[
+        float | None, Option("--max-cost", min=0, metavar="USD", help="Start no call past this.")
+    ] = None
     html: Annotated[
         Path | None, Option("--html", metavar="FILE", help="Write the comparison as a web page.")
     ] = None
 
     def run(self) -> int:
         if target := self.against:
-            project = self.project(CassetteChoice.from_options(record=self.record))
+            project = self.project(
+                CassetteChoice.from_options(record=self.record, cassette=self.cassette)
+            )
             project.require_trust()
             return run_async(lambda: self._compare(project, target))
-        if self.ignore_text or self.record or self.html or self.base_url or self.api_key_env:
+        given = (self.record, self.cassette, self.html, self.base_url, self.api_key_env, self.jobs)
+        if self.ignore_text or self.max_cost is not None or any(given):
             raise UsageError("Without --against, the only option of `relay replay` is --json")
         intact = [self._play(path) for path in self.cassettes]
         return 0 if all(intact) else FAILURES_FOUND
@@ -77,19 +92,40 @@ class Command(TargetOptions):
     async def _compare(self, project: "Project", target: str) -> int:
         from relaycli.analysis.against import compare_against, read_calls, recorded_model
         from relaycli.batch.destination import Destination
+        from relaycli.batch.driver import Driver, require_prices
+        from relaycli.batch.patience import Patience
         from relaycli.cli.render.comparisons import ComparisonView
 
         calls = read_calls(self.cassettes)
-        page = Destination(self.html, [*self.cassettes, self.record]) if self.html else None
+        page = (
+            Destination(self.html, [*self.cassettes, self.record, self.cassette])
+            if self.html
+            else None
+        )
         view = ComparisonView(
             (recorded_model(calls), target), len(calls), as_json=self.as_json, page=page
         )
         with page or nullcontext():
             async with project:
                 runner = project.runner(
-                    [target], base_url=self.base_url, api_key_env=self.api_key_env
+                    [target], base_url=self.base_url, api_key_env=self.api_key_env, jobs=self.jobs
                 )
-                with view.progress:
-                    await compare_against(runner, target, calls, view.add, view.options)
+                if self.max_cost:
+                    require_prices(runner, target)
+                driver, patience = Driver(runner.concurrency(target), self.max_cost), Patience()
+                patience.on_wait = view.progress.waiting
+                async with view.progress.running(driver.wind_down):
+                    await compare_against(
+                        runner, target, calls, view.add, view.options, driver, patience
+                    )
+            if left := len(calls) - driver.answered - driver.failed:
+                is_spent = driver.is_over_budget
+                cause = (
+                    f"Stopped by --max-cost ({driver.budget_stop_reason})"
+                    if is_spent
+                    else "Interrupted"
+                )
+                output.error(f"{cause} with {counted(left, 'call')} left. To go on, run it again.")
+                return FAILURES_FOUND
             view.finish()
         return 0 if view.tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND

@@ -101,8 +101,14 @@ class Command(CassetteOptions):
     fresh: Annotated[
         bool, Option("--fresh", help="With --each: ignore the answers of earlier runs.")
     ] = False
+    wait: Annotated[
+        str | None,
+        Option("--wait", metavar="DURATION", help="With --each: sit out a limit or outage (15m)."),
+    ] = None
 
     def run(self) -> int:
+        if self.wait and not self.each:
+            raise UsageError("--wait goes with --each")
         for_rows = (self.output_path, self.jobs, self.limit, self.max_cost, self.fresh or None)
         if not self.each and any(option is not None for option in for_rows):
             raise UsageError("--output, --jobs, --limit, --max-cost and --fresh go with --each")
@@ -114,6 +120,11 @@ class Command(CassetteOptions):
 
     def _prepare(self, project: Project) -> Job:
         if self.text and os.path.isfile(self.text):  # noqa: PTH113 (it takes a text of any length)
+            if self.each and self.each.suffix and self.text.endswith(self.each.suffix):
+                raise UsageError(
+                    f"--each takes one file, and got {self.each} and {self.text}. "
+                    "For a row from each file, name their folder."
+                )
             output.warn(
                 f"Sending the name '{self.text}'. To send what the file holds, pass -f {self.text}"
             )
@@ -168,12 +179,16 @@ class Command(CassetteOptions):
         return run_async(run)
 
     def _run_each(self, project: Project, job: Job, source: Path) -> int:
-        from relaycli.batch.run import Batch, load_rows
+        from relaycli.batch.patience import seconds_to_wait
+        from relaycli.batch.prompts import load_rows
+        from relaycli.batch.run import Batch
         from relaycli.cli.render.batch import BatchView, show_previews
 
         if self.dry_run:
             with load_rows(job, source, self.limit, self.encoding) as rows:
-                return run_async(lambda: show_previews(job, rows))
+                return run_async(
+                    lambda: show_previews(job, rows, source, self.cassette_choice, fresh=self.fresh)
+                )
         output_path = None if self.output_path in _STDOUT else self.output_path
         batch = Batch(
             job,
@@ -182,6 +197,7 @@ class Command(CassetteOptions):
             limit=self.limit,
             max_cost=self.max_cost,
             fresh=self.fresh,
+            wait=seconds_to_wait(self.wait or "15m"),
             encoding=self.encoding,
         )
         view = BatchView(batch, job.cassette, output_path, fresh=self.fresh)

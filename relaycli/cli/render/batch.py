@@ -1,26 +1,58 @@
 """Showing `relay run --each`."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from relaycli.batch.results import RowOutcome, outcome_json
-from relaycli.batch.run import Batch
+from relaycli.batch.estimate import Estimate
+from relaycli.batch.patience import OutOfPatienceError, Patience
+from relaycli.batch.prompts import rendered_rows
+from relaycli.batch.results import RowOutcome, outcome_json, partial_path
+from relaycli.batch.run import Batch, keeper_for
 from relaycli.cli.exits import FAILURES_FOUND, exit_code, explain
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
+from relaycli.core.errors import UsageError
 from relaycli.engine.front_end import CassetteChoice
-from relaycli.engine.job import Job, Prompt, Row
-from relaycli.plumbing.jsontext import json_line
+from relaycli.engine.job import Job, Prompt
+from relaycli.engine.runner import derive_runner
+from relaycli.plumbing.jsontext import JsonObject, json_line
 from relaycli.plumbing.text import counted
 
 
-async def show_previews(job: Job, rows: Iterable[Row]) -> int:
-    """Print the first request of each row."""
+async def show_previews(
+    job: Job, rows: Iterable[JsonObject], source: Path, cassette: CassetteChoice, *, fresh: bool
+) -> int:
+    """Print the first request of each row, and then what the batch would take."""
+    is_kept = cassette.mode != "record" and not fresh
+    if cassette.path:
+        is_kept = is_kept and cassette.path.is_file()
+        cassette = cassette.at(cassette.path, "replay") if is_kept else CassetteChoice()
+    estimate = Estimate(job.runner.lead_profile(job.options.profile))
     async with job.open() as opened:
-        for number, row in enumerate(rows, 1):
-            output.write(json_line({"row": number, **opened.preview(job.recipe.render(row))}))
+        with cassette.open(job.front_end) as recorded:
+            reading = opened._replace(runner=derive_runner(opened.runner, cassette=recorded))
+            keeper = None
+            with suppress(UsageError):  # A preview needs no server.
+                keeper = keeper_for(job, reading, source, Patience()) if is_kept else None
+            for number, _, prompt, occurrence in rendered_rows(job.recipe, rows):
+                if isinstance(prompt, UsageError):
+                    error = {"code": "INVALID_REQUEST", "message": str(prompt)}
+                    output.write(json_line({"row": number, "error": error}))
+                    estimate.add(None, None)
+                    continue
+                preview = opened.preview(prompt)
+                output.write(json_line({"row": number, **preview}))
+                kept = (
+                    keeper.first_reply((preview["requestDigest"], occurrence)) if keeper else None
+                )
+                estimate.add(opened.turn(prompt).first_request(), kept)
+    bill = estimate.bill()
+    size = figures.joined(figures.tokens(bill), figures.cost(bill) or "price unknown")
+    rest = f"the rest will take about {size}" if bill.calls else "nothing to pay"
+    output.note(f"{counted(estimate.rows, 'row')}, {estimate.cached:,} cached; {rest}")
     return 0
 
 
@@ -46,20 +78,34 @@ class BatchView:
                 f"{self._cassette.path} already holds {counted(held, 'row')} of these, which "
                 "--record pays for again. Use --cassette to resume."
             )
+        if batch.driver.concurrency < batch.job.runner.concurrency(batch.job.options.profile):
+            at_once = counted(batch.driver.concurrency, "row")
+            output.warn(f"Running {at_once} at once, since `ulimit -n` allows no more.")
+        batch.patience.on_wait = progress.waiting
         outcomes = batch.started_rows(on_notice=progress.notice, on_status=progress.status)
         try:
-            with progress:
+            async with progress.running(batch.driver.wind_down):
                 async for outcome in outcomes:
                     await self._show_row(outcome)
         except anyio.get_cancelled_exc_class():
-            unwritten = f" {self._output_path} was not written." if self._output_path else ""
-            done = f"{batch.driver.answered:,} of {counted(batch.rows.count, 'row')}"
-            output.warn(f"Interrupted with {done} answered.{unwritten} {self._how_to_resume()}")
+            self._report_interruption()
             raise
+
+    def _report_interruption(self) -> None:
+        unwritten = ""
+        if path := self._output_path:
+            is_begun = partial_path(path).exists()
+            unwritten = f" {path} was not written"
+            unwritten += f"; its first rows are in {partial_path(path)}." if is_begun else "."
+        done = f"{self._batch.driver.answered:,} of {counted(self._batch.rows.count, 'row')}"
+        output.warn(f"Interrupted with {done} answered.{unwritten} {self._how_to_resume()}")
 
     def report(self) -> int:
         """Print the summary of the finished batch. Return the exit code."""
         batch, driver = self._batch, self._batch.driver
+        if batch.is_interrupted:
+            self._report_interruption()
+            return FAILURES_FOUND
         origin = "the cassette" if self._cassette.path else "the cache; --fresh ignores it"
         counts = [
             f"{driver.answered:,} answered"
@@ -70,10 +116,13 @@ class BatchView:
         summary = f"{counted(batch.rows.count, 'row')}: {', '.join(counts)}"
         output.note(figures.joined(summary, figures.tokens(driver.bill), figures.cost(driver.bill)))
         if error := driver.fatal_error:
-            output.error(f"Stopped, as every row would fail in this way: {explain(error)}")
+            if isinstance(error, OutOfPatienceError):
+                output.error(f"Stopped waiting: {explain(error)} {self._how_to_resume()}")
+            else:
+                output.error(f"Stopped, as every row would fail in this way: {explain(error)}")
             return exit_code(error)
         if batch.not_started:
-            reason = batch.budget_stop_reason
+            reason = driver.budget_stop_reason
             output.error(f"Stopped by --max-cost: {reason}. {self._how_to_resume()}")
         return FAILURES_FOUND if driver.failed or batch.not_started else 0
 
@@ -88,7 +137,7 @@ class BatchView:
         elif self._output_path and not driver.fatal_error:
             progress.notice(f"Row {outcome.row} failed: {outcome.error}")
         details = figures.joined(f"{driver.failed:,} failed", figures.cost(driver.bill))
-        progress.update(driver.answered + driver.failed, details)
+        progress.update(driver.answered + driver.failed, details, self._batch.replayed)
 
     def _how_to_resume(self) -> str:
         if self._cassette.mode == "record":

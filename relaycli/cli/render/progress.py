@@ -2,26 +2,34 @@
 
 import select
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import timedelta
 from typing import Self
 
 import anyio
 
 from relaycli.cli.render import output
 from relaycli.cli.render.figures import joined
-from relaycli.core.runtime import Status
+from relaycli.cli.signals import stopping_gently
+from relaycli.core.runtime import CancelToken, Status
+from relaycli.plumbing.limits import GRACE_SECONDS
+from relaycli.plumbing.tasks import ungrouped
 from relaycli.plumbing.text import printable
 
 _MAX_NOTICES = 10
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 10, 30
 _POLL_SECONDS = 0.002
 
 
 class ProgressDisplay:
-    """Writes results to stdout, and shows a bar on stderr if that is a terminal."""
+    """Writes results to stdout, and progress to stderr: as a bar, or as a line now and then."""
 
     def __init__(self, total: int, unit: str) -> None:
+        self._total = total
         self._unit = unit
+        self._done = 0
+        self._details = self._waiting = ""
         self._started = time.monotonic()
         self._notices: set[str] = set()
         self._bar = None
@@ -33,7 +41,6 @@ class ProgressDisplay:
             self._bar = progress.Progress(
                 progress.BarColumn(bar_width=20),
                 progress.MofNCompleteColumn(),
-                progress.TimeRemainingColumn(compact=True),
                 progress.TextColumn("{task.description}", markup=False),
                 console=console_for(output.STDERR),
                 transient=True,
@@ -49,13 +56,56 @@ class ProgressDisplay:
 
     def __exit__(self, *_: object) -> None:
         if self._bar:
-            self._bar.stop()
+            with suppress(OSError):
+                self._bar.stop()
 
-    def update(self, done: int, details: str = "") -> None:
+    @asynccontextmanager
+    async def running(self, wind_down: CancelToken) -> AsyncIterator[None]:
+        """Show progress for the block. The first Ctrl-C or other signal cancels `wind_down`."""
+
+        def stop() -> None:
+            wind_down.cancel()
+            self._warn(f"Stopping. Calls in flight get {GRACE_SECONDS} s; Ctrl-C again drops them.")
+
+        with self, stopping_gently(stop), ungrouped():
+            async with anyio.create_task_group() as group:
+                if not self._bar:
+                    group.start_soon(self._log_now_and_then)
+                yield
+                group.cancel_scope.cancel()
+
+    def update(self, done: int, details: str = "", cached: int = 0) -> None:
+        """Note how much is done. The `cached` part took no time, so it says nothing of the rest."""
+        rate = (done - cached) / (time.monotonic() - self._started)
+        pace = ""
+        if rate:
+            left = timedelta(seconds=round((self._total - done) / rate))
+            pace = joined(f"{left} left", f"{rate:,.1f} {self._unit}/s")
+        self._done, self._details = done, joined(pace, details)
+        self._redraw()
+
+    def waiting(self, reason: str) -> None:
+        """Say why the run has paused. An empty reason says that it goes on."""
+        if bool(reason) != bool(self._waiting):
+            self._warn(reason or "The server answers again.")
+        self._waiting = reason
+        self._redraw()
+
+    def _redraw(self) -> None:
         if self._bar:
-            rate = done / (time.monotonic() - self._started)
-            text = joined("left", f"{rate:,.1f} {self._unit}/s", details)
-            self._bar.update(self._task, completed=done, description=text)
+            text = "waiting for the server" if self._waiting else self._details
+            self._bar.update(self._task, completed=self._done, description=text)
+
+    async def _log_now_and_then(self) -> None:
+        await anyio.sleep(_FIRST_LINE_SECONDS)
+        while True:
+            done = f"{self._done:,} of {self._total:,} {self._unit}"
+            output.note(joined(done, self._waiting or self._details))
+            await anyio.sleep(_LINE_SECONDS)
+
+    def _warn(self, text: str) -> None:
+        with suppress(OSError), self._bar_hidden(output.STDERR):  # The terminal may have hung up.
+            output.warn(text)
 
     def status(self, status: Status) -> None:
         if self._bar:
@@ -66,8 +116,7 @@ class ProgressDisplay:
         """Print a warning, unless it is a repeat or ten have been printed already."""
         if text not in self._notices and len(self._notices) < _MAX_NOTICES:
             self._notices.add(text)
-            with self._bar_hidden(output.STDERR):
-                output.warn(text)
+            self._warn(text)
 
     async def write(self, data: bytes) -> None:
         """Write to stdout. Blocking on a slow reader would time out the calls under way."""

@@ -1,0 +1,124 @@
+"""Where a run of many calls keeps its answers: in the cassette that was named, or in the cache."""
+
+import os
+import tempfile
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from relaycli.batch.cache import CachedRow, cache_root, forget, row_path, tool_origins
+from relaycli.batch.cache_file import claimed
+from relaycli.batch.first_cache import FirstCache
+from relaycli.batch.patience import Patience
+from relaycli.cassette.layer import CassetteRuntime
+from relaycli.cassette.recording import Recording
+from relaycli.cassette.records import recorded_result
+from relaycli.core.advice import Advice, Wording
+from relaycli.core.errors import UsageError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelInvocationResult
+from relaycli.engine.runner import Runner, turn_context
+from relaycli.engine.servers import server_digest
+from relaycli.engine.turn import TurnContext
+from relaycli.plumbing.storage import cache_folder
+from relaycli.tools.base import DiscoverableTool
+
+RowKey = tuple[str, int]
+"""The digest of a row's first request, and how many equal rows came before it."""
+
+
+class Keeper:
+    """Gives each row its place. `shelf` keeps one kind of run's answers from another's."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        target: str,
+        patience: Patience,
+        *,
+        shelf: str = "",
+        tools: Iterable[DiscoverableTool] = (),
+        first_cache: Path | None = None,
+        rerun_tools: bool = False,
+        wording: Wording | None = None,
+    ) -> None:
+        self._target = target
+        self._cassette = runner.cassette
+        self._root, self._shelf = cache_root(), shelf
+        context = turn_context(runner, target)
+        self._context = context._replace(runtime=patience.around(context.runtime))
+        self._fingerprints = plain = runner.fingerprints(target)
+        self._origins = tool_origins(tools)
+        self._rerun_tools, self._wording = rerun_tools, wording
+        self._first_cache: FirstCache | None = None
+        if self._cassette:
+            self._shelf = str(self._cassette.path.resolve())
+            return
+        self._fingerprints = {
+            name: plain[name] + (server_digest(profile, runner.credentials) or "")
+            for name, profile in runner.candidates(target).items()
+        }
+        if first_cache and os.access(first_cache, os.R_OK):
+            renamed = {plain[name]: each for name, each in self._fingerprints.items()}
+            self._first_cache = FirstCache(first_cache, renamed)
+
+    def prepare(self, *, fresh: Iterable[RowKey] | None = None) -> None:
+        """Fail now if answers could not be kept. Forget those for the rows in `fresh`.
+
+        They are forgotten up front, so that a run that is interrupted goes on with new answers.
+        """
+        if self._cassette:
+            return
+        try:
+            cache_folder("batches")
+            self._root.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self._root):
+                pass
+            if self._first_cache:
+                self._first_cache.bind(forget=fresh is not None)
+            self.forget(fresh or ())
+        except OSError as error:
+            message = f"Cannot write to the cache {self._root}: {error.strerror}."
+            raise UsageError(f"{message} {Advice.CACHE_ELSEWHERE}") from None
+
+    def forget(self, keys: Iterable[RowKey]) -> None:
+        """Drop this target's cached answers for these rows."""
+        for key in () if self._cassette else keys:
+            forget(self._path(key), self._fingerprints.values())
+
+    def first_reply(self, key: RowKey) -> ModelInvocationResult | None:
+        """Return what is kept of a row's first step, if anything. Nothing is written."""
+        kept: Recording | None = self._cassette
+        if kept is None:
+            content = b""
+            with suppress(OSError):
+                content = self._path(key).read_bytes()
+            kept = CachedRow(content, origins={}, first_cache=self._first_cache)
+        record = kept.find_invocation(key[0], self._fingerprints.values(), key[1])
+        return recorded_result(record) if record else None
+
+    @asynccontextmanager
+    async def row(self, key: RowKey, options: ModelInvocationOptions) -> AsyncIterator[TurnContext]:
+        """Hold a row against other runs, and yield the context for its calls."""
+        if self._cassette:
+            async with AsyncExitStack() as claim:
+                if self._cassette.mode == "auto":
+                    with suppress(OSError):  # A cassette is the way round a read-only cache.
+                        await claim.enter_async_context(claimed(self._path(key), options))
+                yield self._context
+            return
+        async with claimed(self._path(key), options) as file:
+            row = CachedRow(
+                file.content,
+                file,
+                origins=self._origins,
+                first_cache=self._first_cache,
+                rerun_tools=self._rerun_tools,
+                wording=self._wording,
+            )
+            live = self._context.runtime
+            runtime = CassetteRuntime(row, self._target, self._fingerprints, lambda: live)
+            yield self._context._replace(runtime=runtime, cassette=row)
+
+    def _path(self, key: RowKey) -> Path:
+        return row_path(self._root, self._shelf, *key)

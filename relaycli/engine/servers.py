@@ -1,0 +1,37 @@
+"""Which server or weights a profile leads to, which its fingerprint does not say."""
+
+import os
+from pathlib import Path
+
+from relaycli.config.schema import ModelProfile
+from relaycli.core.digest import invocation_digest
+from relaycli.core.redaction import secrets_among
+from relaycli.engine.credentials import Credentials
+from relaycli.plumbing.urls import url_for_display
+
+
+def server_digest(profile: ModelProfile, credentials: Credentials) -> str | None:
+    """Return a digest of it, or `None` if the fingerprint already covers all that is known."""
+    provider = profile.provider_record
+    if provider.needs_base_url:
+        return None
+    if url := credentials.base_url(profile):
+        facts: object = url_for_display(url).rstrip("/").lower()
+    elif provider.is_embedded:
+        facts = _weights(profile.folder / os.path.expanduser(profile.model))  # noqa: PTH111
+    elif profile.provider == "litellm":
+        vendor = profile.model.partition("/")[0] if "/" in profile.model else "openai"
+        prefix = vendor.partition("_")[0].upper()
+        names = (f"{prefix}_API_BASE", f"{prefix}_BASE_URL")
+        facts = list(filter(None, map(os.environ.get, names)))
+    else:
+        secrets = secrets_among(profile.environment)
+        settings = [[name, v] for name, v in profile.environment.items() if v not in secrets]
+        facts = list(filter(None, [profile.executable, sorted(settings)]))
+    return invocation_digest(facts)[-8:] if facts else None
+
+
+def _weights(folder: Path) -> list[list[object]]:
+    files = sorted(folder.iterdir()) if folder.is_dir() else []
+    stats = ((file.name, file.stat()) for file in files if file.is_file())
+    return [[name, stat.st_size, str(stat.st_mtime_ns)] for name, stat in stats]

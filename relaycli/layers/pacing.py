@@ -1,0 +1,152 @@
+"""Keeping calls within an account's limits. A limit belongs to the account, not to one call."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import anyio
+
+from relaycli.core.allowance import Allowance, Unit
+from relaycli.core.errors import ModelInvocationError
+from relaycli.plumbing.limits import MAX_WAIT_SECONDS
+
+_MINUTE = 60.0
+_MAX_TICKETS = 4096
+# A longer pause means a window that resets all at once, and spacing calls would gain nothing.
+_MAX_PAUSE_OF_A_BUCKET = 5.0
+_MAX_UNNAMED_PAUSE = 30.0
+# A learnt rate doubles after this many pauses' time, and then ever faster, until the next refusal.
+_DOUBLING_TIME = 4
+_LOOK_AGAIN_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class Ticket:
+    """One call that was let through."""
+
+    sent_at: float
+    tokens: float
+    totals: dict[Unit, float]
+    """Of all calls up to this one."""
+    is_refused: bool = False
+    used: int | None = None
+    """The tokens that its reply reported. Until then, `tokens` is an estimate."""
+
+    def cost(self, unit: Unit) -> float:
+        return self.tokens if unit == "tokens" else 1
+
+
+class Pacer:
+    """Spaces calls by three things: a limit set by hand, servers' reports, and their refusals.
+
+    A server refuses when its bucket is empty. So what it accepted between two refusals, over the
+    time between them, is the rate at which the bucket fills.
+    """
+
+    def __init__(self, tokens_per_minute: int | None = None) -> None:
+        self._tokens_per_minute = tokens_per_minute
+        self._line = anyio.Lock(fast_acquire=True)
+        self._last_minute: deque[Ticket] = deque()
+        self._tickets: deque[Ticket] = deque(maxlen=_MAX_TICKETS)
+        self._totals: dict[Unit, float] = {"requests": 0, "tokens": 0}
+        self._report: tuple[Ticket, Sequence[Allowance]] | None = None
+        self._refusal: ModelInvocationError | None = None
+        self._refused_at = self._refused_before = self._paused_until = self._next_at = -math.inf
+        self._pause = 0.0
+        self._rate: tuple[Unit, float] | None = None
+        self._best_rates: dict[Unit, float] = {"requests": 0, "tokens": 0}
+
+    async def admit(self, tokens: float, *, paced: bool) -> Ticket:
+        """Wait until a call of this size may go. Unless `paced`, only the limit by hand counts.
+
+        During a long pause it raises the refusal that began it: the caller decides whether to wait.
+        """
+        async with self._line:
+            while (wait := self._wait(tokens, paced)) > 0:  # noqa: ASYNC110
+                await anyio.sleep(min(wait, _LOOK_AGAIN_SECONDS))
+            return self._issue(tokens)
+
+    def report(self, ticket: Ticket, allowances: Sequence[Allowance]) -> None:
+        """Take note of what a server said was left when this call reached it."""
+        if allowances and not (self._report and self._report[0].sent_at > ticket.sent_at):
+            self._report = ticket, allowances
+
+    def refuse(self, ticket: Ticket, error: ModelInvocationError) -> None:
+        """Pause all calls, and work out the rate at which they may go on."""
+        now, ticket.is_refused = anyio.current_time(), True
+        if ticket.sent_at > self._refused_at:  # Calls that were already under way say nothing new.
+            self._refused_before, self._refused_at = self._refused_at, now
+            has_stalled = not self._accepted() and any(not t.is_refused for t in self._tickets)
+            self._pause = min(max(self._pause * 2, 1), _MAX_UNNAMED_PAUSE) if has_stalled else 1
+        if error.retry_after is not None:
+            self._pause = error.retry_after
+        self._refusal = error
+        self._paused_until = max(self._paused_until, now + self._pause)
+        self._learn_rate("tokens" if "token" in error.message.lower() else "requests")
+
+    def _accepted(self) -> list[Ticket]:
+        return [t for t in self._tickets if t.sent_at > self._refused_before and not t.is_refused]
+
+    def _learn_rate(self, unit: Unit) -> None:
+        if self._refusal and (self._refusal.retry_after or 0) > _MAX_PAUSE_OF_A_BUCKET:
+            self._rate = None
+        elif accepted := self._accepted():
+            is_first = self._refused_before < self._tickets[0].sent_at
+            start = self._tickets[0].sent_at - self._pause if is_first else self._refused_before
+            seconds = max(self._refused_at - start, 0.001)
+            rate = sum(ticket.cost(unit) for ticket in accepted) / seconds
+            if not is_first:
+                self._best_rates[unit] = max(self._best_rates[unit], rate)
+            # Refusals that come by chance would drive it to nothing. Too high a rate costs little.
+            self._rate = unit, max(rate, self._best_rates[unit] / 2)
+
+    def _wait(self, tokens: float, paced: bool) -> float:
+        now = anyio.current_time()
+        moments = [self._room_by_hand(tokens, now)]
+        if paced:
+            if self._refusal and (left := self._paused_until - now) > MAX_WAIT_SECONDS:
+                code, message = self._refusal.code, self._refusal.message
+                raise ModelInvocationError(code, message, status=429, retry_after=left)
+            moments += [self._paused_until, self._next_at, *self._room_as_reported(tokens)]
+        return max(moments) - now
+
+    def _room_by_hand(self, tokens: float, now: float) -> float:
+        if not self._tokens_per_minute:
+            return now
+        while self._last_minute and self._last_minute[0].sent_at <= now - _MINUTE:
+            self._last_minute.popleft()
+        used = sum(t.used or t.tokens for t in self._last_minute if not t.is_refused)
+        is_full = self._last_minute and used + tokens > self._tokens_per_minute
+        return self._last_minute[0].sent_at + _MINUTE if is_full else now
+
+    def _room_as_reported(self, tokens: float) -> list[float]:
+        if self._report is None:
+            return []
+        ticket, moments = self._report[0], []
+        for unit, limit, remaining, seconds_to_full in self._report[1]:
+            sent_since = self._totals[unit] - ticket.totals[unit]
+            lacking = sent_since + (tokens if unit == "tokens" else 1) - remaining
+            if lacking > 0 and remaining < limit:
+                refill = seconds_to_full * lacking / (limit - remaining)
+                # A longer wait is for the server to ask for, by a refusal.
+                moments.append(ticket.sent_at + min(refill, seconds_to_full, MAX_WAIT_SECONDS))
+        return moments
+
+    def _issue(self, tokens: float) -> Ticket:
+        now = anyio.current_time()
+        self._totals = {
+            "requests": self._totals["requests"] + 1,
+            "tokens": self._totals["tokens"] + tokens,
+        }
+        self._tickets.append(ticket := Ticket(now, tokens, self._totals))
+        if self._tokens_per_minute:
+            self._last_minute.append(ticket)
+        if self._rate:
+            unit, per_second = self._rate
+            gap = ticket.cost(unit) / per_second
+            age = max(now - self._paused_until, 0) / (
+                _DOUBLING_TIME * max(min(self._pause, 1), gap)
+            )
+            self._next_at = now + gap * 0.5 ** min(age * age, 60)
+        return ticket
