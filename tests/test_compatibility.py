@@ -51,12 +51,22 @@ def test_what_counts_as_a_break(parameters, count):
     assert len(list(breaks(released, {"parameters": parameters}))) == count
 
 
-def test_a_released_batch_cache_answers_with_no_call(upstream):
+def batch_answers(server, *flags):
+    each = ["run", "ask", "--each", "-", "-m", "ollama:m", *flags]
+    done = relay(*each, stdin="red\ngreen\nred\n", env={"OLLAMA_HOST": server})
+    return [line["outputText"] for line in json_lines(done.stdout)]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_released_batch_cache_answers_with_no_call(version):
+    shutil.copytree(DATA / f"stored/batch-cache-{version}", Path.home() / ".cache/relay/batches")
+    assert batch_answers("127.0.0.1:1") == ["red #1", "green #2", "red #3"]
+
+
+def test_version_1_of_the_cache_is_tied_to_its_first_server_and_can_be_forgotten(upstream):
     shutil.copytree(DATA / "stored/batch-cache-v1", Path.home() / ".cache/relay/batches")
-    done = relay(
-        *("run", "ask", "--each", "-", "-m", "ollama:m"),
-        stdin="red\ngreen\nred\n",
-        env={"OLLAMA_HOST": upstream.origin},
-    )
-    answers = [line["outputText"] for line in json_lines(done.stdout)]
-    assert (answers, upstream.requests) == (["red #1", "green #2", "red #3"], [])
+    assert batch_answers(upstream.origin, "--limit", 1) == ["red #1"]
+    assert batch_answers(f"{upstream.origin}/moved") == ["Hello."] * 3
+    assert batch_answers(upstream.origin) == ["red #1", "green #2", "red #3"]
+    batch_answers(upstream.origin, "--fresh")
+    assert (batch_answers(upstream.origin), len(upstream.requests)) == (["Hello."] * 3, 6)

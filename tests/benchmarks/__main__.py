@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks import peers
+from tests.support.limits import Bucket
+from tests.support.upstream import Failure, Reply, Upstream
 
 BENCH = Path(__file__).parents[2] / ".bench"
 RELAY, PYTHON = BENCH / "relay/bin/relay", BENCH / "relay/bin/python"
@@ -97,6 +99,32 @@ def batch(url):
     report("2,000 rows at 250 ms, beside the ideal", paced.seconds, 15.625, "s", least=0.9)
 
 
+def limits(_):
+    """400 rows, 64 at a time, against a bucket that allows 20 a second."""
+    Path("rows.txt").write_text("".join(f"row {number} {'word ' * 78}\n" for number in range(400)))
+    for unit, size in (("requests", 1), ("tokens", 100)):
+        for style, least in (("openai", 0.9), (None, 0.8)):
+            work = f"A limit on {unit}, {'with' if style else 'no'} headers"
+            ours, refusals = under_a_limit(unit, size, style, relay_batch)
+            report(f"{work} ({refusals} refusals), beside the ideal", ours, 20, "s", least=least)
+
+
+def relay_batch(url):
+    return measure(RELAY, "run", "ask", "--each", "rows.txt", "-j", 64, *target(url))
+
+
+def under_a_limit(unit, size, style, run):
+    bucket = Bucket(time.monotonic, 20 * size, 20 * size, unit, style)
+
+    def limited(_):
+        is_accepted, headers = bucket.take(size)
+        refusal = Failure(429, f"Rate limit reached on {unit}", headers)
+        return Reply("ok", delay=0.5, headers=headers) if is_accepted else refusal
+
+    with Upstream(limited) as server:
+        return run(server.url).seconds, bucket.refusals
+
+
 def scaling(url):
     small, large = batch_of(10_000, url, 64), batch_of(100_000, url, 64)
     report("100,000 rows, beside 10,000: time", large.seconds, small.seconds, "s", most=11)
@@ -147,6 +175,7 @@ def main():
     chosen = [globals()[name] for name in sys.argv[1:]] or [
         start_up,
         batch,
+        limits,
         replay,
         scaling,
         fixture,

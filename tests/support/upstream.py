@@ -42,6 +42,7 @@ class Reply:
     cut: bool = False  # Drop the connection after the first piece of text.
     delay: float = 0  # Seconds before the reply.
     pace: float = 0  # Seconds between pieces of text.
+    headers: dict = field(default_factory=dict)  # For a stream.
 
     def for_request(self, request):
         if self.value is None:
@@ -157,7 +158,7 @@ def write_chat_completion(exchange, request, reply):
         choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
         exchange.send_event({**head, "object": "chat.completion.chunk", "choices": choices, **more})
 
-    exchange.start_events()
+    exchange.start_events(headers=reply.headers)
     send({"role": "assistant", **thought})
     for piece in reply.pieces(exchange):
         send({"content": piece})
@@ -252,11 +253,13 @@ class Exchange(BaseHTTPRequestHandler):
         headers = {"content-type": "application/json", **(headers or {})}
         self.send_body(json.dumps(value).encode(), status, headers)
 
-    def start_events(self, content_type="text/event-stream"):
+    def start_events(self, content_type="text/event-stream", headers=None):
         self.close_connection = True
         self.send_response(200)
         self.send_header("content-type", content_type)
         self.send_header("connection", "close")
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.end_headers()
 
     def send_event(self, data, name=None):
