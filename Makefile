@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt
 NPM_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
 	@kontourai/relay@0.6.0 ai@6.0.347 @ai-sdk/openai-compatible@2.0.92 zod@4.6.7
 OLLAMA := 'ollama=0.24.*=cpu*'
-PEERS := llm==0.36 vcrpy
+PEERS := llm==0.36 vcrpy inspect-ai
 
 QUESTION := "What is the capital of France?"
 DEMO_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct

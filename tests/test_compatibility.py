@@ -63,10 +63,14 @@ def test_a_released_batch_cache_answers_with_no_call(version):
     assert batch_answers("127.0.0.1:1") == ["red #1", "green #2", "red #3"]
 
 
-def test_version_1_of_the_cache_is_tied_to_its_first_server_and_can_be_forgotten(upstream):
+def test_version_1_of_the_cache_is_tied_to_its_first_server(upstream):
     shutil.copytree(DATA / "stored/batch-cache-v1", Path.home() / ".cache/relay/batches")
     assert batch_answers(upstream.origin, "--limit", 1) == ["red #1"]
     assert batch_answers(f"{upstream.origin}/moved") == ["Hello."] * 3
     assert batch_answers(upstream.origin) == ["red #1", "green #2", "red #3"]
-    batch_answers(upstream.origin, "--fresh")
-    assert (batch_answers(upstream.origin), len(upstream.requests)) == (["Hello."] * 3, 6)
+
+
+def test_fresh_forgets_only_its_own_rows_of_version_1(upstream):
+    shutil.copytree(DATA / "stored/batch-cache-v1", Path.home() / ".cache/relay/batches")
+    assert batch_answers(upstream.origin, "--fresh", "--limit", 1) == ["Hello."]
+    assert batch_answers(upstream.origin) == ["Hello.", "green #2", "red #3"]

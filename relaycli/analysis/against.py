@@ -49,6 +49,7 @@ async def compare_against(
     """
     keeper = Keeper(runner, target, patience, shelf="against")
     keeper.prepare()
+    patience.try_another = driver.start_another
     options = replace(options, retry=RETRY_TRANSIENT, on_abandoned=driver.bill.add_abandoned)
     # A request that was recorded several times over is paid for once.
     answers: dict[tuple[str, int], ModelInvocationResult | ModelInvocationError] = {}
@@ -59,6 +60,8 @@ async def compare_against(
         async with keeper.row(call.key, own) as context:
             reply = await context.runtime.invoke(call.record.request(), own)
         driver.charge(reply)
+        if reply.replayed and not runner.cassette:
+            options.on_notice("Going on with the answers of a comparison that was stopped")
         return reply
 
     async def ask_once(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
@@ -77,5 +80,5 @@ async def compare_against(
             await emit(Comparison(call, answer))
     if driver.fatal_error:
         raise driver.fatal_error
-    if driver.answered == len(calls):
+    if driver.answered + driver.failed == len(calls):
         keeper.forget(answers)

@@ -47,15 +47,14 @@ def tool_origins(tools: Iterable[DiscoverableTool]) -> dict[str, str]:
 
 def forget(path: Path, fingerprints: Collection[str]) -> None:
     """Drop these models' answers for a row. Other models' stay."""
-    if path.exists():
-        file = RowFile(path)
-        try:
-            file.content = path.read_bytes()
-            file.append(
-                {"schemaVersion": SCHEMA_VERSION, "kind": _FORGET, "of": " ".join(fingerprints)}
-            )
-        finally:
-            file.close(remove=False)
+    file = RowFile(path)
+    try:
+        file.content = path.read_bytes()
+        file.append(
+            {"schemaVersion": SCHEMA_VERSION, "kind": _FORGET, "of": " ".join(fingerprints)}
+        )
+    finally:
+        file.close(remove=False)
 
 
 class CachedRow:
@@ -79,6 +78,7 @@ class CachedRow:
         self._file = file
         self._origins = origins
         self._first_cache = first_cache
+        self._forgotten: set[str] = set()
         self._records: dict[RecordKey, Record] = {}
         for record in read_records(content):
             self._take(record)
@@ -99,7 +99,8 @@ class CachedRow:
         self, digest: str, fingerprints: Collection[str], occurrence: int
     ) -> Invocation | None:
         keys = [(digest, fingerprint, occurrence) for fingerprint in fingerprints]
-        if self._first_cache and not any(key in self._records for key in keys):
+        is_known = any(key in self._records or key[1] in self._forgotten for key in keys)
+        if self._first_cache and not is_known:
             for data in self._first_cache.lines_for(digest, occurrence):
                 self.append(data)
         for key, record in reversed(self._records.items()):
@@ -110,6 +111,7 @@ class CachedRow:
     def _take(self, record: Record) -> None:
         if record.kind == _FORGET:
             gone = str(record.data.get("of")).split()
+            self._forgotten.update(gone)
             self._records = {k: r for k, r in self._records.items() if k[1] not in gone}
         elif not isinstance(record, ToolRunRecord) or self._is_current(record):
             self._records.pop(record.key, None)

@@ -94,6 +94,11 @@ class Driver:
         self._tasks: TaskGroup | None = None
         self._results: MemoryObjectReceiveStream[Any] | None = None
         self._crash: Exception | None = None
+        self._starters: list[Callable[[], bool]] = []
+
+    def start_another(self) -> bool:
+        """Start one item beyond the limit on concurrency. Return false if none is left."""
+        return any(start() for start in self._starters)
 
     def charge(self, reply: ModelInvocationResult) -> None:
         """Count a reply toward the budget, unless it was replayed."""
@@ -142,7 +147,11 @@ class Driver:
                 try:
                     allowed = takewhile(lambda _: self._may_start, items)
                     await map_in_order(
-                        partial(self._attempt, call), allowed, emit, self.concurrency
+                        partial(self._attempt, call),
+                        allowed,
+                        emit,
+                        self.concurrency,
+                        self._starters.append,
                     )
                 except Exception as error:
                     self._crash = error

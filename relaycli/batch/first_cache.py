@@ -39,11 +39,8 @@ class FirstCache:
                 self._offsets |= {record.key: offset for record in read_records(line)}
                 offset += len(line)
 
-    def bind(self, *, forget: bool = False) -> None:
-        """Tie the records to the present servers, or with `forget` to none."""
-        if forget:
-            self._bindings |= dict.fromkeys(self._usable, "")
-            self._usable = {}
+    def bind(self) -> None:
+        """Tie the records to the present servers, unless they are tied already."""
         with replacing(self._bindings_path) as file:
             file.write(json_bytes(self._bindings))
 

@@ -75,7 +75,7 @@ class Keeper:
             with tempfile.TemporaryFile(dir=self._root):
                 pass
             if self._first_cache:
-                self._first_cache.bind(forget=fresh is not None)
+                self._first_cache.bind()
             self.forget(fresh or ())
         except OSError as error:
             message = f"Cannot write to the cache {self._root}: {error.strerror}."
@@ -84,7 +84,8 @@ class Keeper:
     def forget(self, keys: Iterable[RowKey]) -> None:
         """Drop this target's cached answers for these rows."""
         for key in () if self._cassette else keys:
-            forget(self._path(key), self._fingerprints.values())
+            if self._first_cache or self._path(key).exists():
+                forget(self._path(key), self._fingerprints.values())
 
     def first_reply(self, key: RowKey) -> ModelInvocationResult | None:
         """Return what is kept of a row's first step, if anything. Nothing is written."""

@@ -12,7 +12,6 @@ from relaycli.core.advice import Advice
 from relaycli.core.errors import (
     AllCandidatesFailedError,
     ModelInvocationError,
-    ProviderUnavailableError,
     RequestTimeoutError,
     UsageError,
 )
@@ -31,6 +30,8 @@ _FAILURES_IN_AN_OUTAGE = 3
 # A call that fails again and again while the server answers others is itself at fault.
 _OWN_FAILURES_OF_A_SUSPECT, _MAX_OWN_FAILURES = 2, 10
 _MAX_BREAKS = 2
+_PROBES_BEFORE_A_NEW_CALL = 2
+_MIN_TRIES = 4
 _FIRST_PROBE_SECONDS, _MAX_PROBE_SECONDS = 0.5, 10.0
 
 
@@ -65,7 +66,11 @@ class Patience:
     def __init__(self, wait: float = DEFAULT_WAIT_SECONDS) -> None:
         self.on_wait: Callable[[str], object] = ignore
         """Gets the reason for a pause, and an empty text when it is over."""
+        self.try_another: Callable[[], bool] = lambda: False
+        """Starts one more call, if there is one left."""
         self._wait = wait
+        self._failed_probes = 0
+        self._expects_new_call = self._has_tried_all = False
         self._answered_at: float | None = None
         self._newest_answered_call = -math.inf
         self._unrefused: set[_Call] = set()
@@ -104,7 +109,7 @@ class Patience:
         try:
             while True:
                 try:
-                    return await self._attempt(runtime, request, own)
+                    return await self._attempt(runtime, request, own, call)
                 except ModelInvocationError as error:
                     if not self._covers(error, call):
                         raise
@@ -119,15 +124,18 @@ class Patience:
         runtime: ModelRuntime,
         request: ModelInvocationRequest,
         options: ModelInvocationOptions,
+        call: "_Call",
     ) -> ModelInvocationResult:
-        is_probe = self._is_down and await self._becomes_the_probe(options)
+        is_new, call.tries = not call.tries, call.tries + 1
+        if goes_first := is_new and self._expects_new_call:
+            self._expects_new_call = False
+        is_probe = self._is_down and not goes_first and await self._becomes_the_probe(options)
         sent_at = anyio.current_time()
         try:
             result = await runtime.invoke(request, options)
         except ModelInvocationError:
             if is_probe:
-                self._probe_seconds = min(self._probe_seconds * 2, _MAX_PROBE_SECONDS)
-                self._probe_at = anyio.current_time() + self._probe_seconds
+                self._note_failed_probe()
             raise
         finally:
             if is_probe:
@@ -161,6 +169,7 @@ class Patience:
         self._answered_at = anyio.current_time()
         self._newest_answered_call = max(self._newest_answered_call, sent_at)
         self._failures, self._probe_seconds = 0, _FIRST_PROBE_SECONDS
+        self._failed_probes, self._has_tried_all = 0, False
         self._failing_calls.clear()
         if self._is_waiting:
             self._is_waiting = False
@@ -185,36 +194,46 @@ class Patience:
             return error.code == "RATE_LIMITED" and is_short and bool(self._unrefused)
         if error.code == "RATE_LIMITED":
             return True
-        is_general = error.unreachable or error.status in _OUTAGE_STATUSES
-        if is_general or isinstance(error, ProviderUnavailableError):
-            return call.own_failures < _MAX_OWN_FAILURES
-        # A server that restarts first breaks off what it was writing, which may be billed.
-        if error.status is None or call.was_billed:
+        # A server that restarts first breaks off what it was writing, which is billed.
+        if call.was_billed:
             return call.breaks < _MAX_BREAKS
+        if error.status is None or error.status in _OUTAGE_STATUSES:
+            return call.own_failures < _MAX_OWN_FAILURES
         # A 500 may come of one prompt, so it takes several calls to show an outage.
+        if self._newest_answered_call > call.failed_at or self._has_tried_all:
+            return False
         self._failing_calls.add(call)
-        is_outage = len(self._failing_calls) >= _FAILURES_IN_AN_OUTAGE
-        return is_outage and call.own_failures < _MAX_OWN_FAILURES
+        return len(self._failing_calls) >= _FAILURES_IN_AN_OUTAGE
 
-    def _count_failure(self, error: ModelInvocationError, call: "_Call", now: float) -> None:
-        is_suspect = call.own_failures >= _OWN_FAILURES_OF_A_SUSPECT
+    def _count_failure(self, call: "_Call", now: float) -> None:
+        is_suspect = call.own_failures >= _OWN_FAILURES_OF_A_SUSPECT and not self._is_down
         self._failures += not is_suspect
-        call.breaks += call.was_billed or (error.status is None and not error.unreachable)
-        call.was_billed = False
+        call.breaks, call.was_billed = call.breaks + call.was_billed, False
         if is_suspect or self._newest_answered_call > call.failed_at:
             call.own_failures, call.failed_at = call.own_failures + 1, now
         call.failed_at = min(call.failed_at, now)
 
+    def _note_failed_probe(self) -> None:
+        self._failed_probes += 1
+        self._probe_seconds = min(self._probe_seconds * 2, _MAX_PROBE_SECONDS)
+        self._probe_at = anyio.current_time() + self._probe_seconds
+        # Perhaps the server is well, and these calls are bad. Only a new one can show that.
+        if self._failed_probes % _PROBES_BEFORE_A_NEW_CALL == 0:
+            self._expects_new_call = self.try_another()
+            self._has_tried_all = not self._expects_new_call
+
     def _pause_after(self, error: ModelInvocationError, call: "_Call") -> float:
         now, asked = anyio.current_time(), error.retry_after or 0
-        if now + asked >= self._deadline:
+        # However short the wait, a call gets the usual few tries.
+        is_usual = call.tries < _MIN_TRIES and asked <= MAX_WAIT_SECONDS and not self._is_down
+        if now + asked >= self._deadline and not is_usual:
             why = f"There has been no answer for {self._wait:g} s."
             if now < self._deadline:
                 why = f"It asks for a wait until {_clock_time(asked)}."
             self._given_up = OutOfPatienceError(error, why)
             raise self._given_up
         if error.code != "RATE_LIMITED":
-            self._count_failure(error, call, now)
+            self._count_failure(call, now)
         is_long = self._is_down or asked > _MAX_PROBE_SECONDS
         if is_long or now - (self._answered_at or now) > _MAX_PROBE_SECONDS:
             self._is_waiting = True
@@ -229,6 +248,7 @@ class _Call:
         self.was_billed = False
         self.own_failures = 0
         self.breaks = 0
+        self.tries = 0
         self.failed_at = math.inf
 
 

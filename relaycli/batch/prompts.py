@@ -67,8 +67,9 @@ def _require_content(recipe: BoundRecipe, cells: JsonObject) -> None:
     """A model answers anything, so a row with nothing in it would pass for answered."""
     if (failure := earlier_failure(cells)) and "error" not in recipe.settings.variables:
         raise UsageError(f"The row failed in the step before: {failure}")
-    used = [cell for name, cell in cells.items() if name in recipe.settings.variables]
-    if used and all(cell is None or not str(cell).strip() for cell in used):
+    used = {name: cell for name, cell in cells.items() if name in recipe.settings.variables}
+    has_no_default = used.keys() - recipe.settings.vars.keys() - recipe.variables.keys()
+    if has_no_default and all(cell is None or not str(cell).strip() for cell in used.values()):
         raise UsageError("The row is empty")
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -109,6 +110,7 @@ class ResultFile:
         self._table = TableFormat(columns, schema, delimiter) if delimiter else None
         self._header = well_formed(self._table.header()).encode() if self._table else b""
         self._partial: BinaryIO | None = None
+        self._wants_partial = not destination.is_device
         destination.write(self._header)
 
     def add(self, outcome: RowOutcome) -> None:
@@ -119,12 +121,23 @@ class ResultFile:
             else json_line(outcome_json(outcome, structured=self._structured))
         )
         self._destination.write(line)
-        if not self._destination.is_device:
-            with suppress(OSError):  # It is only for watching.
-                if self._partial is None:
-                    self._partial = partial_path(self._destination.path).open("wb", buffering=0)
-                    self._partial.write(self._header)
+        with suppress(OSError):  # It is only for watching.
+            if self._wants_partial:
+                self._wants_partial = False
+                self._start_partial()
+            if self._partial:
                 self._partial.write(line)
+
+    def _start_partial(self) -> None:
+        output, path = self._destination.path, partial_path(self._destination.path)
+        if path.exists():
+            with path.open("rb") as earlier:
+                if not earlier.readline().startswith(self._header[:200] or b'{"row":'):
+                    return  # It is someone else's file.
+        self._partial = path.open("wb", buffering=0)
+        if output.exists():
+            shutil.copymode(output, path)
+        self._partial.write(self._header)
 
     def commit(self) -> None:
         """Put the file in place, unless that would replace an earlier one with only errors."""

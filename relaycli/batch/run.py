@@ -56,6 +56,7 @@ class Batch:
             require_prices(job.runner, job.options.profile)
         self.driver = Driver(job.runner.concurrency(job.options.profile), max_cost)
         self.patience = Patience(wait)
+        self.patience.try_another = self.driver.start_another
         self.is_interrupted = False
         """Whether the run was told to stop, and so wrote no output."""
         self.replayed = 0

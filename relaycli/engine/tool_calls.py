@@ -10,8 +10,9 @@ from pydantic_core import to_jsonable_python
 from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import ToolCallId
 from relaycli.cassette.tools import ToolRun
-from relaycli.core.errors import suggest
+from relaycli.core.errors import RequestCancelledError, suggest
 from relaycli.core.redaction import Redactor
+from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelInvocationResult, ModelToolCall, ToolResultPart
 from relaycli.engine.options import SessionOptions
 from relaycli.plumbing.jsontext import as_text, json_bytes, parse_json
@@ -36,6 +37,7 @@ class ToolExecutor:
     cassette: Recording | None
     redactor: Redactor
     default_timeout_ms: float
+    wind_down: CancelToken | None = None
 
     async def run(
         self,
@@ -64,6 +66,11 @@ class ToolExecutor:
                 finish(position, failure(call, refusal))
             else:
                 approved.append((position, call, run))
+
+        # Once stopped, only tools that merely read files may still run.
+        has_effects = any(tools[call.name].origin is not None for _, call, _ in approved)
+        if has_effects and self.wind_down and self.wind_down.cancelled:
+            raise RequestCancelledError
 
         async def run_call(position: int, call: ModelToolCall, run: ToolRun | None) -> None:
             if run:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions, ModelRuntime, RetryPolicy
 from relaycli.core.types import (
@@ -114,9 +114,6 @@ class Turn:
         judged = await self._ask(self._request(messages, tools))
         if judged.answer is not None:
             return await self._take_answer(judged, judged.answer)
-        wind_down = self._call_options.wind_down
-        if wind_down and wind_down.cancelled and not judged.reply.replayed:
-            raise RequestCancelledError
         await self._run_tools(judged, tools)
         shortfall = judged.shortfall or await self._step_limit()
         return self._result(judged.reply.output_text, shortfall) if shortfall else None
@@ -181,7 +178,11 @@ class Turn:
             unfinished = "The call was not run, since the reply that made it was cut short."
         results = [failure(call, unfinished) for call in reply.tool_calls]
         executor = ToolExecutor(
-            self._options, context.cassette, context.redactor, context.profile.timeout_ms
+            self._options,
+            context.cassette,
+            context.redactor,
+            context.profile.timeout_ms,
+            self._call_options.wind_down,
         )
         try:
             if not judged.shortfall:

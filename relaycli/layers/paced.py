@@ -29,7 +29,7 @@ class Paced(Layer):
         try:
             result = await self.inner.invoke(request, options)
         except ModelInvocationError as error:
-            if paced and error.code == "RATE_LIMITED":
+            if paced and error.code == "RATE_LIMITED" and error.retryable:
                 self._pacer.refuse(ticket, error)
             raise
         ticket.used = result.usage.total_tokens

@@ -38,32 +38,45 @@ async def map_in_order(
     items: Iterable[_Item],
     emit: Callable[[_Result], Awaitable[object]],
     concurrency: int,
+    on_start: Callable[[Callable[[], bool]], object] = ignore,
 ) -> None:
     """Run `work` on several items at once, and emit the results in the items' order.
 
     An item is drawn only when a worker is free, so `items` can stop the run by ending early.
+    `on_start` gets a function that starts one item beyond `concurrency`, if there is one.
     """
     numbered = enumerate(items)
     window = anyio.Semaphore(concurrency + _LOOK_AHEAD, fast_acquire=True)
     finished: dict[int, _Result] = {}
     emitted = 0
 
-    async def worker() -> None:
+    async def handle(number: int, item: _Item) -> None:
         nonlocal emitted
+        finished[number] = await work(item)
+        # While one result is being emitted, no other worker finds its own to be the next.
+        while emitted in finished:
+            await emit(finished.pop(emitted))
+            emitted += 1
+            window.release()
+
+    async def worker() -> None:
         while True:
             await checkpoint()  # Replayed work never waits, and Ctrl-C must get its turn.
             await window.acquire()
             if (drawn := next(numbered, None)) is None:
                 return
-            finished[drawn[0]] = await work(drawn[1])
-            # While one result is being emitted, no other worker finds its own to be the next.
-            while emitted in finished:
-                await emit(finished.pop(emitted))
-                emitted += 1
-                window.release()
+            await handle(*drawn)
+
+    def start_another() -> bool:
+        if not window.value or (drawn := next(numbered, None)) is None:
+            return False
+        window.acquire_nowait()
+        workers.start_soon(handle, *drawn)
+        return True
 
     with ungrouped():
         async with anyio.create_task_group() as workers:
+            on_start(start_another)
             for _ in range(concurrency):
                 workers.start_soon(worker)
 

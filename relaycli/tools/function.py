@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -66,10 +67,12 @@ def function_tool(
 
 def _origin_of(function: Callable[..., Any]) -> str:
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    try:
+    source, held = "", [*getattr(getattr(function, "__self__", None), "__dict__", {}).values()]
+    with suppress(OSError, TypeError, ValueError):
+        held += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         source = inspect.getsource(function)
-    except (OSError, TypeError):
-        source = ""
+    # Names and paths say whose data it reads. Other values may be state that changes as it runs.
+    source += repr([str(value) for value in held if isinstance(value, str | Path)])
     return repr([getattr(function, "__module__", ""), name, str(Path.cwd()), source])
 
 

@@ -59,6 +59,8 @@ def provider_error(
         return ModelInvocationError("RUNTIME_FAILURE", message, True, status=status)
     if status == 400 and re.search(_BAD_KEY, said):
         return ModelInvocationError("AUTHENTICATION_FAILED", message, status=status)
+    if status == 429 and "Request too large" in message:  # No wait would make it fit.
+        return ModelInvocationError("RATE_LIMITED", message, False, status=status)
     retry_after = retry_after_seconds(headers or {})
     if status == 429 and retry_after is None:
         retry_after = wait_for_a_limit(as_text(error), headers or {})

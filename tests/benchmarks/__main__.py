@@ -107,6 +107,13 @@ def limits(_):
             work = f"A limit on {unit}, {'with' if style else 'no'} headers"
             ours, refusals = under_a_limit(unit, size, style, relay_batch)
             report(f"{work} ({refusals} refusals), beside the ideal", ours, 20, "s", least=least)
+    theirs, refusals = under_a_limit("requests", 1, "openai", inspect_batch)
+    figures = f"{theirs:,.2f} s | 20.00 s | {20 / theirs:.2f}"
+    print(f"| inspect-ai on the first of these ({refusals} refusals) | {figures} | | |")
+
+
+def inspect_batch(url):
+    return measure(BENCH / "peers/bin/python", "-c", peers.INSPECT_EVAL, url, LOCAL_API_KEY="none")
 
 
 def relay_batch(url):

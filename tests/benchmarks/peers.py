@@ -46,3 +46,13 @@ def test_calls(case):
             reply = requests.post(os.environ["URL"], json={"model": "m", "messages": messages})
             assert reply.json()["choices"][0]["message"]["content"] == "Hello."
 """
+
+INSPECT_EVAL = """
+import sys
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+task = Task(dataset=[Sample(input=line.strip()) for line in open("rows.txt")])
+server = {"model": "openai-api/local/m", "model_base_url": sys.argv[1]}
+[log] = eval(task, max_connections=64, display="none", **server)
+assert log.status == "success"
+"""

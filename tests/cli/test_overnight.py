@@ -53,7 +53,7 @@ def test_a_rate_limit_fails_no_row(server):
 
 def test_an_outage_is_waited_out_and_explained(server):
     write_rows(8)
-    server.script(Reply("ok"), Drop(), Failure(503, "busy"), Failure(503, "busy"), Reply("ok"))
+    server.script(Reply("ok"), *[Drop()] * 3, Failure(503, "busy"), Reply("ok"))
     done = relay(*EACH, "-j", 1)
     assert answers(done.stdout) == ["ok"] * 8
     assert "Waiting: " in done.stderr
@@ -296,6 +296,35 @@ def test_a_comparison_resumes_within_a_budget_and_the_next_one_asks_again(server
         relay(*against)
         paid.append(len(server.requests))
     assert paid == [10, 15]
+
+
+def test_a_comparison_with_a_failed_call_keeps_no_answer(server):
+    write_rows(3)
+    relay(*EACH, "--record", "c.jsonl")
+    server.script(Reply("0"), Failure(400), Reply("2"), Reply("changed"))
+    for _ in "12":
+        done = relay("replay", "c.jsonl", "--against", "main", "-j", 1, "--json", exits=1)
+    assert [line["verdict"] for line in json_lines(done.stdout)] == ["text-differs"] * 3
+
+
+def test_a_spent_budget_runs_no_tool(server):
+    write_rows(1)
+    server.script(Reply(calls=[("add", {"a": 1, "b": 1})]))
+    relay(*EACH, "--tool", "add", "--max-steps", 1, exits=1)
+    relay(*EACH, "--tool", "add", "--yes", "--max-cost", 0, exits=1)
+    assert (len(server.requests), tool_runs()) == (1, 0)
+
+
+def test_another_file_with_the_partial_files_name_is_left_alone(server):
+    write_rows(1)
+    Path("out.partial.csv").write_text("mine")
+    relay(*EACH, "-o", "out.csv")
+    assert Path("out.partial.csv").read_text() == "mine"
+
+
+def test_a_blank_cell_with_a_default_is_no_empty_row(server):
+    Path("in.csv").write_text("id,input\n1,\n")
+    assert answers(relay("run", "ask", "--each", "in.csv", "--var", "input=hi").stdout) == ["HI"]
 
 
 def test_5000_rows_survive_a_bad_night(server, configure):

@@ -49,6 +49,7 @@ def run_rows(make_decide, prompts, jobs, wait=900, **queue):
     async def main():
         server, driver, patience = Server(make_decide()), Driver(jobs), Patience(wait)
         profile = {"runtime": server, "queue": {"max_concurrent": jobs, **queue}}
+        patience.try_another = driver.start_another
         runtime = patience.around(Runner({"p": profile}).runtime("p"))
 
         def ask(prompt, _):
@@ -161,6 +162,28 @@ def test_a_server_that_has_never_answered_is_not_waited_for(status):
 def test_a_row_that_alone_keeps_failing_fails_alone(status):
     _, driver, seconds = run_rows(lambda: lambda p: (status if p == "row 20" else 200, {}), ROWS, 8)
     assert (driver.answered, driver.fatal_error, seconds < 40) == (399, None, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "bad", "jobs"), [(500, (2, 5, 8, 10), 4), (500, (9, 10, 11), 4), (503, (3,), 1)]
+)
+def test_bad_rows_that_hold_every_slot_do_not_block_the_rest(status, bad, jobs):
+    prompts = [f"row {number}" for number in bad]
+    _, driver, seconds = run_rows(
+        lambda: lambda p: (status if p in prompts else 200, {}), ROWS[:12], jobs
+    )
+    assert (driver.answered, driver.failed, seconds < 30) == (12 - len(bad), len(bad), True)
+
+
+def test_a_request_that_can_never_fit_fails_alone():
+    never = 429, {"message": "Request too large for m on tokens per min"}
+    _, driver, seconds = run_rows(lambda: lambda p: never if p == "row 20" else (200, {}), ROWS, 8)
+    assert (driver.answered, seconds < 27) == (399, True)
+
+
+def test_no_wait_still_leaves_the_usual_retries():
+    _, driver, _ = run_rows(between(1, 1.1, 429, **{"retry-after": "1"}), ROWS[:20], 2, wait=0)
+    assert driver.answered == 20
 
 
 def test_a_token_limit_by_hand():

@@ -406,3 +406,17 @@ async def test_what_would_iterate_over_its_column_names_is_refused(project):
             project.batch("ask", rows)
     named = collections.namedtuple("Row", "name")("Ada")
     assert answers(await outcomes_of(project, "greet", [named])) == ["GREET ADA"]
+
+
+async def test_two_closures_of_one_function_do_not_share_their_runs(project, server):
+    def tool_for(client):
+        def whose() -> str:
+            return client
+
+        return whose
+
+    call = Reply(calls=[("whose", {})])
+    server.script(lambda r: Reply(r.prompt) if len(r.body["messages"]) > 1 else call)
+    for client in ("Ada", "Bo"):
+        outcomes = await outcomes_of(project, "ask", ROWS[:1], tools=[tool_for(client)])
+        assert answers(outcomes) == [client]

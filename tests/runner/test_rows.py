@@ -3,7 +3,7 @@ import io
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from relaycli import UsageError
@@ -102,6 +102,8 @@ cells = st.text(' ,;\t|"\r\nab0é', max_size=6)
     st.sampled_from(",;\t|"),
 )
 def test_whatever_a_spreadsheet_writes_comes_back(table, delimiter):
+    # In a TSV, such a cell cannot be told from rows between two stray quotes.
+    assume(delimiter != "\t" or not any("\t" in c and "\n" in c for row in table for c in row))
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter).writerows([("id", "text"), *table])
     assert rows(file.getvalue()) == [{"id": first, "text": second} for first, second in table]

@@ -112,8 +112,9 @@ def _refuse_swallowed_rows(cells: list[str], width: int, where: str) -> None:
     """Many programs write TSV with no quoting, and then two stray quotes join the rows between."""
     if not (joined := next((cell for cell in cells if "\n" in cell), None)):
         return
-    lines = "\t".join(cells).splitlines()
-    are_rows = all(line.count("\t") == width - 1 for line in lines if line)
+    lines = "\t".join(cells).split("\n")
+    filled = [line for line in lines if line.strip()]
+    are_rows = len(filled) > 1 and all(line.count("\t") == width - 1 for line in filled)
     if are_rows and (width > 1 or joined[-1].isdigit()):
         raise UsageError(
             f"{where}: a quote opens here and closes {len(lines) - 1} lines on, and each of those"
