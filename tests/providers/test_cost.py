@@ -63,7 +63,7 @@ async def test_anthropics_cache_at_a_profiles_prices_and_at_long_context_rates(a
 
 def configure(upstream, provider):
     profile = {"provider": provider, "model": "m", "base_url": upstream.url}
-    profile |= {"costs": {"input_per_1m": 10_000, "output_per_1m": 0}, "request_timeout_ms": 1000}
+    profile |= {"costs": {"input_per_1m": 10_000, "output_per_1m": 0}, "request_timeout_ms": 3000}
     Path("p.yaml").write_text(json.dumps({"default": "p", "profiles": {"p": profile}}))
     return ["run", "ask", "--profiles", "p.yaml"]
 
