@@ -6,6 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt
 NPM_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
 	@kontourai/relay@0.6.0 ai@6.0.347 @ai-sdk/openai-compatible@2.0.92 zod@4.6.7
 OLLAMA := 'ollama=0.24.*=cpu*'
+OGX := ogx==1.5.0
 PEERS := llm==0.36 vcrpy inspect-ai
 
 QUESTION := "What is the capital of France?"
@@ -28,10 +29,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-real: .venv/.dev .real/.node .real/.ollama
+REAL := .venv/.dev .real/.node .real/.ollama .real/.ogx
+
+test-real: $(REAL)
 	$(BIN)/pytest --quiet tests/real
 
-test-real-quick: .venv/.dev .real/.node .real/.ollama
+test-real-quick: $(REAL)
 	$(BIN)/pytest --quiet tests/real -m quick
 
 # Calls hosted providers, and costs money. Each test is skipped without its key.
@@ -62,6 +65,13 @@ generate: .venv/.dev
 	@mkdir -p .real
 	command -v ollama || micromamba create --quiet --yes --prefix "$(CURDIR)/.real/ollama" \
 		--channel conda-forge $(OLLAMA) || { echo "Install ollama or micromamba."; exit 1; }
+	@touch $@
+
+# ogx needs Python 3.12 or later.
+.real/.ogx:
+	if $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12))'; then $(PYTHON) -m venv .real/ogx; \
+	else micromamba create --quiet --yes --prefix "$(CURDIR)/.real/ogx" --channel conda-forge python=3.12 pip; fi
+	.real/ogx/bin/python -m pip install --quiet $(OGX)
 	@touch $@
 
 # relay and its peers each get a venv of their own, as their users would.

@@ -13,10 +13,10 @@ _relay_choose() {
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--base-url|--api-key-env) kind="" ;;
+        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--explode|--base-url|--api-key-env) kind="" ;;
         --file|-f|--schema|--each|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;

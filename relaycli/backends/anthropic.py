@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from relaycli.backends.http_runtime import HttpRuntime
 from relaycli.backends.options import unwrapped
@@ -14,17 +14,17 @@ from relaycli.backends.registry import PROVIDERS, SDK_TIMEOUT_MS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.runtime import Clock, ModelInvocationOptions
-from relaycli.core.types import (
-    ModelInvocationRequest,
-)
-from relaycli.layers.retry import Retry, with_timeout_and_retries
-from relaycli.layers.timeout import Timeout
+from relaycli.core.runtime import Clock, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationRequest
+from relaycli.layers.retry import with_timeout_and_retries
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.messages import ROUTE
 from relaycli.wire.messages.client import Dialect, encode_request
 from relaycli.wire.messages.reader import MessageReader
 from relaycli.wire.reading import ReplyReader
+
+if TYPE_CHECKING:
+    from relaycli.backends.batches.service import BatchService
 
 _API_VERSION = "2023-06-01"
 _DEFAULT_MAX_OUTPUT_TOKENS = 2048
@@ -50,14 +50,11 @@ class AnthropicRuntime(HttpRuntime[Dialect]):
         client: MessagesClient | None = None,
         now: Clock = time.perf_counter,
     ) -> None:
-        key = settings.api_key
         self._client = client
-        self._lacks_key = key is None and client is None
-        headers = {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
-        base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/").removesuffix("/v1")
-        settings = replace(settings, base_url=base_url)
+        self._lacks_key = settings.api_key is None and client is None
+        settings = _with_origin(settings)
         dialect = replace(_declared(settings), streams=client is None)
-        super().__init__(settings, dialect, ROUTE, headers, now)
+        super().__init__(settings, dialect, ROUTE, _headers(settings.api_key), now)
 
     def _encode(
         self, request: ModelInvocationRequest, dialect: Dialect
@@ -83,6 +80,15 @@ class AnthropicRuntime(HttpRuntime[Dialect]):
         reply = await _create_message(self._client, body)
         with self._typed_errors():
             reader.read_reply(reply)
+
+
+def _with_origin(settings: ProviderSettings) -> ProviderSettings:
+    base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/").removesuffix("/v1")
+    return replace(settings, base_url=base_url)
+
+
+def _headers(key: str | None) -> dict[str, str]:
+    return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
 
 
 def _declared(settings: ProviderSettings) -> Dialect:
@@ -131,6 +137,14 @@ def create(settings: ProviderSettings) -> AnthropicRuntime:
     return AnthropicRuntime(settings)
 
 
+def create_batch_service(settings: ProviderSettings) -> "BatchService":
+    """Build the client of the Message Batches API."""
+    from relaycli.backends.batches.anthropic import AnthropicBatches
+    from relaycli.backends.batches.api import Api
+
+    return AnthropicBatches(Api(_with_origin(settings), ROUTE, _headers(settings.api_key)))
+
+
 def create_anthropic_runtime(
     *,
     model: str,
@@ -144,11 +158,12 @@ def create_anthropic_runtime(
     provider_options: Mapping[str, Any] | None = None,
     headers: Mapping[str, str] | None = None,
     now: Clock = time.perf_counter,
-) -> AnthropicRuntime | Timeout | Retry:
+) -> ModelRuntime:
     """Build a runtime for any server that speaks Anthropic's Messages API.
 
     Without `api_key` or `client`, the key is `ANTHROPIC_API_KEY`; an empty key sends none. A
     `client` keeps its own timeout and retries, so `timeout_ms` and `max_retries` do not apply.
+    With no `client`, the runtime also has `invoke_batch`.
     """
     if api_key is None and client is None:
         api_key = os.environ.get(_ANTHROPIC.key_variables[0]) or None
@@ -162,4 +177,9 @@ def create_anthropic_runtime(
         default_max_output_tokens=default_max_output_tokens,
     )
     runtime = AnthropicRuntime(settings, client=client, now=now)
-    return runtime if client else with_timeout_and_retries(runtime, timeout_ms, max_retries)
+    if client:
+        return runtime
+    from relaycli.backends.batches.runtime import WithBatches
+
+    layered = with_timeout_and_retries(runtime, timeout_ms, max_retries)
+    return WithBatches(layered, settings, create, create_batch_service)

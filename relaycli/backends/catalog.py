@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from relaycli.backends.batches.runtime import WithBatches
 from relaycli.backends.options import unwrapped
 from relaycli.backends.registry import PROVIDERS, get_provider, provider_name
 from relaycli.backends.settings import Api, ProviderSettings
@@ -51,7 +52,8 @@ def create_model_runtime_profile(
     """Build the bare runtime for a provider, from these arguments and never the environment.
 
     An empty `api_key` sends none. `timeout_ms` limits silence, and `max_retries` covers every
-    retryable error. For `local`, a relative folder of weights is taken from `cwd`.
+    retryable error. For `local`, a relative folder of weights is taken from `cwd`. The runtimes
+    of `openai` and `anthropic` also have `invoke_batch`.
     """
     name = _known(profile)
     provider = get_provider(name)
@@ -79,7 +81,10 @@ def create_model_runtime_profile(
     )
     if timeout_ms is None:
         timeout_ms = provider.bare_timeout_ms
-    return with_timeout_and_retries(provider.create(settings), timeout_ms, max_retries)
+    runtime = with_timeout_and_retries(provider.create(settings), timeout_ms, max_retries)
+    if provider.batch_service:
+        return WithBatches(runtime, settings, provider.create, provider.batch_service)
+    return runtime
 
 
 def _known(profile: str) -> str:

@@ -9,6 +9,7 @@ from relaycli.backends.adaptive import AdaptiveRuntime
 from relaycli.backends.http import Endpoint
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.runtime import Clock, ModelInvocationOptions
+from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.dialect import BaseDialect
 from relaycli.wire.reading import ReplyReader
@@ -29,6 +30,7 @@ class HttpRuntime(AdaptiveRuntime[_Dialect]):
     ) -> None:
         super().__init__(settings, dialect, now)
         self._endpoint = Endpoint(settings, route, headers)
+        self._route, self._answer_from = route, settings.answer_from
 
     async def aclose(self) -> None:
         await self._endpoint.aclose()
@@ -36,7 +38,17 @@ class HttpRuntime(AdaptiveRuntime[_Dialect]):
     async def _send(
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
     ) -> None:
-        await self._endpoint.post(body, reader, options)
+        if self._answer_from is None:
+            await self._endpoint.post(body, reader, options)
+            return
+        with self._typed_errors():
+            reader.read_reply(self._answer_from(self._route, body))
+
+    async def _attempt(
+        self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        result = await super()._attempt(body, reader, options)
+        return result.replace(batched=True) if self._answer_from else result
 
     def _typed_errors(self) -> AbstractContextManager[None]:
         return self._endpoint.typed_errors()

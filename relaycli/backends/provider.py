@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from relaycli.backends.batches.service import BatchService
     from relaycli.backends.settings import ProviderSettings
     from relaycli.core.runtime import ModelRuntime
 
@@ -76,6 +77,8 @@ class Provider:
     """The cap that profiles send if its API demands one."""
     reads_nested_options: bool = False
     """Whether it takes `provider_options` apart by itself."""
+    batch_service: Callable[["ProviderSettings"], "BatchService"] | None = None
+    """Builds the client of its batch service."""
     starter: Starter | None = None
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider, Starter
 from relaycli.core.errors import UsageError
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from relaycli.backends.settings import ProviderSettings
-    from relaycli.core.runtime import ModelRuntime
 
 ENTRY_POINT_GROUP = "relaycli.providers"
 
@@ -26,8 +25,8 @@ SDK_TIMEOUT_MS = 600_000
 """How long OpenAI's and Anthropic's own clients wait for a reply."""
 
 
-def _lazy(module: str, function: str = "create") -> Callable[["ProviderSettings"], "ModelRuntime"]:
-    """A `create` that imports its back end only when it is called."""
+def _lazy(module: str, function: str = "create") -> Callable[["ProviderSettings"], Any]:
+    """A factory that imports its back end only when it is called."""
     return lambda settings: getattr(import_module(f"relaycli.backends.{module}"), function)(
         settings
     )
@@ -84,6 +83,7 @@ PROVIDERS = {
         default_max_output_tokens=32_000,
         input_excludes_cache=True,
         price_list="anthropic",
+        batch_service=_lazy("anthropic", "create_batch_service"),
         starter=Starter("sonnet", "claude-sonnet-4-6"),
     ),
     "openai": replace(
@@ -92,6 +92,7 @@ PROVIDERS = {
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
         price_list="openai",
+        batch_service=_lazy("openai.providers", "create_batch_service"),
         starter=Starter("gpt", "gpt-5.4-mini"),
     ),
     "open-router": replace(

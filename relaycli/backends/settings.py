@@ -1,11 +1,12 @@
 """What a provider is given to build a runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from relaycli.core.redaction import header_secrets
+from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 
 Api = Literal["chat", "responses"]
@@ -30,6 +31,9 @@ class ProviderSettings:
     """For an API that demands a cap."""
     folder: Path = Path()
     """Where relative paths start."""
+
+    answer_from: Callable[[str, JsonObject], object] | None = field(default=None, repr=False)
+    """For a provider with a batch service: gets each route and body in the server's place."""
 
     # For back ends that run a program.
     executable: str | None = None

@@ -47,22 +47,22 @@ class Destination:
         if path.is_dir() or not (self.is_device or os.access(folder, os.W_OK | os.X_OK)):
             reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
             raise UsageError(f"Cannot write {path}: {reason}")
-        self._draft = tempfile.TemporaryFile()  # noqa: SIM115
+        self.draft = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draft.close()
+        self.draft.close()
 
     @property
     def would_replace(self) -> bool:
         return self.path.is_file()
 
     def write(self, data: bytes) -> None:
-        self._draft.write(data)
+        self.draft.write(data)
 
     def commit(self) -> None:
-        self._draft.seek(0)
+        self.draft.seek(0)
         with self.path.open("wb") if self.is_device else replacing(self.path) as file:
-            shutil.copyfileobj(self._draft, file)
+            shutil.copyfileobj(self.draft, file)

@@ -16,6 +16,7 @@ from relaycli.batch.patience import OutOfPatienceError
 from relaycli.core.advice import Advice
 from relaycli.core.errors import (
     AllCandidatesFailedError,
+    DeferredError,
     ModelInvocationError,
     ProviderUnavailableError,
     RequestCancelledError,
@@ -170,6 +171,8 @@ class Driver:
         wind_down = self._no_spending if self.is_over_budget else self.wind_down
         try:
             result = await call(item, wind_down)
+        except DeferredError:  # It was left out of a provider's batch, or that has not ended.
+            return None
         except ModelInvocationError as error:
             if isinstance(error, OutOfPatienceError):
                 self.fatal_error = self.fatal_error or error

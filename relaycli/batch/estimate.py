@@ -1,6 +1,7 @@
 """What a batch would take, worked out without sending anything."""
 
 from relaycli.config.schema import ModelProfile
+from relaycli.core.rates import discounted
 from relaycli.core.tokens import request_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
 from relaycli.engine.pricing import Bill
@@ -10,9 +11,16 @@ _USUAL_OUTPUT_TOKENS = 200
 
 
 class Estimate:
-    """Counts one call for each row that has no first reply yet. Tools and repairs take more."""
+    """Counts one call for each row that has no first reply yet. Tools and repairs take more.
 
-    def __init__(self, profile: ModelProfile) -> None:
+    Answers are taken to be as long as the cached ones, or as those that were `seen`.
+    """
+
+    def __init__(
+        self, profile: ModelProfile, *, batched: bool = False, seen: Bill | None = None
+    ) -> None:
+        self._batched = batched
+        self._seen_output = seen.output_tokens // seen.calls if seen and seen.calls else 0
         self.rows = 0
         self.cached = 0
         self._profile = profile
@@ -37,14 +45,18 @@ class Estimate:
         bill, profile = Bill(), self._profile
         if not self._calls:
             return bill
-        known = self._cached_output_tokens // max(self.cached, 1)
+        known = self._cached_output_tokens // max(self.cached, 1) or self._seen_output
         output = known or min(self._cap or _USUAL_OUTPUT_TOKENS, _USUAL_OUTPUT_TOKENS)
         # One average call is priced, since the sum would reach long-context rates.
         usage = ModelUsage(input_tokens=self._input_tokens // self._calls, output_tokens=output)
-        usage = usage.replace(cost_usd=profile.costs.of(usage) if profile.costs else None)
+        own_price = profile.costs.of(usage) if profile.costs else None
         bill.add(
             ModelInvocationResult(
-                provider=profile.provider, model=profile.model, output_text="", usage=usage
+                provider=profile.provider,
+                model=profile.model,
+                output_text="",
+                usage=usage.replace(cost_usd=discounted(own_price, batched=self._batched)),
+                batched=self._batched,
             )
         )
         bill.input_tokens, bill.output_tokens = self._input_tokens, output * self._calls

@@ -15,12 +15,13 @@ from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import recorded_result
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import UsageError
-from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationResult
-from relaycli.engine.runner import Runner, turn_context
+from relaycli.engine.runner import Runner, turn_context, with_cassette
 from relaycli.engine.servers import server_digest
+from relaycli.engine.stack import fingerprint
 from relaycli.engine.turn import TurnContext
-from relaycli.plumbing.storage import cache_folder
+from relaycli.plumbing.storage import cache_folder, data_path
 from relaycli.tools.base import DiscoverableTool
 
 RowKey = tuple[str, int]
@@ -42,7 +43,7 @@ class Keeper:
         rerun_tools: bool = False,
         wording: Wording | None = None,
     ) -> None:
-        self._target = target
+        self._runner, self._target = runner, target
         self._cassette = runner.cassette
         self._root, self._shelf = cache_root(), shelf
         context = turn_context(runner, target)
@@ -99,14 +100,20 @@ class Keeper:
         return recorded_result(record) if record else None
 
     @asynccontextmanager
-    async def row(self, key: RowKey, options: ModelInvocationOptions) -> AsyncIterator[TurnContext]:
-        """Hold a row against other runs, and yield the context for its calls."""
+    async def row(
+        self, key: RowKey, options: ModelInvocationOptions, live: ModelRuntime | None = None
+    ) -> AsyncIterator[TurnContext]:
+        """Hold a row against other runs, and yield the context for its calls.
+
+        What is not kept goes to `live`, or else to the target's own stack.
+        """
         if self._cassette:
             async with AsyncExitStack() as claim:
                 if self._cassette.mode == "auto":
                     with suppress(OSError):  # A cassette is the way round a read-only cache.
                         await claim.enter_async_context(claimed(self._path(key), options))
-                yield self._context
+                own = live and with_cassette(self._runner, self._target, lambda: live)
+                yield self._context._replace(runtime=own) if own else self._context
             return
         async with claimed(self._path(key), options) as file:
             row = CachedRow(
@@ -117,9 +124,21 @@ class Keeper:
                 rerun_tools=self._rerun_tools,
                 wording=self._wording,
             )
-            live = self._context.runtime
-            runtime = CassetteRuntime(row, self._target, self._fingerprints, lambda: live)
+            stack = live or self._context.runtime
+            runtime = CassetteRuntime(row, self._target, self._fingerprints, lambda: stack)
             yield self._context._replace(runtime=runtime, cassette=row)
+
+    def row_id(self, key: RowKey) -> str:
+        """Return a short name for a row's place."""
+        return self._path(key).stem[:24]
+
+    @property
+    def journal_folder(self) -> Path:
+        """Where the provider batches of this model and server are written down."""
+        runner = self._runner
+        profile = runner.lead_profile(self._target)
+        name = fingerprint(profile) + (server_digest(profile, runner.credentials) or "")
+        return data_path("provider-batches") / name
 
     def _path(self, key: RowKey) -> Path:
         return row_path(self._root, self._shelf, *key)

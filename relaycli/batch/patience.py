@@ -18,11 +18,9 @@ from relaycli.core.errors import (
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.layers.retry import TextWatch
-from relaycli.plumbing.limits import MAX_WAIT_SECONDS
+from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS
 from relaycli.plumbing.tasks import ignore
 from relaycli.wire.rate_limits import parse_duration
-
-DEFAULT_WAIT_SECONDS = 900.0
 
 _OUTAGE_STATUSES = (502, 503, 504, 529)
 # This many failures in a row are an outage, and no accident.

@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.batch.keeper import RowKey
+from relaycli.batch.options import BatchOptions
 from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.reader import STDIN, Rows, earlier_failure, read_rows, rows_from_values
+from relaycli.batch.rows.reader import STDIN, earlier_failure, read_rows, rows_from_values
+from relaycli.batch.rows.spooled import Rows
 from relaycli.core.digest import invocation_digest
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, suggest
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.job import BoundRecipe, Job, OpenJob, Prompt, Row
 from relaycli.plumbing.jsontext import JsonObject
@@ -28,33 +30,49 @@ class RenderedRow(NamedTuple):
     occurrence: int = 0
 
 
-def load_rows(
-    job: Job, source: RowSource, limit: int | None = None, encoding: str = "utf-8"
-) -> Rows:
-    """Read all rows, and check that each has the columns that the recipe needs."""
-    recipe = job.recipe
-    if not recipe.settings.variables:
+def columns_for(recipe: BoundRecipe, mapped: Mapping[str, str]) -> Columns:
+    """Return what a recipe needs of its rows. `mapped` has a column for some of its variables."""
+    if not (used := recipe.settings.variables):
         raise UsageError(f"The recipe '{recipe.name}' has no variables for rows to fill")
-    columns = Columns(recipe.settings.variables, recipe.missing)
+    for name in sorted(mapped.keys() - used):
+        advice = suggest(name, sorted(used))
+        raise UsageError(f"The recipe '{recipe.name}' has no variable '{name}' to map. {advice}")
+    return Columns(used, recipe.missing, mapped)
+
+
+def load_rows(job: Job, source: RowSource, columns: Columns, options: BatchOptions) -> Rows:
+    """Read all rows, and check that each has the columns that the recipe needs."""
     if not isinstance(source, str | os.PathLike):
-        return Rows(islice(rows_from_values(source, columns), limit))
-    path, own_files = Path(source), [job.cassette.path] if job.cassette.path else []
-    found = read_rows(path, columns, encoding, leave_out=own_files, on_notice=job.front_end.note)
-    rows = Rows(islice(found, limit))
+        return Rows(islice(rows_from_values(source, columns), options.limit))
+    path = Path(source)
+    found = read_rows(
+        path,
+        columns,
+        options.encoding,
+        sheet=options.sheet,
+        leave_out=[job.cassette.path] if job.cassette.path else [],
+        on_notice=job.front_end.note,
+    )
+    rows = Rows(islice(found, options.limit))
     if not rows.count:
         rows.close()
-        raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
+        if path == STDIN or path.exists():
+            raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
+        raise UsageError(f"No file matches {path}")
     return rows
 
 
-def rendered_rows(recipe: BoundRecipe, rows: Iterable[JsonObject]) -> Iterator[RenderedRow]:
+def rendered_rows(
+    recipe: BoundRecipe, rows: Iterable[JsonObject], columns: Columns
+) -> Iterator[RenderedRow]:
     """Fill in the templates for each row."""
     # Equal rows are numbered here, in input order, since their calls may finish in any order.
     seen: Counter[int] = Counter()
     for number, cells in enumerate(rows, 1):
         try:
-            _require_content(recipe, cells)
-            prompt = recipe.render(cells)
+            variables = columns.variables(cells) if columns.mapped else cells
+            _require_content(recipe, variables)
+            prompt = recipe.render(variables)
         except UsageError as error:
             yield RenderedRow(number, cells, error)
             continue

@@ -88,6 +88,7 @@ class Invocation(Record):
         optional = {
             "id": result.record_id,
             "server": server,
+            "batched": result.batched,
             "reasoning": result.reasoning,
             "providerState": state and {"provider": state.provider, "data": state.data},
         }
@@ -131,6 +132,10 @@ class Invocation(Record):
     def server(self) -> str | None:
         """A digest of the address that answered, where the fingerprint leaves that out."""
         return self._relay.get("server")
+
+    @property
+    def batched(self) -> bool:
+        return self._relay.get("batched") is True
 
     @property
     def reasoning(self) -> str:
@@ -196,6 +201,7 @@ def recorded_result(record: Invocation) -> ModelInvocationResult:
     result = ModelInvocationResult.model_validate(record.result_json)
     return result.replace(
         replayed=True,
+        batched=record.batched,
         profile=record.profile,
         reasoning=record.reasoning,
         provider_state=record.provider_state,

@@ -17,6 +17,12 @@ class Advice(StrEnum):
     ONE_CASSETTE = "Give only one of record=, replay= and cassette="
     FRESH_WITH_CASSETTE = "fresh=True is for runs with no cassette; use record="
     NEEDS_PRICE = "max_cost= needs a price"
+    ONLY_FAILED_NEEDS_OUTPUT = "only_failed=True needs output=, the file of the earlier run"
+    EXPLODE_NEEDS_TABLE = "explode= needs a table as output="
+    PROVIDER_BATCH = "provider_batch=True"
+    PICK_SHEET = "Pick another with sheet=."
+    SHEET = "The option sheet="
+    MAP_COLUMN = "name it with map="
     CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or pass cassette=."
     WAIT_LONGER = "A longer wait= would sit it out."
     NAME_ENCODING = 'Name its encoding, as in encoding="latin-1", "cp1252" or "utf-16"'

@@ -8,6 +8,7 @@ RelayError
 └── ModelInvocationError          a call failed; `code` says how
     ├── RequestTimeoutError
     ├── RequestCancelledError
+    ├── DeferredError             a call waits for a provider's batch; callers never see it
     ├── ProviderUnavailableError  an availability check said no
     ├── AllCandidatesFailedError
     ├── IncompleteAnswerError     the answer is cut short, empty or off its schema
@@ -124,6 +125,13 @@ class RequestCancelledError(ModelInvocationError):
 
     def __init__(self, message: str = "Request was cancelled") -> None:
         super().__init__("ABORTED", message)
+
+
+class DeferredError(ModelInvocationError):
+    """The request goes into a provider's batch, and its result has not come yet."""
+
+    def __init__(self) -> None:
+        super().__init__("ABORTED", "The request waits for a batch")
 
 
 class ProviderUnavailableError(ModelInvocationError):

@@ -39,6 +39,11 @@ class Rates(NamedTuple):
         return millionths / 1_000_000 + self.usd_a_request
 
 
+def discounted(usd: float | None, *, batched: bool) -> float | None:
+    """Return what is charged for a call. The vendors' batch services take half."""
+    return usd / 2 if usd and batched else usd
+
+
 def _billed_output(usage: ModelUsage, prompt: int) -> int:
     """Gemini and xAI leave reasoning out of the output count, but not out of the total."""
     output, reasoning = usage.output_tokens or 0, usage.reasoning_tokens or 0

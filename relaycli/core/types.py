@@ -245,6 +245,8 @@ class ModelInvocationResult(JsonModel):
     configured_model: NotSerialized[str] = ""
     """The model as its profile names it, which is how price lists know it."""
     replayed: NotSerialized[bool] = False
+    batched: NotSerialized[bool] = False
+    """Whether it came from the provider's batch service, at half the price."""
     record_id: NotSerialized[str | None] = None
     """Ties the runs of `tool_calls` to this reply's record in a cassette."""
 

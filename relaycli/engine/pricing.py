@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from relaycli.backends.registry import PROVIDERS
 from relaycli.config.schema import ModelProfile
+from relaycli.core.rates import Rates, discounted
 from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
 
-if TYPE_CHECKING:
-    from relaycli.core.rates import Rates
 
-
-def _listed_rates(provider: str, model: str) -> "Rates | None":
+def _listed_rates(provider: str, model: str) -> Rates | None:
     if provider not in PROVIDERS or PROVIDERS[provider].price_list is None:
         return None
     from relaycli.backends.prices import listed_rates
@@ -28,7 +25,8 @@ def _estimate(reply: ModelInvocationResult) -> float | None:
     for model in filter(None, reversed(names) if provider == "litellm" else names):
         if rates := _listed_rates(provider, model):
             excludes = PROVIDERS[provider].input_excludes_cache
-            return rates.of(reply.usage, input_excludes_cache=excludes)
+            usd = rates.of(reply.usage, input_excludes_cache=excludes)
+            return discounted(usd, batched=reply.batched)
     return None
 
 

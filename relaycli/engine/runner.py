@@ -1,6 +1,6 @@
 """`Runner`, which holds the stacks of named profiles, and `send`, which takes a turn on one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -103,16 +103,7 @@ class Runner:
         return self.credentials.redactor(self.profiles.values())
 
     def _build(self, target: str) -> ModelRuntime:
-        if self.cassette is None:
-            return self._live(target)
-        from relaycli.cassette.layer import CassetteRuntime
-        from relaycli.engine.servers import server_digest
-
-        live = cache(lambda: self._live(target))
-        server_of = cache(
-            lambda name: server_digest(self.candidates(target)[name], self.credentials)
-        )
-        return CassetteRuntime(self.cassette, target, self.fingerprints(target), live, server_of)
+        return with_cassette(self, target, cache(lambda: self._live(target)))
 
     def _live(self, target: str) -> ModelRuntime:
         stacks = {name: self._stack(name, each) for name, each in self.candidates(target).items()}
@@ -146,6 +137,18 @@ def derive_runner(
     runner = Runner({**parent.profiles, **(overrides or {})}, cassette=cassette)
     runner.credentials, runner._stacks = parent.credentials, parent._stacks
     return runner
+
+
+def with_cassette(runner: Runner, target: str, live: Callable[[], ModelRuntime]) -> ModelRuntime:
+    """Put the runner's cassette, if it has one, around the runtime that `live` returns."""
+    if runner.cassette is None:
+        return live()
+    from relaycli.cassette.layer import CassetteRuntime
+    from relaycli.engine.servers import server_digest
+
+    candidates = runner.candidates(target)
+    server_of = cache(lambda name: server_digest(candidates[name], runner.credentials))
+    return CassetteRuntime(runner.cassette, target, runner.fingerprints(target), live, server_of)
 
 
 def turn_context(runner: Runner, target: str) -> TurnContext:

@@ -52,8 +52,8 @@ def fingerprint(profile: ModelProfile) -> str:
     return invocation_digest(shaping).removeprefix("sha256:")[:16]
 
 
-def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRuntime:
-    """Build a profile's bare runtime, with no layer around it."""
+def backend_settings(profile: ModelProfile, credentials: Credentials) -> ProviderSettings:
+    """Look up a profile's key and address."""
 
     def absolute(path: str) -> Path:
         return (profile.folder / Path(path).expanduser()).absolute()
@@ -61,7 +61,7 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
     executable, provider = profile.executable, profile.provider_record
     if executable and "/" in executable:
         executable = str(absolute(executable))
-    settings = ProviderSettings(
+    return ProviderSettings(
         provider=profile.provider,
         model=profile.model,
         base_url=credentials.base_url(profile),
@@ -78,6 +78,11 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
         max_output_bytes=profile.max_output_bytes or MAX_PROCESS_OUTPUT_BYTES,
         isolate=profile.isolate,
     )
+
+
+def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRuntime:
+    """Build a profile's bare runtime, with no layer around it."""
+    provider, settings = profile.provider_record, backend_settings(profile, credentials)
     if profile.provider in PROVIDERS:
         return provider.create(settings)
     from relaycli.engine.foreign import create_foreign
@@ -133,6 +138,14 @@ def build_stack(
     if profile.is_available and queue:
         stack = Availability(stack, profile.is_available)
     return stack
+
+
+def build_batch_stack(
+    settings: ProviderSettings, name: str, profile: ModelProfile, credentials: Credentials
+) -> ModelRuntime:
+    """Build a stack whose replies come from a batch service. It mends, but never waits."""
+    backend = Mending(InlineReasoning(profile.provider_record.create(settings)))
+    return build_stack(backend, name, profile, credentials, None)
 
 
 class LazyStack:

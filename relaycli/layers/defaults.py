@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from relaycli.core.rates import discounted
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
 
@@ -37,5 +38,5 @@ class Defaults(Layer):
     def _completed(self, result: ModelInvocationResult) -> ModelInvocationResult:
         usage = result.usage
         if usage.cost_usd is None and self._price:
-            usage = usage.replace(cost_usd=self._price(usage))
+            usage = usage.replace(cost_usd=discounted(self._price(usage), batched=result.batched))
         return result.replace(profile=self._profile, configured_model=self._model, usage=usage)

@@ -64,5 +64,7 @@ class Redaction(Layer):
             return result
         fields, reasoning, data = masked
         state = state and ProviderState(state.provider, data)
-        clean = ModelInvocationResult(**fields, reasoning=reasoning, provider_state=state)
+        clean = ModelInvocationResult(
+            **fields, reasoning=reasoning, provider_state=state, batched=result.batched
+        )
         return clean.with_warnings("KEY_REDACTED: the reply held the API key, which was masked")

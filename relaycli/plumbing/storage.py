@@ -14,9 +14,14 @@ def config_folder() -> Path:
     return platformdirs.user_config_path("relay")
 
 
+def data_path(name: str) -> Path:
+    """Return where `data_folder` would be, without creating it."""
+    return platformdirs.user_data_path("relay") / name
+
+
 def data_folder(name: str) -> Path:
     """Create and return a private folder for files that must be kept."""
-    return _private(platformdirs.user_data_path("relay") / name)
+    return _private(data_path(name))
 
 
 def cache_path(name: str) -> Path:

@@ -1,7 +1,7 @@
 """`Project`: the one place where profiles files and options become work."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -116,30 +116,44 @@ class Project:
         max_cost: float | None = None,
         fresh: bool = False,
         wait: float | str = "15m",
+        only_failed: bool = False,
+        provider_batch: bool = False,
+        sheet: str | None = None,
+        map: Mapping[str, str] | None = None,
+        keep: Sequence[str] | None = None,
+        explode: str | None = None,
         **options: Unpack[RunOptions],
     ) -> "Batch":
         """Run a recipe on each row, as `relay run RECIPE --each ROWS` does, with the same cache.
 
         `rows` is a path, or any iterable of mappings. Enter the result with `async with`, and
         iterate it with `async for` to get a `RowOutcome` for each row, in input order. `wait` is in
-        seconds, or a duration such as "12h".
+        seconds, or a duration such as "12h". `map` gives a column's name for a variable.
         """
+        from relaycli.batch.options import BatchOptions
         from relaycli.batch.patience import seconds_to_wait
         from relaycli.batch.run import Batch
 
         require_counts(jobs=jobs, limit=limit)
         if max_cost is not None and not max_cost >= 0:
             raise UsageError(f"max_cost must be 0 or more, not {max_cost!r}")
-        return Batch(
-            self.prepare(recipe, text, options, has_rows=True, jobs=jobs),
-            rows,
-            output=output,
+        if isinstance(keep, str):
+            raise TypeError("keep is a list; put the name in one")
+        own = BatchOptions(
+            encoding=options.get("encoding") or "utf-8",
+            sheet=sheet,
+            map=map or {},
             limit=limit,
+            output=Path(output) if output else None,
+            keep=keep,
+            explode=explode,
+            only_failed=only_failed,
             max_cost=max_cost,
             fresh=fresh,
             wait=seconds_to_wait(wait),
-            encoding=options.get("encoding") or "utf-8",
+            provider_batch=provider_batch,
         )
+        return Batch(self.prepare(recipe, text, options, has_rows=True, jobs=jobs), rows, own)
 
     # The rest is for the command, chat, the server and the pytest fixture.
 

@@ -31,10 +31,14 @@ def call_item(name, arguments):
 
 def write_response(exchange, request, reply):
     def send(kind, **data):
-        exchange.send_event({"type": kind, **data}, name=kind)
+        if streams:
+            exchange.send_event({"type": kind, **data}, name=kind)
+        elif kind in ("response.completed", "response.incomplete"):
+            exchange.send_json(data["response"] | {"status": kind.partition(".")[2]})
 
     response = {"id": new_id("resp"), "object": "response", "model": request.body["model"]}
-    exchange.start_events()
+    if streams := request.body.get("stream"):
+        exchange.start_events()
     send("response.created", response=response)
     output = []
     if reply.reasoning:

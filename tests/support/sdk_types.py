@@ -7,17 +7,17 @@ from pydantic import TypeAdapter
 
 
 @cache
-def adapter_for(route):
-    from anthropic.types.message_create_params import MessageCreateParamsStreaming
-    from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-    from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
+def adapter_for(route, streams):
+    from anthropic.types import message_create_params
+    from openai.types.chat import completion_create_params
+    from openai.types.responses import response_create_params
 
-    kinds = {
-        "messages": MessageCreateParamsStreaming,
-        "completions": CompletionCreateParamsStreaming,
-        "responses": ResponseCreateParamsStreaming,
-    }
-    return TypeAdapter(kinds[route])
+    module, name = {
+        "messages": (message_create_params, "Message"),
+        "completions": (completion_create_params, "Completion"),
+        "responses": (response_create_params, "Response"),
+    }[route]
+    return TypeAdapter(getattr(module, f"{name}CreateParams{'' if streams else 'Non'}Streaming"))
 
 
 def consumed(value):
@@ -27,7 +27,7 @@ def consumed(value):
     return list(map(consumed, value)) if isinstance(value, list | Iterator) else value
 
 
-def assert_valid(request):
+def assert_valid(request, *, streams=True):
     """Unknown fields are dropped in validation, so they show as a difference."""
-    adapter = adapter_for(request.path.rpartition("/")[2])
+    adapter = adapter_for(request.path.rpartition("/")[2], streams)
     assert consumed(adapter.validate_python(request.body)) == request.body

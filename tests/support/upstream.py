@@ -296,8 +296,10 @@ class Upstream(ThreadingHTTPServer):
     request_queue_size = 512
     block_on_close = False
 
+    handler = Exchange
+
     def __init__(self, *steps):
-        super().__init__(("127.0.0.1", 0), Exchange)
+        super().__init__(("127.0.0.1", 0), self.handler)
         self.origin = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.origin}/v1"
         self.requests = []

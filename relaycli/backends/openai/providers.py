@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from relaycli.backends.http_runtime import bearer
 from relaycli.backends.openai.runtime import OpenAIRuntime
 from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
@@ -10,6 +12,9 @@ from relaycli.core.runtime import ModelRuntime
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.wire.chat.client import STANDARD, Dialect
 from relaycli.wire.responses.options import RESPONSES_ONLY
+
+if TYPE_CHECKING:
+    from relaycli.backends.batches.service import BatchService
 
 # Ollama and llama.cpp ignore a named tool choice. They enforce a format, but do not show it.
 _SELF_HOSTED = Dialect(native_output="forced_tools", schema_shown="as_system")
@@ -33,6 +38,14 @@ def create_openai(settings: ProviderSettings) -> ModelRuntime:
     if settings.base_url == PROVIDERS["openai"].base_url:
         dialect = replace(dialect, token_limit="max_completion_tokens", schema_shown="no")
     return OpenAIRuntime(settings, dialect, lambda request: _needs_responses(settings, request))
+
+
+def create_batch_service(settings: ProviderSettings) -> "BatchService":
+    """Build the client of OpenAI's Batch API."""
+    from relaycli.backends.batches.api import Api
+    from relaycli.backends.batches.openai import OpenAIBatches
+
+    return OpenAIBatches(Api(settings, "", bearer(settings.api_key)))
 
 
 def _needs_responses(settings: ProviderSettings, request: ModelInvocationRequest) -> bool:

@@ -1,67 +1,38 @@
-"""Rows from a file, a folder or a pipe."""
+"""Choosing the reader for a source of rows, and reading those that are text or JSON."""
 
 import io
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Self, get_args
+from typing import get_args
 
 from pydantic_core import to_jsonable_python
 
 from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.table import find_header, missing_header, table_rows
+from relaycli.batch.rows.files import FileSet
+from relaycli.batch.rows.table import (
+    LINES_SEARCHED,
+    find_header,
+    header_readings,
+    missing_header,
+    table_rows,
+)
+from relaycli.core.advice import Advice
 from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import read_file, text_codec, undecodable
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.inputs import text_codec, undecodable
+from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.plumbing.tasks import ignore
 
 STDIN = Path("-")
 
-_LINES_SEARCHED_FOR_HEADER = 30
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
-WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-
-
-class Rows:
-    """All rows of a batch, spooled to a temporary file so that their number is not limited by
-    memory.
-    """
-
-    def __init__(self, rows: Iterable[JsonObject]) -> None:
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        self.count = 0
-        self.names: dict[str, None] = {}
-        try:
-            for row in rows:
-                self._spool.write(json_bytes(row) + b"\n")
-                self.count += 1
-                self.names.update(dict.fromkeys(row))
-        except BaseException:
-            self.close()
-            raise
-
-    def __iter__(self) -> Iterator[JsonObject]:
-        offset = 0
-        for _ in range(self.count):
-            self._spool.seek(offset)  # Another iteration may be going on.
-            line = self._spool.readline()
-            offset += len(line)
-            yield parse_json(line)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._spool.close()
+_WORKBOOKS = (".xlsx", ".xlsm")
+OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 def read_rows(
@@ -69,16 +40,36 @@ def read_rows(
     columns: Columns,
     encoding: str = "utf-8",
     *,
+    sheet: str | None = None,
     leave_out: Collection[Path] = (),
     on_notice: Callable[[str], object] = ignore,
 ) -> Iterator[JsonObject]:
-    """Read rows from a file, a folder or stdin. A folder's files in `leave_out` are skipped."""
+    """Read rows from a file, a folder, a pattern or stdin. Files in `leave_out` are skipped."""
     name, suffix = "Stdin" if source == STDIN else str(source), source.suffix.lower()
-    if source != STDIN and source.is_dir():
-        yield from _folder_rows(source, columns, encoding, leave_out, on_notice)
-        return
-    if suffix in WORKBOOKS:
-        raise UsageError(f"{name} is a workbook. Save the sheet as CSV.")
+    files = None if source == STDIN else FileSet.named_by(source)
+    if sheet and (files or suffix not in _WORKBOOKS):
+        raise UsageError(f"{Advice.SHEET} is for a workbook, which {name} is not")
+    if files:
+        return files.rows(columns, encoding, leave_out, on_notice)
+    if suffix in _WORKBOOKS:
+        from relaycli.batch.rows.workbook import workbook_rows
+
+        return workbook_rows(source, sheet, columns, on_notice)
+    if suffix == ".parquet":
+        from relaycli.batch.rows.parquet import parquet_rows
+
+        return parquet_rows(source, columns)
+    if suffix in OTHER_WORKBOOKS:
+        raise UsageError(
+            f"relay reads no {suffix} file. Save {name} as .xlsx, or the sheet as CSV."
+        )
+    return _text_file_rows(source, name, columns, encoding, on_notice)
+
+
+def _text_file_rows(
+    source: Path, name: str, columns: Columns, encoding: str, on_notice: Callable[[str], object]
+) -> Iterator[JsonObject]:
+    suffix = source.suffix.lower()
     try:
         binary = sys.stdin.buffer if source == STDIN else source.open("rb")
         with io.TextIOWrapper(binary, text_codec(encoding), newline="") as file:
@@ -130,7 +121,7 @@ def _text_rows(
     name: str,
     on_notice: Callable[[str], object],
 ) -> Iterator[JsonObject]:
-    top = list(islice(lines, _LINES_SEARCHED_FOR_HEADER))
+    top = list(islice(lines, LINES_SEARCHED))
     first = next((line.strip() for line in top if line.strip()), "")
     if suffix in _JSON or (suffix not in (*_TABLES, ".txt") and _starts_json(first)):
         whole = first.startswith("[") or (suffix == ".json" and not _starts_json(first))
@@ -141,7 +132,7 @@ def _text_rows(
     if takes_lines and (header is None or len(header.cells) == 1):
         return ({"input": line.rstrip("\r\n")} for line in chain(top, lines) if line.strip())
     if (header := find_header(top, columns, name)) is None:
-        raise missing_header(top, columns, name)
+        raise missing_header(header_readings(top), columns, name)
     if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
         on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
     return table_rows(chain(top[header.end :], lines), header, columns, name)
@@ -198,27 +189,3 @@ def _json_row(value: object, columns: Columns, where: str) -> JsonObject:
     if columns.lacking(names) and not earlier_failure(cells):
         raise columns.missing_error(names, where)
     return dict(zip(names, cells.values(), strict=True))
-
-
-def _folder_rows(
-    folder: Path,
-    columns: Columns,
-    encoding: str,
-    leave_out: Collection[Path],
-    on_notice: Callable[[str], object],
-) -> Iterator[JsonObject]:
-    if columns.lacking(["file", "input"]):
-        raise columns.missing_error(["file", "input"], str(folder))
-    root, own = folder.resolve(), {path.resolve() for path in leave_out}
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
-        if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
-            continue
-        if not real.is_relative_to(root) or _is_hidden(real.relative_to(root)):
-            on_notice(f"Skipped {path}: it is a link to a file that is hidden or outside {folder}.")
-        else:
-            yield {"file": str(relative), "input": read_file(path, encoding)}
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)

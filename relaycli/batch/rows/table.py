@@ -1,7 +1,7 @@
 """Reading CSV and similar tables. The header is the first line that names the variables."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,6 +9,9 @@ from relaycli.batch.rows.columns import Columns
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_INPUT_BYTES
+
+LINES_SEARCHED = 30
+"""How far down a header may stand."""
 
 _DELIMITERS = ",;\t|"
 # With one column nothing is a separator, and spreadsheets leave the others unquoted.
@@ -28,7 +31,7 @@ class Header(NamedTuple):
     """Whether a space follows each separator."""
 
 
-def _readings(lines: Sequence[str]) -> Iterator[Header]:
+def header_readings(lines: Sequence[str]) -> Iterator[Header]:
     """Yield each line as a header under each separator, the reading with the most cells first."""
     for number, line in enumerate(lines):
         readings = []
@@ -43,8 +46,12 @@ def _readings(lines: Sequence[str]) -> Iterator[Header]:
 
 
 def find_header(lines: Sequence[str], columns: Columns, name: str) -> Header | None:
-    """Find the header among a file's first lines. Raise `UsageError` if it is ambiguous."""
-    readings = list(_readings(lines))
+    """Find the header among a file's first lines."""
+    return choose_header(list(header_readings(lines)), columns, name)
+
+
+def choose_header(readings: Sequence[Header], columns: Columns, name: str) -> Header | None:
+    """Return the reading that names the variables. Raise `UsageError` if it is ambiguous."""
     fitting = [h for h in readings if not columns.lacking([*map(columns.name_for, h.cells)])]
     if not fitting:
         return None
@@ -69,14 +76,14 @@ def _is_row_above(reading: Header, header: Header) -> bool:
     return adjoins and sum(map(bool, reading.cells)) >= max(sum(map(bool, header.cells)), 2)
 
 
-def missing_header(lines: Sequence[str], columns: Columns, name: str) -> UsageError:
+def missing_header(readings: Iterable[Header], columns: Columns, name: str) -> UsageError:
     """Build the error for a table with no usable header, quoting the likeliest line."""
 
     def likeness(header: Header) -> tuple[int, bool]:
-        matches = sum(columns.name_for(cell) in columns.used for cell in header.cells)
+        matches = sum(columns.is_used(columns.name_for(cell)) for cell in header.cells)
         return matches, sum(map(bool, header.cells)) > 1
 
-    best = max((h for h in _readings(lines) if h.cells), key=likeness, default=None)
+    best = max((h for h in readings if h.cells), key=likeness, default=None)
     names = [columns.name_for(cell) for cell in best.cells if cell] if best else []
     return columns.missing_error(names, name)
 
@@ -130,7 +137,7 @@ def _row(
             f"{where}: the row has {len(cells)} cells, and the header {len(names)}. "
             f"Put a cell that holds {header.delimiter!r} in quotes."
         )
-    if absent := [name for name in names[len(cells) :] if name in columns.required]:
+    if absent := [name for name in names[len(cells) :] if columns.is_required(name)]:
         raise UsageError(f"{where}: the row ends before its '{absent[0]}' cell")
     padded = [*cells, *[""] * (len(names) - len(cells))]
     named = zip(names, padded, header.cells, strict=False)

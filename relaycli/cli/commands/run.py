@@ -81,12 +81,17 @@ class Command(CassetteOptions):
             "--each",
             metavar="ROWS",
             allow_dash=True,
-            help="Run on each row: CSV, TSV, JSON Lines, a JSON array, lines, a folder, or -.",
+            help="Run on each row: CSV, .xlsx, .parquet, JSON, lines, a folder, a glob, or -.",
         ),
     ] = None
     output_path: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="With --each: JSON Lines, .csv or .tsv."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="With --each: JSON Lines, .csv, .tsv, .xlsx or .parquet.",
+        ),
     ] = None
     jobs: Annotated[
         int | None, Option("--jobs", "-j", min=1, metavar="N", help="With --each: rows at once.")
@@ -105,10 +110,45 @@ class Command(CassetteOptions):
         str | None,
         Option("--wait", metavar="DURATION", help="With --each: sit out a limit or outage (15m)."),
     ] = None
+    only_failed: Annotated[
+        bool, Option("--only-failed", help="With --each: redo only what failed in the -o file.")
+    ] = False
+    provider_batch: Annotated[
+        bool,
+        Option(
+            "--provider-batch", help="With --each: use the provider's half-price batch service."
+        ),
+    ] = False
+    sheet: Annotated[
+        str | None, Option("--sheet", metavar="NAME", help="With --each: the workbook's sheet.")
+    ] = None
+    mapped: Annotated[
+        list[str] | None,
+        Option(
+            "--map", metavar="VARIABLE=COLUMN", help="With --each: fill a variable. Repeatable."
+        ),
+    ] = None
+    keep: Annotated[
+        list[str] | None,
+        Option("--keep", metavar="COLUMN", help="With --each: write only this input. Repeatable."),
+    ] = None
+    explode: Annotated[
+        str | None,
+        Option("--explode", metavar="PROPERTY", help="With --each: a line for each of its items."),
+    ] = None
 
     def run(self) -> int:
-        if self.wait and not self.each:
-            raise UsageError("--wait goes with --each")
+        for flag, value in {
+            "--wait": self.wait,
+            "--only-failed": self.only_failed,
+            "--provider-batch": self.provider_batch,
+            "--sheet": self.sheet,
+            "--map": self.mapped,
+            "--keep": self.keep,
+            "--explode": self.explode,
+        }.items():
+            if value and not self.each:
+                raise UsageError(f"{flag} goes with --each")
         for_rows = (self.output_path, self.jobs, self.limit, self.max_cost, self.fresh or None)
         if not self.each and any(option is not None for option in for_rows):
             raise UsageError("--output, --jobs, --limit, --max-cost and --fresh go with --each")
@@ -123,7 +163,7 @@ class Command(CassetteOptions):
             if self.each and self.each.suffix and self.text.endswith(self.each.suffix):
                 raise UsageError(
                     f"--each takes one file, and got {self.each} and {self.text}. "
-                    "For a row from each file, name their folder."
+                    "For a row from each file, name their folder, or put the pattern in quotes."
                 )
             output.warn(
                 f"Sending the name '{self.text}'. To send what the file holds, pass -f {self.text}"
@@ -179,28 +219,29 @@ class Command(CassetteOptions):
         return run_async(run)
 
     def _run_each(self, project: Project, job: Job, source: Path) -> int:
+        from relaycli.batch.options import BatchOptions
         from relaycli.batch.patience import seconds_to_wait
-        from relaycli.batch.prompts import load_rows
         from relaycli.batch.run import Batch
         from relaycli.cli.render.batch import BatchView, show_previews
 
-        if self.dry_run:
-            with load_rows(job, source, self.limit, self.encoding) as rows:
-                return run_async(
-                    lambda: show_previews(job, rows, source, self.cassette_choice, fresh=self.fresh)
-                )
-        output_path = None if self.output_path in _STDOUT else self.output_path
-        batch = Batch(
-            job,
-            source,
-            output=output_path,
+        options = BatchOptions(
+            encoding=self.encoding,
+            sheet=self.sheet,
+            map=parse_variables(self.mapped or (), "--map"),
             limit=self.limit,
+            output=None if self.output_path in _STDOUT else self.output_path,
+            keep=self.keep or None,
+            explode=self.explode,
+            only_failed=self.only_failed,
             max_cost=self.max_cost,
             fresh=self.fresh,
             wait=seconds_to_wait(self.wait or "15m"),
-            encoding=self.encoding,
+            provider_batch=self.provider_batch,
         )
-        view = BatchView(batch, job.cassette, output_path, fresh=self.fresh)
+        if self.dry_run:
+            return show_previews(job, source, options, self.cassette_choice)
+        batch = Batch(job, source, options)
+        view = BatchView(batch, job.cassette)
 
         async def run() -> int:
             async with project, batch:

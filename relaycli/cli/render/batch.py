@@ -1,43 +1,59 @@
 """Showing `relay run --each`."""
 
-from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
 from relaycli.batch.estimate import Estimate
+from relaycli.batch.options import BatchOptions
+from relaycli.batch.output.formats import partial_path
 from relaycli.batch.patience import OutOfPatienceError, Patience
-from relaycli.batch.prompts import rendered_rows
-from relaycli.batch.results import RowOutcome, outcome_json, partial_path
+from relaycli.batch.plan import Plan
+from relaycli.batch.results import RowOutcome
 from relaycli.batch.run import Batch, keeper_for
 from relaycli.cli.exits import FAILURES_FOUND, exit_code, explain
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
+from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job, Prompt
 from relaycli.engine.runner import derive_runner
-from relaycli.plumbing.jsontext import JsonObject, json_line
+from relaycli.plumbing.jsontext import json_line
 from relaycli.plumbing.text import counted
 
+if TYPE_CHECKING:
+    from relaycli.backends.batches.journal import Submission
 
-async def show_previews(
-    job: Job, rows: Iterable[JsonObject], source: Path, cassette: CassetteChoice, *, fresh: bool
-) -> int:
+
+def show_previews(job: Job, source: Path, options: BatchOptions, cassette: CassetteChoice) -> int:
     """Print the first request of each row, and then what the batch would take."""
-    is_kept = cassette.mode != "record" and not fresh
+    if not (options.only_failed or options.explode):
+        options = replace(options, output=None)
+    with Plan(job, source, options) as plan:
+        return run_async(lambda: _show_previews(job, plan, options, cassette))
+
+
+async def _show_previews(
+    job: Job, plan: Plan, options: BatchOptions, cassette: CassetteChoice
+) -> int:
+    is_kept = cassette.mode != "record" and not options.fresh
     if cassette.path:
         is_kept = is_kept and cassette.path.is_file()
         cassette = cassette.at(cassette.path, "replay") if is_kept else CassetteChoice()
-    estimate = Estimate(job.runner.lead_profile(job.options.profile))
+    estimate = Estimate(
+        job.runner.lead_profile(job.options.profile), batched=options.provider_batch
+    )
     async with job.open() as opened:
         with cassette.open(job.front_end) as recorded:
             reading = opened._replace(runner=derive_runner(opened.runner, cassette=recorded))
             keeper = None
             with suppress(UsageError):  # A preview needs no server.
-                keeper = keeper_for(job, reading, source, Patience()) if is_kept else None
-            for number, _, prompt, occurrence in rendered_rows(job.recipe, rows):
+                keeper = keeper_for(job, reading, plan.source, Patience()) if is_kept else None
+            for number, _, prompt, occurrence in plan.rendered():
                 if isinstance(prompt, UsageError):
                     error = {"code": "INVALID_REQUEST", "message": str(prompt)}
                     output.write(json_line({"row": number, "error": error}))
@@ -59,14 +75,11 @@ async def show_previews(
 class BatchView:
     """Prints a batch's rows, unless they go to a file, with its progress and a summary."""
 
-    def __init__(
-        self, batch: Batch, cassette: CassetteChoice, output_path: Path | None, *, fresh: bool
-    ) -> None:
+    def __init__(self, batch: Batch, cassette: CassetteChoice) -> None:
         self._batch = batch
         self._cassette = cassette
-        self._output_path = output_path
-        self._fresh = fresh
-        self._progress = ProgressDisplay(batch.rows.count, "rows")
+        self._output_path = batch.options.output
+        self._progress = ProgressDisplay(batch.plan.count, "rows")
 
     async def show(self) -> None:
         """Run the batch, which must have been entered."""
@@ -82,22 +95,40 @@ class BatchView:
             at_once = counted(batch.driver.concurrency, "row")
             output.warn(f"Running {at_once} at once, since `ulimit -n` allows no more.")
         batch.patience.on_wait = progress.waiting
+        if batch.rounds:
+            batch.rounds.on_sent = self._show_sent
         outcomes = batch.started_rows(on_notice=progress.notice, on_status=progress.status)
         try:
-            async with progress.running(batch.driver.wind_down):
+            async with progress.running(batch.driver.wind_down, quietly=bool(batch.rounds)):
                 async for outcome in outcomes:
                     await self._show_row(outcome)
         except anyio.get_cancelled_exc_class():
             self._report_interruption()
             raise
 
+    def _show_sent(self, submission: "Submission") -> None:
+        self._progress.note(
+            f"Sent {counted(submission.count, 'request')} as {submission.batch_id}, which can take"
+            " a day. Ctrl-C detaches, and the same command collects."
+        )
+
+    def _open_batches(self) -> str:
+        """A sentence on what the provider is still working on, if anything."""
+        rounds = self._batch.rounds
+        if not (count := sum(each.count for each in rounds.open_batches) if rounds else 0):
+            return ""
+        return f"The provider still has {counted(count, 'request')}. {self._how_to_resume()}"
+
     def _report_interruption(self) -> None:
+        if open_batches := self._open_batches():
+            output.warn(f"Detached. {open_batches}")
+            return
         unwritten = ""
         if path := self._output_path:
             is_begun = partial_path(path).exists()
             unwritten = f" {path} was not written"
             unwritten += f"; its first rows are in {partial_path(path)}." if is_begun else "."
-        done = f"{self._batch.driver.answered:,} of {counted(self._batch.rows.count, 'row')}"
+        done = f"{self._batch.driver.answered:,} of {counted(self._batch.plan.count, 'row')}"
         output.warn(f"Interrupted with {done} answered.{unwritten} {self._how_to_resume()}")
 
     def report(self) -> int:
@@ -108,15 +139,18 @@ class BatchView:
             return FAILURES_FOUND
         origin = "the cassette" if self._cassette.path else "the cache; --fresh ignores it"
         counts = [
+            *([f"{len(batch.plan.kept):,} kept"] if batch.options.only_failed else []),
             f"{driver.answered:,} answered"
             + (f" ({batch.replayed:,} from {origin})" if batch.replayed else ""),
             *([f"{driver.failed:,} failed"] if driver.failed else []),
             *([f"{batch.not_started:,} not started"] if batch.not_started else []),
         ]
-        summary = f"{counted(batch.rows.count, 'row')}: {', '.join(counts)}"
+        summary = f"{counted(batch.plan.rows.count, 'row')}: {', '.join(counts)}"
         output.note(figures.joined(summary, figures.tokens(driver.bill), figures.cost(driver.bill)))
         if error := driver.fatal_error:
-            if isinstance(error, OutOfPatienceError):
+            if open_batches := self._open_batches():
+                output.error(f"{explain(error)}\n{open_batches}")
+            elif isinstance(error, OutOfPatienceError):
                 output.error(f"Stopped waiting: {explain(error)} {self._how_to_resume()}")
             else:
                 output.error(f"Stopped, as every row would fail in this way: {explain(error)}")
@@ -129,8 +163,8 @@ class BatchView:
     async def _show_row(self, outcome: RowOutcome) -> None:
         driver, progress = self._batch.driver, self._progress
         if not self._output_path:
-            structured = self._batch.job.options.schema is not None
-            await progress.write(json_line(outcome_json(outcome, structured=structured)))
+            for line in self._batch.plan.json_layout.lines(outcome):
+                await progress.write(json_line(line))
         if outcome.result:
             for warning in outcome.result.warnings:
                 progress.notice(warning)
@@ -142,4 +176,4 @@ class BatchView:
     def _how_to_resume(self) -> str:
         if self._cassette.mode == "record":
             return "To go on, run it again with --cassette in place of --record."
-        return f"To go on, run it again{' without --fresh' if self._fresh else ''}."
+        return f"To go on, run it again{' without --fresh' if self._batch.options.fresh else ''}."

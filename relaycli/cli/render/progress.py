@@ -60,12 +60,20 @@ class ProgressDisplay:
                 self._bar.stop()
 
     @asynccontextmanager
-    async def running(self, wind_down: CancelToken) -> AsyncIterator[None]:
-        """Show progress for the block. The first Ctrl-C or other signal cancels `wind_down`."""
+    async def running(
+        self, wind_down: CancelToken, *, quietly: bool = False
+    ) -> AsyncIterator[None]:
+        """Show progress for the block. The first Ctrl-C or other signal cancels `wind_down`.
+
+        `quietly` is for a run that has no calls in flight to wait for.
+        """
 
         def stop() -> None:
             wind_down.cancel()
-            self._warn(f"Stopping. Calls in flight get {GRACE_SECONDS} s; Ctrl-C again drops them.")
+            if not quietly:
+                self._warn(
+                    f"Stopping. Calls in flight get {GRACE_SECONDS} s; Ctrl-C again drops them."
+                )
 
         with self, stopping_gently(stop), ungrouped():
             async with anyio.create_task_group() as group:
@@ -108,9 +116,13 @@ class ProgressDisplay:
             output.warn(text)
 
     def status(self, status: Status) -> None:
-        if self._bar:
-            share = f" {status.done / status.total:.0%}" if status.total else ""
-            self._bar.update(self._task, description=printable(status.label) + share)
+        share = f" {status.done / status.total:.0%}" if status.total else ""
+        self._details = printable(status.label) + share
+        self._redraw()
+
+    def note(self, text: str) -> None:
+        with self._bar_hidden(output.STDERR):
+            output.note(text)
 
     def notice(self, text: str) -> None:
         """Print a warning, unless it is a repeat or ten have been printed already."""

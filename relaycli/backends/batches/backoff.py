@@ -1,0 +1,55 @@
+"""Sitting out a batch service's own limits and outages."""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.plumbing.limits import MAX_WAIT_SECONDS
+
+_Result = TypeVar("_Result")
+
+_MIN_TRIES = 4
+_FIRST_SECONDS = 0.5
+
+
+class Backoff:
+    """Counts failures in a row. `wait` gives the seconds for which they may go on."""
+
+    def __init__(self, options: ModelInvocationOptions, wait: Callable[[], float]) -> None:
+        self._options = options
+        self._wait = wait
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures, self._since = 0, math.inf
+
+    async def pause_after(self, error: ModelInvocationError) -> None:
+        """Sleep until the next try, or raise `error` if there is to be none."""
+        now, asked = anyio.current_time(), error.retry_after or 0
+        self._failures, self._since = self._failures + 1, min(self._since, now)
+        left = self._since + self._wait() - now
+        is_usual = self._failures < _MIN_TRIES and asked <= MAX_WAIT_SECONDS
+        if not error.retryable or (asked >= left and not is_usual):
+            raise error
+        if self._failures >= _MIN_TRIES or asked > MAX_WAIT_SECONDS:
+            self._options.on_notice(f"Waiting: {error.message}")
+        own = min(_FIRST_SECONDS * 2 ** min(self._failures - 1, 10), MAX_WAIT_SECONDS)
+        await self.sleep(max(asked, own if is_usual else min(own, left)))
+
+    async def retrying(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Make a call that can be repeated, and dropped, at no cost."""
+        self.reset()
+        while True:
+            try:
+                with self._options.cancellable(), self._options.waiting():
+                    return await call()
+            except ModelInvocationError as error:
+                await self.pause_after(error)
+
+    async def sleep(self, seconds: float) -> None:
+        with self._options.cancellable(), self._options.waiting():
+            await anyio.sleep(seconds)

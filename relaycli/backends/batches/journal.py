@@ -1,0 +1,105 @@
+"""The batches that have been sent and not yet collected.
+
+Creating a batch is not idempotent, so each is written down before it is sent.
+"""
+
+import fcntl
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal
+
+import anyio
+
+from relaycli.core.errors import UsageError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import JsonModel
+from relaycli.plumbing.jsontext import json_bytes
+from relaycli.plumbing.storage import replacing
+
+# Both vendors delete results after about a month.
+_KEPT_SECONDS = 32 * 24 * 3600
+_POLL_SECONDS = 0.05
+
+
+class Submission(JsonModel):
+    """One batch. With no `batch_id`, it is in doubt: it may or may not have been created."""
+
+    schema_version: Literal[1] = 1
+    nonce: str
+    account: str
+    """A short digest of the key that sent it."""
+    route: str
+    count: int
+    size: int
+    """In bytes."""
+    ticket: str
+    """What the service needs to create or find it."""
+    batch_id: str = ""
+    requests: list[str]
+    """The keys of those whose results are still wanted."""
+
+
+class Journal:
+    """A folder with a file for each submission. With no folder, nothing is written."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._by_request: dict[str, Submission] = {}
+
+    def holding(self, key: str) -> Submission | None:
+        """Return the submission that has a request, as of when the journal was last locked."""
+        return self._by_request.get(key)
+
+    def path(self, submission: Submission) -> Path | None:
+        return self._folder / f"{submission.nonce}.json" if self._folder else None
+
+    def submissions(self) -> Iterator[Submission]:
+        """Read the folder."""
+        for path in sorted(self._folder.glob("*.json")) if self._folder else ():
+            try:
+                if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    path.unlink()
+                else:
+                    yield Submission.model_validate_json(path.read_bytes())
+            except FileNotFoundError:
+                continue
+            except ValueError:
+                raise UsageError(
+                    f"{path} is damaged, or from a later relay. It stands for a provider's batch"
+                    " that was not collected; delete it to give that batch up."
+                ) from None
+
+    @asynccontextmanager
+    async def locked(self, options: ModelInvocationOptions) -> AsyncIterator[None]:
+        """Keep other runs from sending for the length of the block, and read what they have."""
+        assert self._folder
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._folder / "lock").open("ab") as lock:
+            while True:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    with options.cancellable(), options.waiting():
+                        await anyio.sleep(_POLL_SECONDS)
+            self._by_request = {key: each for each in self.submissions() for key in each.requests}
+            yield
+
+    def save(self, submission: Submission) -> None:
+        if path := self.path(submission):
+            with replacing(path, mode=0o600) as file:
+                file.write(json_bytes(submission.to_json()))
+
+    def remove(self, submission: Submission) -> None:
+        if path := self.path(submission):
+            path.unlink(missing_ok=True)
+
+    def release(self, is_finished: Callable[[str], bool]) -> None:
+        """Strike out the requests whose results have been kept elsewhere. Lock it first."""
+        for submission in self.submissions():
+            if not (rest := [key for key in submission.requests if not is_finished(key)]):
+                self.remove(submission)
+            elif len(rest) < len(submission.requests):
+                self.save(submission.replace(requests=rest))

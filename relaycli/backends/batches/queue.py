@@ -1,0 +1,201 @@
+"""Gathering requests into batches, round by round.
+
+A back end whose `answer_from` is `BatchQueue.reply_to` sends nothing. It finds its reply among the
+results so far, or else is deferred. So the same calls are simply made again after each round, and
+whatever follows from a reply, such as a repair or another try after a refusal, joins the next.
+"""
+
+import hashlib
+import math
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
+
+from relaycli.backends.batches.backoff import Backoff
+from relaycli.backends.batches.collector import Collector
+from relaycli.backends.batches.journal import Journal, Submission
+from relaycli.backends.batches.service import BatchService, BatchState
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.errors import DeferredError, ModelInvocationError
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.plumbing.spool import Spool
+from relaycli.plumbing.tasks import ignore
+
+_NONCE_BYTES = 6
+_STREAMING = ("stream", "stream_options")
+# Fewer than the usual four, so that a round of this size fits a limit in most scripts.
+_BYTES_A_TOKEN = 3
+_GROWTH = 1.5
+
+
+def owner_of(key: str) -> str:
+    """Return whom a request's key belongs to."""
+    return key.partition("_")[0]
+
+
+class BatchQueue:
+    """Call `reply_to` for every request, then `submit` and `collect`, until `has_work` is false.
+
+    Once a batch exists, failures of the service are waited out for `wait` seconds.
+    """
+
+    def __init__(
+        self,
+        service: BatchService,
+        settings: ProviderSettings,
+        journal: Journal,
+        options: ModelInvocationOptions,
+        wait: float,
+    ) -> None:
+        self.on_sent: Callable[[Submission], object] = ignore
+        self.awaited: dict[str, Submission] = {}
+        """The batches that this round waits for, by nonce."""
+        self._service = service
+        self._journal = journal
+        self._options = options
+        self._account = hashlib.sha256(json_bytes(settings.secrets)).hexdigest()[:8]
+        self._unsent: dict[str, Spool] = {}
+        self._round_bytes = self._fitting_bytes = math.inf
+
+        def patience() -> float:
+            return wait if self._collector.has_seen_a_batch else 0
+
+        self._calls, self._creations, self._full_queue = (
+            Backoff(options, patience) for _ in range(3)
+        )
+        self._collector = Collector(service, journal, self._account, self._calls, options)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._unsent or self.awaited)
+
+    def reply_to(
+        self, owner: str, route: str, body: JsonObject, *, may_send: bool = True
+    ) -> object:
+        """Return the reply to a body, or raise its failure, or raise `DeferredError`.
+
+        `owner` is up to 24 letters or digits, and tells equal requests apart.
+        """
+        data = json_bytes({name: value for name, value in body.items() if name not in _STREAMING})
+        key = f"{owner}_{hashlib.sha256(route.encode() + data).hexdigest()[:20]}"
+        if self._collector.has(key):
+            return self._collector.reply(key)
+        if submission := self._journal.holding(key):
+            self.awaited[submission.nonce] = submission
+        elif may_send:
+            if route not in self._unsent:
+                self._unsent[route] = Spool()
+            self._unsent[route][key] = data
+        raise DeferredError
+
+    async def submit(self) -> None:
+        """Send what has been gathered, or as much as the account's queue is known to take."""
+        try:
+            for route, bodies in self._unsent.items():
+                for keys in self._split(route, bodies):
+                    await self._send(route, bodies, keys)
+                    if self._round_bytes < math.inf:
+                        return
+        finally:
+            self._drop_unsent()
+
+    async def collect(self) -> None:
+        """Wait for this round's batches to end, and take their results."""
+        turned_away = await self._collector.collect(self.awaited.values())
+        self.awaited.clear()
+        if turned_away:
+            await self._make_room(*turned_away[0])
+        else:
+            self._full_queue.reset()
+            self._round_bytes = min(self._round_bytes * _GROWTH, self._fitting_bytes)
+
+    async def cancel(self) -> None:
+        """Ask the service to stop this round's batches."""
+        for submission in self.awaited.values():
+            if submission.batch_id:
+                with suppress(ModelInvocationError):
+                    await self._service.cancel(submission.batch_id)
+
+    async def aclose(self) -> None:
+        self._drop_unsent()
+        self._collector.close()
+        await self._service.api.aclose()
+
+    def _drop_unsent(self) -> None:
+        while self._unsent:
+            self._unsent.popitem()[1].close()
+
+    def _line(self, nonce: str, route: str, key: str, body: bytes) -> bytes:
+        return self._service.line(f"{nonce}-{key}", route, body)
+
+    def _split(self, route: str, bodies: Spool) -> Iterator[list[str]]:
+        """Yield the keys of each batch."""
+        max_bytes = min(self._service.MAX_BYTES, self._round_bytes)
+        keys: list[str] = []
+        size = 0
+        for key, body in bodies.items():
+            length = len(self._line("00" * _NONCE_BYTES, route, key, body))
+            if keys and (len(keys) == self._service.MAX_REQUESTS or size + length > max_bytes):
+                yield keys
+                keys, size = [], 0
+            keys.append(key)
+            size += length
+        yield keys
+
+    async def _send(self, route: str, bodies: Spool, keys: list[str]) -> None:
+        nonce = secrets.token_hex(_NONCE_BYTES)
+        with tempfile.TemporaryFile() as lines:
+            lines.writelines(self._line(nonce, route, key, bodies[key]) for key in keys)
+            submission = Submission(
+                nonce=nonce,
+                account=self._account,
+                route=route,
+                count=len(keys),
+                size=lines.tell(),
+                ticket=await self._calls.retrying(partial(self._service.prepare, lines)),
+                requests=keys,
+            )
+            while not await self._create(submission, lines):
+                pass
+
+    async def _create(self, submission: Submission, lines: BinaryIO) -> bool:
+        """Try once. Return false if the batch was certainly not created, and may be tried again."""
+        self._journal.save(submission)
+        self.awaited[submission.nonce] = submission
+        try:
+            batch_id = await self._service.create(submission, lines)
+        except ModelInvocationError as error:
+            if was_refused := _was_refused(error):
+                self._journal.remove(self.awaited.pop(submission.nonce))
+            await self._creations.pause_after(error)
+            return not was_refused
+        self.awaited[submission.nonce] = submission = submission.replace(batch_id=batch_id)
+        self._journal.save(submission)
+        self._creations.reset()
+        self._collector.has_seen_a_batch = True
+        self._collector.sent_now.add(submission.nonce)
+        self.on_sent(submission)
+        return True
+
+    async def _make_room(self, submission: Submission, state: BatchState) -> None:
+        """After a batch was too much for the account's queue, send less at a time."""
+        self._fitting_bytes = (state.queue_limit or math.inf) * _BYTES_A_TOKEN
+        is_past_limit = submission.size > self._fitting_bytes
+        self._round_bytes = self._fitting_bytes if is_past_limit else submission.size / 2
+        if submission.count > 1:
+            self._options.on_notice(
+                "The account's queue takes fewer tokens, so this goes in parts."
+            )
+        else:  # Other batches must be filling it.
+            await self._full_queue.pause_after(ModelInvocationError(*state.ending))
+
+
+def _was_refused(error: ModelInvocationError) -> bool:
+    """Whether a failure shows that nothing was created."""
+    return error.unreachable or (
+        300 <= (error.status or 0) < 500 and error.status not in (408, 409)
+    )

@@ -1,0 +1,105 @@
+"""`invoke_batch`, for a back end whose provider has a batch service."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.lowlevel import checkpoint
+
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.errors import DeferredError, ModelInvocationError
+from relaycli.core.outcomes import (
+    FulfilledOutcome,
+    ModelBatchInvocationOutcome,
+    ModelInvocationFailure,
+    RejectedOutcome,
+)
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelRuntimeCapabilities,
+)
+from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS, GRACE_SECONDS
+
+if TYPE_CHECKING:
+    from relaycli.backends.batches.queue import BatchQueue
+    from relaycli.backends.batches.service import BatchService
+
+
+class WithBatches(Layer):
+    """Adds `invoke_batch` to a runtime. `create` builds its bare back end."""
+
+    def __init__(
+        self,
+        inner: ModelRuntime,
+        settings: ProviderSettings,
+        create: Callable[[ProviderSettings], ModelRuntime],
+        create_service: Callable[[ProviderSettings], "BatchService"],
+    ) -> None:
+        super().__init__(inner)
+        self._settings = settings
+        self._create = create
+        self._create_service = create_service
+
+    def capabilities(self) -> ModelRuntimeCapabilities:
+        """Declare what the wrapped runtime does, and physical batches."""
+        most = self._create_service(self._settings).MAX_REQUESTS
+        return self.inner.capabilities().replace(physical_batch=True, max_batch_size=most)
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        """Send one request, in the usual way."""
+        return await self.inner.invoke(request, options)
+
+    async def invoke_batch(
+        self,
+        requests: Sequence[ModelInvocationRequest],
+        options: ModelInvocationOptions = DEFAULT_OPTIONS,
+    ) -> list[ModelBatchInvocationOutcome]:
+        """Send the requests to the batch service, and wait for it, which can take a day.
+
+        Nothing is written to disk, so a call that is cancelled cancels its batch too.
+        """
+        from relaycli.backends.batches.journal import Journal
+        from relaycli.backends.batches.queue import BatchQueue
+
+        service = self._create_service(self._settings)
+        if not 1 <= len(requests) <= service.MAX_REQUESTS:
+            message = f"A batch takes 1 to {service.MAX_REQUESTS:,} requests"
+            raise ModelInvocationError("INVALID_REQUEST", message)
+        queue = BatchQueue(service, self._settings, Journal(), options, DEFAULT_WAIT_SECONDS)
+        outcomes: dict[int, ModelBatchInvocationOutcome] = {}
+        try:
+            while True:
+                for number, request in enumerate(requests):
+                    if number not in outcomes and (
+                        outcome := await self._outcome(queue, number, request)
+                    ):
+                        outcomes[number] = outcome
+                if not queue.has_work:
+                    return [outcomes[number] for number in range(len(requests))]
+                await queue.submit()
+                await queue.collect()
+        finally:
+            with anyio.move_on_after(GRACE_SECONDS, shield=True):
+                await queue.cancel()
+                await queue.aclose()
+
+    async def _outcome(
+        self, queue: "BatchQueue", number: int, request: ModelInvocationRequest
+    ) -> ModelBatchInvocationOutcome | None:
+        await checkpoint()
+        settings = replace(self._settings, answer_from=partial(queue.reply_to, str(number)))
+        try:
+            return FulfilledOutcome(value=await self._create(settings).invoke(request))
+        except DeferredError:
+            return None
+        except ModelInvocationError as error:
+            reason = ModelInvocationFailure(
+                code=error.code, message=error.message, retryable=error.retryable
+            )
+            return RejectedOutcome(reason=reason)

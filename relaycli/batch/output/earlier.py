@@ -1,0 +1,149 @@
+"""An earlier run's output, matched to today's rows.
+
+Lines are matched by their input cells, since either file may have been sorted or edited.
+"""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from relaycli.batch.output import delimited
+from relaycli.batch.output.formats import binary_table
+from relaycli.batch.output.layout import Layout, Line
+from relaycli.batch.rows.spooled import Rows, cell_text
+from relaycli.core.errors import UsageError
+from relaycli.plumbing.jsontext import parse_json, well_formed
+from relaycli.plumbing.spool import SpooledList
+
+_FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,15}[+-]\d\d:\d\d")
+
+
+class EarlierOutput:
+    """The lines of a table with this `layout`, or else of JSON Lines."""
+
+    def __init__(
+        self, path: Path, rows: Rows, inputs: Sequence[str], layout: Layout | None
+    ) -> None:
+        if not path.is_file():
+            raise UsageError(f"There is no {path} to take the failed rows from")
+        self.names: dict[str, None] = {}
+        """The file's columns."""
+        self.answered: set[int] = set()
+        """The numbers of the rows that need no new run."""
+        self._path = path
+        self._layout = layout
+        self._lines: SpooledList[Line] = SpooledList()
+        self._places: dict[int, list[int]] = {}
+        self._unmatched: list[int] = []
+        try:
+            for line in self._read():
+                self._lines.append(line)
+                self.names.update(dict.fromkeys(self._cells(line)))
+            self._match(rows, inputs)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lines.close()
+
+    def lines_of(self, row: int) -> list[Line]:
+        return [self._lines[place] for place in self._places.get(row, ())]
+
+    def unmatched(self) -> Iterator[Line]:
+        """Yield the lines that belong to none of today's rows."""
+        return (self._lines[place] for place in self._unmatched)
+
+    def count_unmatched_answers(self) -> int:
+        return sum(map(self._is_answer, self.unmatched()))
+
+    def _read(self) -> Iterable[Line]:
+        if self._layout is None:
+            return self._json_lines()
+        lines = (binary_table(self._path) or delimited).read_lines(self._path)
+        return (line for line in lines if any(map(cell_text, line.values())))
+
+    def _json_lines(self) -> Iterator[Line]:
+        with self._path.open("rb") as file:
+            for number, text in enumerate(file, 1):
+                line = None
+                with suppress(ValueError):
+                    line = parse_json(text.decode("utf-8-sig"))
+                if isinstance(line, dict) and isinstance(line.get("input"), dict):
+                    yield line
+                elif text.strip():
+                    raise UsageError(f"{self._path}:{number}: this is no line of relay's output")
+
+    def _cells(self, line: Line) -> Mapping[str, object]:
+        cells = line if self._layout else line["input"]
+        assert isinstance(cells, dict)
+        return cells
+
+    def _is_answer(self, line: Line) -> bool:
+        if (layout := self._layout) is None:
+            return "outputText" in line and "error" not in line
+        is_filled = any(cell_text(cell) for name, cell in line.items() if name not in layout.inputs)
+        return is_filled and not cell_text(line.get(layout.error)).strip()
+
+    def _match(self, rows: Rows, inputs: Sequence[str]) -> None:
+        shared = [name for name in inputs if name in self.names]
+        if not self._lines:
+            return
+        if self._layout and self._layout.error not in self.names:
+            raise UsageError(
+                f"{self._path} has no column '{self._layout.error}' to show what failed"
+            )
+        places, numbers = defaultdict(list), defaultdict(list)
+        for place, line in enumerate(self._lines):
+            places[_key(self._cells(line), shared)].append(place)
+        for number, cells in enumerate(rows, 1):
+            numbers[_key(cells, shared)].append((number, _key(cells, rows.names)))
+        for key, alike in numbers.items():
+            self._assign(alike, places.pop(key, []))
+        self._unmatched = sorted(self._unmatched + [p for rest in places.values() for p in rest])
+        if not shared or (not self._places and self.count_unmatched_answers()):
+            raise UsageError(f"No line of {self._path} has the cells of one of these rows")
+
+    def _assign(self, rows: list[tuple[int, bytes]], places: list[int]) -> None:
+        """Share out the lines among rows that look alike in the file."""
+        numbers = [number for number, _ in rows]
+        shares = [[place] for place in places]
+        if self._layout and self._layout.is_exploded and places:
+            if len(rows) > 1 and any(self._is_answer(self._lines[place]) for place in places):
+                raise self._ambiguous(numbers)
+            shares = [places] if len(rows) == 1 else shares
+        differ = len({whole for _, whole in rows}) > 1
+        if differ and shares and len(shares) != len(rows):
+            raise self._ambiguous(numbers)
+        for number, share in zip(numbers, shares, strict=False):
+            self._places[number] = share
+            if all(self._is_answer(self._lines[place]) for place in share):
+                self.answered.add(number)
+        self._unmatched += [place for share in shares[len(rows) :] for place in share]
+
+    def _ambiguous(self, numbers: list[int]) -> UsageError:
+        return UsageError(
+            f"Rows {numbers[0]} and {numbers[1]} look the same in {self._path}, so their lines"
+            " cannot be told apart. Run all rows: those that are unchanged come from the cache."
+        )
+
+
+def _key(cells: Mapping[str, object], names: Iterable[str]) -> bytes:
+    texts = "\0".join(_comparable(cells.get(name)) for name in names)
+    return hashlib.blake2b(well_formed(texts).encode(), digest_size=16).digest()
+
+
+def _comparable(cell: object) -> str:
+    """A cell without what a table's format, or a spreadsheet's saving, may change."""
+    text = " ".join(cell_text(cell).lstrip("'").split())
+    if _FRACTION.fullmatch(text):
+        return f"{float(text):.14g}"
+    if _INSTANT.fullmatch(text):
+        with suppress(ValueError):
+            return str(datetime.fromisoformat(text).timestamp())
+    return text.lower() if text in ("TRUE", "FALSE") else text

@@ -1,0 +1,100 @@
+"""A batch's output file, and the partial one that grows beside it."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from relaycli.batch.destination import Destination
+from relaycli.batch.output.delimited import DELIMITERS, encode_line
+from relaycli.batch.output.earlier import EarlierOutput
+from relaycli.batch.output.formats import binary_table, partial_path
+from relaycli.batch.output.layout import Layout, Line
+from relaycli.batch.results import JsonLayout, RowOutcome
+from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.spool import SpooledList
+
+
+class ResultFile:
+    """Takes outcomes in order. A row that has none keeps its lines from the `earlier` output."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        layout: Layout | JsonLayout,
+        earlier: EarlierOutput | None = None,
+    ) -> None:
+        self._destination = destination
+        self._layout = layout
+        self._earlier = earlier
+        self._next_row = 1
+        self._has_answer = bool(earlier and earlier.answered)
+        self._binary = binary_table(destination.path)
+        self._lines: SpooledList[Line] = SpooledList()
+        self._delimiter = DELIMITERS.get(destination.path.suffix.lower(), ",")
+        self._names: Sequence[str] = ()
+        self._header = b""
+        if isinstance(layout, Layout):
+            self._names = list(dict.fromkeys([*layout.names, *(earlier.names if earlier else ())]))
+            self._header = encode_line(self._names, self._delimiter)
+        self._partial: BinaryIO | None = None
+        self._wants_partial = not destination.is_device
+        if not self._binary:
+            destination.write(self._header)
+
+    def add(self, outcome: RowOutcome) -> None:
+        self._has_answer |= outcome.result is not None
+        self._keep_earlier(until=outcome.row)
+        self._next_row = outcome.row + 1
+        for line in self._layout.lines(outcome):
+            self._write(line)
+
+    def commit(self, row_count: int, *, keep_unmatched: bool = False) -> None:
+        """Put the file in place, unless that would replace an earlier one with only errors."""
+        self._keep_earlier(until=row_count + 1)
+        for line in self._earlier.unmatched() if self._earlier and keep_unmatched else ():
+            self._has_answer = True
+            self._write(line)
+        if self._has_answer or not self._destination.would_replace:
+            if self._binary and isinstance(self._layout, Layout):
+                types = self._layout.declared_types
+                self._binary.write_lines(self._destination.draft, self._names, self._lines, types)
+            self._destination.commit()
+        if self._partial:
+            partial_path(self._destination.path).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """Close the partial file, which stays unless `commit` was called."""
+        self._lines.close()
+        if self._partial:
+            self._partial.close()
+
+    def _keep_earlier(self, until: int) -> None:
+        for number in range(self._next_row, until):
+            for line in self._earlier.lines_of(number) if self._earlier else ():
+                self._write(line if self._names else line | {"row": number})
+
+    def _write(self, line: Line) -> None:
+        cells = map(line.get, self._names)
+        data = encode_line(cells, self._delimiter) if self._names else json_line(line)
+        if self._binary:
+            self._lines.append(line)
+        else:
+            self._destination.write(data)
+        with suppress(OSError):  # It is only for watching.
+            if self._wants_partial:
+                self._wants_partial = False
+                self._start_partial()
+            if self._partial:
+                self._partial.write(data)
+
+    def _start_partial(self) -> None:
+        output, path = self._destination.path, partial_path(self._destination.path)
+        if path.exists():
+            with path.open("rb") as earlier:
+                if not earlier.readline().startswith(self._header[:200] or b'{"row":'):
+                    return  # It is someone else's file.
+        self._partial = path.open("wb", buffering=0)
+        if output.exists():
+            shutil.copymode(output, path)
+        self._partial.write(self._header)

@@ -1,0 +1,124 @@
+"""Which columns a table of results has, and the lines that an outcome makes in it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from relaycli.batch.results import RowOutcome
+from relaycli.batch.rows.spooled import Rows
+from relaycli.core.errors import ModelInvocationError, UsageError, suggest
+from relaycli.core.types import JsonSchema
+from relaycli.schemas.plain import DEFINITIONS, plain_schema
+
+Line = dict[str, object]
+"""A table's cells, by column."""
+
+_WHOLE_ANSWER = "output"
+_Path = tuple[str, str | None]
+"""A property of the answer and, if that is exploded, a property of its item."""
+
+
+class Layout:
+    """The input's columns, then the answer's, then `error`.
+
+    With `explode`, each item of that array makes a line, and its properties are columns.
+    """
+
+    def __init__(
+        self, rows: Rows, inputs: Sequence[str], schema: JsonSchema | None, explode: str | None
+    ) -> None:
+        self.inputs = list(inputs)
+        self.declared_types: dict[str, object] = {}
+        """The schema's `type` for each of the answer's columns."""
+        self._rows = rows
+        self._structured = schema is not None
+        self._shape = _Shape(schema or {"type": "string"})
+        self._has_properties = bool(self._shape.properties)
+        properties = self._shape.properties or {_WHOLE_ANSWER: self._shape.root}
+        self._exploded = explode and self._array_named(explode, properties)
+        self._answers: dict[str, _Path] = {}
+        for name, own in properties.items():
+            if name != self._exploded:
+                self._add_column(name, (name, None), own)
+                continue
+            item = self._shape.resolved(self._shape.resolved(own).get("items"))
+            for member, described in item.get("properties", {}).items():
+                self._add_column(f"{name}.{member}", (name, member), described)
+            if not item.get("properties"):
+                self._add_column(name, (name, None), item)
+        self.error = self._unused("error")
+        self.names = [*self.inputs, *self._answers, self.error]
+
+    @property
+    def is_exploded(self) -> bool:
+        return bool(self._exploded)
+
+    def lines(self, outcome: RowOutcome) -> Iterator[Line]:
+        """Yield at least one line, so that no row goes missing."""
+        inputs = {name: self._rows.typed(name, outcome.input.get(name)) for name in self.inputs}
+        if (result := outcome.result) is None:
+            error = outcome.error
+            yield inputs | {self.error: error and f"{error.code}: {error.message}"}
+            return
+        value = result.output_json if self._structured else result.text
+        fields = _members(value) if self._has_properties else {_WHOLE_ANSWER: value}
+        items = fields.get(self._exploded or "") if self._exploded else None
+        for item in (items if isinstance(items, list) else [items]) or [None]:
+            own = {**fields, self._exploded: item} if self._exploded else fields
+            yield inputs | {
+                column: own.get(name) if member is None else _members(own.get(name)).get(member)
+                for column, (name, member) in self._answers.items()
+            }
+
+    def _add_column(self, name: str, path: _Path, schema: object) -> None:
+        column = self._unused(name)
+        self._answers[column] = path
+        self.declared_types[column] = self._shape.resolved(schema).get("type")
+
+    def _unused(self, name: str) -> str:
+        while name in self.inputs or name in self._answers:
+            name = f"answer_{name}"
+        return name
+
+    def _array_named(self, wanted: str, properties: Mapping[str, object]) -> str:
+        resolved = {name: self._shape.resolved(own) for name, own in properties.items()}
+        arrays = [n for n, own in resolved.items() if "items" in own or own.get("type") == "array"]
+        if found := [n for n in arrays if n == wanted] or [
+            n for n in arrays if n.casefold() == wanted.casefold()
+        ]:
+            return found[0]
+        raise UsageError(
+            f"The schema has no array '{wanted}' to explode. {suggest(wanted, arrays)}"
+        )
+
+
+def _members(value: object) -> Mapping[str, object]:
+    return value if isinstance(value, dict) else {}
+
+
+class _Shape:
+    """A schema, with `$ref`, `allOf` and "or null" seen through."""
+
+    def __init__(self, schema: JsonSchema) -> None:
+        self._definitions: dict[str, JsonSchema] = {}
+        self.root = schema
+        with suppress(ModelInvocationError):
+            self.root = plain_schema(schema, self._definitions)
+        own = schema.get("properties") or {}
+        taken_in = self.root.get("properties", {})
+        names = [*own, *(taken_in if schema.keys() & {"allOf", "$ref"} else ())]
+        self.properties = {name: taken_in.get(name, own.get(name)) for name in names}
+
+    def resolved(self, schema: object) -> JsonSchema:
+        for _ in range(2 * len(self._definitions) + 2):  # A definition may refer to itself.
+            if not isinstance(schema, dict):
+                break
+            branches = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
+            if "$ref" in schema:
+                schema = self._definitions.get(schema["$ref"].removeprefix(DEFINITIONS))
+            elif len(branches) == 1:
+                schema = branches[0]
+            elif isinstance(kinds := schema.get("type"), list) and len({*kinds, "null"}) == 2:
+                return schema | {"type": next(kind for kind in kinds if kind != "null")}
+            else:
+                return schema
+        return {}

@@ -1,0 +1,84 @@
+"""A row for each file in a folder, or for each that a pattern matches."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from relaycli.batch.rows.columns import Columns
+from relaycli.core.inputs import read_file
+from relaycli.plumbing.jsontext import JsonObject
+
+_WILDCARD = re.compile(r"[*?\[]")
+_ANY_DEPTH = "**"
+
+
+class FileSet(NamedTuple):
+    """The files below `folder` that are not hidden, and match `pattern` if there is one."""
+
+    folder: Path
+    pattern: Sequence[str] = ()
+
+    @classmethod
+    def named_by(cls, source: Path) -> "FileSet | None":
+        """Return the set that a folder or a pattern stands for. A file's own name always wins."""
+        if os.path.lexists(source):
+            return cls(source) if source.is_dir() else None
+        fixed = list(takewhile(lambda part: not _WILDCARD.search(part), source.parts))
+        if pattern := source.parts[len(fixed) :]:
+            return cls(Path(os.path.expanduser(Path(*fixed))), pattern)  # noqa: PTH111
+        return None
+
+    def would_hold(self, path: Path) -> bool:
+        """Whether a file at `path` would be one of these."""
+        real, root = path.resolve(), self.folder.resolve()
+        if not real.is_relative_to(root):
+            return False
+        return not self.pattern or _matches(real.relative_to(root).parts, self.pattern)
+
+    def rows(
+        self,
+        columns: Columns,
+        encoding: str,
+        leave_out: Collection[Path],
+        on_notice: Callable[[str], object],
+    ) -> Iterator[JsonObject]:
+        """Yield `file` and `input`. `file` is the path below a folder, or as it was matched."""
+        folder = self.folder
+        if columns.lacking(["file", "input"]):
+            raise columns.missing_error(["file", "input"], str(Path(folder, *self.pattern)))
+        root, own = folder.resolve(), {path.resolve() for path in leave_out}
+        for path in sorted(self._candidates()):
+            relative = path.relative_to(folder)
+            if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
+                continue
+            if not real.is_relative_to(root) or _is_hidden(real.relative_to(root)):
+                on_notice(
+                    f"Skipped {path}: it is a link to a file that is hidden or outside {folder}."
+                )
+            else:
+                name = path if self.pattern else relative
+                yield {"file": str(name), "input": read_file(path, encoding)}
+
+    def _candidates(self) -> Iterator[Path]:
+        parts = [
+            part if part == _ANY_DEPTH else re.sub(r"\*+", "*", part)
+            for part in self.pattern or [_ANY_DEPTH]
+        ]
+        # To pathlib, a pattern that ends in ** matches only folders.
+        return self.folder.glob("/".join([*parts, "*"] if parts[-1] == _ANY_DEPTH else parts))
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    if not pattern:
+        return not parts
+    if pattern[0] == _ANY_DEPTH:
+        return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts) + 1))
+    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)

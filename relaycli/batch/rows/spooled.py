@@ -1,0 +1,80 @@
+"""All rows of a batch, in a temporary file, so that memory does not limit their number."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal, InvalidOperation
+from typing import Self
+
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+
+# What a workbook or a Parquet file may hold and JSON may not, with the way back from its text.
+_PARSERS: dict[type, Callable[[str], object]] = {
+    date: date.fromisoformat,
+    datetime: datetime.fromisoformat,
+    time: time.fromisoformat,
+    Decimal: Decimal,
+}
+
+
+class Rows:
+    """Gives its rows as JSON, in which dates, times and decimals are text."""
+
+    def __init__(self, rows: Iterable[JsonObject]) -> None:
+        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._types: dict[str, dict[type, None]] = {}
+        self.count = 0
+        self.names: dict[str, None] = {}
+        try:
+            for row in rows:
+                self._spool.write(json_bytes(self._as_json(row)) + b"\n")
+                self.count += 1
+                self.names.update(dict.fromkeys(row))
+        except BaseException:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[JsonObject]:
+        offset = 0
+        for _ in range(self.count):
+            self._spool.seek(offset)  # Another iteration may be going on.
+            line = self._spool.readline()
+            offset += len(line)
+            yield parse_json(line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def typed(self, name: str, cell: object) -> object:
+        """Return a cell with the type that its source gave it."""
+        for kind in self._types.get(name, ()) if isinstance(cell, str) else ():
+            with suppress(ValueError, InvalidOperation):
+                if _text(value := _PARSERS[kind](str(cell))) == cell:
+                    return value
+        return cell
+
+    def _as_json(self, row: JsonObject) -> JsonObject:
+        typed = [name for name, cell in row.items() if type(cell) in _PARSERS]
+        for name in typed:
+            self._types.setdefault(name, {})[type(row[name])] = None
+        return row | {name: _text(row[name]) for name in typed} if typed else row
+
+
+def _text(value: object) -> str:
+    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def cell_text(value: object) -> str:
+    """Return any cell as text: nothing for an empty one, and JSON for what is neither text nor a
+    date, a time or a decimal.
+    """
+    if isinstance(value, str) or type(value) in _PARSERS:
+        return _text(value)
+    return "" if value is None else json_bytes(value).decode()

@@ -1,0 +1,371 @@
+"""`--provider-batch` and `invoke_batch`, against scripted services in the vendors' shapes."""
+
+import json
+import math
+import shutil
+import signal
+from pathlib import Path
+
+import anyio
+import pytest
+
+import relaycli
+from relaycli import ModelInvocationRequest, ModelMessage, Project
+from relaycli.backends.batches import anthropic, openai
+from tests.support.batch_services import KEY, AnthropicBatches, OpenAIBatches
+from tests.support.command import DATA, json_lines, relay, start_relay, steady, wait_until
+from tests.support.sdk_types import assert_valid
+from tests.support.upstream import Drop, Failure, Raw, Reply
+
+WORDS = ["red", "grün\u2028", "red", "blue"]
+ANSWERS = [word.upper() for word in WORDS]
+SCHEMA = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
+INVALID = {"type": "invalid_request_error"}
+
+only_openai = pytest.mark.parametrize("service", [OpenAIBatches], indirect=True)
+
+
+@pytest.fixture(params=[OpenAIBatches, AnthropicBatches])
+def service(request, monkeypatch):
+    Path("rows.json").write_text(json.dumps(WORDS))
+    with request.param() as server:
+        for name, value in (server.env | {"RELAY_MODEL": server.target}).items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+PLAIN = ["run", "ask", "--each", "rows.json"]
+BATCHED = [*PLAIN, "--provider-batch"]
+
+
+def answers(text):
+    return [line.get("outputText") or line["error"]["message"] for line in json_lines(text)]
+
+
+def journal():
+    return list(Path.home().glob(".local/share/relay/provider-batches/*/*.json"))
+
+
+def in_turn(*steps):
+    """A hook that gives these steps, and then none."""
+    left = list(steps)
+    return lambda: left.pop(0) if left else None
+
+
+def detach(service, *command):
+    service.polls_to_end = math.inf
+    polls = service.operations.count("status")
+    with start_relay(*command) as run:
+        wait_until(lambda: service.operations.count("status") > polls)
+        run.send_signal(signal.SIGINT)
+        stderr = run.communicate()[1]
+    assert run.returncode == 130, stderr
+    service.polls_to_end = 1
+    return stderr
+
+
+def test_rows_go_in_one_batch_and_become_ordinary_records(service):
+    service.polls_to_end = 2
+    done = relay(*BATCHED)
+    assert answers(done.stdout) == ANSWERS
+    assert not any(line["replayed"] for line in json_lines(done.stdout))
+    assert (service.sizes, journal()) == ([4], [])
+    for request in service.requests:
+        assert_valid(request, streams=False)
+
+    service.operations.clear()
+    assert answers(relay(*PLAIN).stdout) == answers(relay(*BATCHED).stdout) == ANSWERS
+    assert (len(service.requests), service.operations) == (4, [])
+
+
+def test_the_scripted_services_are_what_the_official_sdks_expect(service):
+    from anthropic.types.messages import MessageBatch, MessageBatchIndividualResponse
+    from openai.types import Batch, BatchCreateParams
+    from pydantic import TypeAdapter
+
+    service.script(Reply("ok"), Failure(400, error=INVALID))
+    service.next_ending = ("expired", 2)
+    relay(*BATCHED, exits=1)
+    (batch,) = service.batches.values()
+    if isinstance(service, OpenAIBatches):
+        assert Batch.model_validate(service.described(batch)).status == "expired"
+        assert TypeAdapter(BatchCreateParams).validate_python(batch.fields) == batch.fields
+    else:
+        assert MessageBatch.model_validate(service.described(batch)).request_counts.expired == 2
+        lines = map(MessageBatchIndividualResponse.model_validate, service.outcomes(batch))
+        assert [line.result.type for line in lines] == ["succeeded", "errored", *["expired"] * 2]
+
+
+@pytest.mark.parametrize("flag", ["--record", "--cassette"])
+def test_a_cassette_gets_each_reply_once_and_at_half_price(service, flag):
+    relay(*BATCHED, flag, "batched.jsonl")
+    relay(*PLAIN, flag, "plain.jsonl")
+    assert len(json_lines(Path("batched.jsonl"))) == 4
+    batched, plain = (
+        json.loads(relay("cassette", "stats", name, "--json").stdout)["models"][service.target]
+        for name in ("batched.jsonl", "plain.jsonl")
+    )
+    assert batched["costUsd"] == pytest.approx(plain["costUsd"] / 2)
+    service.stop()
+    assert answers(relay(*BATCHED, "--replay", "batched.jsonl").stdout) == ANSWERS
+
+
+def test_a_repair_goes_in_a_further_round(service):
+    service.script(Reply(value={"n": 1}), Reply(value={"n": "two"}), Reply(value={"n": 3}))
+    done = relay(*BATCHED, "--schema", SCHEMA, "--record", "c.jsonl")
+    lines = json_lines(done.stdout)
+    assert [(line["output"]["n"], line["steps"]) for line in lines[:3]] == [(1, 1), (3, 2), (3, 1)]
+    assert (service.sizes, len(json_lines(Path("c.jsonl")))) == ([4, 1], 5)
+    assert "500 → 35 tokens" in done.stderr
+
+
+def test_detaching_from_the_repair_round_pays_nothing_again(service):
+    service.script(Reply(value={"n": "one"}), Reply(value={"n": 2}))
+    service.after["results"] = lambda: setattr(service, "polls_to_end", math.inf)
+    with start_relay(*BATCHED, "--schema", SCHEMA) as run:
+        wait_until(lambda: service.operations.count("status") > 1)
+        run.kill()
+    service.after, service.polls_to_end = {}, 1
+    assert answers(relay(*BATCHED, "--schema", SCHEMA).stdout) == ['{"n":2}'] * 4
+    assert (service.sizes, journal()) == ([4, 1], [])
+
+
+def test_a_refused_option_is_left_out_in_a_further_round(service):
+    def strict(request):
+        if "temperature" in request.body:
+            return Failure(400, "Unsupported parameter: 'temperature'.", error=INVALID)
+        return Reply("ok")
+
+    service.script(strict)
+    assert answers(relay(*BATCHED, "--temperature", 0).stdout) == ["ok"] * 4
+    assert service.sizes == [4, 4]
+
+
+@only_openai
+def test_a_model_that_needs_the_responses_api_gets_it(service):
+    assert answers(relay(*BATCHED, "-m", "openai:gpt-5-pro").stdout) == ANSWERS
+    assert [batch.route for batch in service.batches.values()] == ["/v1/responses"]
+    assert_valid(service.requests[0], streams=False)
+
+
+@pytest.mark.parametrize("ending", ["expired", "cancelled"])
+def test_what_an_ended_batch_finished_is_kept(service, ending):
+    service.next_ending = (ending, 3)
+    *finished, left = answers(relay(*BATCHED, exits=1).stdout)
+    assert (finished, ending in left) == (ANSWERS[:3], True)
+    assert answers(relay(*BATCHED).stdout) == ANSWERS
+    assert service.sizes == [4, 1]
+
+
+def test_failed_and_cut_rows_fail_alone_and_are_not_sent_again_unasked(service):
+    failure = Failure(400, f"{KEY} is too long", error=INVALID)
+    service.script(failure, Reply("so", stop="length"), Reply("ok"))
+    done = relay(*BATCHED, exits=1)
+    refused, cut, *rest = answers(done.stdout)
+    assert ("is too long" in refused, "cut short" in cut, rest) == (True, True, ["ok"] * 2)
+    assert (service.sizes, KEY in done.stdout) == ([4], False)
+
+
+@only_openai
+def test_a_rejected_file_says_why(service):
+    done = relay(*BATCHED, "-m", "openai:unknown", exits=1)
+    assert all("No such model." in answer for answer in answers(done.stdout))
+    assert (service.sizes, journal()) == ([4], [])
+
+
+@only_openai
+def test_a_job_past_the_limit_on_queued_tokens_goes_in_parts(service):
+    Path("rows.json").write_text(json.dumps([f"row {n}" for n in range(60)]))
+    service.queue_limit = 1000
+    assert answers(relay(*BATCHED).stdout) == [f"ROW {n}" for n in range(60)]
+    assert [batch.ending for batch in service.batches.values()].count("failed") == 1
+    assert len(service.requests) == 60
+
+
+@only_openai
+def test_a_queue_that_stays_full_ends_the_run(service):
+    service.queue_limit = 1
+    assert "Enqueued token limit" in relay(*BATCHED, "--wait", "1s", exits=4).stderr
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("limit", [{"MAX_REQUESTS": 3}, {"MAX_BYTES": 600}])
+async def test_a_job_is_split_by_the_services_limits(service, monkeypatch, limit):
+    for client in (openai.OpenAIBatches, anthropic.AnthropicBatches):
+        monkeypatch.setattr(client, *next(iter(limit.items())))
+    async with Project() as project, project.batch("ask", WORDS, provider_batch=True) as outcomes:
+        assert [outcome.result.text async for outcome in outcomes] == ANSWERS
+    assert service.sizes == [3, 1]
+    assert service.operations.index("status") > service.operations.index("create") + 1
+
+
+def test_ctrl_c_detaches_and_the_same_command_collects(service, snapshot):
+    stderr = detach(service, *BATCHED, "-o", "out.csv")
+    assert steady(stderr).replace(next(iter(service.batches)), "ID") == snapshot
+    assert KEY not in journal()[0].read_text()
+    Path("rows.json").rename("renamed.json")
+    shutil.rmtree(Path.home() / ".cache/relay")
+    command = ["run", "ask", "--each", "renamed.json", "--provider-batch"]
+    assert answers(relay(*command, "--limit", 1).stdout) == ANSWERS[:1]
+    assert answers(relay(*command).stdout) == ANSWERS
+    assert (service.sizes, "cancel" in service.operations, journal()) == ([4], False, [])
+
+
+def test_a_plain_run_warns_of_rows_that_are_in_a_batch(service):
+    detach(service, *BATCHED)
+    assert "batch has 2 rows of these" in relay(*PLAIN, "--limit", 2).stderr
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("operation", ["prepare", "create", "status", "results"])
+def test_a_kill_at_any_point_creates_one_batch(service, when, operation):
+    if operation == "prepare":
+        operation = "upload" if isinstance(service, OpenAIBatches) else "list"
+    service.add_foreign(4)
+
+    def kill():
+        run.kill()
+        run.wait()
+        return Drop()
+
+    getattr(service, when)[operation] = kill
+    with start_relay(*BATCHED) as run:
+        assert run.wait() == -signal.SIGKILL
+    service.before, service.after = {}, {}
+    for count in (4, 1, 4):  # They push ours off the first page, and two look like it.
+        service.add_foreign(count)
+    assert answers(relay(*BATCHED).stdout) == ANSWERS
+    assert (len(service.batches), len(service.requests), journal()) == (5, 4, [])
+
+
+@pytest.mark.parametrize(
+    ("when", "step"),
+    [
+        ("after", Drop()),
+        ("after", Failure(504)),
+        ("before", Failure(500)),
+        ("before", Failure(429, headers={"retry-after": 0})),
+    ],
+)
+def test_a_failed_creation_is_looked_into_before_another(service, when, step):
+    getattr(service, when)["create"] = in_turn(step)
+    assert answers(relay(*BATCHED).stdout) == ANSWERS
+    assert service.sizes == [4]
+
+
+def test_two_copies_share_one_batch(service):
+    service.polls_to_end = 4
+    with start_relay(*BATCHED) as first, start_relay(*BATCHED) as second:
+        assert answers(first.communicate()[0]) == answers(second.communicate()[0]) == ANSWERS
+    assert service.sizes == [4]
+
+
+def test_an_outage_or_a_short_download_loses_nothing(service):
+    service.before["status"] = in_turn(Drop(), Failure(503))
+    service.before["results"] = in_turn(Failure(500), Raw('{"custom_id": "cut sh'))
+    assert answers(relay(*BATCHED).stdout) == ANSWERS
+
+
+def test_a_long_outage_ends_the_run_and_not_the_batch(service):
+    service.before["status"] = lambda: Failure(503)
+    assert "still has 4 requests" in relay(*BATCHED, "--wait", "1s", exits=4).stderr
+    service.before = {}
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
+
+
+def test_a_batch_is_not_given_up_for_a_wrong_or_missing_key(service):
+    detach(service, *BATCHED)
+    variable = next(name for name in service.env if name.endswith("KEY"))
+    service.keys.add("sk-of-another-project")
+    service.before["status"] = lambda: Failure(404)
+    assert "another key" in relay(*BATCHED, env={variable: "sk-of-another-project"}, exits=3).stderr
+    assert (
+        "sk-mistyped-key" not in relay(*BATCHED, env={variable: "sk-mistyped-key"}, exits=3).stderr
+    )
+    relay(*BATCHED, env={variable: ""}, exits=3)
+    service.before = {}
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
+
+
+def test_a_batch_that_is_gone_is_sent_again(service):
+    detach(service, *BATCHED)
+    service.batches.clear()
+    done = relay(*BATCHED)
+    assert (answers(done.stdout), "is gone" in done.stderr) == (ANSWERS, True)
+
+
+def test_a_budget_holds_rows_back(service, configure):
+    provider, _, model = service.target.partition(":")
+    costs = {"input_per_1m": 0, "output_per_1m": 2_000_000}
+    priced = {"provider": provider, "model": model, "costs": costs, "max_output_tokens": 7}
+    configure(profiles={"priced": priced})
+    assert "$28.00" in relay(*BATCHED, "-m", "priced", "--dry-run").stderr
+    done = relay(*BATCHED, "-m", "priced", "--max-cost", 10, exits=1)
+    assert (answers(done.stdout), service.sizes) == (ANSWERS[:2], [2])
+    assert "2 not started" in done.stderr
+    assert "$14.00" in done.stderr
+
+
+@only_openai
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-m", "ollama:m"], "is a model of ollama"),
+        (["-m", "either"], "is a composite"),
+        (["--tool", "add"], "takes no tools"),
+    ],
+)
+def test_what_cannot_go_in_a_batch_is_refused(service, configure, flags, cause):
+    configure(profiles={"either": {"candidates": ["main"]}})
+    assert cause in relay(*BATCHED, *flags, exits=2).stderr
+    assert service.operations == service.requests == []
+
+
+def runtime_for(service):
+    return relaycli.create_model_runtime_profile(
+        *service.target.split(":"), api_key=KEY, base_url=service.url
+    )
+
+
+def asking(text):
+    return ModelInvocationRequest(messages=[ModelMessage(role="user", content=text)])
+
+
+@pytest.mark.anyio
+async def test_invoke_batch_keeps_the_contract(service):
+    runtime, requests = runtime_for(service), list(map(asking, WORDS))
+    assert [
+        outcome.value.output_text for outcome in await runtime.invoke_batch(requests)
+    ] == ANSWERS
+    service.script(Failure(400, error=INVALID), Reply("ok"))
+    batch = await relaycli.check_physical_batch_conformance(
+        runtime, requests, require_mixed_outcomes=True
+    )
+    assert (batch.passed, service.sizes) == (True, [4, 4])
+    assert (await relaycli.check_runtime_conformance(runtime)).passed
+    await runtime.aclose()
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_invoke_batch_cancels_its_batch(service):
+    service.polls_to_end = math.inf
+    with anyio.CancelScope() as scope:
+        options = relaycli.ModelInvocationOptions(on_status=lambda _: scope.cancel())
+        await runtime_for(service).invoke_batch([asking("hi")], options)
+    assert [batch.ending for batch in service.batches.values()] == ["cancelled"]
+
+
+@only_openai
+def test_a_stored_submission_is_collected(service):
+    detach(service, *BATCHED)
+    (path,) = journal()
+    (batch,) = service.batches.values()
+    sample = json.loads((DATA / "stored/provider-batch-v1.json").read_text())
+    path.rename(path.with_stem(sample["nonce"])).write_text(json.dumps(sample))
+    ids = [f"{sample['nonce']}-{key}" for key in sample["requests"]]
+    batch.id, batch.requests = (
+        sample["batchId"],
+        dict(zip(ids, batch.requests.values(), strict=True)),
+    )
+    service.batches = {batch.id: batch}
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])

@@ -1,0 +1,366 @@
+"""Workbooks, Parquet files and patterns. Other libraries than relay's write and read the files."""
+
+import csv
+import json
+import resource
+import subprocess
+import zipfile
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
+from python_calamine import CalamineWorkbook
+
+from relaycli import Project, UsageError
+from relaycli.batch.output import parquet, workbook
+from relaycli.batch.rows.cell_formats import as_shown
+from relaycli.batch.rows.parquet_footer import row_groups
+from tests.support.command import RELAY, json_lines, relay
+from tests.support.upstream import Failure, Reply
+
+INVOICE = {
+    "type": "object",
+    "properties": {
+        "total": {"type": "number"},
+        "items": {
+            "anyOf": [{"type": "array", "items": {"$ref": "#/$defs/Item"}}, {"type": "null"}]
+        },
+        "paid": {"type": ["boolean", "null"]},
+    },
+    "$defs": {
+        "Item": {
+            "type": "object",
+            "properties": {"name": {"type": "string"}, "count": {"type": "integer"}},
+        }
+    },
+}
+ITEMS = [{"name": "=nail", "count": 3}, {"name": "007", "count": 1}]
+WITH_SCHEMA = ["--schema", json.dumps(INVOICE)]
+
+
+def write_workbook(path="rows.xlsx", **sheets):
+    """A cell is a value, or a value and its number format."""
+    with xlsxwriter.Workbook(path) as book:
+        for title, rows in sheets.items():
+            sheet = book.add_worksheet(title)
+            for down, row in enumerate(rows):
+                for across, cell in enumerate(row):
+                    value, *shown = cell if isinstance(cell, tuple) else (cell,)
+                    formats = [book.add_format({"num_format": each}) for each in shown]
+                    sheet.write(down, across, value, *formats)
+
+
+def read_table(path):
+    """Any table as a list of mappings."""
+    if path.endswith(".parquet"):
+        return pq.read_table(path).to_pylist()
+    if path.endswith(".jsonl"):
+        return [
+            line["input"] | {"output": line.get("outputText"), "error": line.get("error")}
+            for line in json_lines(Path(path))
+        ]
+    if path.endswith(".xlsx"):
+        header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+        return [dict(zip(header, row, strict=True)) for row in rows]
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t" if path.endswith(".tsv") else ","))
+
+
+def each(source, *flags, **settings):
+    return relay("run", "ask", "--each", source, *flags, **settings)
+
+
+def inputs(done):
+    return [line["input"] for line in json_lines(done.stdout)]
+
+
+def test_a_workbook_reads_as_it_shows(server):
+    cells = {
+        "Input": 42.0,
+        "day": (date(2026, 3, 1), "dd/mm/yyyy"),
+        "at": (datetime(2026, 3, 1, 9, 30), "d mmm yy h:mm"),
+        "zip": (501, "00000"),
+        "code": "007",
+        "sum": 0.1 + 0.2,
+        "note": "a\r\nb _x0041_",
+        "done": True,
+        "blank": None,
+    }
+    rows = [["Tickets of March"], [], [None, *cells], [], [None, *cells.values()]]
+    write_workbook(Cover=[["Nothing here"]], March=rows)
+    done = each("rows.xlsx", "-o", "out.xlsx")
+    assert "sheet 'March' is read with row 3 as its header" in done.stderr
+    assert server.requests[0].prompt == "42"
+    same = {"zip": "00501", "code": "007", "sum": 0.3, "note": cells["note"], "done": True}
+    shown = {"input": 42, "day": "2026-03-01", "at": "2026-03-01 09:30:00", "blank": None}
+    assert inputs(each("rows.xlsx")) == [same | shown]
+    typed = {
+        "input": 42,
+        "day": date(2026, 3, 1),
+        "at": datetime(2026, 3, 1, 9, 30),
+        "output": "42",
+    }
+    assert read_table("out.xlsx") == [same | typed | {"blank": "", "error": ""}]
+    each("rows.xlsx", "-o", "out.parquet")
+    assert read_table("out.parquet") == [same | typed | {"blank": None, "error": None}]
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "shown"),
+    [
+        (12345678, "000-00-0000", "012-34-5678"),
+        (7, '"INV-"0000', "INV-0007"),
+        (1234567, r"00\ 00", "12345 67"),
+        (5551234567, "(000) 000-0000;@", "(555) 123-4567"),
+        (5, "0", 5),
+        (5, "0.00", 5),
+        (1200, "#,##0", 1200),
+        (1e15, "General", 1e15),
+        (datetime(2026, 3, 1), '[$-409]mmmm d, yyyy "hours"', date(2026, 3, 1)),
+        (timedelta(hours=26, minutes=5), "[h]:mm", "26:05:00"),
+    ],
+)
+def test_number_formats(value, number_format, shown):
+    assert repr(as_shown(value, number_format)) == repr(shown)
+
+
+def test_choosing_a_sheet(server):
+    write_workbook(First=[["input"], ["a"]], Second=[["input"], ["b"]])
+    done = each("rows.xlsx")
+    assert (inputs(done), "not 'Second'" in done.stderr) == ([{"input": "a"}], True)
+    assert inputs(each("rows.xlsx", "--sheet", "second")) == [{"input": "b"}]
+    assert "Did you mean 'Second'" in each("rows.xlsx", "--sheet", "Secnd", exits=2).stderr
+    assert "--sheet is for a workbook" in each("-", "--sheet", "First", exits=2).stderr
+
+
+def test_a_formula_is_its_result_and_never_silently_blank(server):
+    for result, exits in (("two", 0), ("", 2)):
+        with xlsxwriter.Workbook("rows.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["id", "input"])
+            sheet.write(1, 0, 1)
+            sheet.write_formula(1, 1, '="two"', None, result)
+        done = each("rows.xlsx", exits=exits)
+    assert "row 2: 'input' is a formula with no saved result" in done.stderr
+    assert [request.prompt for request in server.requests] == ["two"]
+
+
+def test_text_stays_text_in_a_workbook(server):
+    texts = [
+        "=1+1",
+        "#N/A",
+        "{=A1}",
+        "<r><t>x</t></r>",
+        "0012",
+        "\x1b[31m",
+        " padded ",
+        "😀" * 40_000,
+    ]
+    Path("rows.json").write_text(json.dumps([{"input": t, "id": 2**60} for t in texts]))
+    server.script(lambda request: Reply(request.prompt))
+    each("rows.json", "-o", "out.xlsx")
+    lines = read_table("out.xlsx")
+    for name in ("input", "output"):
+        parts = [[cell for key, cell in line.items() if key.startswith(name)] for line in lines]
+        assert list(map("".join, parts)) == texts
+        assert max(len(part.encode("utf-16-le")) for part in parts[-1]) <= 2 * 32_767
+    assert lines[0]["id"] == str(2**60)
+    assert b"<f>" not in zipfile.ZipFile("out.xlsx").read("xl/worksheets/sheet1.xml")
+
+
+def test_parquet_keeps_its_types(server):
+    columns = {
+        "Input": pa.array(["a", "b"]).dictionary_encode(),
+        "id": [2**60, None],
+        "day": [date(2026, 3, 1), None],
+        "at": [datetime(2026, 3, 1, 9, 30, tzinfo=UTC), None],
+        "hour": [time(9, 30), None],
+        "price": [Decimal("1.50"), None],
+        "tags": [["x"], []],
+        "who": [{"name": "Ada", "age": 36}, None],
+    }
+    table = pa.table(columns)
+    pq.write_table(table, "rows.parquet", compression="zstd")
+    server.script(Reply(value={"total": 5, "items": ITEMS, "paid": None}), Failure(400))
+    each("rows.parquet", *WITH_SCHEMA, "-j", 1, "-o", "out.parquet", exits=1)
+    written = pq.read_table("out.parquet")
+    expected = table.rename_columns({"Input": "input"})
+    assert written.select(expected.column_names).to_pylist() == expected.to_pylist()
+    assert written["items"].to_pylist() == [ITEMS, None]
+    assert (written["total"].type, written["paid"].type) == (pa.float64(), pa.bool_())
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=6,
+)
+
+
+@given(st.lists(VALUES, max_size=4))
+def test_any_answers_make_a_parquet_file_with_a_true_footer(values):
+    with Path("out.parquet").open("w+b") as file:
+        parquet.write_lines(file, ["cell"], [{"cell": value} for value in values], {})
+        groups = row_groups(file)
+    theirs = pq.ParquetFile("out.parquet")
+    described = map(theirs.metadata.row_group, range(theirs.num_row_groups))
+    assert groups == [(group.num_rows, group.total_byte_size) for group in described]
+    cells = theirs.read()["cell"].to_pylist()
+    assert [cell is None for cell in cells] == [value is None for value in values]
+
+
+@given(st.lists(st.text(min_size=1) | st.from_regex(r"(_|x|005F|0041){1,9}", fullmatch=True)))
+def test_any_text_comes_back_from_a_workbook(texts):
+    lines = [{"cell": text, "n": number} for number, text in enumerate(texts)]
+    with Path("out.xlsx").open("wb") as file:
+        workbook.write_lines(file, ["cell", "n"], lines, {})
+    assert list(workbook.read_lines(Path("out.xlsx"))) == lines
+
+
+def write_large(name):
+    piece = "x" * 2**20
+    if name == "parts.xlsx":
+        with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for number in range(1025):
+                archive.writestr(f"xl/{number}", piece)
+    else:
+        column = pa.chunked_array([pa.array([piece])] * 1025)
+        pq.write_table(pa.table({"input": column}), name, use_dictionary=False, compression="zstd")
+
+
+@pytest.mark.parametrize("name", ["parts.xlsx", "group.parquet"])
+def test_what_expands_past_the_limit_is_refused_unread(server, name):
+    write_large(name)
+    done = subprocess.run(
+        [*RELAY, "run", "ask", "--each", name],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29)),
+    )
+    assert (done.returncode, "expands past the limit of 1 GiB" in done.stderr) == (2, True)
+
+
+def test_a_pattern_takes_the_files_that_match(server):
+    for name in ("in/a.txt", "in/deep/b.txt", "in/c.md", "in/.d.txt", "[1].txt"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("text")
+
+    def files(pattern, *flags):
+        return [row.get("file") for row in inputs(each(pattern, *flags))]
+
+    assert files("in/**/*.txt") == ["in/a.txt", "in/deep/b.txt"]
+    assert files("in/**") == ["in/a.txt", "in/c.md", "in/deep/b.txt"]
+    assert files("[1].txt") == [None]
+    assert "No file matches in/*.csv" in each("in/*.csv", exits=2).stderr
+    assert "is an input" in each("in/**/*", "-o", "in/out.csv", exits=2).stderr
+    each("in/*.txt", "-o", "in/out.csv")
+
+
+def test_map_and_keep(server):
+    Path("rows.csv").write_text("Export\n\nID,Ticket Text,input\n1,red,not this\n")
+    each("rows.csv", "--map", "input=ticket text", "--keep", "id", "-o", "out.csv")
+    assert read_table("out.csv") == [{"ID": "1", "output": "RED", "error": ""}]
+    assert inputs(each("rows.csv", "--keep", "Ticket Text")) == [{"Ticket Text": "red"}]
+    for flags, cause in [
+        (["--map", "input=body"], "no column 'body'"),
+        (["--map", "inptu=ID"], "Did you mean 'input'"),
+        (["--keep", "idd"], "Did you mean 'ID'"),
+        (["--explode", "items"], "needs a table"),
+        (["--explode", "total", "-o", "out.csv", *WITH_SCHEMA], "no array 'total'"),
+    ]:
+        assert cause in each("rows.csv", *flags, exits=2).stderr
+    assert len(server.requests) == 2
+
+
+@pytest.mark.anyio
+async def test_explode_from_python(server):
+    def invoice(request):
+        items = {"two": ITEMS, "none": []}.get(request.prompt)
+        return Failure(400) if items is None else Reply(value={"total": 2.5, "items": items})
+
+    server.script(invoice)
+    rows = [{"text": text, "other": 1} for text in ("two", "none", "bad")]
+    options = {"map": {"input": "text"}, "keep": ["text"], "explode": "items", "schema": INVOICE}
+    async with Project() as project:
+        async with project.batch("ask", rows, output="out.xlsx", **options) as outcomes:
+            assert [outcome.row async for outcome in outcomes] == [1, 2, 3]
+        with pytest.raises(UsageError, match="explode= needs a table"):
+            project.batch("ask", rows, **options)
+    lines = read_table("out.xlsx")
+    assert list(lines[0]) == ["text", "total", "items.name", "items.count", "paid", "error"]
+    assert [list(line.values())[:4] for line in lines] == [
+        ["two", 2.5, "=nail", 3],
+        ["two", 2.5, "007", 1],
+        ["none", 2.5, "", ""],
+        ["bad", "", "", ""],
+    ]
+
+
+def fails_on(*words):
+    return lambda request: Failure(400) if request.prompt in words else Reply("old")
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".tsv", ".xlsx", ".parquet"])
+def test_only_failed_keeps_the_other_rows(server, suffix):
+    texts = ["=a", "bad", "two\r\nlines", "=a"]
+    extra = {"day": date(2026, 3, 1), "share": 1 / 3, "price": Decimal("1.50"), "ok": True}
+    rows = [{"input": text, "at": datetime.now(UTC), "tags": ["x"], **extra} for text in texts]
+    pq.write_table(pa.Table.from_pylist(rows), "rows.parquet")
+    server.script(fails_on("bad"))
+    each("rows.parquet", "-o", out := f"out{suffix}", exits=1)
+    before = read_table(out)
+
+    pq.write_table(pa.Table.from_pylist([rows[0] | {"input": "more"}, *rows]), "rows.parquet")
+    server.script(Reply("new"))
+    again = ["rows.parquet", "-o", out, "--only-failed", "--system", "Another recipe."]
+    assert [line["row"] for line in json_lines(each(*again, "--dry-run").stdout)] == [1, 3]
+    assert "5 rows: 3 kept, 2 answered" in each(*again).stderr
+    after = read_table(out)
+    assert [line["output"] for line in after] == ["new", "old", "new", "old", "old"]
+    assert [after[1], *after[3:]] == [before[0], *before[2:]]
+    assert "5 kept, 0 answered" in each(*again).stderr
+    assert (read_table(out), len(server.requests)) == (after, 6)
+
+
+def test_only_failed_takes_an_output_that_someone_has_worked_on(server):
+    Path("rows.csv").write_text("id,input\n1,a\n2,b\n3,c\n")
+    saved = (
+        "\ufeffid;input;output;error;checked\n3;c;by hand;;yes\n2;b;;RATE_LIMITED: no;\n1;a;x;;\n"
+    )
+    Path("out.csv").write_text(saved)
+    each("rows.csv", "-o", "out.csv", "--only-failed", "--limit", 2)
+    kept = [(line["output"], line["checked"]) for line in read_table("out.csv")]
+    assert kept == [("x", ""), ("B", ""), ("by hand", "yes")]
+
+
+def test_only_failed_with_exploded_lines(server):
+    Path("rows.txt").write_text("a\nb\n")
+    command = ["rows.txt", "-o", "out.csv", *WITH_SCHEMA, "--explode", "items", "-j", 1]
+    server.script(Failure(400), Reply(value={"items": ITEMS}))
+    each(*command, exits=1)
+    each(*command, "--only-failed", "--fresh")
+    assert [line["input"] for line in read_table("out.csv")] == list("aabb")
+    assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("earlier", "flags", "cause"),
+    [
+        (None, [], "There is no out.csv"),
+        ("team,input,output\nx,a,A\n", [], "has no column 'error'"),
+        ("team,input,output,error\ny,z,Z,\n", [], "No line of out.csv"),
+        ("team,output,error\nx,B,\n", ["--keep", "team"], "Rows 1 and 2 look the same"),
+    ],
+)
+def test_only_failed_refuses_what_it_cannot_match(server, earlier, flags, cause):
+    Path("rows.csv").write_text("team,input\nx,a\nx,b\n")
+    if earlier:
+        Path("out.csv").write_text(earlier)
+    assert cause in each("rows.csv", "-o", "out.csv", "--only-failed", *flags, exits=2).stderr
+    assert server.requests == []
