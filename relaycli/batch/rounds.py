@@ -27,6 +27,7 @@ from relaycli.core.runtime import (
     Layer,
     ModelInvocationOptions,
     ModelRuntime,
+    Status,
 )
 from relaycli.core.types import (
     ModelInvocationRequest,
@@ -114,11 +115,13 @@ class Rounds:
         deferred: set[int] = set()
         finished: set[str] = set()
         reserved = 0.0
+        activity = "storing results" if self._queue else "preparing requests"
         for number, _, prompt, occurrence in rows:
             if not isinstance(prompt, Prompt):
                 continue
             with self._options.cancellable(), self._options.waiting():
                 await checkpoint()
+            self._options.on_status(Status(f"{activity}, at row {number:,}"))
             key = row_key(self._job, prompt, occurrence)
             row_id = self._keeper.row_id(key)
             if self._bill.usd + reserved < self._max_cost:

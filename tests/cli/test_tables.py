@@ -151,6 +151,15 @@ def test_a_formula_is_its_result_and_never_silently_blank(server):
     assert [request.prompt for request in server.requests] == ["two"]
 
 
+def test_an_error_cell_that_the_recipe_uses_is_named(server):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["unused", "input"])
+        for across in (0, 1):
+            sheet.write_formula(1, across, "=1/0", None, "#DIV/0!")
+    assert "1 error cell, such as #DIV/0! in 'input' of row 2" in each("rows.xlsx").stderr
+
+
 def test_text_stays_text_in_a_workbook(server):
     texts = [
         "=1+1",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from openpyxl import load_workbook
+from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.cell.read_only import EmptyCell
 
 from relaycli.batch.rows.cell_formats import as_shown
@@ -20,6 +21,7 @@ from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
+from relaycli.plumbing.text import counted
 
 Line = tuple[int, list[object]]
 """A row's number in its sheet, and its cells up to the last that is filled."""
@@ -92,7 +94,19 @@ def workbook_rows(
             on_notice(f"Reading {sheet.name}, and not {others}. {Advice.PICK_SHEET}")
         if next(sheet.lines())[0] < header.end:
             on_notice(f"{sheet.name} is read with row {header.end} as its header.")
-        yield from _rows(sheet, header, columns)
+        errors: list[str] = []
+        for number, row in _rows(sheet, header, columns):
+            errors += (
+                f"{cell} in '{name}' of row {number}"
+                for name, cell in row.items()
+                if cell in ERROR_CODES and columns.is_used(name)
+            )
+            yield row
+        if errors:
+            on_notice(
+                f"{sheet.name} has {counted(len(errors), 'error cell')}, such as {errors[0]}."
+                " The model gets that as text."
+            )
 
 
 def _titled(sheets: list[Sheet], title: str, path: Path) -> Sheet:
@@ -123,7 +137,7 @@ def _headings(cells: list[object]) -> list[str]:
     return ["" if cell is _UNCALCULATED else cell_text(cell) for cell in cells]
 
 
-def _rows(sheet: Sheet, header: Header, columns: Columns) -> Iterator[JsonObject]:
+def _rows(sheet: Sheet, header: Header, columns: Columns) -> Iterator[tuple[int, JsonObject]]:
     headings = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
     names = columns.names_for(headings, f"{sheet.name}, row {header.end}")
     headed = {name for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
@@ -139,7 +153,10 @@ def _rows(sheet: Sheet, header: Header, columns: Columns) -> Iterator[JsonObject
                     " Open the workbook in a spreadsheet program, and save it."
                 )
             row[name] = None
-        yield {name: cell for name, cell in row.items() if name in headed or cell is not None}
+        yield (
+            number,
+            {name: cell for name, cell in row.items() if name in headed or cell is not None},
+        )
 
 
 def filled(cells: list[object]) -> list[object]:

@@ -118,6 +118,8 @@ class ProgressDisplay:
     def status(self, status: Status) -> None:
         share = f" {status.done / status.total:.0%}" if status.total else ""
         self._details = printable(status.label) + share
+        if not self._done:  # What comes before the first row says nothing of the pace.
+            self._started = time.monotonic()
         self._redraw()
 
     def note(self, text: str) -> None:
