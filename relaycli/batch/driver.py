@@ -86,6 +86,8 @@ class Driver:
         self.bill = Bill()
         """What this run paid for, which leaves out what it replayed."""
         self.fatal_error: ModelInvocationError | None = None
+        self.is_all_paid = False
+        """Set it if the calls only fetch outcomes, so that no failure need stop them."""
         self.wind_down = CancelToken()
         """Cancel it to stop the run, as happens when its reader leaves."""
         self.concurrency = min(concurrency, _most_at_once(concurrency))
@@ -205,5 +207,6 @@ class Driver:
 
     def _count_failure(self, error: ModelInvocationError) -> None:
         self.failed += 1
-        if not self.fatal_error and is_fatal(error, any_answered=self.answered > 0):
+        may_stop = not (self.fatal_error or self.is_all_paid)
+        if may_stop and is_fatal(error, any_answered=self.answered > 0):
             self.fatal_error = error

@@ -129,8 +129,8 @@ class Keeper:
             yield self._context._replace(runtime=runtime, cassette=row)
 
     def row_id(self, key: RowKey) -> str:
-        """Return a short name for a row's place."""
-        return self._path(key).stem[:24]
+        """Return a short name for a row, wherever its answers are kept."""
+        return row_path(self._root, "", *key).stem[:24]
 
     @property
     def journal_folder(self) -> Path:

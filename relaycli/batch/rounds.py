@@ -6,7 +6,7 @@ as any others. The batch's usual pass over the rows then finds all of them at ha
 
 import math
 import pickle
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,8 @@ from functools import partial
 import anyio
 from anyio.lowlevel import checkpoint
 
-from relaycli.backends.batches.journal import Journal, Submission
-from relaycli.backends.batches.queue import BatchQueue, owner_of
+from relaycli.backends.batches.journal import Journal, Submission, owner_of
+from relaycli.backends.batches.queue import BatchQueue
 from relaycli.batch.estimate import Estimate
 from relaycli.batch.keeper import Keeper, RowKey
 from relaycli.batch.patience import OutOfPatienceError
@@ -38,7 +38,7 @@ from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.pricing import Bill
 from relaycli.engine.stack import backend_settings, build_batch_stack
 from relaycli.engine.turn import TurnContext
-from relaycli.plumbing.spool import Spool
+from relaycli.plumbing.spool import Spool, SpooledList
 from relaycli.plumbing.tasks import ignore
 
 
@@ -63,7 +63,8 @@ class Rounds:
         self._journal = Journal(keeper.journal_folder)
         self._options = DEFAULT_OPTIONS
         self._queue: BatchQueue | None = None
-        self._paid = Spool()
+        self._rows: SpooledList[RenderedRow] = SpooledList()
+        self._replies = Spool()
         self._bill = Bill()
         self._max_cost = math.inf if max_cost is None else max_cost
         self._admitted: set[str] = set()
@@ -73,8 +74,13 @@ class Rounds:
         """Those that the run was still waiting for when it stopped."""
         return list(self._queue.awaited.values()) if self._queue else []
 
+    @property
+    def has_recorded(self) -> bool:
+        return self._bill.calls > 0
+
     async def aclose(self) -> None:
-        self._paid.close()
+        self._rows.close()
+        self._replies.close()
         if self._queue:
             with anyio.CancelScope(shield=True):
                 await self._queue.aclose()
@@ -86,29 +92,37 @@ class Rounds:
         live = _Built(partial(self._stack, row_id), self._job.options.profile)
         async with self._keeper.row(key, options, live) as context:
             yield context._replace(
-                runtime=_PaidOnce(context.runtime, row_id, self._paid, self._bill)
+                runtime=_AskedOnce(context.runtime, row_id, self._replies, self._bill)
             )
 
     async def run(
-        self, rows: Callable[[], Iterable[RenderedRow]], options: ModelInvocationOptions
-    ) -> None:
-        """Send, wait and collect, until no row can go further."""
+        self, rows: Iterator[RenderedRow], options: ModelInvocationOptions
+    ) -> Iterator[RenderedRow]:
+        """Send, wait and collect, until no row can go further. Return the same rows."""
+
+        def again() -> Iterator[RenderedRow]:  # A template may not render the same way twice.
+            yield from self._rows
+            for row in rows:
+                self._rows.append(row)
+                yield row
+
         self._options = options
         unfinished: set[int] | None = None
         try:
             while True:
                 async with self._journal.locked(options):
                     unfinished = await self._advance(
-                        row for row in rows() if unfinished is None or row.number in unfinished
+                        row for row in again() if unfinished is None or row.number in unfinished
                     )
                     if not (self._queue and self._queue.has_work):
-                        return
+                        break
                     await self._queue.submit()
                 await self._queue.collect()
         except ModelInvocationError as error:
             self.error = error
             if error.retryable and error.retry_after != math.inf and self.open_batches:
                 self.error = OutOfPatienceError(error, "The batch service keeps failing.")
+        return again()
 
     async def _advance(self, rows: Iterable[RenderedRow]) -> set[int]:
         """Take each row as far as it goes. Return the numbers of those that wait for a result."""
@@ -116,6 +130,8 @@ class Rounds:
         finished: set[str] = set()
         reserved = 0.0
         activity = "storing results" if self._queue else "preparing requests"
+        if self._queue:
+            self._journal.mark_collected(self._queue.collected)
         for number, _, prompt, occurrence in rows:
             if not isinstance(prompt, Prompt):
                 continue
@@ -137,7 +153,7 @@ class Rounds:
                 if error.code == "ABORTED" or not self._queue:  # As when there is no key.
                     raise
             finished.add(row_id)
-        self._journal.release(lambda key: owner_of(key) in finished)
+        self._journal.release(finished)
         return deferred
 
     def _estimate(self, prompt: Prompt) -> float:
@@ -189,24 +205,24 @@ class _Built:
         return await self._build().invoke(request, options)
 
 
-class _PaidOnce(Layer):
-    """Repeats a reply that this run paid for, so it is neither recorded again nor a replay."""
+class _AskedOnce(Layer):
+    """Repeats the replies of earlier rounds, so a paid one is not recorded again or a replay."""
 
-    def __init__(self, inner: ModelRuntime, row_id: str, paid: Spool, bill: Bill) -> None:
+    def __init__(self, inner: ModelRuntime, row_id: str, replies: Spool, bill: Bill) -> None:
         super().__init__(inner)
         self._row_id = row_id
-        self._paid = paid
+        self._replies = replies
         self._bill = bill
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         key = self._row_id + invocation_digest(request)[-16:]
-        if key in self._paid:
-            kept: ModelInvocationResult = pickle.loads(self._paid[key])
+        if key in self._replies:
+            kept: ModelInvocationResult = pickle.loads(self._replies[key])
             return kept
         result = await self.inner.invoke(request, options)
+        self._replies[key] = pickle.dumps(result)
         if not result.replayed:
-            self._paid[key] = pickle.dumps(result)
             self._bill.add(result)
         return result

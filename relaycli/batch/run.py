@@ -110,9 +110,10 @@ class Batch:
 
         on_abandoned = driver.bill.add_abandoned
         job = self.job.with_options(on_step_finish=charge, on_abandoned=on_abandoned, **callbacks)
-        if self.rounds:
-            await self.rounds.run(self.plan.rendered, _call_options(job, driver.wind_down))
         rows = self.plan.rendered()
+        if self.rounds:
+            rows = await self.rounds.run(rows, _call_options(job, driver.wind_down))
+            driver.is_all_paid = self.rounds.error is None
         async for row, result in driver.results(rows, lambda *task: self._answer(job, *task)):
             if isinstance(result, SendResult):
                 outcome = RowOutcome(row.number, row.cells, result)

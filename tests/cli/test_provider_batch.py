@@ -2,8 +2,10 @@
 
 import json
 import math
+import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import anyio
@@ -183,8 +185,37 @@ def test_a_job_past_the_limit_on_queued_tokens_goes_in_parts(service):
 
 
 @only_openai
+def test_a_row_past_the_whole_queue_fails_alone(service):
+    Path("rows.json").write_text(json.dumps(["x " * 5000, *WORDS]))
+    service.queue_limit = 1000
+    large, *rest = answers(relay(*BATCHED, exits=1).stdout)
+    assert ("too large" in large, rest) == (True, ANSWERS)
+
+
+@only_openai
+def test_a_failure_that_would_stop_a_plain_run_hides_no_paid_answer(service):
+    Path("rows.json").write_text(json.dumps([f"row {n}" for n in range(60)]))
+    service.script(Failure(429, error={"type": "insufficient_quota"}), Reply("ok"))
+    assert answers(relay(*BATCHED, exits=1).stdout)[1:] == ["ok"] * 59
+
+
+@only_openai
+def test_a_template_is_rendered_once(service):
+    Path("r.yaml").write_text(f"prompt: '{{{{ input }}}} {{{{ {list(range(99))} | random }}}}'")
+    relay("run", "r.yaml", *BATCHED[2:])
+    assert (service.sizes, journal()) == ([4], [])
+
+
+@only_openai
+def test_the_cache_may_be_deleted_during_the_wait(service):
+    relay(*PLAIN, "--limit", 2)
+    service.before["status"] = lambda: shutil.rmtree(Path.home() / ".cache/relay")
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [2])
+
+
+@only_openai
 def test_a_queue_that_stays_full_ends_the_run(service):
-    service.queue_limit = 1
+    service.queue_limit = service.queued_by_others = 10_000
     assert "Enqueued token limit" in relay(*BATCHED, "--wait", "1s", exits=4).stderr
 
 
@@ -211,6 +242,32 @@ def test_ctrl_c_detaches_and_the_same_command_collects(service, snapshot):
     assert (service.sizes, "cancel" in service.operations, journal()) == ([4], False, [])
 
 
+@only_openai
+def test_a_batch_is_collected_into_another_cassette(service):
+    detach(service, *BATCHED, "--cassette", "first.jsonl")
+    assert answers(relay(*BATCHED, "--cassette", "moved.jsonl").stdout) == ANSWERS
+    assert (service.sizes, journal()) == ([4], [])
+
+
+@only_openai
+def test_older_records_do_not_displace_a_batch(service):
+    service.script(*[Reply("old")] * 4, Reply("new"))
+    relay(*PLAIN, "--record", "c.jsonl")
+    assert "run it again.\n" in detach(service, *BATCHED, "--record", "c.jsonl")
+    relay(*BATCHED, "--cassette", "c.jsonl")
+    assert answers(relay(*BATCHED, "--record", "c.jsonl").stdout) == ["new"] * 4
+    assert (service.sizes, journal()) == ([4], [])
+
+
+@only_openai
+def test_rows_that_are_sent_again_with_other_settings_get_a_warning(service, configure):
+    profile = {"provider": "openai", "model": "gpt-4o-mini"}
+    configure(profiles={"mini": profile})
+    assert "other settings" not in detach(service, *BATCHED, "-m", "mini")
+    configure(profiles={"mini": profile | {"api": "responses"}})
+    assert "with other settings" in relay(*BATCHED, "-m", "mini").stderr
+
+
 def test_a_plain_run_warns_of_rows_that_are_in_a_batch(service):
     detach(service, *BATCHED)
     assert "batch has 2 rows of these" in relay(*PLAIN, "--limit", 2).stderr
@@ -234,8 +291,23 @@ def test_a_kill_at_any_point_creates_one_batch(service, when, operation):
     service.before, service.after = {}, {}
     for count in (4, 1, 4):  # They push ours off the first page, and two look like it.
         service.add_foreign(count)
+    for path in journal():  # An old doubt is settled at once.
+        os.utime(path, (time.time() - 7200,) * 2)
     assert answers(relay(*BATCHED).stdout) == ANSWERS
     assert (len(service.batches), len(service.requests), journal()) == (5, 4, [])
+
+
+def test_a_creation_that_outlasts_its_sender_is_waited_for(service):
+    def finish_after_two_searches():
+        service.before = {}
+        run.kill()
+        searches = service.operations.count("list")
+        wait_until(lambda: service.operations.count("list") > searches + 2)
+
+    service.before["create"] = finish_after_two_searches
+    with start_relay(*BATCHED) as run:
+        run.wait()
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
 
 
 @pytest.mark.parametrize(
@@ -266,6 +338,22 @@ def test_an_outage_or_a_short_download_loses_nothing(service):
     assert answers(relay(*BATCHED).stdout) == ANSWERS
 
 
+@pytest.mark.parametrize("operation", ["status", "results"])
+def test_one_404_gives_no_batch_up(service, operation):
+    detach(service, *BATCHED)
+    service.before[operation] = in_turn(Failure(404))
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
+
+
+@pytest.mark.parametrize("creation", [None, Drop()])
+def test_results_that_stay_short_are_left_for_the_next_run(service, creation):
+    service.after["create"] = in_turn(creation)
+    service.before["results"] = lambda: Raw("")
+    assert "only 0 of its 4 results" in relay(*BATCHED, "--wait", "1s", exits=4).stderr
+    service.before = {}
+    assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
+
+
 def test_a_long_outage_ends_the_run_and_not_the_batch(service):
     service.before["status"] = lambda: Failure(503)
     assert "still has 4 requests" in relay(*BATCHED, "--wait", "1s", exits=4).stderr
@@ -287,11 +375,13 @@ def test_a_batch_is_not_given_up_for_a_wrong_or_missing_key(service):
     assert (answers(relay(*BATCHED).stdout), service.sizes) == (ANSWERS, [4])
 
 
-def test_a_batch_that_is_gone_is_sent_again(service):
+def test_only_the_user_gives_up_a_batch_that_is_gone(service):
     detach(service, *BATCHED)
     service.batches.clear()
-    done = relay(*BATCHED)
-    assert (answers(done.stdout), "is gone" in done.stderr) == (ANSWERS, True)
+    (path,) = journal()
+    assert (f"delete {path}" in relay(*BATCHED, exits=4).stderr, service.sizes) == (True, [])
+    path.unlink()
+    assert answers(relay(*BATCHED).stdout) == ANSWERS
 
 
 def test_a_budget_holds_rows_back(service, configure):

@@ -155,6 +155,7 @@ class OpenAIBatches(BatchService):
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": KEY}
         self.files = {}
         self.queue_limit = None
+        self.queued_by_others = 0
 
     def upload(self, exchange):
         head = f"content-type: {exchange.headers['content-type']}\r\n\r\n".encode()
@@ -178,7 +179,7 @@ class OpenAIBatches(BatchService):
             batch.errors.append({"code": "mismatched_endpoint", "message": "The URLs differ."})
         if any(line["body"]["model"] == "unknown" for line in lines):
             batch.errors.append({"code": "model_not_found", "line": 1, "message": "No such model."})
-        if self.queue_limit and len(data) / 5 > self.queue_limit:
+        if self.queue_limit and len(data) / 5 + self.queued_by_others > self.queue_limit:
             message = f"Enqueued token limit reached. Limit: {self.queue_limit:,} enqueued tokens."
             batch.errors.append({"code": "token_limit_exceeded", "line": None, "message": message})
         described = self.described(batch) | {"status": "validating", "errors": None}

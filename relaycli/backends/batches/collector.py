@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import anyio
@@ -20,16 +20,20 @@ from relaycli.wire.members import member
 
 _MIN_POLL_SECONDS, _MAX_POLL_SECONDS = 0.5, 60
 # A service may still be taking in a request whose sender has gone.
-_SETTLING_SECONDS, _SETTLING_SECONDS_A_MIB = 3, 0.5
-_DOWNLOADS = 3
+_SETTLING_SECONDS, _SETTLING_SECONDS_A_MIB = 30, 0.5
+_LISTING_LAG_SECONDS = 3
+_LONGEST_CREATION_SECONDS = 3600
 
 
 @dataclass
 class _Watch:
     submission: Submission
-    batch_ids: list[str]
+    settles_at: float
+    batch_ids: list[str] = field(default_factory=list)
     """Its batch, or after a doubt all that may be."""
+    foreign: set[str] = field(default_factory=set)
     done: int = 0
+    is_over: bool = False
 
 
 class Collector:
@@ -51,8 +55,10 @@ class Collector:
         self._results = Spool()
         self._endings: dict[str, Ending] = {}
         self.has_seen_a_batch = False
-        self.sent_now: set[str] = set()
-        """The nonces of this run's own batches, which it never sends a second time."""
+        self.answered: set[str] = set()
+        """The nonces of failed creations that the service is known to have finished with."""
+        self.collected: set[str] = set()
+        """The nonces of the batches whose results are all here."""
 
     def close(self) -> None:
         self._results.close()
@@ -66,76 +72,94 @@ class Collector:
             return self._service.read_result(parse_json(self._results[key]))
         raise ModelInvocationError(*self._endings[key])
 
+    def fail(self, submission: Submission, ending: Ending) -> None:
+        """Let this be the outcome of those of its requests that have no result."""
+        missing = (key for key in submission.requests if key not in self._results)
+        self._endings.update(dict.fromkeys(missing, ending))
+
     async def collect(
         self, submissions: Iterable[Submission]
     ) -> list[tuple[Submission, BatchState]]:
         """Wait for all of these. Return those that were turned away for a full queue.
 
-        They leave the journal, as does one that proves not to exist, so they can be sent again.
+        They leave the journal, as does one that was never created, so they can be sent again.
         """
-        watches = [_Watch(each, await self._batch_ids(each)) for each in submissions]
-        total = sum(watch.submission.count for watch in watches)
         started, turned_away = anyio.current_time(), []
-        running = watches
+        running = watches = [_Watch(each, started + self._settling(each)) for each in submissions]
+        total = sum(watch.submission.count for watch in watches)
         while True:
             for watch in running:
                 if state := await self._check(watch):
                     turned_away.append((watch.submission, state))
-            if not (running := [watch for watch in running if watch.batch_ids]):
+            if not (running := [watch for watch in running if not watch.is_over]):
                 return turned_away
-            done = sum(watch.done for watch in watches)
-            self._options.on_status(Status(f"the provider has done {done:,} of {total:,} requests"))
+            label = f"the provider has done {sum(w.done for w in watches):,} of {total:,} requests"
+            if not all(watch.batch_ids for watch in running):
+                label = "making sure that an interrupted creation left no batch"
+            self._options.on_status(Status(label))
             pause = (anyio.current_time() - started) / 10
             await self._backoff.sleep(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
 
-    async def _batch_ids(self, submission: Submission) -> list[str]:
-        if submission.batch_id:
-            return [submission.batch_id]
-        search = partial(self._backoff.retrying, partial(self._service.search, submission))
-        if self._service.KEEPS_NONCE and (found := await search()):
-            return found
-        await self._backoff.sleep(
-            _SETTLING_SECONDS + submission.size / MIB * _SETTLING_SECONDS_A_MIB
-        )
-        return await search()
+    def _settling(self, submission: Submission) -> float:
+        """Seconds in which a batch that is in doubt may yet appear."""
+        if self._journal.age(submission) > _LONGEST_CREATION_SECONDS:
+            return 0
+        if submission.nonce in self.answered:
+            return _LISTING_LAG_SECONDS
+        return _SETTLING_SECONDS + submission.size / MIB * _SETTLING_SECONDS_A_MIB
 
     async def _check(self, watch: _Watch) -> BatchState | None:
         submission = watch.submission
-        for batch_id in list(watch.batch_ids):
-            try:
-                state = await self._backoff.retrying(partial(self._service.state, batch_id))
-                self.has_seen_a_batch, watch.done = True, state.done
-                if not state.has_ended:
-                    continue
-                if state.queue_limit is not None:
-                    watch.batch_ids.clear()
-                    self._journal.remove(submission)
-                    return state
-                if await self._take(submission, state):
-                    watch.batch_ids.clear()
-                    return None
-            except ModelInvocationError as error:
-                if error.status != 404:
-                    raise
-            watch.batch_ids.remove(batch_id)
         if not watch.batch_ids:
-            self._give_up(submission)
+            await self._find(watch)
+        for batch_id in list(watch.batch_ids):
+            state = await self._backoff.retrying(partial(self._fetch, submission, batch_id))
+            watch.done = state.done
+            if not state.has_ended:
+                continue
+            if state.queue_limit is not None:
+                watch.is_over = True
+                self._journal.remove(submission)
+                return state
+            is_known = submission.batch_id or self._service.KEEPS_NONCE
+            if is_known or any(key in self._results for key in submission.requests):
+                watch.is_over = True
+                self.fail(submission, state.ending)
+                self.collected.add(submission.nonce)
+                return None
+            watch.batch_ids.remove(batch_id)
+            watch.foreign.add(batch_id)
         return None
 
-    async def _take(self, submission: Submission, state: BatchState) -> bool:
-        """Download an ended batch. Return false if it is somebody else's."""
-        is_ours = bool(submission.batch_id) or self._service.KEEPS_NONCE
-        for _ in range(_DOWNLOADS):  # A download can stop short and seem whole.
-            lines = 0
-            for path in state.result_paths:
-                lines += await self._backoff.retrying(partial(self._download, submission, path))
-            if lines >= state.done or not state.result_paths:
-                break
-        if not (is_ours or any(key in self._results for key in submission.requests)):
-            return False
-        missing = (key for key in submission.requests if key not in self._results)
-        self._endings.update(dict.fromkeys(missing, state.ending))
-        return True
+    async def _find(self, watch: _Watch) -> None:
+        submission = watch.submission
+        if submission.batch_id:
+            watch.batch_ids = [submission.batch_id]
+            return
+        is_settled = anyio.current_time() >= watch.settles_at
+        found = await self._backoff.retrying(partial(self._service.search, submission))
+        watch.batch_ids = [each for each in found if each not in watch.foreign]
+        if is_settled and not watch.batch_ids:
+            if submission.account != self._account:
+                raise self._out_of_reach(submission, "is not found")
+            watch.is_over = True
+            self._journal.remove(submission)
+
+    async def _fetch(self, submission: Submission, batch_id: str) -> BatchState:
+        """Return a batch's state, with all its results downloaded if it has ended."""
+        try:
+            state = await self._service.state(batch_id)
+            self.has_seen_a_batch = True
+            if state.has_ended:
+                lines = sum([await self._download(submission, each) for each in state.result_paths])
+                if lines < state.done:  # A download can stop short and seem whole.
+                    problem = f"gave only {lines:,} of its {state.done:,} results"
+                    raise self._out_of_reach(submission, problem)
+        except ModelInvocationError as error:
+            if error.status == 404:
+                raise self._out_of_reach(submission, f"is not found ({error.message})") from None
+            raise
+        return state
 
     async def _download(self, submission: Submission, path: str) -> int:
         """Keep the results that carry the submission's nonce. Return how many there are in all."""
@@ -151,18 +175,13 @@ class Collector:
                         self._results[key] = line
         return lines
 
-    def _give_up(self, submission: Submission) -> None:
-        name = f"The batch {submission.batch_id}" if submission.batch_id else "A batch"
-        if submission.account != self._account:
-            raise ModelInvocationError(
-                "AUTHENTICATION_FAILED",
-                f"{name} was sent with another key, and this one does not find it. Collect it with"
-                f" that key, or delete {self._journal.path(submission)} to pay for its rows again.",
-            )
-        if submission.batch_id and submission.nonce in self.sent_now:
-            raise ModelInvocationError(
-                "PROVIDER_UNAVAILABLE", f"{name} was accepted, but the provider does not find it"
-            )
-        if submission.batch_id:
-            self._options.on_notice(f"{name} is gone from the provider, so it is sent again.")
-        self._journal.remove(submission)
+    def _out_of_reach(self, submission: Submission, problem: str) -> ModelInvocationError:
+        """A batch is paid for, so only the user gives one up."""
+        said = f"The batch {submission.batch_id or submission.nonce} {problem}."
+        if is_other_account := submission.account != self._account:
+            said += " It was sent with another key."
+        if path := self._journal.path(submission):
+            said += f" To give it up and pay for its rows again, delete {path}."
+        if is_other_account and not self.has_seen_a_batch:
+            return ModelInvocationError("AUTHENTICATION_FAILED", said)
+        return ModelInvocationError("PROVIDER_UNAVAILABLE", said, retryable=True)

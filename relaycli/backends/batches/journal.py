@@ -5,8 +5,8 @@ Creating a batch is not idempotent, so each is written down before it is sent.
 
 import fcntl
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Container, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +23,11 @@ _KEPT_SECONDS = 32 * 24 * 3600
 _POLL_SECONDS = 0.05
 
 
+def owner_of(key: str) -> str:
+    """Return whom a request's key belongs to."""
+    return key.partition("_")[0]
+
+
 class Submission(JsonModel):
     """One batch. With no `batch_id`, it is in doubt: it may or may not have been created."""
 
@@ -37,6 +42,8 @@ class Submission(JsonModel):
     ticket: str
     """What the service needs to create or find it."""
     batch_id: str = ""
+    is_collected: bool = False
+    """Whether some run has downloaded its results."""
     requests: list[str]
     """The keys of those whose results are still wanted."""
 
@@ -47,6 +54,8 @@ class Journal:
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
         self._by_request: dict[str, Submission] = {}
+        self.waiting_owners: set[str] = set()
+        """Those with a request in an uncollected batch, as of when the journal was last locked."""
 
     def holding(self, key: str) -> Submission | None:
         """Return the submission that has a request, as of when the journal was last locked."""
@@ -54,6 +63,13 @@ class Journal:
 
     def path(self, submission: Submission) -> Path | None:
         return self._folder / f"{submission.nonce}.json" if self._folder else None
+
+    def age(self, submission: Submission) -> float:
+        """Return the seconds since a submission was last written."""
+        with suppress(FileNotFoundError):
+            if path := self.path(submission):
+                return time.time() - path.stat().st_mtime
+        return 0
 
     def submissions(self) -> Iterator[Submission]:
         """Read the folder."""
@@ -85,6 +101,9 @@ class Journal:
                     with options.cancellable(), options.waiting():
                         await anyio.sleep(_POLL_SECONDS)
             self._by_request = {key: each for each in self.submissions() for key in each.requests}
+            self.waiting_owners = {
+                owner_of(key) for key, each in self._by_request.items() if not each.is_collected
+            }
             yield
 
     def save(self, submission: Submission) -> None:
@@ -96,10 +115,22 @@ class Journal:
         if path := self.path(submission):
             path.unlink(missing_ok=True)
 
-    def release(self, is_finished: Callable[[str], bool]) -> None:
-        """Strike out the requests whose results have been kept elsewhere. Lock it first."""
+    def mark_collected(self, nonces: Container[str]) -> None:
+        """Lock it first."""
         for submission in self.submissions():
-            if not (rest := [key for key in submission.requests if not is_finished(key)]):
+            if submission.nonce in nonces and not submission.is_collected:
+                self.save(submission.replace(is_collected=True))
+                self.waiting_owners -= set(map(owner_of, submission.requests))
+
+    def release(self, finished: Container[str]) -> None:
+        """Strike out the requests of owners whose results are kept elsewhere. Lock it first.
+
+        An uncollected batch stays whole: what its owners have is from some other call.
+        """
+        for submission in self.submissions():
+            if not submission.is_collected:
+                continue
+            if not (rest := [key for key in submission.requests if owner_of(key) not in finished]):
                 self.remove(submission)
             elif len(rest) < len(submission.requests):
                 self.save(submission.replace(requests=rest))

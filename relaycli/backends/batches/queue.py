@@ -17,7 +17,7 @@ from typing import BinaryIO
 from relaycli.backends.batches.backoff import Backoff
 from relaycli.backends.batches.collector import Collector
 from relaycli.backends.batches.journal import Journal, Submission
-from relaycli.backends.batches.service import BatchService, BatchState
+from relaycli.backends.batches.service import BatchService, BatchState, Ending
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import DeferredError, ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -30,11 +30,8 @@ _STREAMING = ("stream", "stream_options")
 # Fewer than the usual four, so that a round of this size fits a limit in most scripts.
 _BYTES_A_TOKEN = 3
 _GROWTH = 1.5
-
-
-def owner_of(key: str) -> str:
-    """Return whom a request's key belongs to."""
-    return key.partition("_")[0]
+# The service's own failures. A gateway's may come while the service is still at work.
+_FINAL_STATUSES = (500, 503, 529)
 
 
 class BatchQueue:
@@ -73,6 +70,10 @@ class BatchQueue:
     def has_work(self) -> bool:
         return bool(self._unsent or self.awaited)
 
+    @property
+    def collected(self) -> set[str]:
+        return self._collector.collected
+
     def reply_to(
         self, owner: str, route: str, body: JsonObject, *, may_send: bool = True
     ) -> object:
@@ -87,6 +88,11 @@ class BatchQueue:
         if submission := self._journal.holding(key):
             self.awaited[submission.nonce] = submission
         elif may_send:
+            if owner in self._journal.waiting_owners:
+                self._options.on_notice(
+                    "An uncollected batch has some of these rows with other settings,"
+                    " so they are sent again."
+                )
             if route not in self._unsent:
                 self._unsent[route] = Spool()
             self._unsent[route][key] = data
@@ -171,13 +177,14 @@ class BatchQueue:
         except ModelInvocationError as error:
             if was_refused := _was_refused(error):
                 self._journal.remove(self.awaited.pop(submission.nonce))
+            elif error.status in _FINAL_STATUSES:
+                self._collector.answered.add(submission.nonce)
             await self._creations.pause_after(error)
             return not was_refused
         self.awaited[submission.nonce] = submission = submission.replace(batch_id=batch_id)
         self._journal.save(submission)
         self._creations.reset()
         self._collector.has_seen_a_batch = True
-        self._collector.sent_now.add(submission.nonce)
         self.on_sent(submission)
         return True
 
@@ -190,6 +197,9 @@ class BatchQueue:
             self._options.on_notice(
                 "The account's queue takes fewer tokens, so this goes in parts."
             )
+        elif is_past_limit:
+            said = f"the request is too large for the account's queue: {state.ending.message}"
+            self._collector.fail(submission, Ending("INVALID_REQUEST", said))
         else:  # Other batches must be filling it.
             await self._full_queue.pause_after(ModelInvocationError(*state.ending))
 

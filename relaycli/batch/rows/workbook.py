@@ -153,10 +153,8 @@ def _rows(sheet: Sheet, header: Header, columns: Columns) -> Iterator[tuple[int,
                     " Open the workbook in a spreadsheet program, and save it."
                 )
             row[name] = None
-        yield (
-            number,
-            {name: cell for name, cell in row.items() if name in headed or cell is not None},
-        )
+        row = {name: cell for name, cell in row.items() if name in headed or cell is not None}
+        yield number, row
 
 
 def filled(cells: list[object]) -> list[object]:

@@ -174,6 +174,8 @@ class BatchView:
         progress.update(driver.answered + driver.failed, details, self._batch.replayed)
 
     def _how_to_resume(self) -> str:
-        if self._cassette.mode == "record":
+        # With --cassette, older records would stand in for a batch's results.
+        is_unrecorded = self._batch.rounds and not self._batch.rounds.has_recorded
+        if self._cassette.mode == "record" and not is_unrecorded:
             return "To go on, run it again with --cassette in place of --record."
         return f"To go on, run it again{' without --fresh' if self._batch.options.fresh else ''}."
