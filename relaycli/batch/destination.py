@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -61,6 +62,11 @@ class Destination:
 
     def write(self, data: bytes) -> None:
         self.draft.write(data)
+
+    def back_up(self) -> Path:
+        """Copy what is at `path` to a new file beside it."""
+        copies = (self.path.with_stem(f"{self.path.stem}.backup-{number}") for number in count(1))
+        return Path(shutil.copy2(self.path, next(c for c in copies if not os.path.lexists(c))))
 
     def commit(self) -> None:
         self.draft.seek(0)

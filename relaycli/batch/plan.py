@@ -66,8 +66,12 @@ class Plan:
         return (row for row in rows if row.number not in self.kept)
 
     def commit(self) -> None:
-        if self.output:
-            self.output.commit(self.rows.count, keep_unmatched=self._options.limit is not None)
+        is_limited = self._options.limit is not None
+        backup = self.output and self.output.commit(self.rows.count, keep_unmatched=is_limited)
+        if backup:
+            self._job.front_end.note(
+                f"Not all of the earlier output carries over, so it is kept as {backup}."
+            )
 
     def _kept_columns(self) -> list[str]:
         names = list(self.rows.names)

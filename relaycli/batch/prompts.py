@@ -58,7 +58,8 @@ def load_rows(job: Job, source: RowSource, columns: Columns, options: BatchOptio
         rows.close()
         if path == STDIN or path.exists():
             raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
-        raise UsageError(f"No file matches {path}")
+        hint = ". A pattern may have *, **, ? and [abc], but no {a,b}." if "{" in str(path) else ""
+        raise UsageError(f"No file matches {path}{hint}")
     return rows
 
 

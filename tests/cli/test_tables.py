@@ -8,6 +8,7 @@ import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -118,6 +119,8 @@ def test_a_workbook_reads_as_it_shows(server):
         (7, '"INV-"0000', "INV-0007"),
         (1234567, r"00\ 00", "12345 67"),
         (5551234567, "(000) 000-0000;@", "(555) 123-4567"),
+        (612345678, '0#" "##" "##" "##" "##', "06 12 34 56 78"),
+        (5, "0.##", 5),
         (5, "0", 5),
         (5, "0.00", 5),
         (1200, "#,##0", 1200),
@@ -140,7 +143,7 @@ def test_choosing_a_sheet(server):
 
 
 def test_a_formula_is_its_result_and_never_silently_blank(server):
-    for result, exits in (("two", 0), ("", 2)):
+    for result, exits in (("two", 0), ("", 2), (0, 2)):
         with xlsxwriter.Workbook("rows.xlsx") as book:
             sheet = book.add_worksheet()
             sheet.write_row(0, 0, ["id", "input"])
@@ -149,6 +152,24 @@ def test_a_formula_is_its_result_and_never_silently_blank(server):
         done = each("rows.xlsx", exits=exits)
     assert "row 2: 'input' is a formula with no saved result" in done.stderr
     assert [request.prompt for request in server.requests] == ["two"]
+
+
+def test_a_merged_cell_stands_in_each_of_its_rows(server):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("A1:B1", "Title")
+        sheet.write_column("A2", ["input", "a", "b", "c"])
+        sheet.write("B2", "team")
+        sheet.merge_range("B3:B4", "red")
+    assert [row["team"] for row in inputs(each("rows.xlsx"))] == ["red", "red", None]
+
+
+def test_notes_and_titles_are_not_taken_for_the_header(server):
+    notes = [["id", "A number"], ["input", "The text"]]
+    write_workbook(Readme=notes, Data=[["id", "input"], [1, "a"]])
+    assert inputs(each("rows.xlsx")) == [{"id": 1, "input": "a"}]
+    write_workbook(Data=[["Made", "today"], [], ["id", "text", "team"], [1, "a", "x"]])
+    assert "Its columns: 'id', 'text', 'team'" in each("rows.xlsx", exits=2).stderr
 
 
 def test_an_error_cell_that_the_recipe_uses_is_named(server):
@@ -205,6 +226,13 @@ def test_parquet_keeps_its_types(server):
     assert (written["total"].type, written["paid"].type) == (pa.float64(), pa.bool_())
 
 
+def test_a_parquet_uuid_reads_as_one(server):
+    key = UUID(int=2**127)
+    pq.write_table(pa.table({"input": pa.array([key.bytes], pa.uuid())}), "rows.parquet")
+    assert inputs(each("rows.parquet")) == [{"input": str(key)}]
+    assert "Name one table" in each("*.parquet", exits=2).stderr
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
@@ -227,7 +255,7 @@ def test_any_answers_make_a_parquet_file_with_a_true_footer(values):
 @given(st.lists(st.text(min_size=1) | st.from_regex(r"(_|x|005F|0041){1,9}", fullmatch=True)))
 def test_any_text_comes_back_from_a_workbook(texts):
     lines = [{"cell": text, "n": number} for number, text in enumerate(texts)]
-    with Path("out.xlsx").open("wb") as file:
+    with Path("out.xlsx").open("w+b") as file:
         workbook.write_lines(file, ["cell", "n"], lines, {})
     assert list(workbook.read_lines(Path("out.xlsx"))) == lines
 
@@ -319,6 +347,7 @@ def fails_on(*words):
 def test_only_failed_keeps_the_other_rows(server, suffix):
     texts = ["=a", "bad", "two\r\nlines", "=a"]
     extra = {"day": date(2026, 3, 1), "share": 1 / 3, "price": Decimal("1.50"), "ok": True}
+    extra["local"] = datetime(2026, 3, 1, 9, 30, 0, 999_999)
     rows = [{"input": text, "at": datetime.now(UTC), "tags": ["x"], **extra} for text in texts]
     pq.write_table(pa.Table.from_pylist(rows), "rows.parquet")
     server.script(fails_on("bad"))
@@ -338,14 +367,31 @@ def test_only_failed_keeps_the_other_rows(server, suffix):
 
 
 def test_only_failed_takes_an_output_that_someone_has_worked_on(server):
-    Path("rows.csv").write_text("id,input\n1,a\n2,b\n3,c\n")
-    saved = (
-        "\ufeffid;input;output;error;checked\n3;c;by hand;;yes\n2;b;;RATE_LIMITED: no;\n1;a;x;;\n"
-    )
+    Path("rows.csv").write_text("id,input\n1,a\n2,b\n003,c\n")
+    saved = "\ufeffid;input;output;error;seen\n3;c;by hand;;yes\n2;b;;ABORTED: no;later\n1;a;x;;\n"
     Path("out.csv").write_text(saved)
     each("rows.csv", "-o", "out.csv", "--only-failed", "--limit", 2)
-    kept = [(line["output"], line["checked"]) for line in read_table("out.csv")]
-    assert kept == [("x", ""), ("B", ""), ("by hand", "yes")]
+    kept = [(line["output"], line["seen"]) for line in read_table("out.csv")]
+    assert kept == [("x", ""), ("B", "later"), ("by hand", "yes")]
+
+
+@pytest.mark.parametrize(
+    ("second_line", "name"),
+    [
+        (["b", "typed", "RATE_LIMITED: no"], "out.csv"),
+        (["gone", "an answer", ""], "out.csv"),
+        (["b", "", "RATE_LIMITED: no"], "out.xlsx"),
+    ],
+)
+def test_only_failed_backs_up_what_it_cannot_carry_over(server, second_line, name):
+    Path("rows.txt").write_text("a\nb\n")
+    lines = [["input", "output", "error"], ["a", "x", ""], second_line]
+    Path("out.csv").write_text("\n".join(map(",".join, lines)))
+    write_workbook("out.xlsx", Results=lines, Summary=[["Mine"]])
+    before, backup = Path(name).read_bytes(), Path(name).with_stem("out.backup-1")
+    assert f"kept as {backup}" in each("rows.txt", "-o", name, "--only-failed").stderr
+    each("rows.txt", "-o", name, "--only-failed")
+    assert [path.read_bytes() for path in Path().glob("*backup*")] == [before]
 
 
 def test_only_failed_with_exploded_lines(server):
@@ -355,7 +401,8 @@ def test_only_failed_with_exploded_lines(server):
     each(*command, exits=1)
     each(*command, "--only-failed", "--fresh")
     assert [line["input"] for line in read_table("out.csv")] == list("aabb")
-    assert len(server.requests) == 3
+    unexploded = each("rows.txt", "-o", "out.csv", *WITH_SCHEMA, "--only-failed", exits=2)
+    assert ("Explode the same array" in unexploded.stderr, len(server.requests)) == (True, 3)
 
 
 @pytest.mark.parametrize(
@@ -363,7 +410,8 @@ def test_only_failed_with_exploded_lines(server):
     [
         (None, [], "There is no out.csv"),
         ("team,input,output\nx,a,A\n", [], "has no column 'error'"),
-        ("team,input,output,error\ny,z,Z,\n", [], "No line of out.csv"),
+        ("team,input,output,error\ny,z,Z,\n", [], "no row has 'y' as its 'team'"),
+        ("team,input,renamed,error\nx,a,A,\n", [], "no column 'output' for the answers"),
         ("team,output,error\nx,B,\n", ["--keep", "team"], "Rows 1 and 2 look the same"),
     ],
 )

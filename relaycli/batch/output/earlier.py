@@ -20,6 +20,8 @@ from relaycli.plumbing.jsontext import parse_json, well_formed
 from relaycli.plumbing.spool import SpooledList
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
+_PADDED = re.compile(r"0+(\d+)")
+_FINE_TIME = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,15}[+-]\d\d:\d\d")
 
 
@@ -54,6 +56,24 @@ class EarlierOutput:
 
     def lines_of(self, row: int) -> list[Line]:
         return [self._lines[place] for place in self._places.get(row, ())]
+
+    def added_to(self, row: int) -> Line:
+        """Return the cells of a failed row that relay does not write."""
+        own = self._layout.names if self._layout else ("row", "input", "error")
+        lines = [line for line in self.lines_of(row) if self._layout or "error" in line]
+        return {name: cell for line in lines[:1] for name, cell in line.items() if name not in own}
+
+    def holds_more(self, *, keep_unmatched: bool) -> bool:
+        """Whether the file has something that its successor will lack."""
+        if self._path.suffix.lower() == ".xlsx":
+            from relaycli.batch.output.workbook import is_as_written
+
+            if not is_as_written(self._path):
+                return True
+        if not keep_unmatched and self.count_unmatched_answers():
+            return True
+        failed = self._places.keys() - self.answered
+        return any(self._has_answer_cells(line) for row in failed for line in self.lines_of(row))
 
     def unmatched(self) -> Iterator[Line]:
         """Yield the lines that belong to none of today's rows."""
@@ -90,26 +110,52 @@ class EarlierOutput:
         is_filled = any(cell_text(cell) for name, cell in line.items() if name not in layout.inputs)
         return is_filled and not cell_text(line.get(layout.error)).strip()
 
+    def _has_answer_cells(self, line: Line) -> bool:
+        names = self._layout.answers if self._layout else ["outputText"]
+        return any(cell_text(line.get(name)) for name in names)
+
+    def _check_columns(self, layout: Layout) -> None:
+        if layout.error not in self.names:
+            raise UsageError(
+                f"The first line of {self._path} has no column '{layout.error}' to show what failed"
+            )
+        absent = [name for name in layout.answers if name not in self.names]
+        others = {name.partition(".")[0]: name for name in self.names if name not in layout.names}
+        for name in absent:
+            if other := others.get(name.partition(".")[0]):
+                raise UsageError(
+                    f"{self._path} has the column '{other}' where this run would write '{name}'."
+                    " Explode the same array as before, if any."
+                )
+        if absent == layout.answers:
+            raise UsageError(f"{self._path} has no column '{absent[0]}' for the answers")
+
+    def _no_match(self, rows: Rows, shared: Sequence[str]) -> UsageError:
+        message = f"No line of {self._path} has the cells of one of these rows"
+        for name in shared:
+            cell = self._cells(self._lines[0]).get(name)
+            if _comparable(cell) not in (_comparable(row.get(name)) for row in rows):
+                return UsageError(f"{message}: no row has {cell_text(cell)[:40]!r} as its '{name}'")
+        return UsageError(message)
+
     def _match(self, rows: Rows, inputs: Sequence[str]) -> None:
         shared = [name for name in inputs if name in self.names]
         if not self._lines:
             return
-        if self._layout and self._layout.error not in self.names:
-            raise UsageError(
-                f"{self._path} has no column '{self._layout.error}' to show what failed"
-            )
+        if self._layout:
+            self._check_columns(self._layout)
         places, numbers = defaultdict(list), defaultdict(list)
         for place, line in enumerate(self._lines):
             places[_key(self._cells(line), shared)].append(place)
         for number, cells in enumerate(rows, 1):
-            numbers[_key(cells, shared)].append((number, _key(cells, rows.names)))
+            numbers[_key(cells, shared)].append((number, hash(cell_text(cells))))
         for key, alike in numbers.items():
             self._assign(alike, places.pop(key, []))
         self._unmatched = sorted(self._unmatched + [p for rest in places.values() for p in rest])
         if not shared or (not self._places and self.count_unmatched_answers()):
-            raise UsageError(f"No line of {self._path} has the cells of one of these rows")
+            raise self._no_match(rows, shared)
 
-    def _assign(self, rows: list[tuple[int, bytes]], places: list[int]) -> None:
+    def _assign(self, rows: list[tuple[int, int]], places: list[int]) -> None:
         """Share out the lines among rows that look alike in the file."""
         numbers = [number for number, _ in rows]
         shares = [[place] for place in places]
@@ -141,6 +187,8 @@ def _key(cells: Mapping[str, object], names: Iterable[str]) -> bytes:
 def _comparable(cell: object) -> str:
     """A cell without what a table's format, or a spreadsheet's saving, may change."""
     text = " ".join(cell_text(cell).lstrip("'").split())
+    if found := _PADDED.fullmatch(text) or _FINE_TIME.fullmatch(text):
+        return found[1]
     if _FRACTION.fullmatch(text):
         return f"{float(text):.14g}"
     if _INSTANT.fullmatch(text):

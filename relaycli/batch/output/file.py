@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from relaycli.batch.destination import Destination
@@ -46,11 +47,16 @@ class ResultFile:
         self._has_answer |= outcome.result is not None
         self._keep_earlier(until=outcome.row)
         self._next_row = outcome.row + 1
+        added = self._earlier.added_to(outcome.row) if self._earlier else {}
         for line in self._layout.lines(outcome):
-            self._write(line)
+            self._write(line | {name: cell for name, cell in added.items() if name not in line})
 
-    def commit(self, row_count: int, *, keep_unmatched: bool = False) -> None:
-        """Put the file in place, unless that would replace an earlier one with only errors."""
+    def commit(self, row_count: int, *, keep_unmatched: bool = False) -> Path | None:
+        """Put the file in place, unless that would replace an earlier one with only errors.
+
+        If the `earlier` output holds something that this lacks, return the path of its backup.
+        """
+        backup = None
         self._keep_earlier(until=row_count + 1)
         for line in self._earlier.unmatched() if self._earlier and keep_unmatched else ():
             self._has_answer = True
@@ -59,9 +65,12 @@ class ResultFile:
             if self._binary and isinstance(self._layout, Layout):
                 types = self._layout.declared_types
                 self._binary.write_lines(self._destination.draft, self._names, self._lines, types)
+            if self._earlier and self._earlier.holds_more(keep_unmatched=keep_unmatched):
+                backup = self._destination.back_up()
             self._destination.commit()
         if self._partial:
             partial_path(self._destination.path).unlink(missing_ok=True)
+        return backup
 
     def close(self) -> None:
         """Close the partial file, which stays unless `commit` was called."""

@@ -46,7 +46,8 @@ class Layout:
             if not item.get("properties"):
                 self._add_column(name, (name, None), item)
         self.error = self._unused("error")
-        self.names = [*self.inputs, *self._answers, self.error]
+        self.answers = list(self._answers)
+        self.names = [*self.inputs, *self.answers, self.error]
 
     @property
     def is_exploded(self) -> bool:

@@ -1,6 +1,7 @@
 """Tables of results as .xlsx workbooks."""
 
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time
@@ -15,8 +16,8 @@ from openpyxl.utils import get_column_letter
 
 from relaycli.batch.output.layout import Line
 from relaycli.batch.rows.cell_formats import SHOWN_DIGITS
+from relaycli.batch.rows.sheets import filled, open_sheets
 from relaycli.batch.rows.spooled import cell_text
-from relaycli.batch.rows.workbook import filled, open_sheets
 from relaycli.plumbing.jsontext import well_formed
 
 # Excel's limits. More lines go on in another sheet, and more text in another column.
@@ -24,6 +25,8 @@ _MAX_LINES, _MAX_CELL_LENGTH = 1_048_575, 32_767
 _FIRST_YEAR = 1900
 _MIN_WIDTH, _MAX_WIDTH = 10, 60
 _TITLE = "Results"
+# The archive's comment, which another program's saving drops.
+_MARK = b"relay"
 _CONTINUATION = re.compile(r"(.*) \(continued \d+\)", re.DOTALL)
 # What XML cannot hold, and what would be taken for the escape of such a character.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -47,6 +50,14 @@ def write_lines(
         pieces = {name: dict(enumerate(_pieces(value))) for name, value in line.items()}
         sheet.append([_cell(sheet, pieces.get(name, {}).get(part)) for name, part in columns])
     workbook.save(file)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.comment = _MARK
+
+
+def is_as_written(path: Path) -> bool:
+    """Whether relay was the last to save a workbook."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.comment == _MARK
 
 
 def read_lines(path: Path) -> Iterator[Line]:
@@ -120,6 +131,8 @@ def _escaped(text: str) -> str:
 def _cell(sheet: Any, value: object) -> object:
     if isinstance(value, float):
         return float(f"{value:.{SHOWN_DIGITS}g}")
+    if isinstance(value, datetime | time):  # A cell holds milliseconds, and would round up.
+        return value.replace(microsecond=value.microsecond // 1000 * 1000)
     return _text_cell(sheet, value) if isinstance(value, str) else value
 
 

@@ -51,7 +51,7 @@ def _digit_mask(number_format: str) -> list[str]:
     """For a format such as `00000` or `"A-"000`, the text around each digit."""
     gaps = [""]
     for quoted, escaped, bare in _PIECES.findall(number_format.partition(";")[0]):
-        if bare == "0":
+        if bare == "0" or (bare == "#" and len(gaps) > 1):
             gaps.append("")
         elif bare and bare not in _BETWEEN_DIGITS:
             return []

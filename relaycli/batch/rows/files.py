@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.batch.rows.columns import Columns
+from relaycli.core.errors import UsageError
 from relaycli.core.inputs import read_file
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -58,6 +59,11 @@ class FileSet(NamedTuple):
             if not real.is_relative_to(root) or _is_hidden(real.relative_to(root)):
                 on_notice(
                     f"Skipped {path}: it is a link to a file that is hidden or outside {folder}."
+                )
+            elif path.suffix.lower() in (".xlsx", ".parquet"):
+                raise UsageError(
+                    f"{path} is a table, but a folder or a pattern makes one row of each file's"
+                    " text. Name one table."
                 )
             else:
                 name = path if self.pattern else relative

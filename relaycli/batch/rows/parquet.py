@@ -9,6 +9,7 @@ from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from arro3.core import Array, DataType
 from arro3.io import read_parquet
@@ -58,6 +59,10 @@ def parquet_records(path: Path) -> Iterator[JsonObject]:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}") from None
     except Exception as error:  # arro3 has no error class of its own.
         raise UsageError(f"{path} is damaged, or is no Parquet file ({error})") from None
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported.
+            raise
+        raise UsageError(f"{path} has a type of column that relay cannot read: {error}") from None
 
 
 def _records(path: Path, rows_at_once: int) -> Iterator[tuple[JsonObject, float]]:
@@ -70,7 +75,11 @@ def _records(path: Path, rows_at_once: int) -> Iterator[tuple[JsonObject, float]
 
 
 def _cells(column: Array) -> list[object]:
+    if DataType.is_interval(column.type):
+        column = column.cast(DataType.string())
     values = column.to_pylist()
+    if column.type == DataType.binary(16):
+        values = [value and str(UUID(bytes=value)) for value in values]
     if DataType.is_float32(column.type):  # Or 0.1 would read as 0.10000000149011612.
         values = [value and float(f"{value:.7g}") for value in values]
     return [v if isinstance(v, date | time | Decimal) else _as_json(v) for v in values]
