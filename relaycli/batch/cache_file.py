@@ -1,6 +1,5 @@
 """One row's file in the batch cache: a small cassette, locked while the row is worked on."""
 
-import fcntl
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +12,7 @@ from relaycli.cassette.records import Record, shape_fault, typed_record
 from relaycli.core.errors import CassetteError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.plumbing.storage import try_to_lock
 
 _POLL_SECONDS = 0.02
 
@@ -35,9 +35,7 @@ class RowFile:
 
     def try_to_lock(self) -> bool:
         """Take the file for this process and read it, unless another has it."""
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_to_lock(self._descriptor):
             return False
         status = os.fstat(self._descriptor)
         if not status.st_nlink:

@@ -74,12 +74,12 @@ class Plan:
             )
 
     def _kept_columns(self) -> list[str]:
-        names = list(self.rows.names)
+        names, kept = list(self.rows.names), []
         for wanted in self._options.keep or ():
-            if names and column_named(wanted, names) is None:
+            if (name := column_named(wanted, names)) is None and names:
                 raise UsageError(f"There is no column '{wanted}' to keep. {suggest(wanted, names)}")
-        found = (column_named(wanted, names) or wanted for wanted in self._options.keep or ())
-        return list(dict.fromkeys(found))
+            kept.append(name or wanted)
+        return list(dict.fromkeys(kept))
 
     def _open_output(self, destination: Destination) -> None:
         path, schema, kept = destination.path, self._job.options.schema, self.json_layout.inputs

@@ -1,6 +1,5 @@
 """Chats on disk: a folder each, private to the user."""
 
-import fcntl
 import os
 import re
 import secrets
@@ -16,7 +15,7 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelMessage, ProviderState
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.plumbing.storage import data_folder, replacing
+from relaycli.plumbing.storage import data_folder, replacing, try_to_lock
 from relaycli.plumbing.urls import url_for_display
 
 _FORMAT_VERSION = 1
@@ -156,10 +155,8 @@ class SavedChat:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UsageError(f"The chat '{self.name}' is open in another terminal") from None
+            if not try_to_lock(descriptor):
+                raise UsageError(f"The chat '{self.name}' is open in another terminal")
             try:
                 self.cassette_path.touch(mode=0o600)
                 yield

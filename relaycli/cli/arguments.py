@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import read_stream, text_codec, undecodable
+from relaycli.core.inputs import read_stream, text_codec, undecodable, unreadable
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 
 _STDIN_PATIENCE_SECONDS = 2
@@ -54,4 +54,4 @@ def read_stdin(encoding: str) -> str:
     except OSError as error:
         if error.errno == errno.EBADF:  # What nohup leaves in place of a terminal.
             return ""
-        raise UsageError(f"Cannot read stdin: {error.strerror}") from None
+        raise unreadable("stdin", error) from None

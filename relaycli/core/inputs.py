@@ -29,6 +29,11 @@ def undecodable(name: object, encoding: str | None, line: int | None = None) -> 
     return UsageError(message)
 
 
+def unreadable(name: object, error: OSError) -> UsageError:
+    """Make the error for a file that cannot be opened or read."""
+    return UsageError(f"Cannot read {name}: {error.strerror or error}")
+
+
 def read_stream(
     stream: BinaryIO, name: object, encoding: str | None = None, limit: int = MAX_INPUT_BYTES
 ) -> str:
@@ -49,4 +54,4 @@ def read_file(path: Path, encoding: str | None = None, limit: int = MAX_INPUT_BY
         with path.open("rb") as file:
             return read_stream(file, path, encoding, limit)
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}") from None
+        raise unreadable(path, error) from None

@@ -1,5 +1,6 @@
 """Where relay keeps the user's files, and how it replaces one without risking the old."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -57,3 +58,12 @@ def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def try_to_lock(descriptor: int) -> bool:
+    """Take an open file for this process until it is closed, unless another has it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -3,7 +3,6 @@
 Creating a batch is not idempotent, so each is written down before it is sent.
 """
 
-import fcntl
 import time
 from collections.abc import AsyncIterator, Container, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -16,7 +15,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import JsonModel
 from relaycli.plumbing.jsontext import json_bytes
-from relaycli.plumbing.storage import replacing
+from relaycli.plumbing.storage import replacing, try_to_lock
 
 # Both vendors delete results after about a month.
 _KEPT_SECONDS = 32 * 24 * 3600
@@ -93,13 +92,9 @@ class Journal:
         assert self._folder
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._folder / "lock").open("ab") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    with options.cancellable(), options.waiting():
-                        await anyio.sleep(_POLL_SECONDS)
+            while not try_to_lock(lock.fileno()):
+                with options.cancellable(), options.waiting():
+                    await anyio.sleep(_POLL_SECONDS)
             self._by_request = {key: each for each in self.submissions() for key in each.requests}
             self.waiting_owners = {
                 owner_of(key) for key, each in self._by_request.items() if not each.is_collected

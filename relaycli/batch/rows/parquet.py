@@ -18,6 +18,7 @@ from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.parquet_footer import row_groups
 from relaycli.batch.rows.spooled import cell_text
 from relaycli.core.errors import UsageError
+from relaycli.core.inputs import unreadable
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
 
@@ -56,7 +57,7 @@ def parquet_records(path: Path) -> Iterator[JsonObject]:
     except UsageError:
         raise
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     except Exception as error:  # arro3 has no error class of its own.
         raise UsageError(f"{path} is damaged, or is no Parquet file ({error})") from None
     except BaseException as error:

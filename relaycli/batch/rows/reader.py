@@ -22,7 +22,7 @@ from relaycli.batch.rows.table import (
 from relaycli.core.advice import Advice
 from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import text_codec, undecodable
+from relaycli.core.inputs import text_codec, undecodable, unreadable
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.plumbing.tasks import ignore
@@ -77,7 +77,7 @@ def _text_file_rows(
     except UnicodeError:
         raise undecodable(name, encoding) from None
     except OSError as error:
-        raise UsageError(f"Cannot read {name}: {error.strerror}") from None
+        raise unreadable(name, error) from None
 
 
 def rows_from_values(values: Iterable[object], columns: Columns) -> Iterator[JsonObject]:

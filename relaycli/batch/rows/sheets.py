@@ -17,6 +17,7 @@ from openpyxl.utils import column_index_from_string
 from relaycli.batch.rows.cell_formats import as_shown
 from relaycli.batch.rows.spooled import cell_text
 from relaycli.core.errors import UsageError
+from relaycli.core.inputs import unreadable
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, MIB, in_mib
 
 Line = tuple[int, list[object]]
@@ -130,7 +131,7 @@ def _reading(path: Path) -> Iterator[None]:
     except UsageError:
         raise
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     except Exception as error:
         raise UsageError(
             f"{path} is damaged, has a password, or is no .xlsx workbook ({error})"

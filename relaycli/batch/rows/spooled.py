@@ -1,13 +1,13 @@
 """All rows of a batch, in a temporary file, so that memory does not limit their number."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Self
 
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.jsontext import JsonObject, as_text, json_bytes, parse_json
+from relaycli.plumbing.spool import SpooledList
 
 # What a workbook or a Parquet file may hold and JSON may not, with the way back from its text.
 _PARSERS: dict[type, Callable[[str], object]] = {
@@ -22,26 +22,23 @@ class Rows:
     """Gives its rows as JSON, in which dates, times and decimals are text."""
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
-        self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._spool: SpooledList[bytes] = SpooledList()
         self._types: dict[str, dict[type, None]] = {}
-        self.count = 0
         self.names: dict[str, None] = {}
         try:
             for row in rows:
-                self._spool.write(json_bytes(self._as_json(row)) + b"\n")
-                self.count += 1
+                self._spool.append(json_bytes(self._as_json(row)))
                 self.names.update(dict.fromkeys(row))
         except BaseException:
             self.close()
             raise
 
+    @property
+    def count(self) -> int:
+        return len(self._spool)
+
     def __iter__(self) -> Iterator[JsonObject]:
-        offset = 0
-        for _ in range(self.count):
-            self._spool.seek(offset)  # Another iteration may be going on.
-            line = self._spool.readline()
-            offset += len(line)
-            yield parse_json(line)
+        return map(parse_json, self._spool)
 
     def __enter__(self) -> Self:
         return self
@@ -75,6 +72,6 @@ def cell_text(value: object) -> str:
     """Return any cell as text: nothing for an empty one, and JSON for what is neither text nor a
     date, a time or a decimal.
     """
-    if isinstance(value, str) or type(value) in _PARSERS:
+    if type(value) in _PARSERS:
         return _text(value)
-    return "" if value is None else json_bytes(value).decode()
+    return "" if value is None else as_text(value)

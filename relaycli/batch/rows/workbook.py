@@ -7,7 +7,7 @@ from pathlib import Path
 from openpyxl.cell.cell import ERROR_CODES
 
 from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.sheets import UNCALCULATED, Sheet, open_sheets
+from relaycli.batch.rows.sheets import UNCALCULATED, Sheet, filled, open_sheets
 from relaycli.batch.rows.spooled import cell_text
 from relaycli.batch.rows.table import LINES_SEARCHED, Header, choose_header, missing_header
 from relaycli.core.advice import Advice
@@ -67,13 +67,9 @@ def _first_table(sheets: list[Sheet], columns: Columns) -> tuple[Sheet, Header]:
 
 def _readings(sheet: Sheet) -> list[Header]:
     return [
-        Header(number - 1, number, "", _headings(cells), is_padded=False)
+        Header(number - 1, number, "", list(map(cell_text, filled(cells))), is_padded=False)
         for number, cells in islice(sheet.lines(), LINES_SEARCHED)
     ]
-
-
-def _headings(cells: list[object]) -> list[str]:
-    return ["" if cell is UNCALCULATED else cell_text(cell) for cell in cells]
 
 
 def _rows(
