@@ -4,7 +4,12 @@ PIP := $(BIN)/python -m pip install --quiet --constraint .ci/constraints.txt
 
 # The real programs that tests/real runs, at the versions that relay is known to work with.
 NPM_PACKAGES := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
-	@kontourai/relay@0.6.0 ai@6.0.347 @ai-sdk/openai-compatible@2.0.92 zod@4.6.7
+	@kontourai/relay@0.6.0 ai@6.0.347 @ai-sdk/openai-compatible@2.0.92 zod@4.6.7 \
+	@ai-sdk/openai@3.0.141 @ai-sdk/anthropic@3.0.146
+CLIENTS := openai==3.76.1 anthropic==2.25.0 google-genai==3.12.0 langgraph==1.3.6 langchain==1.7.1 \
+	langchain-openai==1.8.11 instructor==1.18.0 llama-index-core==0.14.26 \
+	llama-index-llms-openai==0.9.1 llama-index-embeddings-openai==0.8.0 openai-agents==0.28.0 \
+	'pydantic-ai-slim[openai]==2.82.0' dspy==3.5.1 inspect-ai==0.3.298
 OLLAMA := 'ollama=0.24.*=cpu*'
 OGX := ogx==1.5.0
 PEERS := llm==0.36 vcrpy inspect-ai
@@ -31,7 +36,7 @@ lint: .venv/.dev
 
 REAL := .venv/.dev .real/.node .real/.ollama .real/.ogx
 
-test-real: $(REAL)
+test-real: $(REAL) .real/.clients
 	$(BIN)/pytest --quiet tests/real
 
 test-real-quick: $(REAL)
@@ -59,6 +64,11 @@ generate: .venv/.dev
 
 .real/.node: Makefile
 	npm install --prefix .real --no-audit --no-fund --no-package-lock $(NPM_PACKAGES)
+	@touch $@
+
+.real/.clients: Makefile
+	$(PYTHON) -m venv .real/clients
+	.real/clients/bin/python -m pip install --quiet $(CLIENTS)
 	@touch $@
 
 .real/.ollama:

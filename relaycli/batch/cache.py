@@ -10,6 +10,7 @@ from pathlib import Path
 
 from relaycli.batch.cache_file import RowFile, read_records
 from relaycli.batch.first_cache import FirstCache
+from relaycli.cassette.kinds import typed_record
 from relaycli.cassette.ledger import RequestLedger
 from relaycli.cassette.recording import CassetteMode
 from relaycli.cassette.records import (
@@ -18,7 +19,6 @@ from relaycli.cassette.records import (
     Record,
     RecordKey,
     ToolRunRecord,
-    typed_record,
 )
 from relaycli.core.advice import Wording
 from relaycli.core.digest import invocation_digest

@@ -8,7 +8,8 @@ from pathlib import Path
 import anyio
 
 from relaycli.cassette.file import parse_line
-from relaycli.cassette.records import Record, shape_fault, typed_record
+from relaycli.cassette.kinds import shape_fault, typed_record
+from relaycli.cassette.records import Record
 from relaycli.core.errors import CassetteError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import JsonObject, json_bytes

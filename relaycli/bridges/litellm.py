@@ -26,7 +26,8 @@ from relaycli.server.failures import api_error, retry_headers
 from relaycli.server.responder import Responder
 from relaycli.server.states import StateMemory
 from relaycli.wire.chat import server as openai_server
-from relaycli.wire.serving import ApiError, ClientRequest, PieceKind
+from relaycli.wire.replies import PieceKind
+from relaycli.wire.serving import ApiError, ClientRequest
 
 __all__ = ["RelayLLM"]
 

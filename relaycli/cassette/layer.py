@@ -1,7 +1,7 @@
 """The outermost layer of a stack: it answers from a cassette, and builds the rest on a miss."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 
 import anyio
@@ -18,10 +18,7 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
 )
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MIB
 
-# Explaining a miss reads the whole cassette, which a batch of misses must not do for every row.
-_BYTES_READ_TO_EXPLAIN = 50 * MIB
 _OTHER_SERVER = "The cassette has answers from another server than the one that is set now"
 
 
@@ -46,7 +43,6 @@ class CassetteRuntime:
         self._fingerprints = fingerprints
         self._live = live
         self._server_of = server_of
-        self._bytes_read_to_explain = 0
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         if self._cassette.mode == "replay":
@@ -63,6 +59,8 @@ class CassetteRuntime:
             self._cassette.ledger.next_occurrence(digest) if given is None else nullcontext(given)
         )
         with options.cancellable(), counted as occurrence:
+            if options.repeats_last:
+                occurrence = self._within_record(digest, occurrence)
             async with self._lock_for(digest, occurrence):
                 if result := self._recorded(digest, occurrence, options):
                     return result
@@ -71,6 +69,18 @@ class CassetteRuntime:
                 result = await self._live().invoke(request, options)
                 # No await from here on, so that a cancellation cannot lose a paid reply.
                 return self._record(plain, digest, occurrence, result)
+
+    def _within_record(self, digest: str, occurrence: int) -> int:
+        if not isinstance(self._cassette, Cassette) or self._cassette.mode != "auto":
+            return occurrence
+        return min(occurrence, self._cassette.last_occurrence(digest, self._fingerprints.values()))
+
+    def _fitting(self, options: ModelInvocationOptions) -> Collection[str]:
+        cassette = self._cassette
+        if options.fits_only_model and isinstance(cassette, Cassette) and cassette.mode == "replay":
+            held = cassette.fingerprints
+            return held if len(held) == 1 else self._fingerprints.values()
+        return self._fingerprints.values()
 
     def _lock_for(self, digest: str, occurrence: int) -> anyio.Lock | nullcontext[None]:
         if self._cassette.mode != "auto":
@@ -82,7 +92,7 @@ class CassetteRuntime:
     ) -> ModelInvocationResult | None:
         if self._cassette.mode == "record":
             return None
-        record = self._cassette.find_invocation(digest, self._fingerprints.values(), occurrence)
+        record = self._cassette.find_invocation(digest, self._fitting(options), occurrence)
         if record is None:
             return None
         result = recorded_result(record)
@@ -115,7 +125,7 @@ class CassetteRuntime:
         from relaycli.cassette.miss import explain_miss
 
         assert isinstance(self._cassette, Cassette)  # Nothing else is in replay mode.
-        if self._bytes_read_to_explain > _BYTES_READ_TO_EXPLAIN:
-            return self._cassette.miss()
-        self._bytes_read_to_explain += self._cassette.size
-        return self._cassette.miss(explain_miss(self._cassette, request, digest, self._target))
+        cassette = self._cassette
+        if not cassette.may_explain_miss():
+            return cassette.miss()
+        return cassette.miss(explain_miss(cassette, request, digest, self._target))

@@ -1,12 +1,17 @@
 """Explaining a replay miss."""
 
+from collections.abc import Callable
 from itertools import islice
+from typing import TypeVar
 
 from relaycli.cassette.diff import describe, differences
+from relaycli.cassette.exchanges import RecordedExchange, route_of
 from relaycli.cassette.records import Invocation
 from relaycli.cassette.store import Cassette
 from relaycli.core.advice import Advice
 from relaycli.plumbing.jsontext import JsonObject, json_text
+
+_R = TypeVar("_R", Invocation, RecordedExchange)
 
 _MAX_DIFFERENCES = 4
 _PUNCTUATION_TO_SPACE = str.maketrans('{}[]",:\\', " " * 8)
@@ -14,15 +19,10 @@ _PUNCTUATION_TO_SPACE = str.maketrans('{}[]",:\\', " " * 8)
 
 def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: str) -> str:
     """Describe how `request` differs from the most similar record. Reads the whole cassette."""
-    words = _words(request)
-
-    def similarity(record: Invocation) -> tuple[bool, float, int]:
-        others = _words(record.request_json)
-        return record.digest == digest, len(words & others) / len(words | others), record.number
-
-    invocations = (record for record in cassette.lines() if isinstance(record, Invocation))
-    nearest = max(invocations, key=similarity, default=None)
+    nearest = _nearest(cassette, Invocation, request, lambda record: record.digest == digest)
     if nearest is None:
+        if any(isinstance(record, RecordedExchange) for record in cassette.lines()):
+            return f"{cassette.path} holds only exchanges, which `relay exec` replays."
         return f"{cassette.path} holds no calls yet."
     where = f"{cassette.path}:{nearest.number}"
     if nearest.digest == digest:
@@ -33,7 +33,44 @@ def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: s
             " provider_options, token cap, isolate and a compatible server's base URL all count."
             f"\n  {Advice.ANY_MODEL}"
         )
-    changes = islice(differences(*_aligned(nearest.request_json, request)), _MAX_DIFFERENCES)
+    return _listed(where, *_aligned(nearest.request_json, request))
+
+
+def nearest_exchange(cassette: Cassette, request: JsonObject) -> RecordedExchange | None:
+    """Find the most similar exchange, on the same route if there is one."""
+    route = route_of(request)
+    return _nearest(cassette, RecordedExchange, request, lambda record: record.route == route)
+
+
+def explain_difference(cassette: Cassette, nearest: RecordedExchange, request: JsonObject) -> str:
+    """Describe how a program's `request` differs from a recorded one."""
+    where, recorded = f"{cassette.path}:{nearest.number}", nearest.request_json
+    if "json" in recorded and "json" in request:
+        # The body's own paths are the ones that its sender knows.
+        recorded, request = _with_body_on_top(recorded), _with_body_on_top(request)
+    return _listed(where, recorded, request)
+
+
+def _with_body_on_top(request: JsonObject) -> JsonObject:
+    others = {f"({name})": value for name, value in request.items() if name != "json"}
+    return others | request["json"] if isinstance(request["json"], dict) else request
+
+
+def _nearest(
+    cassette: Cassette, kind: type[_R], request: JsonObject, is_preferred: Callable[[_R], bool]
+) -> _R | None:
+    words = _words(request)
+
+    def similarity(record: _R) -> tuple[bool, float, int]:
+        others = _words(record.request_json)
+        return is_preferred(record), len(words & others) / len(words | others), record.number
+
+    records = (record for record in cassette.lines() if isinstance(record, kind))
+    return max(records, key=similarity, default=None)
+
+
+def _listed(where: str, recorded: JsonObject, request: JsonObject) -> str:
+    changes = islice(differences(recorded, request), _MAX_DIFFERENCES)
     listed = "".join(f"\n  {describe(change)}" for change in changes)
     return f"The nearest record is {where}, which differs ([-recorded-]{{+now+}}) in:{listed}"
 

@@ -24,7 +24,7 @@ SCHEMA_VERSION = 1
 AFTER_TORN_LINE = "afterTornLine"
 """Marks the record after a torn line, so that the tear is not taken for damage later."""
 
-_RELAY_FIELD_TYPES = {"profile": str, "fingerprint": str, "occurrence": int, "reasoning": str}
+CHANGED_REQUEST = "the request does not match its digest; it was changed after it was recorded"
 
 RecordKey = tuple[Hashable, ...]
 
@@ -51,6 +51,10 @@ class Record:
     @property
     def follows_torn_line(self) -> bool:
         return AFTER_TORN_LINE in self._relay
+
+    def fault(self, *, check_request: bool = False) -> str | None:
+        """Return why this record cannot be replayed, if it cannot."""
+        return None
 
     def without_torn_line_mark(self) -> JsonObject:
         """The JSON to write to a new file, which will not have the torn line."""
@@ -90,6 +94,7 @@ class Invocation(Record):
             "server": server,
             "batched": result.batched,
             "reasoning": result.reasoning,
+            "textIsRefusal": result.text_is_refusal,
             "providerState": state and {"provider": state.provider, "data": state.data},
         }
         return {
@@ -142,6 +147,10 @@ class Invocation(Record):
         return str(self._relay.get("reasoning", ""))
 
     @property
+    def text_is_refusal(self) -> bool:
+        return self._relay.get("textIsRefusal") is True
+
+    @property
     def provider_state(self) -> ProviderState | None:
         state = self._relay.get("providerState")
         return ProviderState(state["provider"], state["data"]) if state else None
@@ -184,7 +193,7 @@ class Invocation(Record):
         """
         data = self.data
         if invocation_digest(data["request"]) != data["requestDigest"]:
-            return "the request does not match its digest; it was changed after it was recorded"
+            return CHANGED_REQUEST
         try:
             # Not model_validate, whose own overhead shows in a file of 100,000 records.
             ModelInvocationResult.__pydantic_validator__.validate_python(data["result"])
@@ -204,6 +213,7 @@ def recorded_result(record: Invocation) -> ModelInvocationResult:
         batched=record.batched,
         profile=record.profile,
         reasoning=record.reasoning,
+        text_is_refusal=record.text_is_refusal,
         provider_state=record.provider_state,
         record_id=record.id if result.tool_calls else None,
     )
@@ -301,48 +311,3 @@ class ToolCatalog(Record):
             return [ModelTool.model_validate(tool) for tool in self.data["tools"]]
         except (KeyError, TypeError, ValidationError):
             return None
-
-
-_CLASS_OF_KIND: dict[str, type[Record]] = {
-    ToolStart.KIND: ToolStart,
-    ToolOutcome.KIND: ToolOutcome,
-    ToolCatalog.KIND: ToolCatalog,
-}
-
-
-def typed_record(data: JsonObject, number: int, offset: int) -> Record:
-    """Wrap JSON that has passed `shape_fault` in the class of its kind."""
-    if "requestDigest" in data:
-        return Invocation(data, number, offset)
-    return _CLASS_OF_KIND.get(str(data["kind"]), Record)(data, number, offset)
-
-
-def shape_fault(data: object) -> str | None:
-    """Return why a line's JSON is no record, if it is none. This runs on every line, so it is
-    cheap.
-    """
-    if not isinstance(data, dict) or not ("requestDigest" in data or "kind" in data):
-        return "the line is JSON, but no cassette record"
-    if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
-        return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
-    if "requestDigest" in data and not (
-        isinstance(data["requestDigest"], str)
-        and isinstance(data.get("request"), dict)
-        and isinstance(data.get("result"), dict)
-    ):
-        return "its digest, request or result is missing or malformed"
-    if "relay" in data and not _is_valid_relay_key(data["relay"]):
-        return "its 'relay' key is malformed"
-    return None
-
-
-def _is_valid_relay_key(relay: object) -> bool:
-    if not isinstance(relay, dict):
-        return False
-    for name, value in relay.items():
-        if not isinstance(value, _RELAY_FIELD_TYPES.get(name, object)):
-            return False
-    match relay.get("providerState"):
-        case None | {"provider": str(), "data": dict()}:
-            return True
-    return False

@@ -3,21 +3,25 @@
 import fcntl
 import os
 import tempfile
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from relaycli.cassette import file as cassette_file
+from relaycli.cassette.exchanges import RecordedExchange, add_repeat
 from relaycli.cassette.file import Damage, RecordReader
+from relaycli.cassette.kinds import typed_record
 from relaycli.cassette.ledger import RequestLedger
 from relaycli.cassette.recording import CassetteMode
-from relaycli.cassette.records import Invocation, Record, RecordKey, typed_record
+from relaycli.cassette.records import Invocation, Record, RecordKey
 from relaycli.core.advice import Advice, Wording, reword
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MAX_REPLY_BYTES
+from relaycli.plumbing.limits import MAX_REPLY_BYTES, MIB
 from relaycli.plumbing.tasks import ignore
+
+_BYTES_READ_TO_EXPLAIN = 50 * MIB
 
 
 class Cassette:
@@ -45,9 +49,12 @@ class Cassette:
         self.wording: Wording = {}
         """How the front end that opened it words advice in errors."""
         self.ledger = RequestLedger()
+        self.on_use: Callable[[Record], object] = ignore
+        """Gets each record that is found or written."""
         self._any_model = any_model
         self._on_notice = on_notice
         self._ends_torn = False
+        self._bytes_read_to_explain = 0
         if mode != "replay":
             self._check_writable()
         self._open()
@@ -66,6 +73,7 @@ class Cassette:
         """Add one line to the file, under the lock that all writers share."""
         cassette_file.append(self.path, data, after_torn_line=self._ends_torn)
         self._ends_torn = False
+        self.on_use(typed_record(data, 0, 0))
 
     def next_occurrence(self, digest: str) -> AbstractContextManager[int]:
         """Number a request among those equal to it. If the block fails, the number is released."""
@@ -79,23 +87,48 @@ class Cassette:
         In replay mode, an occurrence that was never recorded gets the highest one that was.
         """
         self._refresh()
-        fitting = self._fingerprints if self._any_model else {None, *fingerprints}
+        fitting = self._fitting(fingerprints)
         record = self._last([(digest, fingerprint, occurrence) for fingerprint in fitting])
         if record is None and self.mode == "replay":
-            known = (self._last_occurrence.get(hash((digest, each)), 0) for each in fitting)
-            highest = max(known, default=0)
+            highest = self.last_occurrence(digest, fingerprints)
             record = self._last([(digest, fingerprint, highest) for fingerprint in fitting])
         if not isinstance(record, Invocation):
             return None
-        if reason := record.fault():
-            number = next(seen.number for seen in self.lines() if seen.offset == record.offset)
-            raise self._damaged(Damage(number, reason))
+        self._verify(record)
+        return record
+
+    def last_occurrence(self, digest: str, fingerprints: Collection[str]) -> int:
+        """Return the highest occurrence of this request that one of these models has, or 0."""
+        self._refresh()
+        slots = (hash((digest, each)) for each in self._fitting(fingerprints))
+        return max((self._last_occurrence.get(slot, 0) for slot in slots), default=0)
+
+    @property
+    def fingerprints(self) -> set[str]:
+        """The fingerprints of the models that the cassette has calls of."""
+        return set(filter(None, self._fingerprints))
+
+    def repeats_of(self, digest: str) -> Sequence[int]:
+        """Return the offsets of the exchanges with this digest, in recorded order."""
+        self._refresh()
+        return self._repeats.get(hash(digest), ())
+
+    def exchange_at(self, offset: int) -> RecordedExchange:
+        """Return the exchange at one of those offsets, verified."""
+        record = self._read(offset)
+        assert isinstance(record, RecordedExchange)
+        self._verify(record)
         return record
 
     def miss(self, explanation: str = "") -> ReplayMissError:
         """Make the error for something that replay needs and this cassette lacks."""
         advised = f"{explanation}\n{Advice.RECORD_MISSING}".lstrip()
         return ReplayMissError(reword(advised, self.wording))
+
+    def may_explain_miss(self) -> bool:
+        """Explaining a miss reads the whole file, which a run of misses must not do for each."""
+        self._bytes_read_to_explain += self.size
+        return self._bytes_read_to_explain - self.size <= _BYTES_READ_TO_EXPLAIN
 
     def find(self, *key: Hashable) -> Record | None:
         """Return the latest record with this key."""
@@ -131,6 +164,7 @@ class Cassette:
         # Keyed by hash, which takes a third of the memory; `_last` checks the whole key.
         self._offsets: dict[int, int] = {}
         self._last_occurrence: dict[int, int] = {}
+        self._repeats: dict[int, list[int]] = {}
         self._fingerprints: set[str | None] = set()
         try:
             self._index_new_lines()
@@ -181,6 +215,9 @@ class Cassette:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def _index(self, record: Record) -> None:
+        if isinstance(record, RecordedExchange):
+            add_repeat(self._repeats.setdefault(hash(record.digest), []), record, record.offset)
+            return
         if not isinstance(record, Invocation):
             self._offsets[hash(record.key)] = record.offset
             return
@@ -193,11 +230,22 @@ class Cassette:
 
     def _last(self, keys: list[RecordKey]) -> Record | None:
         offset = max((self._offsets.get(hash(key), -1) for key in keys), default=-1)
-        if offset < 0:
+        if offset < 0 or (record := self._read(offset)).key not in keys:
             return None
+        self.on_use(record)
+        return record
+
+    def _read(self, offset: int) -> Record:
         self._file.seek(offset)
-        record = typed_record(cassette_file.parse_line(self._file.readline()), 0, offset)
-        return record if record.key in keys else None
+        return typed_record(cassette_file.parse_line(self._file.readline()), 0, offset)
+
+    def _fitting(self, fingerprints: Collection[str]) -> set[str | None]:
+        return self._fingerprints if self._any_model else {None, *fingerprints}
+
+    def _verify(self, record: Record) -> None:
+        if reason := record.fault():
+            number = next(seen.number for seen in self.lines() if seen.offset == record.offset)
+            raise self._damaged(Damage(number, reason))
 
     def _damaged(self, damage: Damage) -> CassetteError:
         return CassetteError(

@@ -12,7 +12,7 @@ from relaycli.core.types import InvocationReplayRecord
 def verified_lines(path: Path, *, check_requests: bool = True) -> Iterator[Record | Damage]:
     """Yield each line as a record, or as damage if it is unreadable or fails its checks."""
     for line in read_cassette(path):
-        if isinstance(line, Invocation) and (reason := line.fault(check_request=check_requests)):
+        if isinstance(line, Record) and (reason := line.fault(check_request=check_requests)):
             yield Damage(line.number, reason)
         else:
             yield line

@@ -75,6 +75,8 @@ class ModelInvocationError(RelayError):
     # `send` fills these in, so that a failed turn loses none of its finished steps.
     messages: "Sequence[ModelMessage]" = ()
     usage: "ModelUsage | None" = None
+    provider_code: str | None = None
+    """The provider's own name for the failure, such as `context_length_exceeded`."""
 
     def __init__(
         self,

@@ -37,12 +37,17 @@ def require_sendable(key: str | None) -> None:
         )
 
 
+def real_keys(keys: Iterable[str | None]) -> list[str]:
+    """The values that may be real keys, in order and each once."""
+    stripped = dict.fromkeys(key.strip() for key in keys if key)
+    return [key for key in stripped if len(key) >= _MIN_KEY_LENGTH and key not in _PLACEHOLDERS]
+
+
 class Redactor:
     """Masks known keys in text and JSON. It is false if it knows none."""
 
     def __init__(self, keys: Iterable[str | None]) -> None:
-        real = {key.strip() for key in keys if key and len(key.strip()) >= _MIN_KEY_LENGTH}
-        self._keys = sorted(real - _PLACEHOLDERS, key=len, reverse=True)
+        self._keys = sorted(real_keys(keys), key=len, reverse=True)
 
     def __bool__(self) -> bool:
         return bool(self._keys)

@@ -94,6 +94,10 @@ class ModelInvocationOptions:
     on_text: Callable[[str], object] | None = None
     """Gets each piece of the answer. Not every back end streams."""
     on_reasoning: Callable[[str], object] = ignore
+    on_model: Callable[[str], object] = ignore
+    """Gets the name of the model before its text: as configured, and then as it reports it."""
+    streams_refusal: bool = True
+    """Whether the words in which a model declines go to `on_text`, like an answer."""
     on_activity: Callable[[], object] = ignore
     """Called for every chunk, which restarts the timeout."""
     on_keep_alive: Callable[[], object] | None = None
@@ -114,6 +118,10 @@ class ModelInvocationOptions:
     """Whether reasoning that a model writes into its text goes to `on_reasoning` instead."""
     occurrence: int | None = None
     """Which of several equal requests this is. By default the cassette counts."""
+    repeats_last: bool = False
+    """Whether a repeat that a cassette lacks gets the last one again, and is not paid for."""
+    fits_only_model: bool = False
+    """Whether, on replay, the records of a cassette's only model fit whatever the target."""
     accepts: Callable[[ModelInvocationResult], bool] | None = None
     """Whether a recorded result will do, or is worth paying for again."""
 

@@ -239,6 +239,8 @@ class ModelInvocationResult(JsonModel):
     warnings: Omittable[list[str]] = None
 
     reasoning: NotSerialized[str] = ""
+    text_is_refusal: NotSerialized[bool] = False
+    """Whether the provider sent `output_text` in its field for a refusal."""
     provider_state: NotSerialized[ProviderState | None] = None
     profile: NotSerialized[str | None] = None
     """The candidate that answered."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
@@ -13,6 +14,7 @@ from relaycli.core.errors import UsageError
 
 if TYPE_CHECKING:
     from relaycli.cassette.recording import CassetteMode
+    from relaycli.cassette.records import Record
     from relaycli.cassette.store import Cassette
 
 _LOG = logging.getLogger("relaycli")
@@ -28,6 +30,11 @@ class FrontEnd:
 
     wording: ClassVar[Wording] = {}
 
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The variables from which keys and base URLs are taken."""
+        return os.environ
+
     def load_config(self, profiles_file: Path | None) -> LoadedConfig:
         """Load the named profiles file, or else the ones that apply in the working directory."""
         return load_config(profiles_file, os.environ)
@@ -39,6 +46,9 @@ class FrontEnd:
     def warn(self, text: str) -> None:
         """Tell the user of something that is probably wrong."""
         _LOG.warning("%s", text)
+
+    def note_use(self, record: "Record") -> None:
+        """Hear of a record that was replayed or written."""
 
     def obtain(self, approval: Approval) -> None:
         """Get a profiles file approved, or raise `UsageError`."""
@@ -92,5 +102,5 @@ class CassetteChoice(NamedTuple):
             rerun_tools=self.rerun_tools,
             on_notice=front_end.warn,
         )
-        cassette.wording = front_end.wording
+        cassette.wording, cassette.on_use = front_end.wording, front_end.note_use
         return cassette

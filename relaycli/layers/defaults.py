@@ -31,6 +31,7 @@ class Defaults(Layer):
     ) -> ModelInvocationResult:
         if request.max_output_tokens is None and self._max_output_tokens:
             request = request.replace(max_output_tokens=self._max_output_tokens)
+        options.on_model(self._model)
         report = options.on_abandoned
         options = replace(options, on_abandoned=lambda attempt: report(self._completed(attempt)))
         return self._completed(await self.inner.invoke(request, options))

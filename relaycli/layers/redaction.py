@@ -64,7 +64,6 @@ class Redaction(Layer):
             return result
         fields, reasoning, data = masked
         state = state and ProviderState(state.provider, data)
-        clean = ModelInvocationResult(
-            **fields, reasoning=reasoning, provider_state=state, batched=result.batched
-        )
+        kept = {"batched": result.batched, "text_is_refusal": result.text_is_refusal}
+        clean = ModelInvocationResult(**fields | kept, reasoning=reasoning, provider_state=state)
         return clean.with_warnings("KEY_REDACTED: the reply held the API key, which was masked")

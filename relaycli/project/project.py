@@ -251,7 +251,7 @@ class Project:
 
     @cached_property
     def _root_runner(self) -> Runner:
-        runner = Runner(self.config.profiles, os.environ)
+        runner = Runner(self.config.profiles, self._front_end.environment)
         for server in self.config.mcp_servers.values():
             runner.credentials.other_secrets += runner.credentials.header_secrets(server.headers)
         return runner

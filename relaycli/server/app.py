@@ -7,20 +7,24 @@ from dataclasses import dataclass, field
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from relaycli.core.errors import RequestCancelledError
-from relaycli.core.runtime import CancelToken, elapsed_ms
+from relaycli.core.errors import ReplayMissError
+from relaycli.core.runtime import CancelToken, ModelInvocationOptions, elapsed_ms
 from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.tasks import ignore
 from relaycli.project.project import Project
 from relaycli.server.access import Access
 from relaycli.server.exchange import FORMATS, Exchange
-from relaycli.server.failures import api_error
+from relaycli.server.failures import api_error, no_websocket
+from relaycli.server.first_miss import FirstMiss
 from relaycli.server.responder import Responder
-from relaycli.server.states import StateMemory
-from relaycli.wire.serving import ApiError, ClientRequest, PieceKind
+from relaycli.server.states import ItemMemory, StateMemory
+from relaycli.wire.replies import PieceKind
+from relaycli.wire.responses.server import ResponseWriter
+from relaycli.wire.serving import ApiError, ClientRequest, needs_stored_state
 
 _METHODS = {**dict.fromkeys(FORMATS, "POST"), "/v1/models": "GET"}
 _LISTED_ROUTES = ", ".join(f"{method} {path}" for path, method in _METHODS.items())
+_STORED_STATE_PATHS = ("/v1/conversations", "/v1/responses/resp_")
 
 
 @dataclass(slots=True)
@@ -63,7 +67,9 @@ class Gateway:
         )
         self._access = access
         self._on_finish = on_finish
-        self._states = StateMemory()
+        self._is_pinned = bool(model)
+        self._states, self._items = StateMemory(), ItemMemory()
+        self._first_miss = FirstMiss()
         self._stopping = CancelToken()
 
     def cancel_calls(self) -> None:
@@ -81,11 +87,7 @@ class Gateway:
         except ClientDisconnect:
             pass
         except Exception as error:
-            stopped = isinstance(error, RequestCancelledError)
-            log.error = (
-                ApiError(503, "aborted", "relay is stopping", retryable=True) if stopped else error
-            )
-            refusal = api_error(log.error)
+            log.error, refusal = error, api_error(error)
             log.status = refusal.status
             await exchange.fail(refusal)
         finally:
@@ -94,15 +96,25 @@ class Gateway:
 
     async def _route(self, exchange: Exchange, log: RequestLog) -> None:
         self._access.check(exchange.request.headers)
+        if log.path.startswith(_STORED_STATE_PATHS):
+            raise needs_stored_state(log.path.split("/")[2])
         if _METHODS.get(log.path) != log.method:
+            if "upgrade" in exchange.request.headers and log.path in _METHODS:
+                raise no_websocket()
             status = 405 if log.path in _METHODS else 404
             raise ApiError(status, "unknown_url", f"relay serves only {_LISTED_ROUTES}")
         if log.method == "GET":
             return await exchange.respond(exchange.format.model_list(self._names))
-        asked = exchange.format.read_request(await exchange.read_json())
+        asked = exchange.format.read_request(self._items.restore(await exchange.read_json()))
         log.model = asked.model
         log.target = asked.model if asked.model in self._names else self.default
-        return await self._answer(exchange, asked, log)
+        try:
+            await self._answer(exchange, asked, log)
+        except ReplayMissError as miss:
+            headers, first = exchange.request.headers, self._first_miss
+            message = first.repeated(headers) or first.keep(headers, str(miss))
+            raise ApiError(400, "replay_miss", message) from None
+        return self._first_miss.forget()
 
     async def _answer(self, exchange: Exchange, asked: ClientRequest, log: RequestLog) -> None:
         writer = exchange.format.writer(asked, log.target)
@@ -112,13 +124,19 @@ class Gateway:
                 exchange.queue(writer.piece(kind, text))
 
         runtime = self._runner.runtime(log.target)
-        responder = Responder(
-            runtime, asked, self._states, on_piece=on_piece, on_notice=log.notices.append
+        options = ModelInvocationOptions(
+            on_notice=log.notices.append,
+            on_model=writer.name_model,
+            fits_only_model=not self._is_pinned and asked.model not in self._names,
         )
-        async with exchange.streaming():
+        responder = Responder(runtime, asked, self._states, options, on_piece=on_piece)
+        cassette = self._runner.cassette
+        # A client that gave up will ask again, and the cassette will then have the answer.
+        async with exchange.streaming(outlasts_client=bool(cassette and cassette.mode == "auto")):
             log.reply = await responder.run()
         if asked.stream:
             exchange.queue(writer.end(log.reply))
-            await exchange.end_stream()
-        else:
-            await exchange.respond(writer.whole(log.reply))
+        whole = None if asked.stream else writer.whole(log.reply)
+        if isinstance(writer, ResponseWriter):
+            self._items.keep(writer.items)
+        await (exchange.respond(whole) if whole else exchange.end_stream())

@@ -14,10 +14,13 @@ from relaycli.plumbing.tasks import ungrouped
 from relaycli.server.failures import retry_headers
 from relaycli.wire.chat import server as openai_server
 from relaycli.wire.messages import server as anthropic_server
-from relaycli.wire.serving import ApiError, ServerFormat
+from relaycli.wire.replies import ServerFormat
+from relaycli.wire.responses import server as responses_server
+from relaycli.wire.serving import ApiError
 
 FORMATS: dict[str, ServerFormat] = {
     openai_server.PATH: openai_server,
+    responses_server.PATH: responses_server,
     anthropic_server.PATH: anthropic_server,
 }
 """The format of each route that takes a request for a model."""
@@ -35,28 +38,29 @@ class Exchange:
         self._send = send
         self._unsent: list[bytes] = []
         self._has_unsent = anyio.Event()
+        self._has_left = False
         self.format = _format_of(self.request)
 
     async def read_json(self) -> object:
-        _check_size(int(self.request.headers.get("content-length", 0)))
-        body = bytearray()
-        async for chunk in self.request.stream():
-            body += chunk
-            _check_size(len(body))
+        body = await read_body(self.request)
         try:
             return parse_json(body.decode("utf-8-sig"))
         except ValueError as error:
             raise ApiError(400, "invalid_json", f"The body is not usable JSON: {error}") from None
 
     @asynccontextmanager
-    async def streaming(self) -> AsyncIterator[None]:
-        """Sends events as they are queued, and raises `ClientDisconnect` if the client leaves."""
+    async def streaming(self, *, outlasts_client: bool = False) -> AsyncIterator[None]:
+        """Sends events as they are queued. If the client leaves, it raises `ClientDisconnect`:
+        at once, or with `outlasts_client` when the block has ended.
+        """
         with ungrouped():
             async with anyio.create_task_group() as group:
-                group.start_soon(self._watch)
+                group.start_soon(self._watch, outlasts_client)
                 group.start_soon(self._keep_sending)
                 yield
                 group.cancel_scope.cancel()
+        if self._has_left:
+            raise ClientDisconnect
 
     def queue(self, events: Iterable[JsonObject]) -> None:
         """Queue events without waiting, so that a slow client does not hold a back end's slot."""
@@ -82,10 +86,11 @@ class Exchange:
             self.queue([body])
             await self._flush(more=False)
 
-    async def _watch(self) -> None:
-        while (await self.request.receive())["type"] != "http.disconnect":
-            pass
-        raise ClientDisconnect
+    async def _watch(self, outlasts_client: bool) -> None:
+        await wait_for_disconnect(self.request)
+        self._has_left = True
+        if not outlasts_client:
+            raise ClientDisconnect
 
     async def _keep_sending(self) -> None:
         while True:
@@ -104,6 +109,22 @@ class Exchange:
         await self._send({"type": "http.response.body", "body": body, "more_body": more})
         # Only now: a send that is cancelled while it waits for the client has written nothing.
         del self._unsent[:count]
+
+
+async def read_body(request: Request) -> bytes:
+    """Read a request's body, or raise `ApiError` as soon as it is known to be too large."""
+    _check_size(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        _check_size(size := size + len(chunk))
+    return b"".join(chunks)
+
+
+async def wait_for_disconnect(request: Request) -> None:
+    """Return when the client leaves. The body must have been read."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 def _format_of(request: Request) -> ServerFormat:

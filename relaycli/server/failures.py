@@ -7,6 +7,7 @@ from relaycli.core.errors import (
     ModelInvocationError,
     RelayError,
     ReplayMissError,
+    RequestCancelledError,
     RequestTimeoutError,
 )
 from relaycli.wire.members import WireError
@@ -31,6 +32,8 @@ def api_error(error: Exception) -> ApiError:
             return ApiError(400, "invalid_request", f"Invalid request: {error}")
         case ReplayMissError():
             return ApiError(400, "replay_miss", str(error))
+        case RequestCancelledError():
+            return ApiError(503, "aborted", "relay is stopping", retryable=True)
         case IncompleteAnswerError():
             # Many clients retry any 5xx, and would pay for each try.
             return ApiError(422, "invalid_answer", str(error))
@@ -40,9 +43,10 @@ def api_error(error: Exception) -> ApiError:
             is_hopeless = error.retry_after == math.inf
             # A client would take a bare 401 for a refusal of its own token.
             whose = "The back end's login failed: " if error.code == "AUTHENTICATION_FAILED" else ""
+            own_code = error.provider_code if error.code == "INVALID_REQUEST" else None
             return ApiError(
                 _STATUS_OF_CODE[error.code],
-                error.code.lower(),
+                own_code or error.code.lower(),
                 f"{whose}{error}",
                 retryable=error.retryable and not is_hopeless,
                 retry_after=None if is_hopeless else error.retry_after,
@@ -50,6 +54,11 @@ def api_error(error: Exception) -> ApiError:
         case RelayError():
             return ApiError(500, "server_error", str(error))
     return ApiError(500, "server_error", f"Unexpected {type(error).__name__}: {error}")
+
+
+def no_websocket() -> ApiError:
+    """On this status, a client that prefers WebSocket goes on over HTTP at once."""
+    return ApiError(426, "websocket_unsupported", "relay speaks HTTP, and no WebSocket")
 
 
 def retry_headers(error: ApiError) -> dict[str, str]:

@@ -3,13 +3,15 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 import anyio
 import uvicorn
+from anyio.abc import TaskStatus
+from starlette.types import Receive, Scope, Send
 
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
-from relaycli.server.app import Gateway
 
 _GRACE_SECONDS = 3
 # For cancelled calls to end their children, and for clients to read the error.
@@ -32,15 +34,25 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Server(uvicorn.Server):
-    """uvicorn, set up to serve a `Gateway` and to stop gracefully."""
+class Application(Protocol):
+    """An ASGI application that can end the calls which it is making."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    def cancel_calls(self) -> None: ...
+
+
+class Server(uvicorn.Server):
+    """uvicorn, set up to add nothing to a response and to stop gracefully."""
+
+    def __init__(self, application: Application) -> None:
         config = uvicorn.Config(
-            gateway,
+            application,
             lifespan="off",
             ws="none",
             proxy_headers=False,
+            server_header=False,
+            date_header=False,
             backlog=_BACKLOG,
             log_config=None,
             log_level="critical",
@@ -49,14 +61,31 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=_GRACE_SECONDS + _CLEANUP_SECONDS,
         )
         super().__init__(config)
-        self._gateway = gateway
+        self._application = application
+
+    async def serve_until_cancelled(
+        self, listener: socket.socket, *, task_status: TaskStatus[None]
+    ) -> None:
+        """Like `serve`, without the fifth of a second that it takes to stop."""
+        self.config.load()
+        self.lifespan = self.config.lifespan_class(self.config)
+        await self.startup([listener])
+        try:
+            task_status.started()
+            await anyio.sleep_forever()
+        finally:
+            self._application.cancel_calls()
+            for server in self.servers:
+                server.close()
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
 
     async def stop(self) -> None:
         """Take no more requests. Those under way get a moment to finish, and to be recorded."""
         if not self.should_exit:
             self.should_exit = True
             await anyio.sleep(_GRACE_SECONDS)
-        self._gateway.cancel_calls()
+        self._application.cancel_calls()
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Answering one client request. The client runs its own tools, so none runs here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from relaycli.core.errors import IncompleteAnswerError, UnrecordedError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
@@ -10,7 +11,8 @@ from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import ANSWER_TOOL, AnswerFormat
 from relaycli.server.states import StateMemory
-from relaycli.wire.serving import ClientRequest, PieceKind, ending_of
+from relaycli.wire.replies import PieceKind, ending_of
+from relaycli.wire.serving import ClientRequest
 
 OnPiece = Callable[[PieceKind, str], object]
 
@@ -26,19 +28,20 @@ class Responder:
         runtime: ModelRuntime,
         asked: ClientRequest,
         states: StateMemory,
+        options: ModelInvocationOptions = DEFAULT_OPTIONS,
         *,
         on_piece: OnPiece = ignore,
-        on_notice: Callable[[str], object] = ignore,
     ) -> None:
         self._asked = asked
         self._states = states
-        self._on_notice = on_notice
+        self._options = options
+        self._on_piece = on_piece
         self._text = Listener(lambda piece: on_piece("text", piece))
         self._reasoning = Listener(lambda piece: on_piece("reasoning", piece))
         self._format = _answer_format(asked)
         self._step = ModelStep(
             _KeepUnrecorded(runtime),
-            ModelInvocationOptions(occurrence=0, retry=RETRY_TRANSIENT, on_notice=on_notice),
+            replace(options, retry=RETRY_TRANSIENT, repeats_last=True, streams_refusal=False),
             self._format,
             can_use_calls=lambda reply: not self._broken_calls(reply),
         )
@@ -54,8 +57,12 @@ class Responder:
         self._states.keep(reply)
         warnings = [*self._asked.warnings, *(reply.warnings or ()), *self._warnings(reply)]
         reasoning = reply.reasoning if self._asked.wants_reasoning else ""
+        self._options.on_model(reply.model)
         self._reasoning.catch_up(reasoning)
-        self._text.catch_up(reply.output_text)
+        if reply.text_is_refusal and not self._text.length:
+            self._on_piece("refusal", reply.output_text)
+        else:
+            self._text.catch_up(reply.output_text)
         return reply.replace(reasoning=reasoning, warnings=warnings)
 
     async def _ask_for_text(self, request: ModelInvocationRequest) -> ModelInvocationResult:
@@ -71,7 +78,7 @@ class Responder:
         judged = await self._step.run(request)
         reply = judged.reply
         if judged.answer and judged.needs_repair:
-            self._on_notice(judged.answer.repair_notice)
+            self._options.on_notice(judged.answer.repair_notice)
             messages = [*request.messages, *judged.answer.repair_messages()]
             judged = await self._step.run(request.replace(messages=messages))
             reply = judged.reply.replace(usage=ModelUsage.total([reply.usage, judged.reply.usage]))
@@ -105,7 +112,7 @@ class Responder:
             if choice and choice.type != "auto":
                 warnings.append("TOOL_CHOICE_IGNORED: the model called no tool")
         is_late = self._asked.stream and reply.output_text and not self._text.length
-        if is_late and not (reply.replayed or self._format):
+        if is_late and not (reply.replayed or reply.text_is_refusal or self._format):
             warnings.append("STREAM_BUFFERED: this back end does not stream")
         return warnings
 

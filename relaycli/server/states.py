@@ -1,6 +1,4 @@
-"""Remembering provider state, such as signed thinking, that clients do not send back."""
-
-from collections import OrderedDict
+"""Remembering the parts of a reply that clients do not send back."""
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.types import (
@@ -11,41 +9,55 @@ from relaycli.core.types import (
     ProviderState,
     ToolCallPart,
 )
-from relaycli.plumbing.jsontext import json_bytes
-from relaycli.plumbing.limits import MIB
-
-_MAX_BYTES = 64 * MIB
-_ENTRY_OVERHEAD_BYTES = 512
+from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.server.memory import MAX_BYTES, LruCache
+from relaycli.wire.responses.requests import is_reference
 
 
 class StateMemory:
-    """LRU cache of provider state, keyed by tool-call id and limited to `most_bytes`."""
+    """Provider state, such as signed thinking, keyed by tool call and limited to `most_bytes`."""
 
-    def __init__(self, most_bytes: int = _MAX_BYTES) -> None:
-        self._room = most_bytes
-        self._entries: OrderedDict[str, tuple[ProviderState, int]] = OrderedDict()
+    def __init__(self, most_bytes: int = MAX_BYTES) -> None:
+        self._states = LruCache[ProviderState](most_bytes)
 
     def keep(self, reply: ModelInvocationResult) -> None:
         if not (state := reply.provider_state) or not reply.tool_calls:
             return
-        size = len(json_bytes(state.data)) + _ENTRY_OVERHEAD_BYTES
+        size = len(json_bytes(state.data))
         for key in (key for call in reply.tool_calls for key in _keys(call)):
-            self._room += self._entries.pop(key, (None, 0))[1] - size
-            self._entries[key] = state, size
-        while self._room < 0:
-            self._room += self._entries.popitem(last=False)[1][1]
+            self._states.put(key, state, size)
 
     def restore(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
-        if not self._entries:
+        if not self._states:
             return request
         return request.replace(messages=[self._with_state(m) for m in request.messages])
 
     def _with_state(self, message: ModelMessage) -> ModelMessage:
         for key in (key for call in message.tool_calls for key in _keys(call)):
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                return message.replace(provider_state=self._entries[key][0])
+            if state := self._states.get(key):
+                return message.replace(provider_state=state)
         return message
+
+
+class ItemMemory:
+    """The items of recent responses. By default, the AI SDK sends back only their ids."""
+
+    def __init__(self) -> None:
+        self._items = LruCache[JsonObject]()
+
+    def keep(self, items: list[JsonObject]) -> None:
+        for item in items:
+            self._items.put(item["id"], item, len(json_bytes(item)))
+
+    def restore(self, body: object) -> object:
+        if not (isinstance(body, dict) and isinstance(items := body.get("input"), list)):
+            return body
+        return body | {"input": [self._resolved(item) for item in items]}
+
+    def _resolved(self, item: object) -> object:
+        if isinstance(item, dict) and is_reference(item):
+            return self._items.get(str(item.get("id"))) or item
+        return item
 
 
 def _keys(call: ModelToolCall | ToolCallPart) -> tuple[str, str]:

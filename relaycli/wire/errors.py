@@ -67,4 +67,13 @@ def provider_error(
     if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, said):
         retry_after = math.inf
     code = code_for_status(status) if status else "RUNTIME_FAILURE"
-    return ModelInvocationError(code, message, status=status, retry_after=retry_after)
+    failure = ModelInvocationError(code, message, status=status, retry_after=retry_after)
+    failure.provider_code = _own_code(labels[0], message)
+    return failure
+
+
+def _own_code(code: str, message: str) -> str | None:
+    """Clients act on the code, as by shortening a history. Anthropic has only words for that."""
+    if "prompt is too long" in message:
+        return "context_length_exceeded"
+    return code if re.fullmatch(r"[a-z]+(_[a-z]+)+", code) else None

@@ -59,6 +59,7 @@ class ReplyReader(ABC):
         self._warnings: list[str] = []
         self._reported_model = ""
         self._stop_reason = ""
+        self._text_is_refusal = False
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[CallDraft] = []
@@ -122,6 +123,7 @@ class ReplyReader(ABC):
             stop_reason=self._stop_reason or None,
             warnings=self._warnings or None,
             reasoning=join_surrogates("".join(self._reasoning)),
+            text_is_refusal=self._text_is_refusal,
             provider_state=ProviderState(self.state_owner, state) if state else None,
         )
 
@@ -137,11 +139,21 @@ class ReplyReader(ABC):
             ModelToolCall(id=c.id, name=c.name, input=c.parsed_arguments()) for c in self._calls
         ]
 
+    def _note_model(self, name: str) -> None:
+        if name and name != self._reported_model:
+            self._reported_model = name
+            self._options.on_model(name)
+
+    def _note_refusal(self) -> None:
+        self._stop_reason = "refusal"
+        self._text_is_refusal |= not self._text
+
     def _add_text(self, piece: str) -> None:
         if piece:
             self._text.append(piece)
             self._options.on_activity()
-            if self._options.on_text:
+            is_held = self._text_is_refusal and not self._options.streams_refusal
+            if self._options.on_text and not is_held:
                 self._options.on_text(piece)
 
     def _add_reasoning(self, piece: str) -> None:

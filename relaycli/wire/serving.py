@@ -1,23 +1,21 @@
-"""What both formats share when relay is the server: requests in, replies out.
+"""What the formats share when relay is the server: requests in.
 
 Clients echo a conversation each in a shape of its own. Reading keeps only the meaning, so that
 equal conversations have one digest, whoever sends them and whether or not they stream.
 """
 
-import json
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import RelayError
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
-    ModelInvocationResult,
     ModelMessage,
     ModelTool,
     ModelToolChoice,
@@ -30,11 +28,22 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.schemas.validation import schema_fault
 from relaycli.wire.members import WireError, member
 
-PieceKind = Literal["text", "reasoning"]
-Ending = Literal["whole", "calls", "cut", "refused"]
-
 _MAX_NAMES = 20
 _MAX_NAME_LENGTH = 60
+_TEXT_FIELD_OF_PART = {
+    "text": "text",
+    "input_text": "text",
+    "output_text": "text",
+    "refusal": "refusal",
+}
+
+
+class ToolOrigin(NamedTuple):
+    """How a client declared a tool that the model is offered as a plain function."""
+
+    name: str
+    namespace: str = ""
+    takes_text: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,6 +58,7 @@ class ClientRequest:
     wants_usage: bool = True
     wants_reasoning: bool = True
     takes_broken_arguments: bool = True
+    tool_origins: Mapping[str, ToolOrigin] = field(default_factory=dict)
 
 
 class ApiError(RelayError):
@@ -62,12 +72,14 @@ class ApiError(RelayError):
         *,
         retryable: bool = False,
         retry_after: float | None = None,
+        details: JsonObject | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
         self.retryable = retryable
         self.retry_after = retry_after
+        self.details = details
 
 
 @contextmanager
@@ -79,10 +91,13 @@ def error_location(where: str) -> Iterator[None]:
         raise WireError(f"{where}: {error}") from None
 
 
-def unsupported(what: str, name: str) -> WireError:
-    """Build the error for a part of a request that relay cannot carry."""
-    shown = name[:_MAX_NAME_LENGTH]
-    return WireError(f"relay cannot pass on {what} '{shown}'; it carries only text and functions")
+def needs_stored_state(name: str, details: JsonObject | None = None) -> ApiError:
+    """Build the error for a request that leans on what a provider would have kept."""
+    message = (
+        f"'{name}' needs a server that stores conversations, and relay stores none. Send the "
+        "whole history in each request, or use `relay serve --pass-through`."
+    )
+    return ApiError(400, "stored_state_unsupported", message, details=details)
 
 
 def required_text(container: object, name: str) -> str:
@@ -93,13 +108,32 @@ def required_text(container: object, name: str) -> str:
 
 
 class RequestReader:
-    """Collects a request. Every fault is a `WireError`."""
+    """Collects a request. Every fault is a `WireError`.
 
-    def __init__(self) -> None:
+    A lenient reader, for a request that is only shown, lists in `lost` what relay cannot carry.
+    """
+
+    def __init__(self, *, lenient: bool = False) -> None:
         self.messages: list[ModelMessage] = []
+        self.lost: list[str] = []
+        self._is_lenient = lenient
         self._tools: dict[str, ModelTool] = {}
         self._called: dict[str, str] = {}
         self._left_out: dict[str, None] = {}
+
+    def refuse(self, what: str, name: str) -> None:
+        """Refuse a part of the request without which it would mean something else."""
+        shown = name[:_MAX_NAME_LENGTH]
+        message = f"relay cannot pass on {what} '{shown}'; it carries only text and functions"
+        self._lose(shown, WireError(message))
+
+    def refuse_stored_state(self, name: str, details: JsonObject | None = None) -> None:
+        self._lose(name, needs_stored_state(name, details))
+
+    def _lose(self, name: str, error: Exception) -> None:
+        if not self._is_lenient:
+            raise error
+        self.lost.append(name)
 
     def leave_out(self, name: str) -> None:
         self._left_out[name[:_MAX_NAME_LENGTH]] = None
@@ -115,11 +149,19 @@ class RequestReader:
             return content or ""
         if not isinstance(content, list):
             raise WireError("the content must be text or a list of parts")
-        for part in content:
-            if (kind := required_text(part, "type")) != "text":
-                raise unsupported("content of type", kind)
-            self.leave_out_others(part, ("type", "text"), "content.")
-        return "\n".join(member(part, "text", str) for part in content)
+        return "\n".join(map(self._text_of_part, content))
+
+    def _text_of_part(self, part: JsonObject) -> str:
+        if (kind := required_text(part, "type")) not in _TEXT_FIELD_OF_PART:
+            return self.stand_in(kind, part)
+        name = _TEXT_FIELD_OF_PART[kind]
+        self.leave_out_others(part, ("type", name), "content.")
+        return member(part, name, str)
+
+    def stand_in(self, kind: str, part: object) -> str:
+        """Refuse content such as an image. Where it is only shown, return a name for it."""
+        self.refuse("content of type", kind)
+        return f"[{kind} {invocation_digest(part)[-8:]}]"
 
     def add_message(self, message: ModelMessage) -> None:
         """Add a message that is already in relay's own form."""
@@ -133,13 +175,25 @@ class RequestReader:
         reply = ModelMessage(role="assistant", content=[*said, *calls] if calls else text)
         self.messages.append(reply)
 
+    def extend_reply(self, text: str, calls: list[ToolCallPart]) -> None:
+        """Add to the reply that is the last message, where a format sends one in several items."""
+        last = self.messages[-1] if self.messages else None
+        if not last or last.role != "assistant":
+            return self.add_reply(text, calls)
+        if isinstance(last.content, list) and not text:
+            self._called |= {call.id: call.name for call in calls}
+            return last.parts.extend(calls)
+        self.messages.pop()
+        return self.add_reply("\n\n".join(filter(None, [last.text, text])), last.tool_calls + calls)
+
     def add_result(self, call_id: str, output: str, *, is_error: bool = False) -> None:
         if call_id not in self._called:
-            raise WireError(f"no earlier tool call has the id '{call_id[:_MAX_NAME_LENGTH]}'")
-        name = self._called[call_id]
+            fault = f"no earlier tool call has the id '{call_id[:_MAX_NAME_LENGTH]}'"
+            self._lose("a tool's call", WireError(fault))
+        name = self._called.get(call_id, "")
         result = ToolResultPart(id=call_id, name=name, output=output, is_error=is_error or None)
-        last = self.messages[-1]
-        if last.role != "tool" or isinstance(last.content, str):
+        last = self.messages[-1] if self.messages else None
+        if not last or last.role != "tool" or isinstance(last.content, str):
             self.messages.append(ModelMessage(role="tool", content=[]))
         self.messages[-1].parts.append(result)  # In place: a copy for each would be quadratic.
 
@@ -202,66 +256,3 @@ def read_schema(holder: JsonObject) -> JsonSchema:
     if fault := schema_fault(schema):
         raise WireError(f"the schema cannot be used: {fault}")
     return schema
-
-
-def ending_of(reply: ModelInvocationResult) -> Ending:
-    """Classify how a reply ended, which decides its finish reason."""
-    if reply.cut or reply.refused:
-        return "cut" if reply.cut else "refused"
-    return "calls" if reply.tool_calls else "whole"
-
-
-def provenance(reply: ModelInvocationResult) -> JsonObject:
-    """Return the `relay` field of a response: who answered, and any warnings."""
-    return {
-        "profile": reply.profile,
-        "provider": reply.provider,
-        "model": reply.model,
-        "replayed": reply.replayed,
-        "warnings": reply.warnings or [],
-    }
-
-
-def server_sent_event(data: JsonObject, name: str = "") -> bytes:
-    """Encode a server-sent event, with a name if the format uses them."""
-    # In ASCII, since some clients also split lines at U+2028.
-    text = json.dumps(data, separators=(",", ":"))
-    head = f"event: {name}\n" if name else ""
-    return f"{head}data: {text}\n\n".encode()
-
-
-class ReplyWriter(ABC):
-    """Writes one reply: `whole`, or as the events of each `piece` and then of its `end`.
-
-    A stream starts before it is known which model answers, so it goes by the `target`'s name.
-    """
-
-    def __init__(self, asked: ClientRequest, target: str) -> None:
-        self._asked = asked
-        self._target = target
-
-    @abstractmethod
-    def whole(self, reply: ModelInvocationResult) -> JsonObject: ...
-
-    @abstractmethod
-    def piece(self, kind: PieceKind, text: str) -> Iterator[JsonObject]: ...
-
-    @abstractmethod
-    def end(self, reply: ModelInvocationResult) -> Iterator[JsonObject]: ...
-
-
-class ServerFormat(Protocol):
-    """What the module of a format offers."""
-
-    PATH: str
-    STREAM_END: bytes
-
-    def read_request(self, body: object) -> ClientRequest: ...
-
-    def writer(self, asked: ClientRequest, target: str) -> ReplyWriter: ...
-
-    def frame(self, event: JsonObject) -> bytes: ...
-
-    def error_body(self, error: ApiError) -> JsonObject: ...
-
-    def model_list(self, names: list[str]) -> JsonObject: ...

@@ -55,7 +55,7 @@ class ChatCompletionReader(ReplyReader):
         self._read_finish(choice)
 
     def _read_envelope(self, envelope: object) -> JsonObject:
-        self._reported_model = member(envelope, "model", str) or self._reported_model
+        self._note_model(member(envelope, "model", str))
         choices = member(envelope, "choices", list)
         choice: JsonObject = next((c for c in choices if not member(c, "index", int)), {})
         # Groq and Moonshot each have a place of their own.
@@ -103,7 +103,7 @@ class ChatCompletionReader(ReplyReader):
                     _add_fragment(self._echoed.setdefault(name, []), item)
         self._read_content(message)
         if refusal := member(message, "refusal", str):
-            self._stop_reason = "refusal"
+            self._note_refusal()
             self._add_text(refusal)
         calls = message.get("tool_calls") or []
         if not calls and (legacy := member(message, "function_call", dict)):

@@ -18,20 +18,15 @@ from relaycli.wire.chat import END_MARKER, ROUTE
 from relaycli.wire.chat.client import SAMPLING_NAMES
 from relaycli.wire.members import WireError, member
 from relaycli.wire.reading import CallDraft
+from relaycli.wire.replies import PieceKind, ReplyWriter, ending_of, provenance, server_sent_event
 from relaycli.wire.serving import (
     ApiError,
     ClientRequest,
-    PieceKind,
-    ReplyWriter,
     RequestReader,
-    ending_of,
     error_location,
-    provenance,
     read_sampling,
     read_schema,
     required_text,
-    server_sent_event,
-    unsupported,
 )
 
 PATH = f"/v1{ROUTE}"
@@ -55,14 +50,15 @@ _FINISH_REASONS = {
     "cut": "length",
     "refused": "content_filter",
 }
+_FIELD_OF_PIECE = {"text": "content", "reasoning": "reasoning_content", "refusal": "refusal"}
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-def read_request(body: object) -> ClientRequest:
+def read_request(body: object, reader: RequestReader | None = None) -> ClientRequest:
     """Read a client's request body. Raises `WireError`."""
     if not isinstance(body, dict):
         raise WireError("the body must be a JSON object")
-    reader = RequestReader()
+    reader = reader or RequestReader()
     _check_options(body, reader)
     for index, message in enumerate(member(body, "messages", list)):
         with error_location(f"messages[{index}]"):
@@ -70,7 +66,8 @@ def read_request(body: object) -> ClientRequest:
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "function") != "function":
-                raise unsupported("a tool of type", kind)
+                reader.refuse("a tool of type", kind)
+                continue
             reader.add_tool(member(tool, "function", dict), "parameters")
             reader.leave_out_others(tool, ("type", "function"), "tool.")
     limit = body.get("max_completion_tokens")
@@ -93,7 +90,7 @@ def _check_options(body: JsonObject, reader: RequestReader) -> None:
         raise WireError("'n' must be 1: relay gives one reply to a request")
     for name in _UNSUPPORTED_OPTIONS:
         if body.get(name) not in (None, []):
-            raise unsupported("the option", name)
+            reader.refuse("the option", name)
     if body.get("parallel_tool_calls") is False:
         reader.leave_out("parallel_tool_calls")
     reader.leave_out_others(body, _OPTIONS)
@@ -172,22 +169,23 @@ class ChatCompletionWriter(ReplyWriter):
             message["reasoning_content"] = reply.reasoning
         if calls := [_write_call(call) for call in reply.tool_calls]:
             message |= {"content": reply.output_text or None, "tool_calls": calls}
-        finish = _FINISH_REASONS[ending_of(reply)]
+        if reply.text_is_refusal:
+            message |= {"content": None, "refusal": reply.output_text}
         return self._head | {
             "object": "chat.completion",
             "model": reply.model,
-            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "choices": [{"index": 0, "message": message, "finish_reason": _finish_reason(reply)}],
             "usage": _write_usage(reply.usage),
             "relay": provenance(reply),
         }
 
     def piece(self, kind: PieceKind, text: str) -> Iterator[JsonObject]:
-        yield self._chunk({"content" if kind == "text" else "reasoning_content": text})
+        yield self._chunk({_FIELD_OF_PIECE[kind]: text})
 
     def end(self, reply: ModelInvocationResult) -> Iterator[JsonObject]:
         for index, call in enumerate(reply.tool_calls):
             yield self._chunk({"tool_calls": [{"index": index, **_write_call(call)}]})
-        yield self._chunk({}, _FINISH_REASONS[ending_of(reply)]) | {"relay": provenance(reply)}
+        yield self._chunk({}, _finish_reason(reply)) | {"relay": provenance(reply)}
         if self._asked.wants_usage and (usage := _write_usage(reply.usage)):
             yield self._chunk({}) | {"choices": [], "usage": usage}
 
@@ -195,9 +193,13 @@ class ChatCompletionWriter(ReplyWriter):
         delta, self._opening = self._opening | delta, {}
         return self._head | {
             "object": "chat.completion.chunk",
-            "model": self._target,
+            "model": self._model,
             "choices": [{"index": 0, "delta": delta, "finish_reason": finish}],
         }
+
+
+def _finish_reason(reply: ModelInvocationResult) -> str:
+    return "stop" if reply.text_is_refusal else _FINISH_REASONS[ending_of(reply)]
 
 
 def _write_call(call: ModelToolCall) -> JsonObject:

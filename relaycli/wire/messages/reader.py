@@ -48,7 +48,7 @@ class MessageReader(ReplyReader):
                 raise provider_error(event)
 
     def _read_message(self, message: JsonObject) -> None:
-        self._reported_model = member(message, "model", str) or self._reported_model
+        self._note_model(member(message, "model", str))
         self._stop_reason = member(message, "stop_reason", str) or self._stop_reason
         usage = member(message, "usage", dict)
         self._reported_usage |= {name: n for name, n in usage.items() if n is not None}

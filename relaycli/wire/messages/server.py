@@ -16,20 +16,15 @@ from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.members import WireError, member
 from relaycli.wire.messages import ROUTE
 from relaycli.wire.messages.client import SAMPLING_NAMES
+from relaycli.wire.replies import PieceKind, ReplyWriter, ending_of, provenance, server_sent_event
 from relaycli.wire.serving import (
     ApiError,
     ClientRequest,
-    PieceKind,
-    ReplyWriter,
     RequestReader,
-    ending_of,
     error_location,
-    provenance,
     read_sampling,
     read_schema,
     required_text,
-    server_sent_event,
-    unsupported,
 )
 
 PATH = ROUTE
@@ -54,19 +49,23 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     503: "overloaded_error",
     504: "timeout_error",
+    529: "overloaded_error",
 }
 # The back end's own signature stays with the server, which alone knows whose it is.
 _SIGNATURE = "relay"
 
 
-def read_request(body: object) -> ClientRequest:
+def read_request(body: object, reader: RequestReader | None = None) -> ClientRequest:
     """Read a client's request body. Raises `WireError`."""
     if not isinstance(body, dict):
         raise WireError("the body must be a JSON object")
+    reader = reader or RequestReader()
+    if body.get("thread"):
+        # On this code, the SDK's tool runner goes on with the whole history.
+        reader.refuse_stored_state("thread", {"error_code": "thread_unsupported_request"})
     for name in _UNSUPPORTED_OPTIONS:
         if body.get(name):
-            raise unsupported("the option", name)
-    reader = RequestReader()
+            reader.refuse("the option", name)
     reader.leave_out_others(body, _OPTIONS)
     with error_location("system"):
         if system := reader.text_of(body.get("system")):
@@ -77,7 +76,8 @@ def read_request(body: object) -> ClientRequest:
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "custom") != "custom":
-                raise unsupported("a tool of type", kind)
+                reader.refuse("a tool of type", kind)
+                continue
             reader.add_tool(tool, "input_schema")
     choice = _read_choice(member(body, "tool_choice", dict), reader)
     return ClientRequest(
@@ -182,7 +182,7 @@ class MessageWriter(ReplyWriter):
         }
 
     def piece(self, kind: PieceKind, text: str) -> Iterator[JsonObject]:
-        block = {"type": "text", "text": ""} if kind == "text" else _thinking("", "")
+        block = _thinking("", "") if kind == "reasoning" else {"type": "text", "text": ""}
         if self._open_kind != (name := block["type"]):
             yield from self._open(block)
         yield self._delta({"type": f"{name}_delta", name: text})
@@ -207,7 +207,7 @@ class MessageWriter(ReplyWriter):
             yield from self._close()
         else:
             unknown = {"stop_reason": None, "stop_sequence": None}
-            start = {"model": self._target, "content": [], "usage": _write_usage(ModelUsage())}
+            start = {"model": self._model, "content": [], "usage": _write_usage(ModelUsage())}
             yield {"type": "message_start", "message": self._head | start | unknown}
         self._index += 1
         self._open_kind = block["type"]
@@ -262,7 +262,8 @@ def error_body(error: ApiError) -> JsonObject:
     """Return the body of an error response."""
     other = "api_error" if error.status >= 500 else "invalid_request_error"
     kind = _ERROR_TYPES.get(error.status, other)
-    return {"type": "error", "error": {"type": kind, "message": str(error)}}
+    details = {"details": error.details} if error.details else {}
+    return {"type": "error", "error": {"type": kind, "message": str(error), **details}}
 
 
 def model_list(names: list[str]) -> JsonObject:

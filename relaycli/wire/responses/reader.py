@@ -29,10 +29,13 @@ class ResponseReader(ReplyReader):
 
     def read_event(self, event: object) -> None:
         match member(event, "type", str).removeprefix("response."):
+            case "created":
+                self._note_model(member(member(event, "response", dict), "model", str))
             case "output_item.added":
                 self._is_commentary = _is_commentary(member(event, "item", dict))
                 self._gap = _BETWEEN_MESSAGES if self._text else ""
-            case "output_text.delta" | "refusal.delta" if not self._is_commentary:
+            case "output_text.delta" | "refusal.delta" as kind if not self._is_commentary:
+                self._text_is_refusal |= kind == "refusal.delta" and not self._text
                 self._add_text(self._gap + member(event, "delta", str))
                 self._gap = ""
             case "output_text.delta" | "reasoning_text.delta" | "reasoning_summary_text.delta":
@@ -54,7 +57,7 @@ class ResponseReader(ReplyReader):
         self.is_closed = True
 
     def _finish(self, response: JsonObject, status: str) -> None:
-        self._reported_model = member(response, "model", str)
+        self._note_model(member(response, "model", str))
         self._reported_usage = member(response, "usage", dict)
         if status == "completed":
             status = member(response, "status", str) or status
@@ -95,7 +98,7 @@ class ResponseReader(ReplyReader):
     def _text_of(self, message: JsonObject) -> str:
         parts = member(message, "content", list)
         if refusal := "".join(member(part, "refusal", str) for part in parts):
-            self._stop_reason = "refusal"
+            self._note_refusal()
         return "".join(member(part, "text", str) for part in parts) + refusal
 
     def _usage(self) -> ModelUsage:

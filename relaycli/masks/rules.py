@@ -1,0 +1,155 @@
+"""The rules that find values to mask, and what stands in for a value that replay cannot know."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from relaycli.core.errors import UsageError
+from relaycli.plumbing.limits import MAX_EVALUATION_SECONDS
+from relaycli.schemas.patterns import compiled
+
+CUSTOM = "mask"
+"""The kind of value that a user's own pattern finds."""
+
+_MONTH = (
+    r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
+    r"|Sep(?:t(?:ember)?)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?)\.?"
+)
+_WEEKDAY = r"(?:(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? )?"
+_DAY = r"(?:[12]\d|3[01]|0?[1-9])"
+_YEAR = r"[12]\d{3}"
+_TIME = r"[012]?\d:[0-5]\d(?::[0-6]\d(?:[.,]\d{1,9})?)?(?:Z|[+-]\d\d:?\d\d|\s?[AP]M)?"
+_DATE_FORMS = (
+    rf"{_YEAR}[-/](?:0[1-9]|1[0-2])[-/][0-3]\d",
+    rf"{_DAY}[./]{_DAY}[./]{_YEAR}",
+    rf"{_WEEKDAY}{_MONTH} {{1,2}}{_DAY}(?:st|nd|rd|th)?,?(?: {_TIME}(?: [A-Z]{{3,5}})?)? {_YEAR}",
+    rf"{_WEEKDAY}{_DAY}(?:st|nd|rd|th)?[ -](?:of )?{_MONTH},?[ -]{_YEAR}",
+)
+_DATE = rf"(?<!\d)(?P<date>{'|'.join(_DATE_FORMS)})(?!\d)(?:(?:T|,? (?:at )?)(?P<time>{_TIME}))?"
+_UUID = r"(?i)(?P<uuid>[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+# Not \w, which would take in the sentence around an address in a script with no spaces.
+_LETTER = r"\p{Latin}\p{Greek}\p{Cyrillic}"
+_EMAIL = (
+    rf"(?<![{_LETTER}\d_])(?P<email>[{_LETTER}\d_][{_LETTER}\d_.+'-]{{0,63}}+(?:@|%40)"
+    rf"(?:[{_LETTER}\d-]{{1,63}}+\.){{1,8}}[{_LETTER}]{{2,63}})"
+)
+_NAME = r"[\w.+-]*[\w+-]"
+_PYTEST_FOLDER = rf"pytest-of-{_NAME}/pytest-\d+(?:/popen-gw\d+)?"
+
+
+class Found(NamedTuple):
+    """Where a value is in a text, and the kind that names its placeholder."""
+
+    start: int
+    end: int
+    kind: str
+
+
+Rule = Callable[[str], Iterable[Found]]
+
+
+def _cwd_pattern() -> str:
+    folder = Path.cwd()
+    # A shell keeps the path by which it came, links and all.
+    paths = {
+        str(folder),
+        *(p for p in [os.environ.get("PWD")] if p and Path(p).resolve() == folder),
+    }
+    # Claude Code names a project's own folder after its path, with dashes.
+    slugs = (rf"(?<=/){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
+    whole = (rf"(?<![\w.-]){re.escape(path)}" for path in paths - {"/"})
+    return rf"(?P<cwd>{'|'.join([*whole, *slugs, '(?!)'])})(?![\w-]|\.\w)"
+
+
+def _tmp_pattern() -> str:
+    own = tempfile.gettempdir()
+    roots = [re.escape(own), re.escape(os.path.realpath(own)), "(?:/private|/var)?/tmp"]
+    return rf"(?<![\w.-])(?P<tmp>(?:{'|'.join(roots)})/(?:{_PYTEST_FOLDER}/)?{_NAME})"
+
+
+# Of two that find the same text, the earlier one names it.
+_BUILT_IN: dict[str, Callable[[], str]] = {
+    "cwd": _cwd_pattern,
+    "tmp": _tmp_pattern,
+    "email": lambda: _EMAIL,
+    "uuid": lambda: _UUID,
+    "date": lambda: _DATE,
+}
+
+
+def check_rule(rule: str) -> str:
+    """Return `rule`, or raise `UsageError` if it is no pattern, or is a mistyped name."""
+    if _names_in(rule):
+        return rule
+    if not rule or compiled(rule) is None:
+        names = ", ".join(_BUILT_IN)
+        raise UsageError(f"The mask '{rule}' is not one of {names}, nor a regular expression")
+    from difflib import get_close_matches
+
+    # Taken as a pattern, it would find nothing and leave the values in the file.
+    words = re.findall(r"\w+", rule.lower()) if re.fullmatch(r"[\w ,-]+", rule) else []
+    for word in [rule.lower(), *words]:
+        if close := get_close_matches(word, _BUILT_IN, n=1, cutoff=0.8):
+            raise UsageError(
+                f"There is no mask '{rule}'. Did you mean '{close[0]}'? "
+                f"To mask this very text, write '(?:{rule})'."
+            )
+    return rule
+
+
+def compile_rules(rules: Iterable[str]) -> list[Rule]:
+    """Compile names and patterns, for this folder. The order in which they are given is ignored."""
+    given = sorted(set(map(check_rule, rules)))
+    names = {name for rule in given for name in _names_in(rule)}
+    built_in = [_rule(pattern(), name) for name, pattern in _BUILT_IN.items() if name in names]
+    if not (patterns := [rule for rule in given if not _names_in(rule)]):
+        return built_in
+    # The placeholder of a pattern is its own stand-in, and may come back in the next request.
+    return [*built_in, *(_rule(pattern, CUSTOM) for pattern in [*patterns, rf"<{CUSTOM}-\d+>"])]
+
+
+def _names_in(rule: str) -> list[str]:
+    """The built-in rules that a text names, as in "date" or "Date, UUID"."""
+    words = rule.lower().replace(",", " ").split()
+    return words if all(word in _BUILT_IN for word in words) else []
+
+
+def _rule(source: str, kind: str) -> Rule:
+    pattern = compiled(source)
+    assert pattern
+    kinds: dict[str | int, str] = (
+        {0: kind} if kind == CUSTOM else {g: g for g in pattern.groupindex}
+    )
+
+    def find(text: str) -> Iterator[Found]:
+        try:
+            for match in pattern.finditer(text, timeout=MAX_EVALUATION_SECONDS):
+                yield from (Found(*match.span(g), name) for g, name in kinds.items() if match[g])
+        except TimeoutError:
+            shown = source if kind == CUSTOM else kind
+            message = f"The mask '{shown}' ran past the limit of {MAX_EVALUATION_SECONDS} s"
+            raise UsageError(message) from None
+
+    return find
+
+
+def stand_in(kind: str, number: int) -> str:
+    """A value that its rule finds again, and that a program which parses it will take."""
+    match kind:
+        case "date":
+            return str(date(1900, 1, 1) + timedelta(number % 25_000))
+        case "time":
+            return "00:00:00Z"
+        case "uuid":
+            return f"00000000-0000-4000-8000-{number:012}"
+        case "email":
+            return f"masked-{number}@example.com"
+        case "tmp":
+            return f"{tempfile.gettempdir()}/masked-{number}"
+        case "cwd":
+            return str(Path.cwd())
+    return f"<{kind}-{number}>"

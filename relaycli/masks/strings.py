@@ -1,0 +1,181 @@
+"""Editing the strings of a JSON body or a stream of events, and leaving every other byte."""
+
+import json
+import re
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from relaycli.plumbing.jsontext import json_text, parse_json
+
+_TOKEN = re.compile(
+    r'"(?P<index_name>\w*index)"\s*:\s*(?P<index>\d+)'
+    r'|"(?P<string>(?:[^"\\]++|\\.)*+)"(?P<colon>\s*:)?'
+    r"|(?P<open>[{\[])|[}\]]"
+)
+_EVENT_CONTENT = re.compile(r"^(?!event:|data: ?\[DONE\])(?:data: ?)?([^\r\n]+)", re.MULTILINE)
+_ESCAPE = re.compile(r'\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\["\\/bfnrt]')
+
+# The formats' own words, and what is signed or sealed. A date in a model's name is not a date.
+_PROTOCOL_FIELDS = frozenset({
+    "vendor", "method", "sha256", "anthropic-version", "anthropic-beta", "openai-beta",
+    "model", "modelVersion", "type", "object", "role", "status",
+    "finish_reason", "stop_reason", "finishReason",
+    "signature", "thoughtSignature", "thought_signature", "encrypted_content", "obfuscation",
+})  # fmt: skip
+# Objects in which the user chooses the names, so that any of those fields may hold a value.
+_FREE_FORM_FIELDS = frozenset({"input", "args", "functionResponse", "metadata"})
+_BASE64 = re.compile(r"(data:[^,]*;base64,)?[A-Za-z0-9+/_-]{256,}+=*")
+# Fields whose text a stream delivers in pieces.
+_STREAMED_FIELDS = frozenset({
+    "content", "text", "delta", "arguments", "partial_json", "refusal", "transcript",
+    "thinking", "reasoning", "reasoning_content", "summary", "token",
+})  # fmt: skip
+
+
+class Edit(NamedTuple):
+    """Replaces a stretch of text."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(slots=True)
+class _Container:
+    """An open object or array. `indexes` say which choice, block or call of a reply it is."""
+
+    path: tuple[str, ...] = ()
+    parent: "_Container | None" = None
+    is_free_form: bool = False
+    key: str = ""
+    indexes: dict[str, str] = field(default_factory=dict)
+
+    def all_indexes(self) -> tuple[str, ...]:
+        own = tuple(sorted(map(":".join, self.indexes.items())))
+        return (*self.parent.all_indexes(), *own) if self.parent else own
+
+
+class _String(NamedTuple):
+    """A string and its place in the body. One with a `container` is a JSON literal's content."""
+
+    start: int
+    end: int
+    text: str
+    container: _Container | None = None
+    key: str = ""
+
+
+class Strings:
+    """The texts in a body. In a stream, the pieces of one text count as that one text."""
+
+    def __init__(self, body: str, *, is_stream: bool = False) -> None:
+        self._body = body
+        lines = [line.span(1) for line in _EVENT_CONTENT.finditer(body)] if is_stream else []
+        texts: dict[Hashable, list[_String]] = {}
+        for start, end in lines if is_stream else [(0, len(body))]:
+            for string in _strings_in(body, start, end):
+                texts.setdefault(_channel(string, body, is_stream), []).append(string)
+        self._pieces = list(texts.values())
+        self.texts = ["".join(piece.text for piece in pieces) for pieces in self._pieces]
+
+    def edited(self, edits: Iterable[list[Edit]]) -> str:
+        """Return the body with each text's edits made, each in the piece where it starts."""
+        changes = [
+            Edit(piece.start, piece.end, self._encoded(piece, text))
+            for pieces, own in zip(self._pieces, edits, strict=True)
+            if own
+            for piece, text in _edited_pieces(pieces, deque(own))
+        ]
+        return _applied(self._body, sorted(changes))
+
+    def _encoded(self, piece: _String, text: str) -> str:
+        if not piece.container:
+            return text
+        is_ascii = self._body[piece.start : piece.end].isascii()
+        return (json.dumps(text) if is_ascii else json_text(text))[1:-1]
+
+
+def _strings_in(body: str, start: int, end: int) -> list[_String]:
+    """The strings of a JSON object or array. Anything else is one string."""
+    document = body[start:end]
+    with suppress(ValueError):
+        if looks_like_json(document) and parse_json(document) is not None:
+            return [s for s in _literals(body, start, end) if not _BASE64.fullmatch(s.text)]
+    return [_String(start, end, document)]
+
+
+def _literals(body: str, start: int, end: int) -> Iterator[_String]:
+    inner = _Container()
+    for token in _TOKEN.finditer(body, start, end):
+        if token["index"]:
+            inner.indexes[token["index_name"]] = token["index"]
+        elif token["open"]:
+            is_free = inner.is_free_form or (token[0] == "{" and inner.key in _FREE_FORM_FIELDS)
+            inner = _Container((*inner.path, inner.key), inner, is_free)
+        elif (raw := token["string"]) is None:
+            inner = inner.parent or inner
+        else:
+            text = json.loads(f'"{raw}"') if "\\" in raw else raw
+            if token["colon"]:
+                inner.key = text
+            if inner.is_free_form:
+                yield _String(*token.span("string"), text, inner)
+            elif not token["colon"] and inner.key not in _PROTOCOL_FIELDS:
+                yield _String(*token.span("string"), text, inner, inner.key)
+
+
+def _channel(string: _String, body: str, is_stream: bool) -> Hashable:
+    """What the pieces of one text have in common."""
+    if (container := string.container) and string.key in _STREAMED_FIELDS:
+        path = (*container.path, string.key)
+        # Without `alt=sse`, Gemini streams the items of one array.
+        is_gemini = "candidates" in path and (is_stream or body.startswith("["))
+        if is_gemini or string.key == "token" or (is_stream and {"delta", "choices"} & {*path}):
+            return path, container.all_indexes()
+    return string.start
+
+
+def _edited_pieces(pieces: list[_String], edits: deque[Edit]) -> Iterator[tuple[_String, str]]:
+    offset = 0
+    for piece in pieces:
+        size, own = len(piece.text), []
+        while edits and edits[0].start < offset + size:
+            start, end, text = edits.popleft()
+            own.append(Edit(start - offset, min(end - offset, size), text))
+            if end > offset + size:
+                edits.appendleft(Edit(offset + size, end, ""))
+        if own:
+            yield piece, _applied(piece.text, own)
+        offset += size
+
+
+def _applied(text: str, edits: Iterable[Edit]) -> str:
+    parts, position = [], 0
+    for edit in edits:
+        parts += [text[position : edit.start], edit.text]
+        position = edit.end
+    return "".join([*parts, text[position:]])
+
+
+def looks_like_json(text: str) -> bool:
+    """Whether a text starts as JSON does, as a call's arguments and many tools' results do."""
+    return re.match(r'\s*(\{\s*["}]|\[\s*[{\["\]])', text) is not None
+
+
+def unescaped(text: str) -> tuple[str, Callable[[int], int]]:
+    """Read a text's escapes if it is JSON. Also return a map from new positions to old ones."""
+    if "\\" not in text or not looks_like_json(text):
+        return text, lambda position: position
+    positions, shifts = [], [0]
+
+    def read(escape: re.Match[str]) -> str:
+        character: str = json.loads(f'"{escape[0]}"')
+        positions.append(escape.start() - shifts[-1])
+        shifts.append(shifts[-1] + len(escape[0]) - 1)
+        return character
+
+    return _ESCAPE.sub(read, text), lambda at: at + shifts[bisect_left(positions, at)]

@@ -1,0 +1,88 @@
+"""Reading a recorded HTTP exchange as a conversation, where its route has one."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.runtime import DEFAULT_OPTIONS
+from relaycli.core.types import ModelInvocationResult
+from relaycli.plumbing.jsontext import JsonObject, parse_json
+from relaycli.wire import gemini
+from relaycli.wire.chat import END_MARKER
+from relaycli.wire.chat import server as chat_server
+from relaycli.wire.chat.reader import ChatCompletionReader
+from relaycli.wire.errors import provider_error
+from relaycli.wire.events import EventParser
+from relaycli.wire.messages import server as messages_server
+from relaycli.wire.messages.reader import MessageReader
+from relaycli.wire.reading import ReplyReader
+from relaycli.wire.responses import requests as responses_requests
+from relaycli.wire.responses.reader import ResponseReader
+from relaycli.wire.serving import ClientRequest, RequestReader
+
+
+class ConversationFormat(NamedTuple):
+    """How the two halves of an exchange are read."""
+
+    read_request: Callable[[object, RequestReader], ClientRequest]
+    reply_reader: type[ReplyReader]
+
+
+_FORMAT_OF_PATH_END = {
+    "/chat/completions": ConversationFormat(chat_server.read_request, ChatCompletionReader),
+    "/responses": ConversationFormat(responses_requests.read_request, ResponseReader),
+    "/messages": ConversationFormat(messages_server.read_request, MessageReader),
+    "enerateContent": ConversationFormat(gemini.read_request, gemini.ContentReader),
+}
+_MODEL_IN_PATH = re.compile(r"[mM]odels/([^/:]+):")
+_MODEL_IN_FORM = re.compile(r'name="model"')
+
+
+def model_of(request: JsonObject) -> str:
+    """The model that a request puts to work, if any."""
+    match request:
+        case {"json": {"model": str(model)}}:
+            return model
+        case {"path": str(path)} if found := _MODEL_IN_PATH.search(path):
+            return found[1]
+        case {"parts": list(parts)}:
+            named = (p.get("text", "") for p in parts if _MODEL_IN_FORM.search(p["headers"]))
+            return next(named, "")
+    return ""
+
+
+def conversation_format(request: JsonObject) -> ConversationFormat | None:
+    """The format of a request that asks a model for the next message."""
+    path = str(request.get("path"))
+    if request.get("method") != "POST" or "/threads/" in path:
+        return None
+    return next((each for end, each in _FORMAT_OF_PATH_END.items() if path.endswith(end)), None)
+
+
+def read_reply(reader: ReplyReader, response: JsonObject) -> ModelInvocationResult:
+    """Read a stored response. Raises `ModelInvocationError` for a failure, or `ValueError`."""
+    if "events" not in response:
+        reader.read_reply(parse_json(response.get("text", "")))
+        return reader.result(0)
+    parser = EventParser()
+    stream = "".join(response["events"]).encode(errors="replace")
+    for event in (*parser.feed(stream), *(() if response.get("cut") else parser.close())):
+        if event.data.strip() == END_MARKER:
+            reader.read_end_marker()
+        elif event.name == "error":
+            raise provider_error(parse_json(event.data))
+        elif event.name != "ping":
+            reader.read_event(parse_json(event.data))
+    return reader.result(0)
+
+
+def has_failed(request: JsonObject, response: JsonObject) -> bool:
+    """Whether a model's reply came with a good status, but holds an error or never ends."""
+    if response["status"] != 200 or not (known := conversation_format(request)):
+        return False
+    try:
+        read_reply(known.reply_reader("", "", DEFAULT_OPTIONS), response)
+    except (ModelInvocationError, ValueError):
+        return True
+    return False

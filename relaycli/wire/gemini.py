@@ -1,0 +1,175 @@
+"""Gemini's `generateContent`, as far as it takes to show a recorded exchange and to ask it anew."""
+
+from collections import defaultdict, deque
+
+from pydantic.alias_generators import to_camel
+
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelMessage, ModelToolChoice, ModelUsage, ToolCallPart
+from relaycli.plumbing.jsontext import JsonObject, json_text
+from relaycli.wire.errors import provider_error
+from relaycli.wire.members import WireError, count, member
+from relaycli.wire.reading import CallDraft, ReplyReader
+from relaycli.wire.serving import ApiError, ClientRequest, RequestReader, read_sampling
+
+_SAMPLING_NAMES = {
+    name: to_camel(name) for name in ("temperature", "top_p", "top_k", "seed", "stop_sequences")
+}
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
+
+
+def read_request(body: object, reader: RequestReader | None = None) -> ClientRequest:
+    """Read a request body. Raises `WireError`."""
+    reader, fields = reader or RequestReader(), _camel_cased(body)
+    if fields.get("cachedContent"):
+        reader.refuse_stored_state("cachedContent")
+    unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+    if system := member(fields, "systemInstruction", dict):
+        _read_content(system | {"role": "system"}, reader, unanswered)
+    for content in member(fields, "contents", list):
+        _read_content(content, reader, unanswered)
+    for tool in map(_camel_cased, member(fields, "tools", list)):
+        for kind in tool.keys() - {"functionDeclarations"}:
+            reader.refuse("a tool of type", kind)
+        for function in map(_camel_cased, member(tool, "functionDeclarations", list)):
+            reader.add_tool(function | {"schema": _schema(function, "parameters")}, "schema")
+    config = _camel_cased(member(fields, "generationConfig", dict))
+    return ClientRequest(
+        model="",
+        request=reader.request(
+            _read_choice(_camel_cased(member(fields, "toolConfig", dict))),
+            config.get("maxOutputTokens"),
+            read_sampling(config, _SAMPLING_NAMES),
+        ),
+        schema=_schema(config, "response") or None,
+        warnings=reader.warnings(),
+        stream=False,
+    )
+
+
+def _camel_cased(fields: object) -> JsonObject:
+    """The API takes either spelling."""
+    if not isinstance(fields, dict):
+        raise WireError("expected an object")
+    return {to_camel(name): value for name, value in fields.items()}
+
+
+def _read_content(
+    content: JsonObject, reader: RequestReader, unanswered: defaultdict[str, deque[str]]
+) -> None:
+    """Calls need have no ids. A result then belongs to the first open call of its name."""
+    texts: list[str] = []
+    calls: list[ToolCallPart] = []
+    for part in map(_camel_cased, member(content, "parts", list)):
+        if call := member(part, "functionCall", dict):
+            name, call_id = member(call, "name", str), f"call_{len(reader.messages)}_{len(calls)}"
+            calls.append(ToolCallPart(id=call_id, name=name, input=member(call, "args", dict)))
+            unanswered[name].append(call_id)
+        elif result := member(part, "functionResponse", dict):
+            waiting = unanswered[member(result, "name", str)]
+            reader.add_result(
+                waiting.popleft() if waiting else "", json_text(result.get("response"))
+            )
+        elif "text" not in part:
+            texts.append(reader.stand_in(next(iter(part), "nothing"), part))
+        elif not part.get("thought"):
+            texts.append(member(part, "text", str))
+    if (role := content.get("role")) == "model":
+        reader.extend_reply("".join(texts), calls)
+    elif texts:
+        text = "\n".join(texts)
+        reader.messages.append(
+            ModelMessage(role="system" if role == "system" else "user", content=text)
+        )
+
+
+def _schema(holder: JsonObject, stem: str) -> JsonObject:
+    own = member(holder, stem, dict) or member(holder, f"{stem}Schema", dict)
+    return member(holder, f"{stem}JsonSchema", dict) or _as_json_schema(own)
+
+
+def _as_json_schema(schema: JsonObject) -> JsonObject:
+    """Gemini's own dialect writes types in capitals, and has `nullable`."""
+    converted = _camel_cased(schema)
+    converted.pop("propertyOrdering", None)
+    if kind := member(converted, "type", str).lower():
+        converted["type"] = [kind, "null"] if converted.pop("nullable", False) else kind
+    if properties := member(converted, "properties", dict):
+        converted["properties"] = {n: _as_json_schema(each) for n, each in properties.items()}
+    if items := member(converted, "items", dict):
+        converted["items"] = _as_json_schema(items)
+    if options := member(converted, "anyOf", list):
+        converted["anyOf"] = list(map(_as_json_schema, options))
+    return converted
+
+
+def _read_choice(config: JsonObject) -> ModelToolChoice | None:
+    match _camel_cased(member(config, "functionCallingConfig", dict)):
+        case {"mode": "NONE"}:
+            return None
+        case {"mode": "ANY", "allowedFunctionNames": [str(name)]}:
+            return ModelToolChoice(type="tool", name=name)
+        case {"mode": "ANY"}:
+            return ModelToolChoice(type="required")
+    return ModelToolChoice(type="auto")
+
+
+class ContentReader(ReplyReader):
+    """Reads a reply. Each event of a stream has the shape of a whole one."""
+
+    def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
+        super().__init__(provider, model, options)
+        self._reported_usage: JsonObject = {}
+
+    def read_reply(self, reply: object) -> None:
+        for event in reply if isinstance(reply, list) else [reply]:
+            self.read_event(event)
+
+    def read_event(self, event: object) -> None:
+        if member(event, "error", dict):
+            raise provider_error(event)
+        self._note_model(member(event, "modelVersion", str))
+        self._reported_usage |= member(event, "usageMetadata", dict)
+        candidate: JsonObject = next(iter(member(event, "candidates", list)), {})
+        for part in member(member(candidate, "content", dict), "parts", list):
+            if call := member(part, "functionCall", dict):
+                arguments = json_text(member(call, "args", dict))
+                names = f"call_{len(self._calls)}", member(call, "name", str)
+                self._calls.append(CallDraft(*names, [arguments]))
+            else:
+                add = self._add_reasoning if part.get("thought") else self._add_text
+                add(member(part, "text", str))
+        is_blocked = member(member(event, "promptFeedback", dict), "blockReason", str)
+        if (reason := member(candidate, "finishReason", str)) or is_blocked:
+            self._stop_reason = "content_filter" if is_blocked or reason in _FILTERS else reason
+            self.ended = True
+
+    def _usage(self) -> ModelUsage:
+        usage = self._reported_usage
+        received, thought = count(usage, "candidatesTokenCount"), count(usage, "thoughtsTokenCount")
+        return ModelUsage(
+            input_tokens=count(usage, "promptTokenCount"),
+            output_tokens=(received or 0) + thought if thought else received,
+            total_tokens=count(usage, "totalTokenCount"),
+            cache_read_tokens=count(usage, "cachedContentTokenCount"),
+            reasoning_tokens=thought,
+        )
+
+    def _state(self) -> JsonObject:
+        return {}
+
+
+def error_body(error: ApiError) -> JsonObject:
+    """Return the body of an error response."""
+    status = _STATUS_NAMES.get(error.status, "UNKNOWN")
+    return {"error": {"code": error.status, "message": str(error), "status": status}}

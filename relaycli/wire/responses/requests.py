@@ -1,0 +1,172 @@
+"""The Responses API, as a server: requests in."""
+
+from relaycli.core.types import JsonSchema, ModelMessage, ModelToolChoice, ToolCallPart
+from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.wire.members import WireError, member
+from relaycli.wire.reading import CallDraft
+from relaycli.wire.serving import (
+    ClientRequest,
+    RequestReader,
+    ToolOrigin,
+    error_location,
+    read_sampling,
+    read_schema,
+    required_text,
+)
+
+TEXT_ARGUMENT = "input"
+"""The one argument of the function that stands for a tool which takes plain text."""
+
+_SAMPLING_NAMES = {"temperature": "temperature", "top_p": "top_p"}
+_STATEFUL_OPTIONS = ("previous_response_id", "conversation", "background", "prompt")
+_OPTIONS = (
+    *("model", "input", "instructions", "stream", "stream_options", "text", "max_output_tokens"),
+    *("tools", "tool_choice", "parallel_tool_calls", "store", "include", *_SAMPLING_NAMES),
+)
+_DEFAULT_NAMESPACE = "functions"
+
+
+def read_request(body: object, reader: RequestReader | None = None) -> ClientRequest:
+    """Read a client's request body. Raises `WireError`, or `ApiError` if it needs stored state."""
+    if not isinstance(body, dict):
+        raise WireError("the body must be a JSON object")
+    reader = reader or RequestReader()
+    for name in filter(body.get, _STATEFUL_OPTIONS):
+        reader.refuse_stored_state(name)
+    reader.leave_out_others(body, _OPTIONS)
+    if body.get("parallel_tool_calls") is False:
+        reader.leave_out("parallel_tool_calls")
+    if instructions := member(body, "instructions", str):
+        reader.messages.append(ModelMessage(role="system", content=instructions))
+    origins: dict[str, ToolOrigin] = {}
+    for index, item in enumerate(_input_items(body)):
+        with error_location(f"input[{index}]"):
+            _read_item(item, reader, origins)
+    for index, tool in enumerate(member(body, "tools", list)):
+        with error_location(f"tools[{index}]"):
+            _read_tool(tool, reader, origins)
+    if all(message.role == "system" for message in reader.messages):
+        raise WireError("'input' must hold a message besides the system's")
+    return ClientRequest(
+        model=member(body, "model", str),
+        request=reader.request(
+            _read_choice(body.get("tool_choice")),
+            body.get("max_output_tokens"),
+            read_sampling(body, _SAMPLING_NAMES),
+        ),
+        schema=_read_format(member(body, "text", dict), reader),
+        warnings=reader.warnings(),
+        stream=member(body, "stream", bool),
+        tool_origins=origins,
+    )
+
+
+def _input_items(body: JsonObject) -> list[JsonObject]:
+    if isinstance(text := body.get("input"), str):
+        return [{"role": "user", "content": text}]
+    return member(body, "input", list)
+
+
+def is_reference(item: JsonObject) -> bool:
+    """Whether an input item only names an earlier one. Such an item may leave out its type."""
+    return item.get("type") == "item_reference" or item.keys() == {"id"}
+
+
+def _read_item(item: JsonObject, reader: RequestReader, origins: dict[str, ToolOrigin]) -> None:
+    match member(item, "type", str) or "message":
+        case _ if is_reference(item):
+            reader.refuse_stored_state("item_reference")
+        case "message":
+            _read_message(item, reader)
+        case "function_call" | "custom_tool_call":
+            reader.extend_reply("", [_read_call(item)])
+        case "function_call_output" | "custom_tool_call_output":
+            reader.add_result(required_text(item, "call_id"), reader.text_of(item.get("output")))
+        case "additional_tools":
+            for tool in member(item, "tools", list):
+                _read_tool(tool, reader, origins)
+        case "reasoning":
+            pass  # What the back end wants echoed stays with the server.
+        case kind:
+            reader.refuse("an item of type", kind)
+
+
+def _read_message(item: JsonObject, reader: RequestReader) -> None:
+    text = reader.text_of(item.get("content"))
+    match required_text(item, "role"):
+        case "user":
+            reader.messages.append(ModelMessage(role="user", content=text))
+        case "system" | "developer":
+            reader.messages.append(ModelMessage(role="system", content=text))
+        case "assistant":
+            reader.extend_reply(text, [])
+        case _:
+            raise WireError("'role' must be system, developer, user or assistant")
+
+
+def _read_call(item: JsonObject) -> ToolCallPart:
+    if item["type"] == "custom_tool_call":
+        arguments = {TEXT_ARGUMENT: member(item, "input", str)}
+    else:
+        arguments = CallDraft(arguments=[as_text(item.get("arguments") or "")]).parsed_arguments()
+    name = _flat_name(required_text(item, "name"), member(item, "namespace", str))
+    return ToolCallPart(id=required_text(item, "call_id"), name=name, input=arguments)
+
+
+def _flat_name(name: str, namespace: str) -> str:
+    return name if namespace in ("", _DEFAULT_NAMESPACE) else f"{namespace}__{name}"
+
+
+def _read_tool(
+    tool: JsonObject, reader: RequestReader, origins: dict[str, ToolOrigin], namespace: str = ""
+) -> None:
+    match kind := required_text(tool, "type"):
+        case "namespace" if not namespace:
+            for inner in member(tool, "tools", list):
+                _read_tool(inner, reader, origins, required_text(tool, "name"))
+        case "function" | "custom":
+            origin = ToolOrigin(required_text(tool, "name"), namespace, kind == "custom")
+            name = _flat_name(origin.name, namespace)
+            origins[name] = origin
+            fields = _as_function(tool) if origin.takes_text else tool
+            reader.add_tool(fields | {"name": name}, "parameters")
+        # codex offers these two unasked, and works without them.
+        case _ if kind == "tool_search" or "external_web_access" in tool:
+            reader.leave_out(f"tools.{kind}")
+        case _:
+            reader.refuse("a tool of type", kind)
+
+
+def _as_function(tool: JsonObject) -> JsonObject:
+    text = {"type": "string"}
+    if grammar := member(wanted := member(tool, "format", dict), "definition", str):
+        text["description"] = f"Text in this {member(wanted, 'syntax', str)} grammar:\n{grammar}"
+    schema = {"type": "object", "properties": {TEXT_ARGUMENT: text}, "required": [TEXT_ARGUMENT]}
+    return {"description": tool.get("description"), "parameters": schema}
+
+
+def _read_choice(choice: object) -> ModelToolChoice | None:
+    match choice:
+        case "none":
+            return None
+        case None | "auto":
+            return ModelToolChoice(type="auto")
+        case "required":
+            return ModelToolChoice(type="required")
+        case {"type": "function" | "custom", "name": str(name)} if name:
+            return ModelToolChoice(type="tool", name=name)
+    raise WireError("'tool_choice' must be none, auto, required or one function")
+
+
+def _read_format(text: JsonObject, reader: RequestReader) -> JsonSchema | None:
+    reader.leave_out_others(text, ("format",), "text.")
+    with error_location("text.format"):
+        wanted = member(text, "format", dict)
+        match required_text(wanted, "type") if wanted else "text":
+            case "text":
+                return None
+            case "json_object":
+                return {"type": "object"}
+            case "json_schema":
+                return read_schema(wanted)
+        raise WireError("'type' must be text, json_object or json_schema")
