@@ -20,6 +20,7 @@ SUMMARIES = {
     "run": "Run a recipe, once or on each row of a file.",
     "chat": "Talk to a model, with tools.",
     "replay": "Verify and show cassettes, or compare them with another model.",
+    "exec": "Record or replay the model calls of any program.",
     "conformance": "Check what a back end really supports.",
     "serve": "Serve the OpenAI and Anthropic APIs from your profiles.",
     "cassette": "Inspect, compare, prune and merge cassettes.",
@@ -54,7 +55,13 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
     ordered = [parameters[field] for field in dict.fromkeys(own_first)]
     callback.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}
-    app.command(name, help=f"{summary}\n\n{inspect.getdoc(command)}".strip())(callback)
+    # Options that follow another program's name are that program's.
+    settings = {"allow_interspersed_args": not hasattr(command, "takes_command_line")}
+    app.command(
+        name,
+        help=f"{summary}\n\n{inspect.getdoc(command)}".strip(),
+        context_settings=_PLAIN["context_settings"] | settings,
+    )(callback)
 
 
 def load_command(name: str) -> "ClickCommand":

@@ -16,6 +16,8 @@ WRONG_USAGE = 2
 BAD_ANSWER = 5
 REPLAY_MISS = 6
 
+HOW_TO_RECORD = "Use --cassette in place of --replay to record what is missing."
+
 _EXIT_CODES = {
     "AUTHENTICATION_FAILED": 3,
     "PROVIDER_UNAVAILABLE": 4,
@@ -71,7 +73,7 @@ def exit_code(error: Exception) -> int:
 def explain(error: Exception) -> str:
     """Say what went wrong and, where the message itself cannot know, what to do."""
     if isinstance(error, ReplayMissError):
-        return f"{error}\nUse --cassette in place of --replay to record what is missing."
+        return f"{error}\n{HOW_TO_RECORD}"
     if isinstance(error, MissingVariablesError):
         return f"{error}: {' '.join(f'--var {name}=…' for name in error.names)}"
     if isinstance(error, ModelInvocationError):

@@ -37,6 +37,15 @@ ProviderOptions = Annotated[
         "--option", metavar="K=V", help="Add to provider_options; V is JSON or text. Repeatable."
     ),
 ]
+Masks = Annotated[
+    list[str] | None,
+    Option(
+        "--mask",
+        metavar="RULE",
+        help="Store and match a placeholder for: date, uuid, tmp, cwd, email or a regular "
+        "expression. Repeatable.",
+    ),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Run tools without asking.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -80,8 +89,8 @@ class TargetOptions(ProfilesOptions):
 
 
 @dataclass(kw_only=True)
-class CassetteOptions(TargetOptions):
-    """The options of commands that can record and replay."""
+class CassetteFileOptions(ProfilesOptions):
+    """The three ways to name a cassette."""
 
     record: Annotated[
         Path | None,
@@ -94,6 +103,18 @@ class CassetteOptions(TargetOptions):
         Path | None,
         Option("--cassette", metavar="FILE", help="Replay what is there; record what is missing."),
     ] = None
+
+    @property
+    def cassette_choice(self) -> CassetteChoice:
+        return CassetteChoice.from_options(
+            record=self.record, replay=self.replay, cassette=self.cassette
+        )
+
+
+@dataclass(kw_only=True)
+class CassetteOptions(CassetteFileOptions, TargetOptions):
+    """The options of commands that call a model, and can record and replay."""
+
     any_model: Annotated[bool, Option("--any-model", help="Let a record of another model fit.")] = (
         False
     )
@@ -103,10 +124,5 @@ class CassetteOptions(TargetOptions):
 
     @property
     def cassette_choice(self) -> CassetteChoice:
-        return CassetteChoice.from_options(
-            record=self.record,
-            replay=self.replay,
-            cassette=self.cassette,
-            any_model=self.any_model,
-            rerun_tools=self.rerun_tools,
-        )
+        named = super().cassette_choice
+        return named._replace(any_model=self.any_model, rerun_tools=self.rerun_tools)

@@ -20,6 +20,7 @@ class Config(NamedTuple):
     recipes: Mapping[str, RecipeSettings] = _NONE
     tools: Mapping[str, ToolSettings] = _NONE
     mcp_servers: Mapping[str, McpServerSettings] = _NONE
+    masks: tuple[str, ...] = ()
 
     def under(self, top: "Config") -> "Config":
         """Return these settings overridden by `top`. Entries of one name are not merged."""
@@ -30,4 +31,5 @@ class Config(NamedTuple):
             recipes={**self.recipes, **top.recipes},
             tools={**self.tools, **top.tools},
             mcp_servers={**self.mcp_servers, **top.mcp_servers},
+            masks=(*self.masks, *top.masks),
         )

@@ -28,7 +28,7 @@ _S = TypeVar("_S", bound=Settings)
 
 FORMAT_VERSION = 1
 _SECTIONS = ("profiles", "recipes", "tools", "mcp_servers", "mcpServers")
-_TOP_KEYS = ("version", "default", *_SECTIONS)
+_TOP_KEYS = ("version", "default", "mask", *_SECTIONS)
 _FILE_OR_PHRASE = re.compile(r"[\s/]|\.(ya?ml|json)$")
 # What every provider takes as a tool's name.
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -78,7 +78,7 @@ def _parse(document: Document) -> Config:
             document.require_mapping(key)
         elif key == "version" and node.value() != FORMAT_VERSION:
             document.report((key,), f"this relay reads version {FORMAT_VERSION}; upgrade it")
-        elif not isinstance(node.content, str):
+        elif key != "mask" and not isinstance(node.content, str):
             document.report((key,), "this must be one profile's name, or PROVIDER:MODEL")
     for name in document.members("tools"):
         if not _TOOL_NAME.fullmatch(name):
@@ -95,7 +95,26 @@ def _parse(document: Document) -> Config:
         tools=_section(document, "tools", ToolSettings),
         mcp_servers=_section(document, "mcp_servers", McpServerSettings)
         | _section(document, "mcpServers", McpServerSettings),
+        masks=tuple(_masks(document)),
     )
+
+
+def _masks(document: Document) -> Iterator[str]:
+    if (node := document.members().get("mask")) is None or node.value() is None:
+        return
+    from relaycli.masks.rules import named_rule, pattern_rule
+
+    for index, item in enumerate(node.content if isinstance(node.content, list) else [node]):
+        try:
+            match item.content:
+                case str(name):
+                    yield named_rule(name)
+                case {"pattern": Node(content=str(pattern)), **others} if not others:
+                    yield pattern_rule(pattern)
+                case _:
+                    raise UsageError('this must be a name such as date, or {pattern: "…"}')
+        except UsageError as error:
+            document.report(("mask", index), str(error))
 
 
 def _section(document: Document, section: str, kind: type[_S]) -> dict[str, _S]:

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, suggest
 from relaycli.plumbing.limits import MAX_EVALUATION_SECONDS
 from relaycli.schemas.patterns import compiled
 
@@ -79,6 +79,7 @@ _BUILT_IN: dict[str, Callable[[], str]] = {
     "uuid": lambda: _UUID,
     "date": lambda: _DATE,
 }
+BUILT_IN_NAMES = tuple(_BUILT_IN)
 
 
 def check_rule(rule: str) -> str:
@@ -99,6 +100,21 @@ def check_rule(rule: str) -> str:
                 f"To mask this very text, write '(?:{rule})'."
             )
     return rule
+
+
+def named_rule(name: str) -> str:
+    """Return a built-in rule's name, or raise `UsageError`."""
+    if not _names_in(name):
+        advice = suggest(name, _BUILT_IN)
+        raise UsageError(f"there is no mask '{name}'. {advice} A pattern is {{pattern: …}}.")
+    return name
+
+
+def pattern_rule(pattern: str) -> str:
+    """Return the rule for a regular expression, even one that reads like a name."""
+    if not pattern or compiled(pattern) is None:
+        raise UsageError(f"'{pattern}' is no regular expression")
+    return f"(?:{pattern})" if re.fullmatch(r"[\w ,-]+", pattern) else pattern
 
 
 def compile_rules(rules: Iterable[str]) -> list[Rule]:

@@ -1,6 +1,7 @@
 """Files that are made from the code. `make generate` writes them, and a test checks for drift."""
 
 import json
+from typing import Literal
 
 from pydantic import ConfigDict, create_model
 
@@ -9,6 +10,7 @@ from relaycli.cli.dispatch import SUMMARIES, load_command
 from relaycli.cli.render import completion_scripts
 from relaycli.config import schema
 from relaycli.config.recipes import RecipeSettings
+from relaycli.masks.rules import BUILT_IN_NAMES
 from tests.support.command import ROOT
 
 REFERENCE_HEAD = """\
@@ -47,6 +49,7 @@ def command_reference():
 
 def profiles_schema():
     """In the snake_case spelling, which the manual uses."""
+    pattern = create_model("MaskPattern", __config__=ConfigDict(extra="forbid"), pattern=(str, ...))
     file = create_model(
         "relay.yaml",
         __config__=ConfigDict(extra="forbid"),
@@ -56,6 +59,7 @@ def profiles_schema():
         recipes=(dict[str, RecipeSettings] | None, None),
         tools=(dict[str, schema.ToolSettings] | None, None),
         mcp_servers=(dict[str, schema.McpServerSettings] | None, None),
+        mask=(list[Literal[BUILT_IN_NAMES] | pattern] | None, None),
     ).model_json_schema(by_alias=False)
     recipe = file["$defs"]["RecipeSettings"]["properties"]
     recipe["schema"] = recipe.pop("answer_schema")

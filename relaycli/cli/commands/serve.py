@@ -5,36 +5,39 @@ import secrets
 import shlex
 import signal
 import socket
-import traceback
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import anyio
 from typer import Option
 
-from relaycli.cli.options import CassetteOptions, Model
-from relaycli.cli.render import figures, output
+from relaycli.cli.front_end import CommandLine
+from relaycli.cli.options import CassetteOptions, Masks, Model
+from relaycli.cli.render import output
+from relaycli.cli.render.requests import print_exchange, print_request
 from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
-from relaycli.engine.pricing import Bill
 from relaycli.plumbing.tasks import ungrouped
-from relaycli.plumbing.text import one_line
-from relaycli.plumbing.urls import is_loopback_host
-from relaycli.project.project import Project
+from relaycli.plumbing.urls import is_loopback_host, url_for_display
 from relaycli.server.access import Access
-from relaycli.server.app import Gateway, RequestLog
-from relaycli.server.failures import api_error
-from relaycli.server.listener import Server, listen
+from relaycli.server.app import Gateway
+from relaycli.server.listener import Application, Server, listen
+from relaycli.server.passthrough.app import PassThrough
+from relaycli.server.passthrough.tape import Tape
+from relaycli.server.passthrough.upstream import Providers
+from relaycli.server.passthrough.vendors import placeholder_keys, url_variables
 
 _TOKEN_VARIABLE = "RELAY_SERVE_TOKEN"
-_MAX_NAME_LENGTH = 80
-_MAX_LINE_LENGTH = 2000
 
 
 @dataclass(kw_only=True)
 class Command(CassetteOptions):
     """A request's model names a profile. Any other name goes to the default, and -m pins one
     target for all. Clients send RELAY_SERVE_TOKEN as their API key, or the token that is printed.
+    With --pass-through, requests go to their own provider unchanged, with the client's own key.
     """
 
     model: Model = None
@@ -44,10 +47,19 @@ class Command(CassetteOptions):
     port: Annotated[
         int, Option("--port", min=0, max=65535, metavar="N", help="0 picks a free port.")
     ] = 7352
+    pass_through: Annotated[
+        bool, Option("--pass-through", help="Pass requests on as `relay exec` does.")
+    ] = False
+    masks: Masks = None
 
     def run(self) -> int:
         if not self.host:
             raise UsageError("--host is empty. For every address, spell out 0.0.0.0.")
+        return self._pass_through() if self.pass_through else self._translate()
+
+    def _translate(self) -> int:
+        if self.masks:
+            raise UsageError("--mask needs --pass-through")
         project = self.project(self.cassette_choice)
         project.require_trust()
         token = self._token()
@@ -57,11 +69,32 @@ class Command(CassetteOptions):
             base_url=self.base_url,
             api_key_env=self.api_key_env,
             access=Access(self.host, token),
-            on_finish=self._log,
+            on_finish=partial(print_request, is_pinned=bool(self.model)),
         )
         with listen(self.host, self.port) as listener:
-            server = Server(gateway)
-            return anyio.run(self._serve, project, server, listener, gateway.default, token)
+            announce = partial(self._announce_profiles, listener, gateway.default, token)
+            return anyio.run(_serve, gateway, listener, project, announce)
+
+    def _pass_through(self) -> int:
+        if self.model or self.base_url or self.api_key_env or self.any_model or self.rerun_tools:
+            raise UsageError(
+                "With --pass-through, the client chooses the model and the key, and "
+                "OPENAI_BASE_URL and its kin the server. Leave out -m, --base-url, "
+                "--api-key-env, --any-model and --rerun-tools."
+            )
+        rules = [*self.loaded.config.masks, *(self.masks or ())]
+        tape, providers = Tape(self.cassette_choice, CommandLine(), rules), Providers(os.environ)
+        if tape.path:
+            tape.open()
+        application = PassThrough(providers, tape, self.host, print_exchange)
+        with listen(self.host, self.port) as listener:
+            if not self.replay:
+                providers.require_others_than(listener.getsockname()[1])
+            announce = partial(self._announce_providers, listener, providers)
+            code = anyio.run(_serve, application, listener, aclosing(providers), announce)
+        if warning := tape.stand_in_warning:
+            output.warn(warning)
+        return code
 
     def _token(self) -> str | None:
         given = os.environ.get(_TOKEN_VARIABLE, "").strip()
@@ -71,39 +104,13 @@ class Command(CassetteOptions):
             return given or f"relay-{secrets.token_hex(24)}"
         return None if is_loopback_host(self.host) else given or None
 
-    async def _serve(
-        self,
-        project: Project,
-        server: Server,
-        listener: socket.socket,
-        default: str,
-        token: str | None,
-    ) -> int:
-        code = 0
-        with anyio.open_signal_receiver(*stop_signals()) as signals:
-
-            async def watch() -> None:
-                nonlocal code
-                async for number in signals:
-                    code = 0 if number == signal.SIGTERM else 128 + number
-                    group.start_soon(server.stop)
-
-            self._announce(listener.getsockname()[1], default, token)
-            with ungrouped():
-                async with project, anyio.create_task_group() as group:
-                    group.start_soon(watch)
-                    await server.serve([listener])
-                    group.cancel_scope.cancel()
-        return code
-
-    def _announce(self, port: int, default: str, token: str | None) -> None:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-        origin = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    def _announce_profiles(self, listener: socket.socket, default: str, token: str | None) -> None:
+        origin = self._origin(listener)
         routing = "every model is" if self.model else "the default model is"
         output.note(f"Serving on {origin}; {routing} {default}", None)
-        if not is_loopback_host(self.host):
-            needs = "" if token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
-            output.warn(f"{self.host} is open to other machines, over plain HTTP{needs}.")
+        self._warn_if_open(
+            "" if token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
+        )
         key = f'"${_TOKEN_VARIABLE}"' if token and os.environ.get(_TOKEN_VARIABLE) else token
         for vendor, url in (("OPENAI", f"{origin}/v1"), ("ANTHROPIC", origin)):
             if not self.replay and os.environ.get(f"{vendor}_BASE_URL", "").rstrip("/") == url:
@@ -115,27 +122,44 @@ class Command(CassetteOptions):
                 f"export {vendor}_BASE_URL={shlex.quote(url)} {vendor}_API_KEY={key or 'unused'}"
             )
 
-    def _log(self, log: RequestLog) -> None:
-        parts = [
-            f"{log.method} {one_line(log.path, _MAX_NAME_LENGTH)} "
-            f"{log.status or 'cancelled: the client left'}",
-            self._routing(log),
-        ]
-        if reply := log.reply:
-            bill = Bill.of([reply])
-            paid = "replayed" if reply.replayed else figures.cost(bill)
-            parts += [figures.speaker(reply), figures.tokens(bill), paid]
-        warnings = [*log.notices, *(reply.warnings or () if reply else ())]
-        if log.error:
-            warnings.append(str(api_error(log.error)))
-            if os.environ.get("RELAY_DEBUG") == "1":
-                traceback.print_exception(log.error)
-        line = figures.joined(*parts, figures.duration(log.milliseconds), *warnings)
-        output.note(one_line(line, _MAX_LINE_LENGTH), "yellow" if warnings else "dim")
+    def _announce_providers(self, listener: socket.socket, providers: Providers) -> None:
+        origin = self._origin(listener)
+        servers = ", ".join(url_for_display(each.url) for each in providers.destinations.values())
+        source = f"replaying {self.replay}" if self.replay else f"passing through to {servers}"
+        output.note(f"Serving on {origin}; {source}", None)
+        self._warn_if_open(", and needs no token")
+        variables = url_variables(origin) | (placeholder_keys(os.environ) if self.replay else {})
+        output.write("".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items()))
 
-    def _routing(self, log: RequestLog) -> str:
-        if log.model == log.target:
-            return "" if log.reply and log.reply.profile == log.target else log.target
-        name = one_line(log.model, _MAX_NAME_LENGTH)
-        why = "is pinned to" if self.model else "is no profile, so it goes to the default,"
-        return f"'{name}' {why} {log.target}"
+    def _origin(self, listener: socket.socket) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        port = listener.getsockname()[1]
+        return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+    def _warn_if_open(self, needs: str) -> None:
+        if not is_loopback_host(self.host):
+            output.warn(f"{self.host} is open to other machines, over plain HTTP{needs}.")
+
+
+async def _serve(
+    application: Application,
+    listener: socket.socket,
+    resources: AbstractAsyncContextManager[Any],
+    announce: Callable[[], None],
+) -> int:
+    code, server = 0, Server(application)
+    with anyio.open_signal_receiver(*stop_signals()) as signals:
+
+        async def watch() -> None:
+            nonlocal code
+            async for number in signals:
+                code = 0 if number == signal.SIGTERM else 128 + number
+                group.start_soon(server.stop)
+
+        announce()
+        with ungrouped():
+            async with resources, anyio.create_task_group() as group:
+                group.start_soon(watch)
+                await server.serve([listener])
+                group.cancel_scope.cancel()
+    return code

@@ -1,0 +1,91 @@
+"""Running a command as if the user had started it, and ending it if this process is killed."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+# A terminal sends these to all its foreground processes.
+_GROUP_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+_STOP_SIGNALS = (*_GROUP_SIGNALS, signal.SIGTERM, signal.SIGHUP)
+_PASSED_ON = (*_STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2)
+
+# No handler runs on SIGKILL, but a pipe closes. The first line has the command's process id, or
+# minus its group's. A second line calls the watch off.
+_WATCHDOG = """
+family() { echo "$1"; for child in $(pgrep -P "${1#-}"); do family "$child"; done; }
+read -r command || exit
+read -r _ && exit
+all=$(family "$command")
+kill -s TERM -- $all
+sleep 1
+kill -s KILL -- $all
+"""
+
+
+class Ending(NamedTuple):
+    """A command's exit code as a shell gives it, and whether a signal asked it to stop."""
+
+    code: int
+    was_stopped: bool
+
+
+def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Ending:
+    """Run a command with this process's streams and signals. Raises `OSError` if it cannot start.
+
+    On a terminal it stays in this process group, so that it can read keys and be suspended.
+    """
+    has_own_group = not any(map(os.isatty, (0, 1, 2)))
+    received: list[int] = []
+    command: subprocess.Popen[bytes] | None = None
+
+    def pass_on(number: int, _frame: object = None) -> None:
+        received.append(number)
+        with suppress(ProcessLookupError, PermissionError):
+            if command and number not in _GROUP_SIGNALS:
+                command.send_signal(number)
+            elif command and has_own_group:
+                os.killpg(command.pid, number)
+
+    with _handling(pass_on), _watchdog() as watchdog:
+        command = subprocess.Popen(
+            argv, env=environment, close_fds=False, process_group=0 if has_own_group else None
+        )
+        os.write(watchdog, b"%d\n" % (-command.pid if has_own_group else command.pid))
+        for early in received[:]:
+            command.send_signal(early)
+        code = command.wait()
+        was_stopped = code < 0 or any(number in _STOP_SIGNALS for number in received)
+        if was_stopped and has_own_group:
+            # A shell that is stopped leaves its children running.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(command.pid, signal.SIGKILL)
+        with suppress(BrokenPipeError):
+            os.write(watchdog, b"ended\n")
+    return Ending(128 - code if code < 0 else code, was_stopped)
+
+
+@contextmanager
+def _handling(handler: "signal._HANDLER") -> Iterator[None]:
+    with ExitStack() as restorations:
+        for number in _PASSED_ON:
+            # One that is ignored, as under nohup, must be ignored by the command too.
+            if signal.getsignal(number) != signal.SIG_IGN:
+                restorations.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def _watchdog() -> Iterator[int]:
+    silent = subprocess.DEVNULL
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG],
+        stdin=subprocess.PIPE,
+        stdout=silent,
+        stderr=silent,
+        start_new_session=True,
+    ) as process:
+        assert process.stdin
+        yield process.stdin.fileno()
