@@ -7,21 +7,28 @@ from pathlib import Path
 
 import anyio
 
-from relaycli.analysis.comparison import Comparison, RecordedCall
+from relaycli.analysis.calls import RecordedCall, recorded_calls
+from relaycli.analysis.comparison import Comparison
 from relaycli.batch.driver import Driver
 from relaycli.batch.keeper import Keeper
 from relaycli.batch.patience import Patience
-from relaycli.cassette.verify import valid_invocations
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner
 from relaycli.layers.retry import RETRY_TRANSIENT
+from relaycli.plumbing.text import counted, one_line
 
 
-def read_calls(paths: Iterable[Path]) -> list[RecordedCall]:
+def read_calls(paths: Iterable[Path], warn: Callable[[str], object]) -> list[RecordedCall]:
     """Read the cassettes whole, so that damage is found before anything is paid for."""
-    calls = [RecordedCall(path, record) for path in paths for record in valid_invocations(path)]
+    recorded = [call for path in paths for call in recorded_calls(path)]
+    calls = [call for call in recorded if not call.lost]
+    if lost := dict.fromkeys(name for call in recorded for name in call.lost):
+        warn(
+            f"Left out {counted(len(recorded) - len(calls), 'exchange')} that relay cannot put to "
+            f"another model whole: {one_line(', '.join(lost), 200)}"
+        )
     if not calls:
         raise UsageError("There is no recorded call to compare")
     return calls

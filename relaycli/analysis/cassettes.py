@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from relaycli.analysis.comparison import Comparison, RecordedCall
+from relaycli.analysis.calls import RecordedCall, recorded_calls
+from relaycli.analysis.comparison import Comparison
+from relaycli.analysis.exchanges import ReadExchange, read_exchange
+from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.records import Invocation, ToolOutcome, recorded_result
 from relaycli.cassette.upkeep import current_records
-from relaycli.cassette.verify import valid_invocations, valid_records
+from relaycli.cassette.verify import valid_records
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -21,14 +24,25 @@ class CassetteStats:
     calls: int = 0
     tool_runs: int = 0
     superseded_lines: int = 0
+    exchanges: int = 0
+    failed_exchanges: int = 0
     bills: defaultdict[str, Bill] = field(default_factory=lambda: defaultdict(Bill))
 
+    def add_exchange(self, exchange: ReadExchange) -> None:
+        self.exchanges += 1
+        self.failed_exchanges += bool(exchange.failure)
+        if exchange.is_model_call:
+            self.calls += 1
+            self.bills[f"{exchange.reply.provider}:{exchange.reply.model}"].add(exchange.reply)
+
     def to_json(self) -> JsonObject:
+        exchanges = {"exchanges": self.exchanges, "failedExchanges": self.failed_exchanges}
         return {
             "path": str(self.path),
             "calls": self.calls,
             "toolRuns": self.tool_runs,
             "supersededLines": self.superseded_lines,
+            **(exchanges if self.exchanges else {}),
             "models": {model: bill.to_json() for model, bill in self.bills.items()},
         }
 
@@ -43,6 +57,8 @@ def cassette_stats(path: Path) -> CassetteStats:
             stats.bills[record.model_id].add(recorded_result(record))
         elif isinstance(record, ToolOutcome):
             stats.tool_runs += 1
+        elif isinstance(record, RecordedExchange):
+            stats.add_exchange(read_exchange(record))
     stats.superseded_lines = lines - sum(1 for _ in current_records([path]))
     return stats
 
@@ -66,5 +82,4 @@ class CassetteDiff:
 
 
 def _latest_calls(path: Path) -> dict[tuple[str, int], RecordedCall]:
-    calls = (RecordedCall(path, record) for record in valid_invocations(path))
-    return {call.key: call for call in calls}
+    return {call.key: call for call in recorded_calls(path)}

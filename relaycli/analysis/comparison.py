@@ -3,38 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from relaycli.analysis.agreement import Agreement, agreement, answer_text
+from relaycli.analysis.calls import RecordedCall
 from relaycli.cassette.diff import Segment, word_diff
-from relaycli.cassette.records import Invocation, recorded_result
+from relaycli.cassette.records import recorded_result
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import JsonObject
-
-
-@dataclass(frozen=True)
-class RecordedCall:
-    """An invocation, and the file that it is in."""
-
-    path: Path
-    record: Invocation
-
-    @property
-    def place(self) -> str:
-        return f"{self.path}:{self.record.number}"
-
-    @property
-    def key(self) -> tuple[str, int]:
-        """The same for two models' answers to one call."""
-        return self.record.digest, self.record.occurrence
-
-    @property
-    def prompt(self) -> str:
-        """The user's last message."""
-        messages = reversed(self.record.request().messages)
-        return next((each.text for each in messages if each.role == "user" and each.text), "")
 
 
 @dataclass(frozen=True)

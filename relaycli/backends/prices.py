@@ -59,11 +59,11 @@ def _look_up(price_list: str, model: str) -> Rates | None:
     except LookupError:
         return None
     prices = found.get_prices(datetime.now(UTC))
-    if prices.input_mtok is None or prices.output_mtok is None:
+    if prices.input_mtok is None or (prices.output_mtok is None and "embed" not in model):
         return None
     return Rates(
         input=_tiers(prices.input_mtok),
-        output=_tiers(prices.output_mtok),
+        output=_tiers(prices.output_mtok) or [(0, 0)],
         cache_read=_tiers(prices.cache_read_mtok),
         cache_write=_tiers(prices.cache_write_mtok),
         cache_write_1h=_tiers(prices.cache_write_1h_mtok),

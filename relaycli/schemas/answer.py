@@ -53,6 +53,14 @@ def is_answer_tool(tool: ModelTool) -> bool:
     return tool.name.rstrip("_") == ANSWER_TOOL and tool.description == _DESCRIPTION
 
 
+def unused_answer_tool(request: ModelInvocationRequest) -> str:
+    """A name for the answer tool that none of a client's own tools has."""
+    name, taken = ANSWER_TOOL, {tool.name for tool in request.tools or ()}
+    while name in taken:
+        name += "_"
+    return name
+
+
 def json_schema_of(schema: AnswerSchema) -> JsonSchema:
     """Return a JSON Schema as it is, or the JSON Schema of a pydantic class."""
     if isinstance(schema, Mapping):
@@ -101,6 +109,10 @@ class AnswerFormat:
             tools=[*(request.tools or ()), self.tool],
             tool_choice=ModelToolChoice(type="required") if request.tools else forced,
         )
+
+    def arguments_for(self, value: object) -> object:
+        """The arguments of the call that gives this value."""
+        return {"value": value} if self._is_wrapped else value
 
     def read(self, reply: ModelInvocationResult) -> Answer:
         """Take the value from a reply's calls, or else from its text, and validate it."""

@@ -9,7 +9,7 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, M
 from relaycli.engine.step import Listener, ModelStep
 from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.plumbing.tasks import ignore
-from relaycli.schemas.answer import ANSWER_TOOL, AnswerFormat
+from relaycli.schemas.answer import AnswerFormat, unused_answer_tool
 from relaycli.server.states import StateMemory
 from relaycli.wire.replies import PieceKind, ending_of
 from relaycli.wire.serving import ClientRequest
@@ -122,10 +122,7 @@ def _answer_format(asked: ClientRequest) -> AnswerFormat | None:
     # Where the client demands a call, the answer comes in a later request.
     if asked.schema is None or (choice and choice.type != "auto"):
         return None
-    name, taken = ANSWER_TOOL, {tool.name for tool in asked.request.tools or ()}
-    while name in taken:
-        name += "_"
-    return AnswerFormat(asked.schema, name)
+    return AnswerFormat(asked.schema, unused_answer_tool(asked.request))
 
 
 class _KeepUnrecorded(Layer):

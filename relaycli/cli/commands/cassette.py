@@ -51,7 +51,8 @@ class Stats(ProfilesOptions):
             counted(stats.tool_runs, "tool run"),
             counted(stats.superseded_lines, "superseded line"),
         )
-        output.line(f"{stats.path}: {', '.join(counts)}")
+        exchanges = figures.exchanges(stats.exchanges, stats.failed_exchanges)
+        output.line(f"{stats.path}: {', '.join(filter(None, [exchanges, *counts]))}")
         rows = [
             [
                 model,

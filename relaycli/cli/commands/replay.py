@@ -3,12 +3,13 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument, Option
 
+from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.file import Damage
-from relaycli.cassette.records import Invocation
+from relaycli.cassette.records import Invocation, Record
 from relaycli.cassette.verify import verified_lines
 from relaycli.cli.exits import FAILURES_FOUND
 from relaycli.cli.options import AsJson, TargetOptions
@@ -33,6 +34,9 @@ class Command(TargetOptions):
 
     cassettes: Annotated[list[Path], Argument(metavar="CASSETTE...", help="The files to play.")]
     as_json: AsJson = False
+    plain: Annotated[
+        bool, Option("--plain", help="For git diff: no places or times, and damage is only shown.")
+    ] = False
     against: Annotated[
         str | None, Option("--against", metavar="TARGET", help="The model to compare with.")
     ] = None
@@ -60,6 +64,8 @@ class Command(TargetOptions):
     ] = None
 
     def run(self) -> int:
+        if self.plain and (self.as_json or self.against):
+            raise UsageError("--plain goes with neither --json nor --against")
         if target := self.against:
             project = self.project(
                 CassetteChoice.from_options(record=self.record, cassette=self.cassette)
@@ -68,26 +74,40 @@ class Command(TargetOptions):
             return run_async(lambda: self._compare(project, target))
         given = (self.record, self.cassette, self.html, self.base_url, self.api_key_env, self.jobs)
         if self.ignore_text or self.max_cost is not None or any(given):
-            raise UsageError("Without --against, the only option of `relay replay` is --json")
+            raise UsageError("Without --against, `relay replay` takes only --json or --plain")
         intact = [self._play(path) for path in self.cassettes]
-        return 0 if all(intact) else FAILURES_FOUND
+        # git shows no diff at all if its text converter fails.
+        return 0 if all(intact) or self.plain else FAILURES_FOUND
 
     def _play(self, path: Path) -> bool:
-        damaged, printer = 0, CallPrinter()
+        damaged, printer = 0, CallPrinter(path, is_plain=self.plain)
         with open(output.STDOUT, "wb", closefd=False) as buffered:
             for line in verified_lines(path, check_requests=not self.as_json):
-                if isinstance(line, Damage):
+                if not isinstance(line, Damage):
+                    self._show(line, printer, buffered)
+                elif self.plain:
+                    output.line(f"line {line.number} is damaged: {line.reason}\n")
+                else:
                     damaged += not line.torn
                     (output.warn if line.torn else output.error)(line.describe(path))
-                elif isinstance(line, Invocation) and self.as_json:
-                    buffered.write(json_line(line.summary()))
-                elif isinstance(line, Invocation):
-                    printer.print(line, path)
-        if not self.as_json:
+        if not (self.as_json or self.plain):
             state = counted(damaged, "damaged line") if damaged else "every digest holds"
-            calls = f"{path}: {counted(printer.bill.calls, 'call')}"
-            output.line(figures.joined(calls, figures.totals(printer.bill), state), "bold")
+            output.line(figures.joined(printer.totals(), state), "bold")
         return not damaged
+
+    def _show(self, record: Record, printer: CallPrinter, json_output: BinaryIO) -> None:
+        if isinstance(record, RecordedExchange):
+            from relaycli.analysis.exchanges import read_exchange
+
+            exchange = read_exchange(record)
+            if self.as_json:
+                json_output.write(json_line(exchange.summary()))
+            else:
+                printer.print_exchange(exchange)
+        elif isinstance(record, Invocation) and self.as_json:
+            json_output.write(json_line(record.summary()))
+        elif isinstance(record, Invocation):
+            printer.print(record)
 
     async def _compare(self, project: "Project", target: str) -> int:
         from relaycli.analysis.against import compare_against, read_calls, recorded_model
@@ -96,7 +116,7 @@ class Command(TargetOptions):
         from relaycli.batch.patience import Patience
         from relaycli.cli.render.comparisons import ComparisonView
 
-        calls = read_calls(self.cassettes)
+        calls = read_calls(self.cassettes, output.warn)
         page = (
             Destination(self.html, [*self.cassettes, self.record, self.cassette])
             if self.html

@@ -29,6 +29,13 @@ def tokens(bill: Bill) -> str:
     return f"{bill.input_tokens:,} → {bill.output_tokens:,} tokens"
 
 
+def exchanges(number: int, failed: int) -> str:
+    """Count a program's exchanges. Empty if there are none."""
+    if not number:
+        return ""
+    return counted(number, "exchange") + (f" ({failed:,} failed)" if failed else "")
+
+
 def joined(*parts: str) -> str:
     """Join the parts that are not empty with dots."""
     return " · ".join(filter(None, parts))

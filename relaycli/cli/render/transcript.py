@@ -2,16 +2,22 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.records import Invocation, recorded_result
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import styled
-from relaycli.core.types import ModelMessage
+from relaycli.core.types import ModelInvocationResult, ModelMessage
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
+from relaycli.plumbing.text import counted
+
+if TYPE_CHECKING:
+    from relaycli.analysis.exchanges import ReadExchange
 
 _GUTTER = 11
-_ROLE_STYLES = {"user": "green", "assistant": "cyan"}
+_LABEL_STYLES = {"user": "green", "assistant": "cyan", "failed": "red"}
 
 
 def transcript(messages: Iterable[ModelMessage]) -> str:
@@ -26,32 +32,83 @@ def transcript(messages: Iterable[ModelMessage]) -> str:
             *([message.text.rstrip()] if message.text else []),
             *(f"→ {call.name} {json_text(call.input)}" for call in message.tool_calls),
         ]
-        body = styled("\n".join(parts) or "(empty)", None).replace("\n", "\n" + " " * _GUTTER)
-        role = styled(message.role.ljust(_GUTTER), _ROLE_STYLES.get(message.role, "dim"))
-        lines.append(f"{role}{body}\n")
+        lines.append(_entry(message.role, "\n".join(parts) or "(empty)"))
     return "".join(lines)
 
 
-class CallPrinter:
-    """Prints each call without the history that it shares with the call before."""
+def _entry(label: str, text: str) -> str:
+    body = styled(text, None).replace("\n", "\n" + " " * _GUTTER)
+    return f"{styled(label.ljust(_GUTTER), _LABEL_STYLES.get(label, 'dim'))}{body}\n"
 
-    def __init__(self) -> None:
-        self.bill = Bill()
+
+class CallPrinter:
+    """Prints each call without the history that it shares with the call before.
+
+    `is_plain` leaves out what differs between two recordings of one answer: its place and its time.
+    """
+
+    def __init__(self, path: Path, *, is_plain: bool = False) -> None:
+        self._path = path
+        self._is_plain = is_plain
+        self._bill = Bill()
+        self._exchanges = self._failures = 0
         self._shown: list[JsonObject] = []
 
-    def print(self, record: Invocation, path: Path) -> None:
-        reply, messages = recorded_result(record), record.request_json["messages"]
+    def print(self, record: Invocation) -> None:
+        reply = recorded_result(record)
+        self._bill.add(reply)
+        self._print_heading(record, figures.speaker(reply), _figures(reply), reply)
+        self._print_body(record.request_json["messages"], reply)
+
+    def print_exchange(self, exchange: "ReadExchange") -> None:
+        record, reply = exchange.record, exchange.reply
+        self._exchanges += 1
+        self._failures += bool(exchange.failure)
+        if exchange.is_model_call:
+            self._bill.add(reply)
+        route = f"{record.request_json.get('method')} {record.request_json.get('path')}"
+        speaker = figures.speaker(reply) if reply.model else reply.provider
+        spent = _figures(reply) if exchange.is_model_call else ""
+        self._print_heading(record, figures.joined(speaker, route), spent, reply)
+        self._print_body(exchange.asked.request.to_json()["messages"], reply, exchange.failure)
+
+    def totals(self) -> str:
+        """What has been printed, counted and priced."""
+        exchanges = figures.exchanges(self._exchanges, self._failures)
+        counts = ", ".join(filter(None, [exchanges, counted(self._bill.calls, "call")]))
+        return figures.joined(f"{self._path}: {counts}", figures.totals(self._bill))
+
+    def _print_heading(
+        self,
+        record: Invocation | RecordedExchange,
+        speaker: str,
+        spent: str,
+        reply: ModelInvocationResult,
+    ) -> None:
+        if self._is_plain:
+            # A transcript shows no tools or options, so the digest shows that they have changed.
+            facts = [speaker, spent, f"request {record.digest[-8:]}"]
+        else:
+            place = f"{self._path}:{record.number}"
+            facts = [place, speaker, spent, figures.duration(reply.latency_ms)]
+        ending = f"stopped: {reply.stop_reason}" if reply.cut or reply.refused else ""
+        output.line(figures.joined(*facts, ending), "dim")
+
+    def _print_body(
+        self, messages: list[JsonObject], reply: ModelInvocationResult, failure: str = ""
+    ) -> None:
         continues = len(messages) > len(self._shown) and messages[: len(self._shown)] == self._shown
         new = messages[len(self._shown) :] if continues else messages
-        said = [*map(ModelMessage.model_validate, new), reply.to_message()]
+        said = [*map(ModelMessage.model_validate, new), *([] if failure else [reply.to_message()])]
         if continues and self._shown and said[0].role == "assistant":
             del said[0]
         self._shown = messages
-        self.bill.add(reply)
-        ending = f"stopped: {reply.stop_reason}" if reply.cut or reply.refused else ""
-        facts = figures.speaker(reply), figures.totals(Bill.of([reply])), ending
-        output.line(figures.joined(f"{path}:{record.number}", *facts), "dim")
-        output.write(transcript(said))
+        output.write(transcript(said) + (_entry("failed", failure) if failure else ""))
         for warning in reply.warnings or ():
             output.line(warning, "yellow")
         output.line()
+
+
+def _figures(reply: ModelInvocationResult) -> str:
+    bill = Bill.of([reply])
+    return figures.joined(figures.tokens(bill), figures.cost(bill))
