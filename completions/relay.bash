@@ -9,11 +9,11 @@ _relay_choose() {
     [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in cassette|sessions) command="$command $word" ;; esac
   done
   case $command in
-    "") choices="run chat replay conformance serve cassette sessions profiles recipes init doctor trust completion" flags="--help" ;;
+    "") choices="run chat replay exec conformance serve cassette sessions profiles recipes init doctor trust completion" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--explode|--base-url|--api-key-env) kind="" ;;
@@ -22,7 +22,7 @@ _relay_choose() {
         *) kind="recipes" ;;
       esac ;;
     "chat")
-      flags="--model -m --system --tool --yes -y --max-steps --temperature --option --session --continue -c --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --system --tool --yes -y --max-steps --temperature --option --session --continue -c --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --system|--max-steps|--temperature|--option|--base-url|--api-key-env) kind="" ;;
@@ -32,12 +32,19 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "replay")
-      flags="--json --against --ignore-text --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
+      flags="--json --plain --against --ignore-text --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
       case $previous in
         --against) kind="targets" ;;
         --record|--cassette|--html|--profiles) kind="files" ;;
         --jobs|-j|--max-cost|--base-url|--api-key-env) kind="" ;;
         *) kind="files" ;;
+      esac ;;
+    "exec")
+      flags="--mask --record --replay --cassette --profiles --help"
+      case $previous in
+        --mask) kind="" ;;
+        --record|--replay|--cassette|--profiles) kind="files" ;;
+        *) kind="" ;;
       esac ;;
     "conformance")
       flags="--quick --only --long-prompt --repeat --json --markdown --junit --base-url --api-key-env --profiles --help"
@@ -47,10 +54,10 @@ _relay_choose() {
         *) kind="targets" ;;
       esac ;;
     "serve")
-      flags="--model -m --host --port --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
+      flags="--model -m --host --port --pass-through --mask --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --host|--port|--base-url|--api-key-env) kind="" ;;
+        --host|--port|--mask|--base-url|--api-key-env) kind="" ;;
         --record|--replay|--cassette|--profiles) kind="files" ;;
         *) kind="" ;;
       esac ;;
