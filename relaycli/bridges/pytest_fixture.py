@@ -1,24 +1,29 @@
 """The `relay` fixture."""
 
-import hashlib
-import os
-import re
-from collections.abc import Awaitable, Callable, Iterable
+import warnings
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import pytest
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from relaycli.bridges.pytest_cassettes import (
+    HOW_TO_RECORD,
+    Marks,
+    Place,
+    PytestFrontEnd,
+    named_profiles_file,
+)
+from relaycli.bridges.pytest_plugin import CAPTURE
 from relaycli.cassette.recording import CassetteMode
-from relaycli.config.discovery import LoadedConfig, load_config
-from relaycli.core.advice import Advice, Wording
+from relaycli.config.discovery import LoadedConfig
 from relaycli.core.errors import ReplayMissError, UsageError
 from relaycli.core.types import ModelToolCall
-from relaycli.engine.front_end import CassetteChoice, FrontEnd
+from relaycli.engine.front_end import UNMASKED, CassetteChoice
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, send
@@ -26,52 +31,50 @@ from relaycli.project.options import RunOptions
 from relaycli.project.project import Project
 from relaycli.schemas.answer import require_usable
 
-_CONFIGS = pytest.StashKey[dict[Path, LoadedConfig]]()
-_HOW_TO_RECORD = "To record it, run pytest with --relay-record-missing or --relay-record."
-_MAX_NAME_LENGTH = 100
+if TYPE_CHECKING:
+    from relaycli.bridges.pytest_capture import Capture
+    from relaycli.server.passthrough.tape import Tape
 
 
-class _PytestFrontEnd(FrontEnd):
-    wording: ClassVar[Wording] = {
-        Advice.ANY_MODEL: "@pytest.mark.relay(model=…) names the model that a test replays.",
-        Advice.RECORD_MISSING: _HOW_TO_RECORD,
-        Advice.RERUN_TOOLS: "run pytest with --relay-record",
-    }
+class _FixtureFrontEnd(PytestFrontEnd):
+    """Under capture, the fixture's calls go straight to their provider, to be recorded once."""
 
-    def __init__(self, request: pytest.FixtureRequest) -> None:
-        self._request = request
+    def __init__(self, config: pytest.Config, place: Place, masks: list[str]) -> None:
+        super().__init__(config, place)
+        self.capture = cast("Capture | None", config.pluginmanager.get_plugin(CAPTURE))
+        self._masks = (*config.getini("relay_mask"), *masks)
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        return self.capture.own_environment() if self.capture else super().environment
 
     def load_config(self, profiles_file: Path | None) -> LoadedConfig:
-        """Search from the test's folder, once for all its tests."""
-        configs = self._request.config.stash.setdefault(_CONFIGS, {})
-        if (folder := self._request.path.parent) not in configs:
-            configs[folder] = load_config(profiles_file, os.environ, folder)
-        return configs[folder]
+        loaded = super().load_config(profiles_file)
+        masks = (*loaded.config.masks, *self._masks)
+        return loaded._replace(config=replace(loaded.config, masks=masks))
+
+    def warn_of_unmasked(self, path: Path) -> None:
+        # A log is shown only if the test fails.
+        warnings.warn(pytest.PytestWarning(f"{path} {UNMASKED}"), stacklevel=1)
+
+    def note_miss(self, message: str) -> None:
+        if self.capture:
+            self.capture.problems.append(message)
 
 
 class RelayFixture:
-    """Runs recipes and conversations on one test's cassette.
+    """Runs recipes and conversations on one test's cassette, and makes captured calls fail.
 
     `run` and `send` are for sync tests, `arun` and `asend` for async ones. All raise
     `IncompleteAnswerError` for an answer that falls short.
     """
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
-        marker = request.node.get_closest_marker("relay")
-        marked = marker.kwargs if marker else {}
-        if marker and (marker.args or marked.keys() - {"model", "cassette"}):
-            raise UsageError("@pytest.mark.relay takes only model= and cassette=")
-        self.cassette_path: Path = request.path.parent / (
-            marked.get("cassette") or _cassette_name(request)
-        )
-        self._model: str | None = marked.get("model")
+        marks, self._place = Marks.of(request.node), Place.of_test(request.node)
+        self._model = marks.model
         self._mode: CassetteMode = request.config.getoption("relay_mode")
-        named = request.config.getoption("relay_profiles")
-        self._project = Project(
-            request.config.invocation_params.dir / named if named else None,
-            CassetteChoice(self.cassette_path, self._mode),
-            front_end=_PytestFrontEnd(request),
-        )
+        self._profiles_file = named_profiles_file(request.config, request.config.option)
+        self._front_end = _FixtureFrontEnd(request.config, self._place, marks.masks)
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -83,11 +86,32 @@ class RelayFixture:
                 self._portal.call(self._project.aclose)
 
     @cached_property
+    def cassette_path(self) -> Path:
+        """This test's cassette."""
+        self._front_end.use.was_handed_out = True
+        return self._place.path
+
+    @cached_property
     def runner(self) -> Runner:
         """A runner on this test's cassette, to hand to the code under test."""
-        if self._mode == "replay" and not self.cassette_path.exists():
-            raise ReplayMissError(f"{self.cassette_path} does not exist. {_HOW_TO_RECORD}")
+        self._front_end.use.needs_file = True
+        if self._mode == "replay" and not self._place.path.exists():
+            message = f"{self._place.path} does not exist. {HOW_TO_RECORD}"
+            self._front_end.note_miss(message)
+            raise ReplayMissError(message)
         return self._project.runner()
+
+    def fail(self, status: int, times: int = 1) -> None:
+        """Make the next captured calls fail with this HTTP status, in their provider's shape."""
+        if not 400 <= status <= 599 or times < 1:
+            raise UsageError("relay.fail takes a status from 400 to 599, and times of 1 or more")
+        self._captured("fail").failures_to_inject.extend([status] * times)
+
+    def cut(self, after: int) -> None:
+        """Make the next captured stream break off after this many events."""
+        if after < 0:
+            raise UsageError("relay.cut takes a number of events, 0 or more")
+        self._captured("cut").cuts_to_inject.append(after)
 
     def run(
         self, recipe: str, text: str = "", /, *, vars: dict[str, Any] | None = None, **options: Any
@@ -140,6 +164,16 @@ class RelayFixture:
         result.raise_for_shortfall()
         return result
 
+    def _captured(self, method: str) -> "Tape":
+        if not (capture := self._front_end.capture):
+            raise UsageError(f"relay.{method} needs --relay-capture, or relay_capture = true")
+        return capture.tape
+
+    @cached_property
+    def _project(self) -> Project:
+        choice = CassetteChoice(self._place.path, self._mode)
+        return Project(self._profiles_file, choice, front_end=self._front_end)
+
     @cached_property
     def _portal(self) -> BlockingPortal:
         return self._resources.enter_context(start_blocking_portal())
@@ -154,12 +188,3 @@ class RelayFixture:
 
 def _require_approve_option(call: ModelToolCall) -> bool:
     raise UsageError(f"The tool '{call.name}' needs approval: pass approve=lambda call: True")
-
-
-def _cassette_name(request: pytest.FixtureRequest) -> str:
-    name = request.node.nodeid.partition("::")[2].replace("::", ".")
-    safe = re.sub(r"[^a-zA-Z0-9_.\[\]-]", "_", name)[:_MAX_NAME_LENGTH]
-    # Parameters that differ only in what was replaced, or in case, must not share a file.
-    if safe != name or re.search(r"\[.*[A-Z]", name):
-        safe += f"-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return f"cassettes/{request.path.stem}/{safe}.jsonl"

@@ -1,5 +1,6 @@
-"""The pytest plugin. Every pytest run imports this, so the work is in `pytest_fixture`."""
+"""The pytest plugin. Every pytest run imports this, so the work is in the modules beside it."""
 
+from argparse import Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,9 @@ import pytest
 
 if TYPE_CHECKING:
     from relaycli.bridges.pytest_fixture import RelayFixture
+
+CAPTURE = "relay-capture"
+PRUNE = "relay-prune"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -20,18 +24,45 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             flag, dest="relay_mode", action="store_const", const=mode, default="replay", help=text
         )
     group.addoption("--relay-profiles", metavar="FILE", help="The profiles file to use.")
+    capture = "Send each test's OpenAI, Anthropic and Gemini calls through its cassette."
+    group.addoption("--relay-capture", action="store_true", help=capture)
+    prune = "After a green run, drop the records that its tests did not use."
+    group.addoption("--relay-prune", action="store_true", help=prune)
+    parser.addini("relay_capture", capture, type="bool", default=False)
+    parser.addini("relay_mask", "What to mask in captured calls, a rule a line.", type="linelist")
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Start before the conftest files are imported, since they may make a client."""
+    _start(early_config, early_config.known_args_namespace)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the `relay` marker."""
     config.addinivalue_line(
-        "markers", "relay(model=None, cassette=None): the target and cassette of the relay fixture"
+        "markers",
+        "relay(model=None, cassette=None, mask=()): the relay fixture's target, the test's "
+        "cassette, and what to mask in it",
     )
+    _start(config, config.option)
+
+
+def _start(config: pytest.Config, options: Namespace) -> None:
+    plugins = config.pluginmanager
+    if options.relay_prune and not plugins.has_plugin(PRUNE):
+        from relaycli.bridges.pytest_prune import Pruning
+
+        plugins.register(Pruning(config), PRUNE)
+    is_captured = options.relay_capture or config.getini("relay_capture")
+    if is_captured and not plugins.has_plugin(CAPTURE):
+        from relaycli.bridges.pytest_capture import Capture
+
+        plugins.register(Capture(config, options), CAPTURE)
 
 
 @pytest.fixture
 def relay(request: pytest.FixtureRequest) -> Iterator["RelayFixture"]:
-    """Runs recipes and conversations from this test's own cassette."""
+    """Runs recipes and conversations from this test's own cassette, and injects failures."""
     from relaycli.bridges.pytest_fixture import RelayFixture
 
     with RelayFixture(request) as fixture:

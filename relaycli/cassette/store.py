@@ -51,6 +51,8 @@ class Cassette:
         self.ledger = RequestLedger()
         self.on_use: Callable[[Record], object] = ignore
         """Gets each record that is found or written."""
+        self.on_miss: Callable[[str], object] = ignore
+        """Gets the message of each miss."""
         self._any_model = any_model
         self._on_notice = on_notice
         self._ends_torn = False
@@ -122,8 +124,9 @@ class Cassette:
 
     def miss(self, explanation: str = "") -> ReplayMissError:
         """Make the error for something that replay needs and this cassette lacks."""
-        advised = f"{explanation}\n{Advice.RECORD_MISSING}".lstrip()
-        return ReplayMissError(reword(advised, self.wording))
+        message = reword(f"{explanation}\n{Advice.RECORD_MISSING}".lstrip(), self.wording)
+        self.on_miss(message)
+        return ReplayMissError(message)
 
     def may_explain_miss(self) -> bool:
         """Explaining a miss reads the whole file, which a run of misses must not do for each."""

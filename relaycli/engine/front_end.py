@@ -21,6 +21,11 @@ _LOG = logging.getLogger("relaycli")
 
 PathLike = str | os.PathLike[str]
 
+UNMASKED = (
+    "gets relay's own calls unmasked. Masks apply to a program's calls, under relay exec, "
+    "relay serve --pass-through and pytest --relay-capture."
+)
+
 
 class FrontEnd:
     """How to find the user's files, and how to talk to the user.
@@ -47,8 +52,15 @@ class FrontEnd:
         """Tell the user of something that is probably wrong."""
         _LOG.warning("%s", text)
 
+    def warn_of_unmasked(self, path: Path) -> None:
+        """Tell a user who has set masks that they will not reach this cassette."""
+        self.warn(f"{path} {UNMASKED}")
+
     def note_use(self, record: "Record") -> None:
         """Hear of a record that was replayed or written."""
+
+    def note_miss(self, message: str) -> None:
+        """Hear of a replay miss, which is then raised."""
 
     def obtain(self, approval: Approval) -> None:
         """Get a profiles file approved, or raise `UsageError`."""
@@ -63,6 +75,8 @@ class CassetteChoice(NamedTuple):
     any_model: bool = False
     rerun_tools: bool = False
     already_open: "Cassette | None" = None
+    is_named: bool = True
+    """False for a file that relay chose."""
 
     @classmethod
     def from_options(
@@ -86,8 +100,8 @@ class CassetteChoice(NamedTuple):
         return cls(Path(path) if path else None, mode, any_model, rerun_tools)
 
     def at(self, path: Path, mode: "CassetteMode") -> Self:
-        """Return the same options for another file."""
-        return self._replace(path=path, mode=mode)
+        """Return the same options for a file and a mode of relay's choosing."""
+        return self._replace(path=path, mode=mode, is_named=False)
 
     def open(self, front_end: FrontEnd) -> "AbstractContextManager[Cassette | None]":
         """Open the cassette for a `with` block. One that the caller opened is left open."""
@@ -102,5 +116,6 @@ class CassetteChoice(NamedTuple):
             rerun_tools=self.rerun_tools,
             on_notice=front_end.warn,
         )
-        cassette.wording, cassette.on_use = front_end.wording, front_end.note_use
+        cassette.wording = front_end.wording
+        cassette.on_use, cassette.on_miss = front_end.note_use, front_end.note_miss
         return cassette

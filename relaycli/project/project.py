@@ -69,6 +69,7 @@ class Project:
         if not isinstance(cassette, CassetteChoice):
             cassette = CassetteChoice.from_options(cassette=cassette)
         self._cassette_choice = cassette
+        self._warn_if_unmasked(cassette)
         self._files = ExitStack()
         self._runs = ActiveRuns()
         self._ledgers: dict[tuple[Path, CassetteMode], RequestLedger] = {}
@@ -294,7 +295,14 @@ class Project:
             return own
         if not given.keys() & {"record", "replay", "cassette"}:
             given["cassette"] = own.already_open or own.path
-        return CassetteChoice.from_options(**given)
+        choice = CassetteChoice.from_options(**given)
+        if choice.path != own.path:
+            self._warn_if_unmasked(choice)
+        return choice
+
+    def _warn_if_unmasked(self, choice: CassetteChoice) -> None:
+        if self.config.masks and choice.path and choice.is_named and choice.mode != "replay":
+            self._front_end.warn_of_unmasked(choice.path)
 
     def _approver(self, options: RunOptions) -> Callable[[ModelToolCall], bool]:
         def refuse(call: ModelToolCall) -> bool:

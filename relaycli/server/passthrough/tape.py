@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property
 
 import anyio
@@ -95,15 +95,19 @@ class Tape:
         await self._idle()
         self._files.close()
 
-    def turn_of(self, request: StoredRequest) -> anyio.Lock | nullcontext[None]:
+    def turn_of(self, request: StoredRequest) -> AbstractAsyncContextManager[None]:
         """A client that gave up and asks again waits for the answer that is being paid for."""
         if self.mode != "auto":
             return nullcontext()
         return self.cassette.ledger.lock_for(request.digest)
 
+    def may_replay(self, request: StoredRequest) -> bool:
+        """Whether to look in the cassette for this request."""
+        return self.has_records
+
     def play(self, request: StoredRequest) -> JsonObject | None:
         """Return the response that is next for this request, with the live request's values."""
-        if not self.has_records or not (record := self._next_record(request)):
+        if not self.may_replay(request) or not (record := self._next_record(request)):
             return None
         self.cassette.on_use(record)
         request.masker.learn(record.tags)
@@ -140,7 +144,7 @@ class Tape:
                 self._places[request.digest] = place + 1
                 return record
         # A program that polls for a job's state would otherwise wait for ever.
-        may_repeat = self.is_replay or model_of(request.json)
+        may_repeat = self.is_replay or (self.mode == "auto" and model_of(request.json))
         if may_repeat and start >= len(offsets) > 0:
             last = self.cassette.exchange_at(offsets[-1])
             return last if self._is_usable(last) else None
