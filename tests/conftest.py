@@ -48,6 +48,14 @@ def upstream():
 
 
 @pytest.fixture
+def provider():
+    from tests.support.provider import Provider
+
+    with Provider() as server:
+        yield server
+
+
+@pytest.fixture
 def closed_url():
     """A loopback address that refuses connections, and that no other test can take meanwhile."""
     with socket.socket() as held:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import pytest
 
 from relaycli.bridges.pytest_plugin import PRUNE
-from relaycli.bridges.pytest_prune import CassetteUse, Pruning
+from relaycli.bridges.pytest_prune import CassetteUse
 from relaycli.cassette.records import Record
 from relaycli.config.discovery import LoadedConfig, load_config
 from relaycli.core.advice import Advice, Wording
@@ -85,8 +85,9 @@ class PytestFrontEnd(FrontEnd):
 
     def __init__(self, config: pytest.Config, place: Place) -> None:
         pruning = config.pluginmanager.get_plugin(PRUNE)
-        is_pruned = isinstance(pruning, Pruning)
-        self.use = pruning.use_of(place.path, place.owner) if is_pruned else CassetteUse()
+        self.use: CassetteUse = (
+            pruning.use_of(place.path, place.owner) if pruning else CassetteUse()
+        )
         self._config = config
         self._folder = place.folder
 
@@ -107,7 +108,7 @@ def named_profiles_file(config: pytest.Config, options: Namespace) -> Path | Non
     return config.invocation_params.dir / named if named else None
 
 
-def _rules(given: object) -> list[str]:
+def _rules(given: Any) -> list[str]:
     """One rule or several."""
     listed = given if isinstance(given, list | tuple | set) else [given]
     if not all(isinstance(rule, str) for rule in listed):

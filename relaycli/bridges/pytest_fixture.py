@@ -51,7 +51,7 @@ class _FixtureFrontEnd(PytestFrontEnd):
     def load_config(self, profiles_file: Path | None) -> LoadedConfig:
         loaded = super().load_config(profiles_file)
         masks = (*loaded.config.masks, *self._masks)
-        return loaded._replace(config=replace(loaded.config, masks=masks))
+        return loaded._replace(config=loaded.config._replace(masks=masks))
 
     def warn_of_unmasked(self, path: Path) -> None:
         # A log is shown only if the test fails.

@@ -21,10 +21,7 @@ _LOG = logging.getLogger("relaycli")
 
 PathLike = str | os.PathLike[str]
 
-UNMASKED = (
-    "gets relay's own calls unmasked. Masks apply to a program's calls, under relay exec, "
-    "relay serve --pass-through and pytest --relay-capture."
-)
+UNMASKED = "gets these calls unmasked. Masks apply only to a program's calls in the pass-through."
 
 
 class FrontEnd:

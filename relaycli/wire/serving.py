@@ -95,7 +95,7 @@ def needs_stored_state(name: str, details: JsonObject | None = None) -> ApiError
     """Build the error for a request that leans on what a provider would have kept."""
     message = (
         f"'{name}' needs a server that stores conversations, and relay stores none. Send the "
-        "whole history in each request, or use `relay serve --pass-through`."
+        "whole history in each request, or use relay's pass-through."
     )
     return ApiError(400, "stored_state_unsupported", message, details=details)
 

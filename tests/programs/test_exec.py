@@ -1,0 +1,155 @@
+"""`relay exec`: the command's streams, exit code and signals, and the views of what it records."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import (
+    is_running,
+    json_lines,
+    relay,
+    start_relay,
+    steady,
+    wait_until,
+)
+from tests.support.provider import counting, echo
+from tests.support.upstream import Failure, Hang, Raw, Reply
+
+FILE = Path("calls.jsonl")
+PROGRAM = """
+import json, os, sys, urllib.request
+
+def post(variable, path, **body):
+    headers = {"content-type": "application/json", "x-api-key": os.environ["OPENAI_API_KEY"]}
+    request = urllib.request.Request(os.environ[variable] + path, json.dumps(body).encode(), headers)
+    try:
+        return urllib.request.urlopen(request).read()
+    except OSError:
+        return None
+
+def ask(text, model="gpt-5.4-mini"):
+    messages = [{"role": "user", "content": text}]
+    reply = post("OPENAI_BASE_URL", "/chat/completions", model=model, messages=messages)
+    return json.loads(reply)["choices"][0]["message"]["content"] if reply else "No idea."
+"""
+ALL_VENDORS = """
+add = {"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}
+user = [{"role": "user", "content": "What is 2 + 3?"}]
+ask("What is the capital of France?")
+post("OPENAI_BASE_URL", "/responses", model="gpt-5.4-mini", instructions="Be brief.", input="Hi", stream=True)
+post("ANTHROPIC_BASE_URL", "/v1/messages", model="claude-haiku-4-5", max_tokens=9, messages=user, tools=[add], stream=True)
+post("GOOGLE_GEMINI_BASE_URL", "/v1beta/models/gemini-2.5-flash:generateContent", contents=[{"parts": [{"text": "Hola"}]}])
+post("OPENAI_BASE_URL", "/embeddings", model="text-embedding-3-small", input="A passage")
+ask("Once more?")
+"""
+
+
+def python(code):
+    return "--", sys.executable, "-c", PROGRAM + code
+
+
+def test_a_program_is_recorded_and_replays_with_no_key(provider):
+    provider.script(echo)
+    program = python("print(ask(input())); print('Done.', file=sys.stderr)")
+    live = relay("exec", "--record", FILE, *program, stdin="Hi", env=provider.variables)
+    assert (live.stdout, live.stderr) == ("You said: Hi\n", "Done.\ncalls.jsonl: 1 recorded\n")
+    provider.stop()
+    assert relay("exec", "--replay", FILE, *program, stdin="Hi").stdout == live.stdout
+
+
+def test_a_swallowed_miss_is_exit_6_and_a_failure_keeps_its_own_code(provider, snapshot):
+    relay("exec", "--record", FILE, *python("ask('Due on 2026-01-02')"), env=provider.variables)
+    missing = "print(ask('Due on 2026-03-04'))"
+    assert relay("exec", "--replay", FILE, *python(missing), exits=6).stderr == snapshot
+    relay("exec", "--replay", FILE, *python(f"{missing}; sys.exit(9)"), exits=9)
+
+
+def test_masks_come_from_flags_and_from_the_profiles_file(provider):
+    provider.script(echo)
+    Path("relay.yaml").write_text('mask: [date, {pattern: "ACCT-[0-9]+"}]')
+    program = ("--mask", "email", "--mask", "cwd", *python("print(ask(input() + os.getcwd()))"))
+    first = "2026-01-02 ACCT-12 ada@example.org "
+    relay("exec", "--record", FILE, *program, stdin=first, env=provider.variables)
+    assert provider.requests[0].prompt == f"{first}{Path.cwd()}"
+    assert "You said: <date-1> <mask-1> <email-1> <cwd-1>" in FILE.read_text()
+    Path("elsewhere").mkdir()
+    os.chdir("elsewhere")
+    second = "3 March 2031 ACCT-9 bo@example.com "
+    replayed = relay("exec", "--replay", ".." / FILE, *program, stdin=second)
+    assert replayed.stdout == f"You said: {second}{Path.cwd()}\n"
+
+
+def test_a_run_that_masks_cannot_reach_says_so(upstream):
+    Path("relay.yaml").write_text("mask: [email]")
+    run = ("run", "ask", "Hi", "-m", "openai-compatible:m", "--base-url", upstream.url)
+    assert "calls.jsonl gets these calls unmasked" in relay(*run, "--record", FILE).stderr
+    assert "unmasked" not in relay(*run).stderr + relay(*run, "--replay", FILE).stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "told"),
+    [
+        (["--", "true"], 2, "Give one of --record, --replay and --cassette"),
+        (["--replay", "none.jsonl", "--", "touch", "ran"], 2, "Cannot read the cassette"),
+        (["--record", FILE, "--mask", "(", "--", "touch", "ran"], 2, "nor a regular expression"),
+        (["--record", FILE, "--", "no-such-program"], 127, "Cannot run no-such-program"),
+        (["--record", FILE, "--", "true", "--help"], 0, "relay got no request"),
+        (["--record", FILE, "--", "sh", "-c", "kill -TERM $$"], 143, ""),
+    ],
+)
+def test_a_command_that_cannot_be_recorded(args, code, told):
+    assert told in relay("exec", *args, exits=code).stderr
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_exec_leaves_no_child_and_a_sound_cassette(provider, number):
+    provider.script(Reply("First."), Hang())
+    program = python("""
+import subprocess
+child = subprocess.Popen(["sleep", "600"])
+print(os.getpid(), child.pid, ask("One"), flush=True)
+ask("Two")
+""")
+    with start_relay(
+        "exec", "--record", FILE, *program, env=os.environ | provider.variables
+    ) as run:
+        *pids, _ = run.stdout.readline().split()
+        wait_until(lambda: len(provider.requests) == 2)
+        run.send_signal(number)
+        assert run.wait(60) in (128 + number, -number)
+    wait_until(lambda: not any(map(is_running, pids)))
+    assert len(json_lines(FILE)) == 1
+    assert "First." in relay("replay", FILE).stdout
+
+
+def test_exchanges_show_as_a_transcript_with_tokens_and_cost(provider, snapshot):
+    provider.script(
+        Reply("Paris."),
+        Reply("Hello \x1b[31mthere."),
+        Reply("Let me add.", calls=[("add", {"a": 2, "b": 3})]),
+        Reply("Buenas."),
+        Raw({"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 5000}}),
+        Failure(429, "Slow down."),
+    )
+    relay("exec", "--record", FILE, *python(ALL_VENDORS), env=provider.variables)
+    assert steady(relay("replay", FILE).stdout) == snapshot
+    assert relay("replay", "--plain", FILE).stdout == snapshot
+    assert steady(relay("cassette", "stats", FILE).stdout) == snapshot
+
+
+def test_exchanges_are_compared_with_each_other_and_with_another_model(provider):
+    provider.script(counting())
+    for name in ("a.jsonl", "b.jsonl"):
+        relay("exec", "--record", name, *python("ask('Roll')"), env=provider.variables)
+    assert (
+        "text-differs  a.jsonl:1  Roll"
+        in relay("cassette", "diff", "a.jsonl", "b.jsonl", exits=1).stdout
+    )
+    relay("cassette", "diff", "a.jsonl", "a.jsonl")
+    other = ("--against", "openai-compatible:other", "--base-url", provider.url)
+    assert "text-differs" in relay("replay", "a.jsonl", *other, exits=None).stdout
+    assert (provider.requests[-1].body["model"], provider.requests[-1].prompt) == ("other", "Roll")
