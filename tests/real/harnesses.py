@@ -9,6 +9,10 @@ from tests.support.command import ROOT
 BIN = ROOT / ".real" / "node_modules" / ".bin"
 HARNESSES = ("claude-code", "codex", "opencode")
 KEY = "harness-test-key-0123"
+CODEX_QUIET = (
+    *("-c", "analytics.enabled=false", "-c", "check_for_update_on_startup=false"),
+    *("-c", "features.plugins=false"),
+)
 
 
 def wire_harness(name, upstream_origin, tmp_path):
@@ -53,13 +57,10 @@ def _codex(origin, folder):
     settings = [
         f'openai_base_url="{origin}/v1"',
         f'chatgpt_base_url="{origin}/backend-api/"',
-        "analytics.enabled=false",
-        "check_for_update_on_startup=false",
         "features.api_key_model_discovery=false",
         "features.enable_request_compression=false",
-        "features.plugins=false",
     ]
-    flags = shlex.join(word for setting in settings for word in ("-c", setting))
+    flags = shlex.join([*CODEX_QUIET, *(word for each in settings for word in ("-c", each))])
     wrapper = folder / f"codex-{origin.rpartition(':')[2]}"
     wrapper.write_text(f'#!/bin/sh\nexec {shlex.quote(str(_installed("codex")))} "$@" {flags}\n')
     wrapper.chmod(0o755)

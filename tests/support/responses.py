@@ -1,5 +1,6 @@
 """The OpenAI Responses format, as OpenAI writes it. Importing this teaches it to `Upstream`."""
 
+import itertools
 import json
 
 from tests.support.upstream import ROUTES, Failure, new_id
@@ -32,14 +33,17 @@ def call_item(name, arguments):
 def write_response(exchange, request, reply):
     def send(kind, **data):
         if streams:
-            exchange.send_event({"type": kind, **data}, name=kind)
+            exchange.send_event({"type": kind, "sequence_number": next(numbers), **data}, name=kind)
         elif kind in ("response.completed", "response.incomplete"):
             exchange.send_json(data["response"] | {"status": kind.partition(".")[2]})
 
     response = {"id": new_id("resp"), "object": "response", "model": request.body["model"]}
+    response |= {"created_at": 1, "output": [], "parallel_tool_calls": True, "tools": []}
+    response |= {"tool_choice": "auto", "error": None, "incomplete_details": None}
+    numbers = itertools.count()
     if streams := request.body.get("stream"):
         exchange.start_events()
-    send("response.created", response=response)
+    send("response.created", response=response | {"status": "in_progress"})
     output = []
     if reply.reasoning:
         summary = [{"type": "summary_text", "text": reply.reasoning}]
@@ -50,12 +54,18 @@ def write_response(exchange, request, reply):
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
         send("response.output_item.added", output_index=0, item=item)
         place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+        part = {"type": "output_text", "text": "", "annotations": []}
+        send("response.content_part.added", part=part, **place)
         for piece in reply.pieces(exchange):
             send("response.output_text.delta", delta=piece, **place)
-        content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+        content = [part | {"text": reply.text}]
         output.append({**item, "status": "completed", "content": content})
     output += [call_item(name, arguments) for name, arguments in reply.calls]
     for index, item in enumerate(output):
+        if item["type"] == "function_call":
+            send("response.output_item.added", output_index=index, item=item | {"arguments": ""})
+            place = {"item_id": item["id"], "output_index": index}
+            send("response.function_call_arguments.delta", delta=item["arguments"], **place)
         send("response.output_item.done", output_index=index, item=item)
     response |= {"output": output, "usage": USAGE}
     if reply.stop:
