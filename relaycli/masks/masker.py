@@ -10,7 +10,7 @@ from relaycli.masks.rules import CUSTOM, Found, Rule, stand_in
 from relaycli.masks.strings import Edit, Strings, looks_like_json, unescaped
 from relaycli.plumbing.jsontext import json_text
 
-PLACEHOLDER = re.compile(rf"<(cwd|tmp|email|uuid|date|time|key|{CUSTOM})-(\d{{1,9}})>")
+PLACEHOLDER = re.compile(rf"<(cwd|home|tmp|email|uuid|date|time|key|{CUSTOM})-(\d{{1,9}})>")
 
 _VENDORS_KEY = re.compile(r"(?:sk-(?<!\w...)|ek_(?<!\w...)|AIza(?<!\w....))[\w-]{30,}")
 # In a JSON body, an escape may stand before a key or within it.
@@ -144,7 +144,7 @@ class Masker:
             return self._placeholders[value]
         if kind == "key":
             return f"<key-{_LOWEST_TAG}>"
-        if kind not in ("cwd", "time") and not self._masks.has_seen(value):
+        if kind not in ("cwd", "home", "time") and not self._masks.has_seen(value):
             self.stand_ins.add(kind)
         return f"<{kind}-{self._masks.tag_of(value)}>"
 

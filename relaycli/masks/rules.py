@@ -61,8 +61,13 @@ def _cwd_pattern() -> str:
     }
     # Claude Code names a project's own folder after its path, with dashes.
     slugs = (rf"(?<=/){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
-    whole = (rf"(?<![\w.-]){re.escape(path)}" for path in paths - {"/"})
-    return rf"(?P<cwd>{'|'.join([*whole, *slugs, '(?!)'])})(?![\w-]|\.\w)"
+    # Agents name their own files in the home folder, which is another on each machine.
+    home = _any_path({str(Path.home())})
+    return rf"(?:(?P<cwd>{'|'.join([_any_path(paths), *slugs])})|(?P<home>{home}))(?![\w-]|\.\w)"
+
+
+def _any_path(paths: set[str]) -> str:
+    return "|".join(rf"(?<![\w.-]){re.escape(path)}" for path in paths - {"/"}) or "(?!)"
 
 
 def _tmp_pattern() -> str:
@@ -168,4 +173,6 @@ def stand_in(kind: str, number: int) -> str:
             return f"{tempfile.gettempdir()}/masked-{number}"
         case "cwd":
             return str(Path.cwd())
+        case "home":
+            return str(Path.home())
     return f"<{kind}-{number}>"

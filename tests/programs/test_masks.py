@@ -46,6 +46,7 @@ def test_what_the_built_in_rules_find(text, expected):
 def test_the_working_directory_is_found_as_a_whole_path():
     here = Path.cwd()
     assert masked(f"{here}/a.txt {here}-old", "cwd") == f"<cwd-1>/a.txt {here}-old"
+    assert masked(f"{Path.home()}/.config", "cwd") == "<home-1>/.config"
 
 
 def test_a_models_name_is_no_date():

@@ -25,10 +25,10 @@ def openai_chat():
     import openai
 
     chat = openai.OpenAI().chat.completions
-    with chat.stream(model=GPT, messages=MESSAGES, max_tokens=12) as stream:
-        streamed = stream.get_final_completion()
+    stream = chat.create(model=GPT, messages=MESSAGES, max_tokens=12, stream=True)
+    streamed = "".join(chunk.choices[0].delta.content or "" for chunk in stream)
     whole = chat.create(model=GPT, messages=MESSAGES, max_tokens=12, logprobs=True, store=True)
-    return [reply.choices[0].message.content for reply in (streamed, whole)]
+    return [streamed, whole.choices[0].message.content]
 
 
 def openai_responses():

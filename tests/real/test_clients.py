@@ -61,7 +61,7 @@ def model(request):
         return Reply(calls=[("add", {"a": 2, "b": 3})])
     if '"Person"' in said:
         return Reply(calls=[("Person", {"name": "Ada"})])
-    return Reply(f"[[ ## answer ## ]]\n{WORD}\n[[ ## completed ## ]]" if "[[ ##" in said else WORD)
+    return Reply(f"<answer>{WORD}</answer>" if "<answer>" in said else WORD)
 
 
 @pytest.fixture

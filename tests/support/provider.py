@@ -79,7 +79,7 @@ class Provider(Upstream):
         """The environment of a program that calls this server directly."""
         urls = {"ANTHROPIC_BASE_URL": self.origin, "GOOGLE_GEMINI_BASE_URL": self.origin}
         keys = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], KEY)
-        return {"OPENAI_BASE_URL": self.url, **urls, **keys}
+        return {"OPENAI_BASE_URL": self.url, "OPENAI_API_BASE": self.url, **urls, **keys}
 
 
 @dataclass
