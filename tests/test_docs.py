@@ -74,8 +74,27 @@ def test_the_pytest_example(upstream, monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", upstream.origin)
     monkeypatch.setenv("RELAY_MODEL", "ollama:m")
     upstream.script(Reply(value={"name": "Ada"}))
-    Path("test_example.py").write_text(*blocks("python", ROOT / "docs/testing.md"))
-    assert "2 passed" in run_python("-m", "pytest", "--relay-record")
+    page = ROOT / "docs/testing.md"
+    Path("pytest.ini").write_text(*blocks("ini", page))
+    Path("support_bot.py").write_text("""
+import openai
+def answer(text):
+    try: return openai.OpenAI().responses.create(model="m", input=text).output_text
+    except openai.InternalServerError: return "Please try again later."
+""")
+    Path("test_example.py").write_text("\n".join(["import support_bot", *blocks("python", page)]))
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "placeholder")
+    assert "3 passed" in run_python("-m", "pytest", "--relay-record")
+
+
+def test_the_git_setting_shows_a_cassette_as_a_transcript():
+    [setting] = (block for block in blocks("sh") if "textconv" in block)
+    Path("tests/cassettes/test_app").mkdir(parents=True)
+    shutil.copy(ROOT / "cassettes/ask.jsonl", "tests/cassettes/test_app/test_one.jsonl")
+    path = f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH"
+    shown = shell(f"unset -f relay; {path}; git init -q; {setting}git add -N .; git diff").stdout
+    assert "+assistant  The capital of France is Paris." in shown
 
 
 @pytest.mark.parametrize("session", [block for block in blocks("console") if "cassettes/" in block])
@@ -88,7 +107,7 @@ def test_the_output_that_is_shown_is_real(session):
 
 
 def test_every_command_line_parses():
-    lines = re.findall(r"\brelay ([^|>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
+    lines = re.findall(r"(?<!')\brelay ([^|>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
     assert len(lines) > 20
     for name, *arguments in map(shlex.split, lines):
         command = load_command(name)

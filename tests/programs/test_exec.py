@@ -24,7 +24,8 @@ import json, os, sys, urllib.request
 
 def post(variable, path, **body):
     headers = {"content-type": "application/json", "x-api-key": os.environ["OPENAI_API_KEY"]}
-    request = urllib.request.Request(os.environ[variable] + path, json.dumps(body).encode(), headers)
+    url = os.environ[variable] + path
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     try:
         return urllib.request.urlopen(request).read()
     except OSError:
@@ -39,9 +40,12 @@ ALL_VENDORS = """
 add = {"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}
 user = [{"role": "user", "content": "What is 2 + 3?"}]
 ask("What is the capital of France?")
-post("OPENAI_BASE_URL", "/responses", model="gpt-5.4-mini", instructions="Be brief.", input="Hi", stream=True)
-post("ANTHROPIC_BASE_URL", "/v1/messages", model="claude-haiku-4-5", max_tokens=9, messages=user, tools=[add], stream=True)
-post("GOOGLE_GEMINI_BASE_URL", "/v1beta/models/gemini-2.5-flash:generateContent", contents=[{"parts": [{"text": "Hola"}]}])
+post("OPENAI_BASE_URL", "/responses", model="gpt-5.4-mini",
+     instructions="Be brief.", input="Hi", stream=True)
+post("ANTHROPIC_BASE_URL", "/v1/messages", model="claude-haiku-4-5", max_tokens=9,
+     messages=user, tools=[add], stream=True)
+post("GOOGLE_GEMINI_BASE_URL", "/v1beta/models/gemini-2.5-flash:generateContent",
+     contents=[{"parts": [{"text": "Hola"}]}])
 post("OPENAI_BASE_URL", "/embeddings", model="text-embedding-3-small", input="A passage")
 ask("Once more?")
 """
