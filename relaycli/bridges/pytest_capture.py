@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import pytest
 
 from relaycli.bridges.pytest_cassettes import Marks, Place, PytestFrontEnd, named_profiles_file
-from relaycli.bridges.pytest_plugin import CAPTURE
+from relaycli.bridges.pytest_names import CAPTURE
 from relaycli.core.errors import RelayError
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.plumbing.limits import GRACE_SECONDS

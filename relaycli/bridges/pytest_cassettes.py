@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import pytest
 
-from relaycli.bridges.pytest_plugin import PRUNE
+from relaycli.bridges.pytest_names import PRUNE
 from relaycli.bridges.pytest_prune import CassetteUse
 from relaycli.cassette.records import Record
 from relaycli.config.discovery import LoadedConfig, load_config

@@ -18,7 +18,7 @@ from relaycli.bridges.pytest_cassettes import (
     PytestFrontEnd,
     named_profiles_file,
 )
-from relaycli.bridges.pytest_plugin import CAPTURE
+from relaycli.bridges.pytest_names import CAPTURE
 from relaycli.cassette.recording import CassetteMode
 from relaycli.config.discovery import LoadedConfig
 from relaycli.core.errors import ReplayMissError, UsageError

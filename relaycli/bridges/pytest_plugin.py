@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from relaycli.bridges.pytest_names import CAPTURE, PRUNE
+
 if TYPE_CHECKING:
     from relaycli.bridges.pytest_fixture import RelayFixture
-
-CAPTURE = "relay-capture"
-PRUNE = "relay-prune"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from relaycli.bridges.pytest_plugin import CAPTURE, PRUNE
+from relaycli.bridges.pytest_names import CAPTURE, PRUNE
 from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.records import Record, RecordKey
 from relaycli.cassette.upkeep import current_records, rewrite
