@@ -40,6 +40,7 @@ class Capture:
         self._profiles_file = named_profiles_file(config, options)
         self._outcomes: Counter[str] = Counter()
         self._warnings: set[str] = set()
+        self._bypass: str | None = None
         resources = ExitStack()
         config.add_cleanup(resources.close)
         self._claims = os.environ.get(_CLAIMS_VARIABLE) if self._mode != "replay" else None
@@ -76,13 +77,18 @@ class Capture:
     def pytest_collection_finish(self) -> None:
         ours = self._server.variables
         if changed := [name for name in url_variables("") if os.environ.get(name) != ours[name]]:
-            self._warnings.add(
+            message = (
                 f"{', '.join(changed)} changed at import, so calls may go around relay. "
                 "Set your server's address before pytest starts."
             )
+            # A replay that may be paying for live calls must not pass.
+            self._bypass = message if self._mode == "replay" else None
+            self._warnings.add(message)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._bypass:
+            pytest.fail(f"relay: {self._bypass}", pytrace=False)
         try:
             item.stash[_TAPE] = self._tape_for(Place.of_test(item), Marks.of(item).masks)
         except RelayError as error:
@@ -123,6 +129,8 @@ class Capture:
     def pytest_make_collect_report(
         self,
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        # Any module may be collected alone, so each gets the same answers.
+        self.tape.rewind()
         return self._with_problems((yield))
 
     @pytest.hookimpl(trylast=True)

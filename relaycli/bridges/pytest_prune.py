@@ -41,7 +41,8 @@ class Pruning:
         self._uses: defaultdict[str, CassetteUse] = defaultdict(CassetteUse)
         self._passed: set[str] = set()
         self._collected = 0
-        self._has_skips = False
+        self._skipped: set[str] = set()
+        """What was skipped in whole or, as with a subtest, in part."""
         self._summary: list[str] = []
 
     def use_of(self, path: Path, owner: str | None) -> CassetteUse:
@@ -54,11 +55,13 @@ class Pruning:
         self._collected += 1
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._has_skips |= report.skipped
+        if report.skipped:
+            self._skipped.add(report.nodeid)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._has_skips |= report.skipped
-        if report.when == "call" and report.passed:
+        if report.skipped:
+            self._skipped.add(report.nodeid)
+        elif report.when == "call" and report.passed:
             self._passed.add(report.nodeid)
 
     @pytest.hookimpl(optionalhook=True)
@@ -95,12 +98,14 @@ class Pruning:
     def _knows_all_use(self, path: Path, use: CassetteUse) -> bool:
         if use.was_handed_out and not use.keys:
             return False
-        return self._ran_all_beside(path) if None in use.owners else use.owners <= self._passed
+        if None in use.owners:
+            return self._ran_all_beside(path)
+        return use.owners <= self._passed and use.owners.isdisjoint(self._skipped)
 
     def _ran_all_beside(self, path: Path) -> bool:
         config = self._config
         is_narrowed = any(config.getoption(name, None) for name in _NARROWING_OPTIONS)
-        if is_narrowed or self._has_skips or len(self._passed) < self._collected:
+        if is_narrowed or self._skipped or len(self._passed) < self._collected:
             return False
         if config.args_source is pytest.Config.ArgsSource.TESTPATHS:
             return True

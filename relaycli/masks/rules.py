@@ -96,7 +96,9 @@ def check_rule(rule: str) -> str:
         raise UsageError(f"The mask '{rule}' is not one of {names}, nor a regular expression")
     from difflib import get_close_matches
 
-    # Taken as a pattern, it would find nothing and leave the values in the file.
+    # Taken as patterns, these would find nothing and leave the values in the file.
+    if any(map(_names_in, rule.split(","))):
+        raise UsageError(f"The mask '{rule}' is a list with a pattern in it. Give each by itself.")
     words = re.findall(r"\w+", rule.lower()) if re.fullmatch(r"[\w ,-]+", rule) else []
     for word in [rule.lower(), *words]:
         if close := get_close_matches(word, _BUILT_IN, n=1, cutoff=0.8):

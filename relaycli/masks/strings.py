@@ -34,6 +34,10 @@ _STREAMED_FIELDS = frozenset({
     "content", "text", "delta", "arguments", "partial_json", "refusal", "transcript",
     "thinking", "reasoning", "reasoning_content", "summary", "token",
 })  # fmt: skip
+# Where an entry of `logprobs` spells its token, or the tokens that could have stood there.
+_SPELLING = re.compile(
+    r'"token"\s*:\s*"(?P<text>(?:[^"\\]|\\.)*+)"|"bytes"\s*:\s*(?P<bytes>\[[^]]*])'
+)
 
 
 class Edit(NamedTuple):
@@ -51,6 +55,8 @@ class _Container:
     path: tuple[str, ...] = ()
     parent: "_Container | None" = None
     is_free_form: bool = False
+    start: int = 0
+    end: int = 0
     key: str = ""
     indexes: dict[str, str] = field(default_factory=dict)
 
@@ -84,13 +90,24 @@ class Strings:
 
     def edited(self, edits: Iterable[list[Edit]]) -> str:
         """Return the body with each text's edits made, each in the piece where it starts."""
-        changes = [
-            Edit(piece.start, piece.end, self._encoded(piece, text))
+        changes = {
+            change.start: change
             for pieces, own in zip(self._pieces, edits, strict=True)
             if own
             for piece, text in _edited_pieces(pieces, deque(own))
-        ]
-        return _applied(self._body, sorted(changes))
+            for change in self._changes(piece, text)
+        }
+        return _applied(self._body, sorted(changes.values()))
+
+    def _changes(self, piece: _String, text: str) -> Iterator[Edit]:
+        encoded = self._encoded(piece, text)
+        yield Edit(piece.start, piece.end, encoded)
+        if (entry := piece.container) and piece.key == "token" and "logprobs" in entry.path:
+            for spelling in _SPELLING.finditer(self._body, entry.start, entry.end):
+                if spelling["bytes"]:
+                    yield Edit(*spelling.span("bytes"), str(list(text.encode(errors="replace"))))
+                else:
+                    yield Edit(*spelling.span("text"), encoded)
 
     def _encoded(self, piece: _String, text: str) -> str:
         if not piece.container:
@@ -115,8 +132,9 @@ def _literals(body: str, start: int, end: int) -> Iterator[_String]:
             inner.indexes[token["index_name"]] = token["index"]
         elif token["open"]:
             is_free = inner.is_free_form or (token[0] == "{" and inner.key in _FREE_FORM_FIELDS)
-            inner = _Container((*inner.path, inner.key), inner, is_free)
+            inner = _Container((*inner.path, inner.key), inner, is_free, token.start())
         elif (raw := token["string"]) is None:
+            inner.end = token.end()
             inner = inner.parent or inner
         else:
             text = json.loads(f'"{raw}"') if "\\" in raw else raw

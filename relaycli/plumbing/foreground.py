@@ -30,6 +30,8 @@ class Ending(NamedTuple):
 
     code: int
     was_stopped: bool
+    was_interrupted: bool
+    """Whether it died of SIGINT, and did not just exit with that signal's code."""
 
 
 def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Ending:
@@ -64,7 +66,13 @@ def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> En
                 os.killpg(command.pid, signal.SIGKILL)
         with suppress(BrokenPipeError):
             os.write(watchdog, b"ended\n")
-    return Ending(128 - code if code < 0 else code, was_stopped)
+    return Ending(128 - code if code < 0 else code, was_stopped, code == -signal.SIGINT)
+
+
+def die_of_interrupt() -> None:
+    """A shell leaves its loop or script only if Ctrl-C killed the command that it waited for."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
 
 
 @contextmanager

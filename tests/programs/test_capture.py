@@ -219,6 +219,7 @@ def test_failures_need_it(relay):
     ("tests", "ini", "told"),
     [
         ("", "relay_mask = emails", "There is no mask 'emails'. Did you mean 'email'?"),
+        ("", "relay_mask = email, ACCT-[0-9]+", "is a list with a pattern in it"),
         ("@pytest.mark.relay(mask='(')\ndef test(): pass", "", "nor a regular expression"),
         ("@pytest.mark.relay(masks=[])\ndef test(): pass", "", "takes only model=, cassette="),
         ("def test(relay): relay.fail(200)", "", "a status from 400 to 599"),
@@ -234,4 +235,29 @@ def test_a_mistake_is_named(tests, ini, told):
 
 def test_an_address_that_is_replaced_at_import_is_pointed_out():
     write_suite("os.environ['OPENAI_BASE_URL'] = 'http://127.0.0.1:9'\ndef test(): pass")
-    assert "OPENAI_BASE_URL changed at import, so calls may go around relay" in run_pytest()
+    told = "OPENAI_BASE_URL changed at import, so calls may go around relay"
+    recording, replaying = run_pytest("--relay-record"), run_pytest()
+    assert told in recording
+    assert "1 passed" in recording
+    assert told in replaying
+    assert "passed" not in replaying
+
+
+def test_modules_that_ask_alike_at_import_can_each_run_alone(provider):
+    provider.script(counting())
+    write_suite("TOPIC = ask('A topic')\ndef test(): assert ask(TOPIC)")
+    Path("test_more.py").write_text(Path("test_app.py").read_text())
+    assert "2 passed" in run_pytest("--relay-record", env=provider.variables)
+    assert "1 passed" in run_pytest("test_more.py")
+
+
+def test_prune_leaves_a_test_that_was_skipped_in_part(provider):
+    write_suite("""
+def test(subtests):
+    assert ask("Always")
+    with subtests.test():
+        assert ask("Seldom") if "ALL" in os.environ else pytest.skip()
+""")
+    run_pytest("--relay-record", env=provider.variables | {"ALL": "1"})
+    assert "left 1 cassette" in run_pytest("--relay-prune")
+    assert prompts() == {"test": ["Always", "Seldom"]}

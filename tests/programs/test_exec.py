@@ -130,6 +130,11 @@ ask("Two")
     assert "First." in relay("replay", FILE).stdout
 
 
+def test_a_command_that_ctrl_c_kills_takes_relay_with_it_so_that_a_shell_loop_ends():
+    relay("exec", "--record", FILE, "--", "sh", "-c", "kill -INT $$", exits=-signal.SIGINT)
+    relay("exec", "--record", FILE, "--", "sh", "-c", "exit 130", exits=130)
+
+
 def test_exchanges_show_as_a_transcript_with_tokens_and_cost(provider, snapshot):
     provider.script(
         Reply("Paris."),

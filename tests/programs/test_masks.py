@@ -138,3 +138,16 @@ def test_any_text_can_be_masked(text, is_stream):
     masks = masker(*BUILT_IN_NAMES, keys=["a-long-secret-key"])
     stored = masks.mask_reply(f"{text}\n\ndata: a-long-secret-key\n\n", is_stream=is_stream)
     assert "secret" not in stored
+
+
+def test_logprobs_do_not_spell_out_a_masked_value():
+    def reply(*tokens):
+        entries = [{"token": token, "logprob": -1, "bytes": [*token.encode()]} for token in tokens]
+        logprobs = {"content": [entry | {"top_logprobs": [entry]} for entry in entries]}
+        return json.dumps({"choices": [{"index": 0, "logprobs": logprobs}]})
+
+    masks = masker("email")
+    masks.mask_request(json.dumps({"text": OTHER_ADDRESS}))
+    stored = masks.mask_reply(reply("To", " bo", "@example", ".com!"))
+    assert stored == reply("To", " <email-1>", "", "!")
+    assert masks.restore(stored) == reply("To", f" {OTHER_ADDRESS}", "", "!")

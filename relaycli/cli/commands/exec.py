@@ -11,7 +11,7 @@ from relaycli.cli.front_end import CommandLine
 from relaycli.cli.options import CassetteFileOptions, Masks
 from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.foreground import run_in_foreground
+from relaycli.plumbing.foreground import die_of_interrupt, run_in_foreground
 from relaycli.plumbing.limits import GRACE_SECONDS
 from relaycli.plumbing.text import counted
 from relaycli.server.passthrough.background import BackgroundServer
@@ -44,13 +44,16 @@ class Command(CassetteFileOptions):
         tape.open()
         with BackgroundServer(tape, os.environ) as server:
             try:
-                code, was_stopped = run_in_foreground(self.command, os.environ | server.variables)
+                ending = run_in_foreground(self.command, os.environ | server.variables)
             except OSError as error:
                 output.error(f"Cannot run {self.command[0]}: {error.strerror}")
                 return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-            server.finish(tape, _GRACE_SECONDS_WHEN_STOPPED if was_stopped else GRACE_SECONDS)
+            grace = _GRACE_SECONDS_WHEN_STOPPED if ending.was_stopped else GRACE_SECONDS
+            server.finish(tape, grace)
         _report(tape)
-        return code or (REPLAY_MISS if tape.misses else FAILURES_FOUND if tape.faults else 0)
+        if ending.was_interrupted:
+            die_of_interrupt()
+        return ending.code or (REPLAY_MISS if tape.misses else FAILURES_FOUND if tape.faults else 0)
 
 
 def _report(tape: Tape) -> None:

@@ -95,6 +95,10 @@ class Tape:
         await self._idle()
         self._files.close()
 
+    def rewind(self) -> None:
+        """Answer each request with its first record again."""
+        self._places.clear()
+
     def turn_of(self, request: StoredRequest) -> AbstractAsyncContextManager[None]:
         """A client that gave up and asks again waits for the answer that is being paid for."""
         if self.mode != "auto":
