@@ -13,7 +13,7 @@ _relay_choose() {
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--explode|--base-url|--api-key-env) kind="" ;;

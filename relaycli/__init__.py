@@ -32,6 +32,7 @@ _EXPORTS = {
         "RequestTimeoutError",
         "UsageError",
     ),
+    "core.file_part": ("FilePart",),
     "core.outcomes": (
         "FulfilledOutcome",
         "ModelBatchInvocationOutcome",

@@ -48,6 +48,7 @@ from relaycli.core.errors import ReplayMissError as ReplayMissError
 from relaycli.core.errors import RequestCancelledError as RequestCancelledError
 from relaycli.core.errors import RequestTimeoutError as RequestTimeoutError
 from relaycli.core.errors import UsageError as UsageError
+from relaycli.core.file_part import FilePart as FilePart
 from relaycli.core.outcomes import FulfilledOutcome as FulfilledOutcome
 from relaycli.core.outcomes import ModelBatchInvocationOutcome as ModelBatchInvocationOutcome
 from relaycli.core.outcomes import ModelInvocationFailure as ModelInvocationFailure

@@ -65,7 +65,7 @@ async def compare_against(
     async def ask(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
         own = replace(options, occurrence=call.record.occurrence, wind_down=wind_down)
         async with keeper.row(call.key, own) as context:
-            reply = await context.runtime.invoke(call.record.request(), own)
+            reply = await context.runtime.invoke(call.request(), own)
         driver.charge(reply)
         if reply.replayed and not runner.cassette:
             options.on_notice("Going on with the answers of a comparison that was stopped")

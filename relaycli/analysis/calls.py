@@ -1,12 +1,13 @@
 """The answered calls of a cassette, relay's own and other programs' alike."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from relaycli.analysis.exchanges import ReadExchange, read_exchange
+from relaycli.cassette.attachments import StoredFile
 from relaycli.cassette.exchanges import RecordedExchange, add_repeat
 from relaycli.cassette.records import Invocation
 from relaycli.cassette.verify import valid_records
@@ -25,6 +26,12 @@ class RecordedCall:
     record: Invocation
     lost: tuple[str, ...] = ()
     """What a program sent that `record` does not carry, and another model would not get."""
+    sources: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
+    """What reads each file of its cassette, by digest."""
+
+    def request(self) -> ModelInvocationRequest:
+        """The request, with its files."""
+        return self.record.request(self.sources)
 
     @property
     def place(self) -> str:
@@ -38,8 +45,8 @@ class RecordedCall:
     @property
     def prompt(self) -> str:
         """The user's last message."""
-        messages = reversed(self.record.request().messages)
-        return next((each.text for each in messages if each.role == "user" and each.text), "")
+        said = (each.shown for each in reversed(self.request().messages) if each.role == "user")
+        return next(filter(None, said), "")
 
 
 def recorded_calls(path: Path) -> Iterator[RecordedCall]:
@@ -48,9 +55,12 @@ def recorded_calls(path: Path) -> Iterator[RecordedCall]:
     Its digest leaves out the model and the format, so the calls of two recordings pair up.
     """
     repeats: dict[str, list[RecordedExchange]] = {}
+    sources: dict[str, Callable[[], bytes]] = {}
     for record in valid_records(path):
         if isinstance(record, Invocation):
-            yield RecordedCall(path, record)
+            yield RecordedCall(path, record, sources=sources)
+        elif isinstance(record, StoredFile):
+            sources[record.sha256] = record.source(path)
         elif isinstance(record, RecordedExchange):
             add_repeat(repeats.setdefault(record.digest, []), record, record)
     current = sorted((each for same in repeats.values() for each in same), key=lambda r: r.number)
@@ -60,10 +70,11 @@ def recorded_calls(path: Path) -> Iterator[RecordedCall]:
             request, reply = _as_relay_would_ask(exchange)
             plain = _with_numbered_calls(request.to_json())
             digest = invocation_digest(plain)
-            data = Invocation.encode(plain, digest, reply, "", seen[digest])
+            data = Invocation.encode(plain, digest, reply, "", seen[digest], files=request.files)
+            sources |= {part.sha256: part.read for part in request.files}
             seen[digest] += 1
             lost = tuple(exchange.asked.lost)
-            yield RecordedCall(path, Invocation(data, exchange.record.number), lost)
+            yield RecordedCall(path, Invocation(data, exchange.record.number), lost, sources)
 
 
 def _as_relay_would_ask(

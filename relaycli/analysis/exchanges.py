@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlencode
 
+from relaycli.cassette.diff import without_base64
 from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError
@@ -132,7 +133,7 @@ def _usage(body: str) -> ModelUsage:
 
 def _shortened(body: str) -> str:
     """One line. If that leaves something out, a digest keeps unequal bodies apart."""
-    line = one_line(body, _BODY_WIDTH)
+    line = one_line(without_base64(body), _BODY_WIDTH)
     if line == " ".join(body.split()):
         return line
     return f"{line} [{hashlib.sha256(body.encode(errors='replace')).hexdigest()[:8]}]"

@@ -17,6 +17,7 @@ from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.reasoning import split_reasoning
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, elapsed_ms
+from relaycli.core.tokens import request_tokens
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -26,7 +27,7 @@ from relaycli.core.types import (
     ModelToolCall,
     new_call_id,
 )
-from relaycli.plumbing.jsontext import JsonObject, json_text
+from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.dialect import BaseDialect
 from relaycli.wire.reading import ReplyReader
 
@@ -97,7 +98,7 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
             # Under structured output the text is a call's arguments, not the answer.
             reader = self._reader(replace(options, on_text=None) if native else options)
             try:
-                with options.cancellable(), _reporting_abandonment(body, reader, options):
+                with options.cancellable(), _reporting_abandonment(request, reader, options):
                     result = await self._attempt(body, reader, options)
                 break
             except ModelInvocationError as error:
@@ -152,7 +153,7 @@ def _is_bad_generation(error: BaseException) -> bool:
 
 @contextmanager
 def _reporting_abandonment(
-    body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
+    request: ModelInvocationRequest, reader: ReplyReader, options: ModelInvocationOptions
 ) -> Iterator[None]:
     """A provider bills for what its model wrote, whether or not all of it arrived."""
     try:
@@ -160,7 +161,7 @@ def _reporting_abandonment(
     except BaseException as error:
         is_cancelled = isinstance(error, anyio.get_cancelled_exc_class())
         if reader.has_started or is_cancelled or _is_bad_generation(error):
-            options.on_abandoned(reader.abandoned(json_text(body)))
+            options.on_abandoned(reader.abandoned(request_tokens(request)))
         raise
 
 

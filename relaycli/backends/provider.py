@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from relaycli.core.media import FileKind, FileLimits
+
 if TYPE_CHECKING:
     from relaycli.backends.batches.service import BatchService
     from relaycli.backends.settings import ProviderSettings
@@ -52,8 +54,11 @@ class Provider:
     """Whether every result has `usage.cost_usd`, so that a budget needs no price list."""
     request_timeout_ms: int = 120_000
     max_concurrent: int = 4
+    accepts: tuple[FileKind, ...] = ()
+    """Which of `image` and `pdf` it takes as a `FilePart`. relay converts or refuses the rest."""
 
     # The rest is for built-in providers.
+    file_limits: FileLimits = FileLimits()  # noqa: RUF009 (it is a tuple)
     aliases: tuple[str, ...] = ()
     bare_timeout_ms: float | None = None
     """The default timeout of `create_model_runtime_profile`."""

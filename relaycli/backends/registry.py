@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider, Starter
 from relaycli.core.errors import UsageError
+from relaycli.core.media import FileLimits
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -24,6 +25,14 @@ _LONG_TIMEOUT_MS = 300_000
 SDK_TIMEOUT_MS = 600_000
 """How long OpenAI's and Anthropic's own clients wait for a reply."""
 
+# 10 MB an image and 32 MB a request, in base64. Routers get these, since they are the strictest.
+_ANTHROPIC_FILES = FileLimits(
+    image_size=7_400_000, pdf_pages=100, request_size=23_000_000, takes_encrypted_pdf=False
+)
+# The CLIs shrink a larger image themselves, and may send a line of text instead if that fails.
+_HARNESS_FILES = _ANTHROPIC_FILES._replace(image_side=2000, image_size=3_700_000, takes_gif=False)
+_LOCAL_FILES = FileLimits(takes_gif=False)
+
 
 def _lazy(module: str, function: str = "create") -> Callable[["ProviderSettings"], Any]:
     """A factory that imports its back end only when it is called."""
@@ -38,6 +47,7 @@ def _harness(module: str) -> Provider:
         profile_keys=PROGRAM_KEYS,
         forced_tool_only=True,
         request_timeout_ms=_LONG_TIMEOUT_MS,
+        file_limits=_HARNESS_FILES,
     )
 
 
@@ -46,17 +56,24 @@ def _openai_style(function: str) -> Provider:
         _lazy("openai.providers", function),
         profile_keys=SERVER_KEYS | {"api"},
         first_token_timeout_ms=SDK_TIMEOUT_MS,
+        accepts=("image",),
+        file_limits=_LOCAL_FILES,
     )
 
 
 _THROUGH_LITELLM = Provider(
-    _lazy("litellm.client"), first_token_timeout_ms=SDK_TIMEOUT_MS, reads_nested_options=True
+    _lazy("litellm.client"),
+    first_token_timeout_ms=SDK_TIMEOUT_MS,
+    reads_nested_options=True,
+    # Gemini takes 20 MB a request, and no GIF.
+    file_limits=_ANTHROPIC_FILES._replace(request_size=14_500_000, takes_gif=False),
 )
 
 PROVIDERS = {
     "claude-code": replace(
         _harness("claude_code"),
         program="claude",
+        accepts=("image", "pdf"),
         input_excludes_cache=True,
         reports_cost=True,
         starter=Starter("claude", "sonnet"),
@@ -64,6 +81,7 @@ PROVIDERS = {
     "codex": replace(
         _harness("codex"),
         program="codex",
+        accepts=("image",),
         strict_schemas=True,
         starter=Starter("codex-login", "gpt-5.5"),
     ),
@@ -82,6 +100,8 @@ PROVIDERS = {
         first_token_timeout_ms=SDK_TIMEOUT_MS,
         default_max_output_tokens=32_000,
         input_excludes_cache=True,
+        accepts=("image", "pdf"),
+        file_limits=_ANTHROPIC_FILES,
         price_list="anthropic",
         batch_service=_lazy("anthropic", "create_batch_service"),
         starter=Starter("sonnet", "claude-sonnet-4-6"),
@@ -91,6 +111,8 @@ PROVIDERS = {
         base_url="https://api.openai.com/v1",
         base_url_variable="OPENAI_BASE_URL",
         key_variables=("OPENAI_API_KEY",),
+        accepts=("image", "pdf"),
+        file_limits=FileLimits(),
         price_list="openai",
         batch_service=_lazy("openai.providers", "create_batch_service"),
         starter=Starter("gpt", "gpt-5.4-mini"),
@@ -101,6 +123,8 @@ PROVIDERS = {
         base_url="https://openrouter.ai/api/v1",
         key_variables=("OPENROUTER_API_KEY",),
         reports_cost=True,
+        accepts=("image", "pdf"),
+        file_limits=_ANTHROPIC_FILES,
         price_list="openrouter",
         starter=Starter("router", "openrouter/auto"),
     ),
@@ -108,6 +132,7 @@ PROVIDERS = {
         _openai_style("create_deepseek"),
         base_url="https://api.deepseek.com",
         key_variables=("DEEPSEEK_API_KEY",),
+        accepts=(),
         price_list="deepseek",
         starter=Starter("deepseek-api", "deepseek-flash"),
     ),
@@ -145,6 +170,7 @@ PROVIDERS = {
         max_concurrent=1,
         runs_locally=True,
         is_embedded=True,
+        file_limits=_LOCAL_FILES,
         package="mistralrs",
         starter=Starter("demo", _DEMO_MODEL),
     ),

@@ -11,7 +11,6 @@ from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS
 class BatchOptions:
     """Named as the keywords of `Project.batch` are."""
 
-    encoding: str = "utf-8"
     sheet: str | None = None
     map: Mapping[str, str] = field(default_factory=dict)
     limit: int | None = None

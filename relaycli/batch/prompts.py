@@ -14,6 +14,7 @@ from relaycli.batch.rows.reader import STDIN, earlier_failure, read_rows, rows_f
 from relaycli.batch.rows.spooled import Rows
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.file_part import FilePart
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.job import BoundRecipe, Job, OpenJob, Prompt, Row
 from relaycli.plumbing.jsontext import JsonObject
@@ -33,7 +34,10 @@ class RenderedRow(NamedTuple):
 def columns_for(recipe: BoundRecipe, mapped: Mapping[str, str]) -> Columns:
     """Return what a recipe needs of its rows. `mapped` has a column for some of its variables."""
     if not (used := recipe.settings.variables):
-        raise UsageError(f"The recipe '{recipe.name}' has no variables for rows to fill")
+        raise UsageError(
+            f"The recipe '{recipe.name}' has no variables for rows to fill. "
+            "Put {{ input }} where a row's text or file belongs."
+        )
     for name in sorted(mapped.keys() - used):
         advice = suggest(name, sorted(used))
         raise UsageError(f"The recipe '{recipe.name}' has no variable '{name}' to map. {advice}")
@@ -48,7 +52,7 @@ def load_rows(job: Job, source: RowSource, columns: Columns, options: BatchOptio
     found = read_rows(
         path,
         columns,
-        options.encoding,
+        job.reader,
         sheet=options.sheet,
         leave_out=[job.cassette.path] if job.cassette.path else [],
         on_notice=job.front_end.note,
@@ -63,23 +67,31 @@ def load_rows(job: Job, source: RowSource, columns: Columns, options: BatchOptio
     return rows
 
 
-def rendered_rows(
-    recipe: BoundRecipe, rows: Iterable[JsonObject], columns: Columns
-) -> Iterator[RenderedRow]:
+def rendered_rows(recipe: BoundRecipe, rows: Rows, columns: Columns) -> Iterator[RenderedRow]:
     """Fill in the templates for each row."""
     # Equal rows are numbered here, in input order, since their calls may finish in any order.
     seen: Counter[int] = Counter()
     for number, cells in enumerate(rows, 1):
         try:
-            variables = columns.variables(cells) if columns.mapped else cells
-            _require_content(recipe, variables)
-            prompt = recipe.render(variables)
+            prompt = _prompt(recipe, cells, rows.content_of(number), columns)
         except UsageError as error:
             yield RenderedRow(number, cells, error)
             continue
         key = hash(prompt)
         seen[key] += 1
         yield RenderedRow(number, cells, prompt, seen[key] - 1)
+
+
+def _prompt(
+    recipe: BoundRecipe, cells: JsonObject, content: FilePart | UsageError | None, columns: Columns
+) -> Prompt:
+    if isinstance(content, UsageError):
+        raise content
+    if content:
+        return recipe.render(columns.variables(cells | {"input": ""}), content)
+    variables = columns.variables(cells) if columns.mapped else cells
+    _require_content(recipe, variables)
+    return recipe.render(variables)
 
 
 def _require_content(recipe: BoundRecipe, cells: JsonObject) -> None:

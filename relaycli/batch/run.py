@@ -15,7 +15,7 @@ from relaycli.batch.patience import Patience
 from relaycli.batch.plan import Plan
 from relaycli.batch.prompts import RenderedRow, RowSource, row_key
 from relaycli.batch.results import RowOutcome
-from relaycli.core.advice import Advice
+from relaycli.core.advice import Advice, reword
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.engine.job import Job, OpenJob, Prompt
@@ -118,6 +118,7 @@ class Batch:
             if isinstance(result, SendResult):
                 outcome = RowOutcome(row.number, row.cells, result)
             else:
+                result.message = reword(result.message, self._job.front_end.wording)
                 outcome = RowOutcome(row.number, row.cells, error=result)
             if self.plan.output:
                 self.plan.output.add(outcome)

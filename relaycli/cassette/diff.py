@@ -6,8 +6,9 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from relaycli.core.digest import canonical_json
+from relaycli.core.digest import canonical_json, invocation_digest
 from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.text import file_size
 
 _WORD_OR_SPACE = re.compile(r"\s+|\S+")
 # Matching is quadratic. Past this, a changed stretch is shown as replaced whole.
@@ -102,4 +103,14 @@ def describe(difference: Difference) -> str:
     path, old, new = difference
     if not (isinstance(old, str) and isinstance(new, str)):
         old, new = ("" if value is ABSENT else json_text(value) for value in (old, new))
-    return f"{path}: {centred_diff(old, new)}"
+    return f"{path}: {centred_diff(without_base64(old), without_base64(new))}"
+
+
+def without_base64(text: str) -> str:
+    """Put the size and a digest in place of each file that a program sent inline."""
+    return re.sub(
+        r"(?<![\w+/-])[\w+/-]{256,}+=*",
+        lambda found: f"[{file_size(len(found[0]) * 3 // 4)}, {invocation_digest(found[0])[-8:]}]",
+        text,
+        flags=re.ASCII,
+    )

@@ -1,5 +1,6 @@
 """Telling the kinds of cassette line apart."""
 
+from relaycli.cassette.attachments import StoredFile
 from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.records import (
     SCHEMA_VERSION,
@@ -11,11 +12,18 @@ from relaycli.cassette.records import (
 )
 from relaycli.plumbing.jsontext import JsonObject
 
-_RELAY_FIELD_TYPES = {"profile": str, "fingerprint": str, "occurrence": int, "reasoning": str}
+_RELAY_FIELD_TYPES = {
+    "profile": str,
+    "fingerprint": str,
+    "occurrence": int,
+    "reasoning": str,
+    "files": dict,
+}
 _CLASS_OF_KIND: dict[str, type[Record]] = {
     ToolStart.KIND: ToolStart,
     ToolOutcome.KIND: ToolOutcome,
     ToolCatalog.KIND: ToolCatalog,
+    StoredFile.KIND: StoredFile,
     RecordedExchange.KIND: RecordedExchange,
 }
 
@@ -52,6 +60,8 @@ def _is_valid_relay_key(relay: object) -> bool:
     for name, value in relay.items():
         if not isinstance(value, _RELAY_FIELD_TYPES.get(name, object)):
             return False
+    if "files" in relay and not all(isinstance(facts, dict) for facts in relay["files"].values()):
+        return False
     match relay.get("providerState"):
         case None | {"provider": str(), "data": dict()}:
             return True

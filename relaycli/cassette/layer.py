@@ -3,14 +3,17 @@
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
+from functools import partial
 
 import anyio
 
+from relaycli.cassette.attachments import StoredFile
 from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import Invocation, recorded_result
 from relaycli.cassette.store import Cassette
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import CassetteError, ReplayMissError, UnrecordedError
+from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
     ModelInvocationRequest,
@@ -65,10 +68,12 @@ class CassetteRuntime:
                 if result := self._recorded(digest, occurrence, options):
                     return result
                 if self._cassette.mode == "replay":
-                    raise self._miss(plain, digest)
+                    raise self._miss(request, digest)
+                # Read now, since the originals may be gone when the reply has been paid for.
+                files = [self._held(part) for part in request.files]
                 result = await self._live().invoke(request, options)
                 # No await from here on, so that a cancellation cannot lose a paid reply.
-                return self._record(plain, digest, occurrence, result)
+                return self._record(plain, files, digest, occurrence, result)
 
     def _within_record(self, digest: str, occurrence: int) -> int:
         if not isinstance(self._cassette, Cassette) or self._cassette.mode != "auto":
@@ -108,20 +113,35 @@ class CassetteRuntime:
         return any(self._server_of(name) != record.server for name in fitting)
 
     def _record(
-        self, request: JsonObject, digest: str, occurrence: int, result: ModelInvocationResult
+        self,
+        request: JsonObject,
+        files: list[FilePart],
+        digest: str,
+        occurrence: int,
+        result: ModelInvocationResult,
     ) -> ModelInvocationResult:
         if result.tool_calls:
             result = result.replace(record_id=secrets.token_hex(8))
         name = result.profile or self._target
         fingerprint, server = self._fingerprints[name], self._server_of(name)
-        record = Invocation.encode(request, digest, result, fingerprint, occurrence, server)
+        record = Invocation.encode(request, digest, result, fingerprint, occurrence, server, files)
         try:
+            for part in filter(self._lacks, files):
+                self._cassette.append(StoredFile.encode(part))
             self._cassette.append(record)
         except CassetteError as error:
             raise UnrecordedError(str(error), result) from None
         return result
 
-    def _miss(self, request: JsonObject, digest: str) -> ReplayMissError:
+    def _lacks(self, part: FilePart) -> bool:
+        """The batch cache keeps no files: it is only ever asked by a run that has them."""
+        cassette = self._cassette
+        return isinstance(cassette, Cassette) and not cassette.has(*StoredFile.key_for(part.sha256))
+
+    def _held(self, part: FilePart) -> FilePart:
+        return part.replace(source=partial(bytes, part.read())) if self._lacks(part) else part
+
+    def _miss(self, request: ModelInvocationRequest, digest: str) -> ReplayMissError:
         from relaycli.cassette.miss import explain_miss
 
         assert isinstance(self._cassette, Cassette)  # Nothing else is in replay mode.

@@ -9,6 +9,8 @@ from relaycli.cassette.exchanges import RecordedExchange, route_of
 from relaycli.cassette.records import Invocation
 from relaycli.cassette.store import Cassette
 from relaycli.core.advice import Advice
+from relaycli.core.file_part import FilePart
+from relaycli.core.types import ModelInvocationRequest, ModelMessage, TextPart
 from relaycli.plumbing.jsontext import JsonObject, json_text
 
 _R = TypeVar("_R", Invocation, RecordedExchange)
@@ -17,8 +19,11 @@ _MAX_DIFFERENCES = 4
 _PUNCTUATION_TO_SPACE = str.maketrans('{}[]",:\\', " " * 8)
 
 
-def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: str) -> str:
-    """Describe how `request` differs from the most similar record. Reads the whole cassette."""
+def explain_miss(
+    cassette: Cassette, asked: ModelInvocationRequest, digest: str, target: str
+) -> str:
+    """Describe how a request differs from the most similar record. Reads the whole cassette."""
+    request = asked.to_json()
     nearest = _nearest(cassette, Invocation, request, lambda record: record.digest == digest)
     if nearest is None:
         if any(isinstance(record, RecordedExchange) for record in cassette.lines()):
@@ -33,7 +38,21 @@ def explain_miss(cassette: Cassette, request: JsonObject, digest: str, target: s
             " provider_options, token cap, isolate and a compatible server's base URL all count."
             f"\n  {Advice.ANY_MODEL}"
         )
-    return _listed(where, *_aligned(nearest.request_json, request))
+    recorded = nearest.request_json
+    if (asked.files or nearest.file_digests) and not nearest.fault(check_request=True):
+        old = nearest.request()
+        # A file that was only renamed is no difference.
+        labels = {part: part.label for part in [*old.files, *asked.files]}
+        recorded, request = _with_files_named(old, labels), _with_files_named(asked, labels)
+    return _listed(where, *_aligned(recorded, request))
+
+
+def _with_files_named(request: ModelInvocationRequest, labels: dict[FilePart, str]) -> JsonObject:
+    def named(message: ModelMessage) -> ModelMessage:
+        shown = message.with_files(lambda part: [TextPart(text=labels[part])])
+        return shown.replace(content=shown.text) if message.role == "user" else shown
+
+    return request.replace(messages=list(map(named, request.messages))).to_json()
 
 
 def nearest_exchange(cassette: Cassette, request: JsonObject) -> RecordedExchange | None:

@@ -4,12 +4,13 @@ The JSON stays whole, so fields that this version does not know survive `prune` 
 validated only where it is used, which keeps large cassettes quick to open.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
 
 from relaycli.core.digest import invocation_digest
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -81,6 +82,7 @@ class Invocation(Record):
         fingerprint: str,
         occurrence: int,
         server: str | None = None,
+        files: Iterable[FilePart] = (),
     ) -> JsonObject:
         """The JSON of a new record. What the npm package has no field for goes under `relay`."""
         state = result.provider_state
@@ -92,6 +94,7 @@ class Invocation(Record):
         optional = {
             "id": result.record_id,
             "server": server,
+            "files": {part.sha256: part.facts for part in files},
             "batched": result.batched,
             "reasoning": result.reasoning,
             "textIsRefusal": result.text_is_refusal,
@@ -178,9 +181,19 @@ class Invocation(Record):
         result: JsonObject = self.data["result"]
         return result
 
-    def request(self) -> ModelInvocationRequest:
-        """Parse the request."""
-        return ModelInvocationRequest.model_validate(self.request_json)
+    @property
+    def file_digests(self) -> list[str]:
+        """The digests of the files that the request sends."""
+        return list(self._relay.get("files", ()))
+
+    def request(self, sources: Mapping[str, Callable[[], bytes]] = {}) -> ModelInvocationRequest:
+        """Parse the request. `sources` read its files' bytes, by their digests."""
+        request = ModelInvocationRequest.model_validate(self.request_json)
+        if not (facts := self._relay.get("files")):
+            return request
+        return request.replace(
+            messages=[m.with_file_facts(facts, sources.get) for m in request.messages]
+        )
 
     def summary(self) -> JsonObject:
         """The digest and the result, as they were recorded."""

@@ -138,6 +138,11 @@ class Cassette:
         self._refresh()
         return self._last([key])
 
+    def has(self, *key: Hashable) -> bool:
+        """Whether there is a record with this key, without reading it."""
+        self._refresh()
+        return hash(key) in self._offsets
+
     @property
     def size(self) -> int:
         """The bytes of the file that have been indexed."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from relaycli.cassette.attachments import StoredFile
 from relaycli.cassette.exchanges import RecordedExchange, add_repeat
 from relaycli.cassette.file import locked
 from relaycli.cassette.records import Invocation, Record, RecordKey, ToolRunRecord
@@ -17,7 +18,7 @@ def current_records(
 ) -> Iterator[Record]:
     """Yield the records that replay could still use if these files were joined, in order.
 
-    A tool's run goes with the call that asked for it, wanted or not.
+    A tool's run goes with the call that asked for it, and a file with the calls that send it.
     """
 
     def numbered() -> Iterator[tuple[int, Record]]:
@@ -25,13 +26,25 @@ def current_records(
 
     latest: dict[RecordKey, tuple[int, str | None]] = {}
     repeats: defaultdict[str, list[int | None]] = defaultdict(list)
+    files: dict[str, int] = {}
+    senders: dict[int, list[str]] = {}
     for position, record in numbered():
-        if isinstance(record, RecordedExchange):
+        if isinstance(record, Invocation) and record.file_digests:
+            senders[position] = record.file_digests
+        if isinstance(record, StoredFile):
+            files.setdefault(record.sha256, position)
+        elif isinstance(record, RecordedExchange):
             add_repeat(repeats[record.digest], record, position if is_wanted(record) else None)
         elif isinstance(record, ToolRunRecord) or is_wanted(record):
             caller_id = record.id if isinstance(record, Invocation) and record.calls_tools else None
             latest[record.key] = position, caller_id
     kept = {position for position, _ in latest.values()}.union(*repeats.values())
+    kept |= {
+        files.get(digest)
+        for at in senders.keys() & kept
+        if at is not None
+        for digest in senders[at]
+    }
     caller_ids = {caller_id for _, caller_id in latest.values()}
     for position, record in numbered():
         is_orphan = isinstance(record, ToolRunRecord) and record.invocation_id not in caller_ids

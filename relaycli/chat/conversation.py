@@ -11,8 +11,10 @@ from relaycli.chat.saved import ChatState, SavedChat, route_of
 from relaycli.chat.trimming import first_kept
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import read_file
-from relaycli.core.types import JsonModel, ModelMessage, ModelUsage
+from relaycli.core.file_part import FilePart
+from relaycli.core.json_model import JsonModel
+from relaycli.core.types import ModelMessage, ModelUsage
+from relaycli.documents.reading import InputReader
 from relaycli.engine.options import PrepareStep
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult, StepResult
@@ -40,7 +42,7 @@ class Conversation:
         self._max_steps = max_steps
         self._runner = self._runner_for(state)
         self._servers = AsyncExitStack()
-        self._attachments: list[str] = []
+        self._attachments: list[str | FilePart] = []
         self._unanswered: list[ModelMessage] | None = None
         """The messages of a turn that failed, from which a retry goes on."""
         self._last_usage: ModelUsage | None = None
@@ -69,16 +71,19 @@ class Conversation:
         previous, self._runner, self.state = self._runner, self._runner_for(state), state
         await previous.aclose()  # Unloads an embedded model. What is still needed is rebuilt.
 
-    def attach(self, path: Path, name: str) -> str:
-        """Add a text file to the next message, under `name`. Return its text."""
-        text = read_file(path)
-        self._attachments.append(f"--- {name} ---\n{text}")
-        return text
+    def attach(self, path: Path, name: str, reader: InputReader) -> str | FilePart:
+        """Add a file to the next message, a text under `name`. Return what was read."""
+        content = reader.read_file(path)
+        is_text = isinstance(content, str)
+        self._attachments.append(f"--- {name} ---\n{content}" if is_text else content)
+        return content
 
     def with_message(self, text: str) -> list[ModelMessage]:
         """Return the messages for a turn that sends `text` and the attachments."""
-        content, self._attachments = "\n\n".join([*self._attachments, text]), []
-        return [*self.state.messages, ModelMessage(role="user", content=content)]
+        given, self._attachments = [*self._attachments, text], []
+        text = "\n\n".join(each for each in given if isinstance(each, str))
+        files = (each for each in given if isinstance(each, FilePart))
+        return [*self.state.messages, ModelMessage.from_user(text, files)]
 
     def retry_messages(self) -> list[ModelMessage]:
         """Return the messages for a turn that gets a new answer to the last message."""

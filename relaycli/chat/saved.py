@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 
 from relaycli.config.model import Config
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelMessage, ProviderState
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.storage import data_folder, replacing, try_to_lock
@@ -48,6 +50,10 @@ class ChatState:
     def turn_starts(self) -> list[int]:
         return [at for at, message in enumerate(self.messages) if message.role == "user"]
 
+    @property
+    def files(self) -> list[FilePart]:
+        return [part for message in self.messages for part in message.files]
+
     def to_json(self) -> JsonObject:
         return {
             "version": _FORMAT_VERSION,
@@ -61,10 +67,11 @@ class ChatState:
             "temperature": self.temperature,
             "options": self.options,
             "messages": [_message_to_json(message) for message in self.messages],
+            "files": {part.sha256: part.facts for part in self.files},
         }
 
     @classmethod
-    def from_json(cls, data: JsonObject) -> "ChatState":
+    def from_json(cls, data: JsonObject, files: Path) -> "ChatState":
         if data["version"] != _FORMAT_VERSION:
             raise ValueError(f"it is of version {data['version']}; upgrade relay")
         return cls(
@@ -77,7 +84,12 @@ class ChatState:
             tools=data["tools"],
             temperature=data.get("temperature"),
             options=data.get("options", {}),
-            messages=[ModelMessage.model_validate(message) for message in data["messages"]],
+            messages=[
+                message.with_file_facts(
+                    data.get("files", {}), lambda name: (files / name).read_bytes
+                )
+                for message in map(ModelMessage.model_validate, data["messages"])
+            ],
         )
 
 
@@ -88,7 +100,7 @@ def _message_to_json(message: ModelMessage) -> JsonObject:
 
 
 class SavedChat:
-    """A chat's folder, which holds its state and its own cassette."""
+    """A chat's folder, which holds its state, the files that it sent and its own cassette."""
 
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
@@ -98,6 +110,7 @@ class SavedChat:
         self.name = name
         self._folder = data_folder("chats") / name
         self._file = self._folder / "chat.json"
+        self._sent_files = self._folder / "files"
         self.cassette_path = self._folder / "calls.jsonl"
 
     @classmethod
@@ -137,11 +150,17 @@ class SavedChat:
 
     def load(self) -> ChatState:
         try:
-            return ChatState.from_json(parse_json(self._file.read_bytes(), max_nesting=250))
+            data = parse_json(self._file.read_bytes(), max_nesting=250)
+            return ChatState.from_json(data, self._sent_files)
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{self._file} cannot be read as a chat: {error}") from None
 
     def save(self, state: ChatState) -> None:
+        for part in state.files:
+            if not (path := self._sent_files / part.sha256).exists():
+                self._sent_files.mkdir(exist_ok=True)
+                with replacing(path, mode=0o600) as file:
+                    file.write(part.read())
         with replacing(self._file, mode=0o600) as file:
             file.write(json_bytes(state.to_json()) + b"\n")
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from relaycli.core.types import JsonModel, ModelMessage
+from relaycli.core.json_model import JsonModel
+from relaycli.core.tokens import file_tokens
+from relaycli.core.types import ModelMessage
 from relaycli.plumbing.jsontext import json_bytes
 
 # The rest is for the reply.
@@ -12,7 +14,8 @@ _BYTES_PER_TOKEN = 3
 
 
 def _estimated_tokens(item: JsonModel) -> float:
-    return len(json_bytes(item.to_json())) / _BYTES_PER_TOKEN
+    files = item.files if isinstance(item, ModelMessage) else []
+    return len(json_bytes(item.to_json())) / _BYTES_PER_TOKEN + file_tokens(files)
 
 
 def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int) -> int:

@@ -9,7 +9,9 @@ from contextlib import suppress
 
 from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import read_stream, text_codec, undecodable, unreadable
+from relaycli.core.file_part import FilePart
+from relaycli.core.inputs import text_codec, undecodable, unreadable
+from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 
 _STDIN_PATIENCE_SECONDS = 2
@@ -43,14 +45,14 @@ def parse_options(pairs: Sequence[str] | None) -> JsonObject:
     return options
 
 
-def read_stdin(encoding: str) -> str:
+def read_stdin(reader: InputReader) -> str | FilePart:
     """Read piped input. Return an empty string if stdin is a terminal or is closed."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     if not select.select([sys.stdin], [], [], _STDIN_PATIENCE_SECONDS)[0]:
         output.note("Waiting for input on stdin. If none is coming, pass --no-stdin.")
     try:
-        return read_stream(sys.stdin.buffer, "Stdin", encoding)
+        return reader.read_stream(sys.stdin.buffer, "Stdin")
     except OSError as error:
         if error.errno == errno.EBADF:  # What nohup leaves in place of a terminal.
             return ""

@@ -41,6 +41,8 @@ WORDING: Wording = {
     Advice.CACHE_ELSEWHERE: "Set XDG_CACHE_HOME to a writable folder, or use --cassette.",
     Advice.WAIT_LONGER: "A longer --wait would sit it out.",
     Advice.NAME_ENCODING: "Name its encoding, as in --encoding latin-1, cp1252 or utf-16",
+    Advice.AS_TEXT: "--as-text",
+    Advice.ONE_FILE: "give it with -f",
     Advice.ONE_VALUE_FOR_ALL_ROWS: "give all rows one value with --var",
     Advice.GIVE_INPUT: "Give TEXT, -f FILE or a pipe.",
     Advice.GIVE_SCHEMA: "needs --schema FILE or --schema JSON",

@@ -1,14 +1,24 @@
 """Jinja as relay sets it up, and what can be told of a template without running it."""
 
+import marshal
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from relaycli.plumbing.jsontext import as_text
-from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.plumbing.limits import (
+    MAX_EVALUATION_MEMORY_BYTES,
+    MAX_EVALUATION_SECONDS,
+    MAX_INPUT_BYTES,
+    in_mib,
+)
+
+if TYPE_CHECKING:
+    from relaycli.plumbing.worker import Worker
 
 # With only these, a template can neither loop nor make a value much larger.
 _HARMLESS_NODES = (
@@ -18,6 +28,7 @@ _HARMLESS_NODES = (
 _HARMLESS_FILTERS = ("default", "lower", "upper", "trim", "length", "defined", "undefined", "none")
 _MAX_HARMLESS_NODES = 200
 _LITERAL = "\0"
+_TOO_LONG = f"its text is past the limit of {in_mib(MAX_INPUT_BYTES)}"
 
 
 def _printable(value: object) -> object:
@@ -78,5 +89,26 @@ def render(template: str, values: Mapping[str, object]) -> str:
     for piece in _compiled(template).generate(values):
         pieces.append(piece)
         if (room := room - len(piece)) < 0:
-            raise OverflowError(f"its text is past the limit of {in_mib(MAX_INPUT_BYTES)}")
+            raise OverflowError(_TOO_LONG)
     return "".join(pieces)
+
+
+def render_apart(template: str, values: Mapping[str, object]) -> str:
+    """Like `render`, within the limits of time and memory."""
+    from relaycli.plumbing.worker import OutOfMemoryError
+
+    try:
+        marshal.dumps(dict(values))
+    except ValueError:  # A Python caller's own objects cannot leave the process.
+        return render(template, values)
+    try:
+        return _worker().call(render, template, dict(values))
+    except OutOfMemoryError:
+        raise OverflowError(_TOO_LONG) from None
+
+
+@cache
+def _worker() -> "Worker":
+    from relaycli.plumbing.worker import Worker
+
+    return Worker(cpu_seconds=MAX_EVALUATION_SECONDS, memory_bytes=MAX_EVALUATION_MEMORY_BYTES)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     ValidationInfo,
     field_validator,
@@ -30,6 +31,7 @@ from relaycli.config.fields import (
 )
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.media import FileKind
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -49,6 +51,17 @@ def _tool_prefix(prefix: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_-]{0,32}", prefix):
         raise ValueError("use at most 32 letters, digits, _ and -")
     return prefix
+
+
+def _file_kinds(given: object) -> object:
+    """Take the list as people type it: `image`, `image, pdf` or `[Images, PDF]`."""
+    words = given.replace(",", " ").split() if isinstance(given, str) else given
+    if not isinstance(words, list):
+        return words
+    return [word.lower().removesuffix("s") if isinstance(word, str) else word for word in words]
+
+
+_FileKinds = Annotated[list[FileKind], BeforeValidator(_file_kinds)]
 
 
 class QueueSettings(Settings):
@@ -103,6 +116,7 @@ class ModelProfile(Settings):
     api: Literal["chat", "responses"] | None = None
     headers: Headers = Field(default_factory=dict)
     identity: Text | None = None
+    accepts: _FileKinds | None = None
     context_window_tokens: Count | None = None
     request_timeout_ms: Count | None = None
     max_retries: CountOrZero = 3

@@ -34,8 +34,6 @@ def render(template: str, values: Mapping[str, object]) -> str:
     try:
         if jinja.only_inserts(template):
             return jinja.render(template, used)
-        from relaycli.config.template_process import render_apart
-
-        return render_apart(template, used)
+        return jinja.render_apart(template, used)
     except Exception as error:  # An expression in a template can raise anything.
         raise UsageError(f"The recipe's template failed: {error}") from None

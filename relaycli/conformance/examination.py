@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Protocol
 
 import anyio
@@ -25,7 +26,7 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.pricing import Bill
 from relaycli.engine.runner import Runner
-from relaycli.engine.stack import build_stack, create_backend
+from relaycli.engine.stack import accepted_files, build_stack, create_backend
 from relaycli.plumbing.jsontext import JsonObject
 
 # Room to reason, and an end for a model that loops.
@@ -202,6 +203,8 @@ class Examination:
             runtime=runtime,
             emulated=self._wrap(backend, emulate=True) if needs_emulation else None,
             with_model=self._with_model,
+            accepted_files=partial(accepted_files, backend, self._profile, DEFAULT_OPTIONS),
+            claims_files=self._profile.accepts is not None,
             long_prompt_tokens=self._plan.long_prompt_tokens,
         )
 

@@ -2,11 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.media import FileKind
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
 
@@ -35,6 +36,10 @@ class Trial:
     """The same back end with tool choice emulated, if it takes only a forced tool by itself."""
     with_model: Callable[[str], ModelRuntime]
     """The same back end, asked for another model."""
+    accepted_files: Callable[[], Awaitable[Sequence[FileKind]]] | None = None
+    """The kinds of file that it is taken to accept."""
+    claims_files: bool = False
+    """Whether its profile names those, so that they are no guess."""
     long_prompt_tokens: int = DEFAULT_LONG_PROMPT_TOKENS
     now: Clock = time.perf_counter
 

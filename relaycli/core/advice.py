@@ -26,6 +26,8 @@ class Advice(StrEnum):
     CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or pass cassette=."
     WAIT_LONGER = "A longer wait= would sit it out."
     NAME_ENCODING = 'Name its encoding, as in encoding="latin-1", "cp1252" or "utf-16"'
+    AS_TEXT = "The option as_text=True"
+    ONE_FILE = "give it with files="
     ONE_VALUE_FOR_ALL_ROWS = "give all rows one value with vars="
     GIVE_INPUT = "Give it text, or files=."
     GIVE_SCHEMA = "needs a JSON Schema or a pydantic class as schema="

@@ -13,7 +13,7 @@ from json.encoder import encode_basestring
 
 import orjson
 
-from relaycli.core.types import JsonModel
+from relaycli.core.json_model import JsonModel
 from relaycli.plumbing.jsontext import join_surrogates
 
 _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")

@@ -38,9 +38,19 @@ def read_stream(
     stream: BinaryIO, name: object, encoding: str | None = None, limit: int = MAX_INPUT_BYTES
 ) -> str:
     """Read a binary stream as text. Raise `UsageError` if it is past `limit` or not text."""
+    return decoded(read_bytes(stream, name, limit), name, encoding)
+
+
+def read_bytes(stream: BinaryIO, name: object, limit: int = MAX_INPUT_BYTES) -> bytes:
+    """Read a binary stream. Raise `UsageError` if it is past `limit`."""
     data = stream.read(limit + 1)
     if len(data) > limit:
         raise UsageError(f"{name} is past the limit of {in_mib(limit)}")
+    return data
+
+
+def decoded(data: bytes, name: object, encoding: str | None) -> str:
+    """Decode a file's bytes. Raise `UsageError` if they are not text."""
     try:
         return data.decode(text_codec(encoding))
     except UnicodeError as error:

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from relaycli.core.codes import ModelInvocationErrorCode
-from relaycli.core.types import JsonModel, ModelInvocationResult
+from relaycli.core.json_model import JsonModel
+from relaycli.core.types import ModelInvocationResult
 
 
 class ModelInvocationFailure(JsonModel):

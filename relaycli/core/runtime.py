@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
+from relaycli.core.media import FileKind
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -171,6 +172,13 @@ class SlowToStart(ABC):
 
     @abstractmethod
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None: ...
+
+
+class KnowsItsModel(ABC):
+    """A runtime that can find out which files its model takes, where that differs by model."""
+
+    @abstractmethod
+    async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]: ...
 
 
 @runtime_checkable

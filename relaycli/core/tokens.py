@@ -1,11 +1,15 @@
 """Guessing the size of a text in tokens, with no tokenizer."""
 
 import re
+from collections.abc import Iterable
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.plumbing.jsontext import json_text
 
 _BYTES_PER_TOKEN = 4
+# Providers scale an image to about this, and send a PDF's page as an image beside its text.
+_TOKENS_PER_PAGE = {"image": 1500, "pdf": 2000}
 # Scripts with no spaces, and the most characters that one of their tokens holds on average.
 _UNSPACED = {
     r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff": 2.5,  # Chinese and Japanese
@@ -29,7 +33,12 @@ def fewest_tokens(text: str) -> int:
     return max(len(text.split()), int(words + unspaced))
 
 
+def file_tokens(files: Iterable[FilePart]) -> int:
+    """Estimate the tokens of images and PDFs."""
+    return sum(_TOKENS_PER_PAGE[part.kind] * (part.pages or 1) for part in files)
+
+
 def request_tokens(request: ModelInvocationRequest) -> int:
-    """Estimate the input tokens of a request, its tools included."""
+    """Estimate the input tokens of a request, its tools and files included."""
     tools = (json_text(tool.to_json()) for tool in request.tools or ())
-    return likely_tokens("".join([request.prompt_text, *tools]))
+    return likely_tokens("".join([request.prompt_text, *tools])) + file_tokens(request.files)

@@ -1,47 +1,25 @@
-"""Requests, results and messages: snake_case in Python, camelCase as JSON."""
+"""Requests, results and messages."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import Field, model_validator
 
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.file_part import FilePart
+from relaycli.core.json_model import JsonModel, NotSerialized, Omittable
+from relaycli.core.media import FileKind
 from relaycli.core.reasoning import split_think
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.plumbing.jsontext import JsonObject, as_text
 
 _T = TypeVar("_T")
 
-# `None` stands for an absent key, since a default would change the digest.
-Omittable = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
-# Left out of the JSON form, and so of the digest.
-NotSerialized = Annotated[_T, Field(exclude=True, repr=False)]
-
 JsonSchema = JsonObject
 ModelSource = Literal["provider-reported", "configured"]
 Role = Literal["system", "user", "assistant", "tool"]
-
-
-class JsonModel(BaseModel):
-    """An immutable value that takes either spelling of its fields and keeps unknown ones."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        extra="allow",
-        alias_generator=to_camel,
-        validate_by_name=True,
-        defer_build=True,
-    )
-
-    def to_json(self) -> JsonObject:
-        """Return the JSON form: camelCase keys, without the optional fields that are `None`."""
-        return self.model_dump(by_alias=True)
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with these fields changed. The new values are not validated."""
-        return self.model_copy(update=changes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +57,7 @@ class ToolResultPart(JsonModel):
 
 
 ModelMessageContentPart = Annotated[
-    TextPart | ToolCallPart | ToolResultPart, Field(discriminator="type")
+    TextPart | FilePart | ToolCallPart | ToolResultPart, Field(discriminator="type")
 ]
 
 
@@ -89,6 +67,19 @@ class ModelMessage(JsonModel):
     role: Role
     content: str | list[ModelMessageContentPart]
     provider_state: NotSerialized[ProviderState | None] = None
+
+    @model_validator(mode="after")
+    def _has_files_where_models_read_them(self) -> Self:
+        if self.role in ("system", "assistant") and self.files:
+            raise ValueError("a file goes in a user's or a tool's message")
+        return self
+
+    @classmethod
+    def from_user(cls, text: str, files: Iterable[FilePart] = ()) -> Self:
+        """Make a user's message. Files go before the text, where models read them best."""
+        if not (parts := list[ModelMessageContentPart](files)):
+            return cls(role="user", content=text)
+        return cls(role="user", content=[*parts, TextPart(text=text)] if text.strip() else parts)
 
     @property
     def parts(self) -> list[ModelMessageContentPart]:
@@ -101,6 +92,34 @@ class ModelMessage(JsonModel):
         if isinstance(self.content, str):
             return self.content
         return "\n".join(part.text for part in self._parts_of(TextPart))
+
+    @property
+    def shown(self) -> str:
+        """The text, with each file's label in its place."""
+        return self.with_files(lambda part: [TextPart(text=part.label)]).text
+
+    @property
+    def files(self) -> list[FilePart]:
+        """The images and PDFs among the parts."""
+        return list(self._parts_of(FilePart))
+
+    def with_files(self, change: Callable[[FilePart], Iterable[TextPart | FilePart]]) -> Self:
+        """Return this message with each file replaced by the parts that `change` gives for it."""
+        if not self.files:
+            return self
+        groups = (change(part) if isinstance(part, FilePart) else [part] for part in self.parts)
+        return self.replace(content=[part for group in groups for part in group])
+
+    def with_file_facts(
+        self, facts: JsonObject, source_of: Callable[[str], Callable[[], bytes] | None]
+    ) -> Self:
+        """Give a stored message's files their `facts` and sources back, both found by digest."""
+
+        def restored(part: FilePart) -> list[FilePart]:
+            own = {**facts.get(part.sha256, {}), **part.to_json(), "source": source_of(part.sha256)}
+            return [FilePart.model_validate(own)]
+
+        return self.with_files(restored)
 
     @property
     def tool_calls(self) -> list[ToolCallPart]:
@@ -168,6 +187,17 @@ class ModelInvocationRequest(JsonModel):
         if choice.type == "required":
             return tools[0] if len(tools) == 1 else None
         return next((tool for tool in tools if tool.name == choice.name), None)
+
+    @property
+    def files(self) -> list[FilePart]:
+        """The images and PDFs in the messages."""
+        return [part for message in self.messages for part in message.files]
+
+    def require_files_among(self, kinds: Collection[FileKind], taker: str, cure: str = "") -> None:
+        """For a back end that would drop a file of another kind, and answer all the same."""
+        if part := next((part for part in self.files if part.kind not in kinds), None):
+            message = f"{taker} cannot take {part.label}. {cure}"
+            raise ModelInvocationError("INVALID_REQUEST", message.rstrip())
 
     @property
     def prompt_text(self) -> str:

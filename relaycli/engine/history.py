@@ -17,14 +17,14 @@ _OPENAI_TOOL_FIELDS = ("tool_calls", "tool_call_id")
 _USE_TOOL_FIELDS = "use tool_calls and tool_call_id"
 _UNREADABLE_FIELDS = {
     **dict.fromkeys(("function_call", "toolCalls", "toolCallId"), _USE_TOOL_FIELDS),
-    **dict.fromkeys(("images", "audio"), "it carries only text and functions"),
+    **dict.fromkeys(("images", "audio"), "put an image among the content's parts"),
 }
 
 
 def as_messages(messages: Iterable[MessageLike]) -> list[ModelMessage]:
     """Convert a history to `ModelMessage`s. Strings become the user's messages.
 
-    Raises `UsageError` for a message that cannot be sent whole, such as an image.
+    Raises `UsageError` for a message that cannot be sent whole, such as audio.
     """
     if isinstance(messages, str | Mapping | BaseModel):
         raise TypeError("messages is a list; put the message in one")

@@ -12,10 +12,11 @@ from relaycli.config.recipes import RecipeSettings
 from relaycli.core.advice import Advice
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
+from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelMessage
+from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.engine.history import MessageLike
 from relaycli.engine.options import SessionOptions, ToolLike
 from relaycli.engine.runner import Runner, derive_runner, turn_context
 from relaycli.engine.toolbox import open_tools
@@ -36,6 +37,7 @@ class Prompt(NamedTuple):
 
     system: str | None
     text: str
+    files: tuple[FilePart, ...] = ()
 
 
 class BoundRecipe(NamedTuple):
@@ -49,6 +51,8 @@ class BoundRecipe(NamedTuple):
     files: Sequence[Path] = ()
     """Those that its templates and schema came from."""
     examples: Sequence["Example"] = ()
+    attachments: Sequence[FilePart] = ()
+    """Images and PDFs that go with every prompt. They count as its `input`."""
 
     def with_examples_rendered(self) -> Self:
         """Put each example through the prompt's template, as if it were a row."""
@@ -57,7 +61,9 @@ class BoundRecipe(NamedTuple):
         from relaycli.engine.examples import rendered_examples
 
         alone = self._replace(
-            settings=self.settings.model_copy(update={"system": None}), leading_input=()
+            settings=self.settings.model_copy(update={"system": None}),
+            leading_input=(),
+            attachments=(),
         )
 
         def render(variables: Row) -> str:
@@ -83,7 +89,8 @@ class BoundRecipe(NamedTuple):
     @property
     def missing(self) -> list[str]:
         """The variables that a row has to fill."""
-        given = {*self.settings.vars, *self.variables, *(["input"] if self.leading_input else [])}
+        has_input = self.leading_input or self.attachments
+        given = {*self.settings.vars, *self.variables, *(["input"] if has_input else [])}
         return sorted(self.settings.variables - given)
 
     def require_variables(self) -> None:
@@ -94,25 +101,25 @@ class BoundRecipe(NamedTuple):
     def require_input(self) -> None:
         """For a run with no rows: raise if `input` is missing or blank."""
         is_blank = self.leading_input and not any(map(str.strip, self.leading_input))
-        if self.missing or is_blank:
+        if self.missing or (is_blank and not self.attachments):
             raise UsageError(f"The recipe '{self.name}' got no input. {Advice.GIVE_INPUT}")
 
-    def render(self, row: Row) -> Prompt:
+    def render(self, row: Row, *own_files: FilePart) -> Prompt:
         """Fill in the templates with a row's cells."""
-        defaults = self.settings.vars
+        defaults, files = self.settings.vars, (*self.attachments, *own_files)
         # An empty cell leaves its variable to the default, if there is one.
         filled = {name: cell for name, cell in row.items() if cell not in (None, "")}
         given = {**self.variables, **filled}
         if self.leading_input:
             own = [as_text(given["input"])] if "input" in given else []
             given["input"] = "\n\n".join([*self.leading_input, *own])
-        values = dict.fromkeys(row, "") | defaults | given
+        values = dict.fromkeys([*row, "input"] if files else row, "") | defaults | given
         values |= {name: _coerce_bool(values[name], like) for name, like in defaults.items()}
         system = templates.render(self.settings.system, values) if self.settings.system else None
         prompt = templates.render(self.settings.prompt, values)
-        if not prompt.strip():
+        if not (prompt.strip() or files):
             raise UsageError("The prompt is empty")
-        return Prompt(system, prompt)
+        return Prompt(system, prompt, files)
 
 
 def _coerce_bool(value: object, default: object) -> object:
@@ -137,6 +144,7 @@ class Job(NamedTuple):
     open_cassette: Callable[[CassetteChoice], "AbstractContextManager[Cassette | None]"]
     front_end: FrontEnd
     earlier_turns: Sequence[ModelMessage] = ()
+    reader: InputReader = InputReader()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["OpenJob"]:
@@ -173,7 +181,7 @@ class OpenJob(NamedTuple):
         options = self.options
         if prompt.system:
             options = replace(options, system_prompt=prompt.system)
-        messages: list[MessageLike] = [*self.earlier_turns, prompt.text]
+        messages = [*self.earlier_turns, ModelMessage.from_user(prompt.text, prompt.files)]
         context = context or turn_context(self.runner, options.profile)
         return Turn(context, options, messages, occurrence, wind_down)
 

@@ -1,5 +1,6 @@
 """Building a profile's stack: its back end, and the layers around it."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.config.schema import AvailabilitySettings, ModelProfile, QueueSettings
 from relaycli.core.digest import invocation_digest
+from relaycli.core.media import FileKind
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
+    KnowsItsModel,
     ModelInvocationOptions,
     ModelRuntime,
     close_runtime,
@@ -25,6 +28,7 @@ from relaycli.core.types import (
 from relaycli.engine.credentials import Credentials
 from relaycli.layers.availability import Availability, AvailabilityCheck, with_availability_cache
 from relaycli.layers.defaults import Defaults
+from relaycli.layers.files import FileFitting
 from relaycli.layers.mending import Mending
 from relaycli.layers.paced import Paced
 from relaycli.layers.pacing import Pacer
@@ -90,6 +94,17 @@ def create_backend(profile: ModelProfile, credentials: Credentials) -> ModelRunt
     return create_foreign(provider, settings)
 
 
+async def accepted_files(
+    backend: ModelRuntime, profile: ModelProfile, options: ModelInvocationOptions
+) -> Sequence[FileKind]:
+    """The kinds of file that a model takes: by its profile, its back end, or else its provider."""
+    if profile.accepts is not None:
+        return profile.accepts
+    if isinstance(backend, KnowsItsModel):
+        return await backend.accepted_files(options)
+    return profile.provider_record.accepts
+
+
 def build_stack(
     backend: ModelRuntime,
     name: str,
@@ -124,7 +139,7 @@ def build_stack(
     if queue:
         stack = Paced(Mending(InlineReasoning(stack)), queue.pacer)
         stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
-        stack = Retry(stack, profile.max_retries)
+        stack = _fitting_files(Retry(stack, profile.max_retries), backend, profile)
     excludes = provider.input_excludes_cache
     stack = Defaults(
         stack,
@@ -144,8 +159,16 @@ def build_batch_stack(
     settings: ProviderSettings, name: str, profile: ModelProfile, credentials: Credentials
 ) -> ModelRuntime:
     """Build a stack whose replies come from a batch service. It mends, but never waits."""
-    backend = Mending(InlineReasoning(profile.provider_record.create(settings)))
-    return build_stack(backend, name, profile, credentials, None)
+    backend = profile.provider_record.create(settings)
+    stack = build_stack(Mending(InlineReasoning(backend)), name, profile, credentials, None)
+    return _fitting_files(stack, backend, profile)
+
+
+def _fitting_files(
+    stack: ModelRuntime, backend: ModelRuntime, profile: ModelProfile
+) -> FileFitting:
+    accepted = partial(accepted_files, backend, profile)
+    return FileFitting(stack, accepted, profile.provider_record.file_limits)
 
 
 class LazyStack:

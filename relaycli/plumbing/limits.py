@@ -6,11 +6,16 @@ MAX_CONFIG_BYTES = 4 * MIB
 MAX_INPUT_BYTES = 32 * MIB
 MAX_REPLY_BYTES = 64 * MIB
 MAX_PROCESS_OUTPUT_BYTES = 8 * MIB
-# For a workbook, or a row group of a Parquet file.
+# For a workbook, a document, or a row group of a Parquet file.
 MAX_EXPANDED_BYTES = 1024 * MIB
+MAX_IMAGE_PIXELS = 100_000_000
+# For opening one image or document.
+MAX_DOCUMENT_MEMORY_BYTES = 2048 * MIB
+MAX_DOCUMENT_SECONDS = 60
 MAX_NESTING = 200
 # For one template or one match of a pattern.
 MAX_EVALUATION_SECONDS = 5
+MAX_EVALUATION_MEMORY_BYTES = 1024 * MIB
 
 # A provider that asks for a longer wait is not waited for.
 MAX_WAIT_SECONDS = 60

@@ -22,3 +22,8 @@ def one_line(text: str, width: int) -> str:
 def counted(number: int, noun: str) -> str:
     """Write a number and a noun, as in "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def file_size(size: int) -> str:
+    """Write a number of bytes as a file manager would."""
+    return f"{max(round(size / 1000), 1)} kB" if size < 999_500 else f"{size / 1e6:.1f} MB"

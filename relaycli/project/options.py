@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import CancelToken, Status
 from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.front_end import PathLike
@@ -48,8 +49,9 @@ class RunOptions(Hooks, CassetteOptions, total=False):
 
     model: str | None
     vars: Mapping[str, object] | None
-    files: Sequence[PathLike] | None
+    files: Sequence[PathLike | FilePart] | None
     encoding: str
+    as_text: bool
     system: str | None
     schema: AnswerSchema | PathLike | None
     tools: Sequence[str | ToolLike] | None
@@ -73,7 +75,7 @@ def check_options(options: Mapping[str, Any]) -> None:
     for name in options.keys() - known:
         raise TypeError(f"There is no option '{name}'. {suggest(name, known)}")
     for name in ("files", "tools"):
-        if isinstance(options.get(name), str | os.PathLike):
+        if isinstance(options.get(name), str | os.PathLike | FilePart):
             raise TypeError(f"{name} is a list; put the name in one")
     require_temperature(options.get("temperature"))
     require_counts(

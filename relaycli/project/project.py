@@ -34,6 +34,7 @@ from relaycli.project.sources import (
     bind_recipe,
     earlier_turns,
     generation_settings,
+    input_reader,
     named_files,
 )
 
@@ -141,7 +142,6 @@ class Project:
         if isinstance(keep, str):
             raise TypeError("keep is a list; put the name in one")
         own = BatchOptions(
-            encoding=options.get("encoding") or "utf-8",
             sheet=sheet,
             map=map or {},
             limit=limit,
@@ -205,6 +205,7 @@ class Project:
             open_cassette=self._open_cassette,
             front_end=self._front_end,
             earlier_turns=earlier_turns(bound, schema),
+            reader=input_reader(options, self._front_end),
         )
 
     def runner(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from relaycli.config.model import Config
 from relaycli.config.recipes import RecipeSettings, parse_schema, read_schema_file
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.inputs import read_file
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelMessage
+from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
@@ -33,9 +35,9 @@ def bind_recipe(
         front_end.warn(
             "The recipe's {input} is sent as it is. A variable has two braces: {{ input }}"
         )
-    paths = [Path(path) for path in options.get("files") or ()]
-    texts += read_files(paths, options.get("encoding") or "utf-8")
-    bound = BoundRecipe(name, recipe, options.get("vars") or {}, texts, own_files)
+    read, attachments = read_files(options.get("files") or (), input_reader(options, front_end))
+    variables = options.get("vars") or {}
+    bound = BoundRecipe(name, recipe, variables, texts + read, own_files, attachments=attachments)
     bound.reject_unused_values()
     return bound.with_examples_rendered()
 
@@ -100,12 +102,34 @@ def find_recipe(name: str, config: Config) -> RecipeSettings | None:
     )
 
 
-def read_files(paths: Sequence[Path], encoding: str) -> list[str]:
+def input_reader(options: RunOptions, front_end: FrontEnd) -> InputReader:
+    """Return what reads a run's files."""
+    return InputReader(
+        options.get("encoding") or "utf-8",
+        bool(options.get("as_text")),
+        lambda name, loss: front_end.warn(f"{name}: {loss}"),
+    )
+
+
+def read_files(
+    files: Sequence[PathLike | FilePart], reader: InputReader
+) -> tuple[list[str], list[FilePart]]:
     """Read input files. If there are several, each text starts with its file's name."""
-    texts, length = [], 0
-    for path in paths:
-        text = read_file(path, encoding)
-        if (length := length + len(text)) > MAX_INPUT_BYTES:
+    texts, attachments, length = [], [], 0
+    for file in files:
+        if isinstance(file, FilePart):
+            content = (
+                reader.read_stream(BytesIO(file.read()), file.label) if reader.as_text else file
+            )
+            name = file.name
+        else:
+            content, name = reader.read_file(Path(file)), str(Path(file))
+        if isinstance(content, FilePart):
+            attachments.append(content)
+            length += content.size
+        else:
+            texts.append(f"--- {name} ---\n{content}" if len(files) > 1 else content)
+            length += len(content)
+        if length > MAX_INPUT_BYTES:
             raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")
-        texts.append(f"--- {path} ---\n{text}" if len(paths) > 1 else text)
-    return texts
+    return texts, attachments

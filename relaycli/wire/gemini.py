@@ -1,13 +1,16 @@
 """Gemini's `generateContent`, as far as it takes to show a recorded exchange and to ask it anew."""
 
 from collections import defaultdict, deque
+from contextlib import suppress
 
 from pydantic.alias_generators import to_camel
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import ModelMessage, ModelToolChoice, ModelUsage, ToolCallPart
+from relaycli.core.types import ModelMessage, ModelToolChoice, ModelUsage, TextPart, ToolCallPart
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.errors import provider_error
+from relaycli.wire.files import inline_file
 from relaycli.wire.members import WireError, count, member
 from relaycli.wire.reading import CallDraft, ReplyReader
 from relaycli.wire.serving import ApiError, ClientRequest, RequestReader, read_sampling
@@ -68,7 +71,7 @@ def _read_content(
     content: JsonObject, reader: RequestReader, unanswered: defaultdict[str, deque[str]]
 ) -> None:
     """Calls need have no ids. A result then belongs to the first open call of its name."""
-    texts: list[str] = []
+    said: list[TextPart | FilePart] = []
     calls: list[ToolCallPart] = []
     for part in map(_camel_cased, member(content, "parts", list)):
         if call := member(part, "functionCall", dict):
@@ -81,16 +84,23 @@ def _read_content(
                 waiting.popleft() if waiting else "", json_text(result.get("response"))
             )
         elif "text" not in part:
-            texts.append(reader.stand_in(next(iter(part), "nothing"), part))
+            said.append(_file(part, reader, is_users=content.get("role") in (None, "user")))
         elif not part.get("thought"):
-            texts.append(member(part, "text", str))
+            said.append(TextPart(text=member(part, "text", str)))
+    texts = [part.text for part in said if isinstance(part, TextPart)]
     if (role := content.get("role")) == "model":
         reader.extend_reply("".join(texts), calls)
-    elif texts:
-        text = "\n".join(texts)
-        reader.messages.append(
-            ModelMessage(role="system" if role == "system" else "user", content=text)
-        )
+    elif said and role == "system":
+        reader.messages.append(ModelMessage(role="system", content="\n".join(texts)))
+    elif said:
+        reader.add_user(said)
+
+
+def _file(part: JsonObject, reader: RequestReader, *, is_users: bool) -> TextPart | FilePart:
+    with suppress(WireError):
+        if is_users:
+            return inline_file(member(member(part, "inlineData", dict), "data", str))
+    return TextPart(text=reader.stand_in(next(iter(part), "nothing"), part))
 
 
 def _schema(holder: JsonObject, stem: str) -> JsonObject:

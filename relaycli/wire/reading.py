@@ -89,13 +89,13 @@ class ReplyReader(ABC):
         if not self._stop_reason:
             self._warnings.append(_NO_STOP_REASON)
 
-    def abandoned(self, sent: str) -> ModelInvocationResult:
+    def abandoned(self, sent_tokens: int) -> ModelInvocationResult:
         """Return a result with no content, and the usage so far: as reported, or estimated."""
         arguments = (piece for call in self._calls for piece in call.arguments)
         received = likely_tokens("".join([*self._text, *self._reasoning, *arguments]))
         usage = self._usage()
         usage = usage.replace(
-            input_tokens=usage.input_tokens or likely_tokens(sent),
+            input_tokens=usage.input_tokens or sent_tokens,
             output_tokens=max(usage.output_tokens or 0, received),
             total_tokens=None,
         )

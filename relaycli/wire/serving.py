@@ -4,7 +4,7 @@ Clients echo a conversation each in a shape of its own. Reading keeps only the m
 equal conversations have one digest, whoever sends them and whether or not they stream.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import RelayError
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -26,6 +27,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.schemas.validation import schema_fault
+from relaycli.wire.files import FILE_PART_TYPES, read_file_part
 from relaycli.wire.members import WireError, member
 
 _MAX_NAMES = 20
@@ -124,7 +126,7 @@ class RequestReader:
     def refuse(self, what: str, name: str) -> None:
         """Refuse a part of the request without which it would mean something else."""
         shown = name[:_MAX_NAME_LENGTH]
-        message = f"relay cannot pass on {what} '{shown}'; it carries only text and functions"
+        message = f"relay cannot pass on {what} '{shown}'; it carries text, files and functions"
         self._lose(shown, WireError(message))
 
     def refuse_stored_state(self, name: str, details: JsonObject | None = None) -> None:
@@ -151,6 +153,31 @@ class RequestReader:
             raise WireError("the content must be text or a list of parts")
         return "\n".join(map(self._text_of_part, content))
 
+    def parts_of(self, content: object) -> list[TextPart | FilePart]:
+        """Read content that may hold images and PDFs."""
+        if not isinstance(content, list):
+            return [TextPart(text=self.text_of(content))]
+        parts = map(self._part, content)
+        return [TextPart(text=part) if isinstance(part, str) else part for part in parts]
+
+    def _part(self, part: JsonObject) -> str | FilePart:
+        if (kind := required_text(part, "type")) not in FILE_PART_TYPES:
+            return self._text_of_part(part)
+        for holder in (part, part.get("image_url")):
+            if isinstance(holder, dict) and holder.get("detail") not in (None, "auto"):
+                self.leave_out("content.detail")
+        try:
+            return read_file_part(part)
+        except WireError:
+            if self._is_lenient:
+                return self.stand_in(kind, part)
+            raise
+
+    def add_user(self, parts: Sequence[TextPart | FilePart]) -> None:
+        """Add a user's message. One with no file is plain text, however it was sent."""
+        message = ModelMessage(role="user", content=list(parts))
+        self.messages.append(message if message.files else message.replace(content=message.text))
+
     def _text_of_part(self, part: JsonObject) -> str:
         if (kind := required_text(part, "type")) not in _TEXT_FIELD_OF_PART:
             return self.stand_in(kind, part)
@@ -159,7 +186,7 @@ class RequestReader:
         return member(part, name, str)
 
     def stand_in(self, kind: str, part: object) -> str:
-        """Refuse content such as an image. Where it is only shown, return a name for it."""
+        """Refuse content such as audio. Where it is only shown, return a name for it."""
         self.refuse("content of type", kind)
         return f"[{kind} {invocation_digest(part)[-8:]}]"
 
@@ -186,16 +213,18 @@ class RequestReader:
         self.messages.pop()
         return self.add_reply("\n\n".join(filter(None, [last.text, text])), last.tool_calls + calls)
 
-    def add_result(self, call_id: str, output: str, *, is_error: bool = False) -> None:
+    def add_result(self, call_id: str, content: object, *, is_error: bool = False) -> None:
+        given = ModelMessage(role="tool", content=list(self.parts_of(content)))
         if call_id not in self._called:
             fault = f"no earlier tool call has the id '{call_id[:_MAX_NAME_LENGTH]}'"
             self._lose("a tool's call", WireError(fault))
         name = self._called.get(call_id, "")
-        result = ToolResultPart(id=call_id, name=name, output=output, is_error=is_error or None)
+        result = ToolResultPart(id=call_id, name=name, output=given.text, is_error=is_error or None)
         last = self.messages[-1] if self.messages else None
         if not last or last.role != "tool" or isinstance(last.content, str):
             self.messages.append(ModelMessage(role="tool", content=[]))
-        self.messages[-1].parts.append(result)  # In place: a copy for each would be quadratic.
+        # In place: a copy for each would be quadratic.
+        self.messages[-1].parts.extend([result, *given.files])
 
     def add_tool(self, fields: JsonObject, schema_field: str) -> None:
         if (name := required_text(fields, "name")) in self._tools:

@@ -3,10 +3,11 @@
 from relaycli import UsageError
 from relaycli.batch.rows import reader
 from relaycli.cli.exits import explain
+from relaycli.documents.reading import InputReader
 
 
-def read_rows(*args, **options):
+def read_rows(source, columns, encoding="utf-8", **options):
     try:
-        yield from reader.read_rows(*args, **options)
+        yield from reader.read_rows(source, columns, InputReader(encoding), **options)
     except UsageError as error:
         raise UsageError(explain(error)) from None

@@ -12,8 +12,8 @@ from typing import Literal
 import anyio
 
 from relaycli.core.errors import UsageError
+from relaycli.core.json_model import JsonModel
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import JsonModel
 from relaycli.plumbing.jsontext import json_bytes
 from relaycli.plumbing.storage import replacing, try_to_lock
 

@@ -1,7 +1,8 @@
 """What the runtimes of the three CLIs share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -147,21 +148,25 @@ class HarnessRuntime:
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        with (
-            options.cancellable(),
-            self._program.redacting(),
-            TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as folder,
-        ):
-            scratch = Path(folder).absolute()
-            codec = replace(self._codec, scratch=scratch, variables=self._program.variables())
+        with options.cancellable(), self._one_call() as (codec, program):
             with preparing():
                 invocation = codec.prepare(request)
             if self._notice and (notice := self._notice(self._program)):
                 self._notice = None
                 options.on_notice(notice)
-            output = await self._program_in(scratch).run(invocation, codec.watch(request, options))
+            output = await program.run(invocation, codec.watch(request, options))
             with parsing():
                 return codec.parse(output, request)
+
+    @contextmanager
+    def _one_call(self) -> Iterator[tuple[HarnessCodec, Program]]:
+        with (
+            self._program.redacting(),
+            TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as folder,
+        ):
+            scratch = Path(folder).absolute()
+            codec = replace(self._codec, scratch=scratch, variables=self._program.variables())
+            yield codec, self._program_in(scratch)
 
     def _program_in(self, scratch: Path) -> Program:
         work, temporary = scratch / "work", scratch / "tmp"

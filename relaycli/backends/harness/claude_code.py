@@ -28,6 +28,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import json_text
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+from relaycli.wire.files import messages_block
 
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 # Whether a call is worth paying for again is the caller's decision.
@@ -61,12 +62,19 @@ class ClaudeCodeCodec(HarnessCodec):
 
     def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
         tool = selected_tool(self.name, request)
-        args = ["--print", "--output-format", "stream-json" if self.isolate else "json"]
+        output_format = "stream-json" if self.isolate or request.files else "json"
+        args = ["--print", "--output-format", output_format]
         args += ["--model", self.model, "--no-session-persistence"]
         args += ["--tools", "", "--permission-mode", "dontAsk"]
         if tool:
             args += ["--json-schema", _schema_argument(tool)]
         stdin = write_prompt(request, tool)
+        if request.files:
+            args += ["--input-format", "stream-json", "--verbose"]
+            blocks = [*map(messages_block, request.files), {"type": "text", "text": stdin}]
+            stdin = (
+                json_text({"type": "user", "message": {"role": "user", "content": blocks}}) + "\n"
+            )
         if not self.isolate:
             return ProcessInvocation(args, stdin, _NO_RETRIES)
         system = self.scratch / "system.txt"

@@ -23,7 +23,12 @@ from relaycli.backends.harness.program import (
     Program,
     Watcher,
 )
-from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.backends.harness.prompt import (
+    SYSTEM_PROMPT,
+    attached_files,
+    selected_tool,
+    write_prompt,
+)
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
@@ -109,7 +114,12 @@ class CodexCodec(HarnessCodec):
 
     def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
         tool = selected_tool(self.name, request)
-        args, files = [*_COMMAND, "--model", self.model], {}
+        request.require_files_among(["image"], self.name)
+        files = attached_files(request, self.scratch)
+        if files and "," in str(self.scratch):
+            message = "Codex splits an image's path at commas. Set TMPDIR to a folder with none."
+            raise ModelInvocationError("INVALID_REQUEST", message)
+        args = [*_COMMAND, *(f"--image={path}" for path in files), "--model", self.model]
         if tool:
             check_output_schema(tool.input_schema)
             schema = self.schema_path or self.scratch / "schema.json"

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from relaycli.backends.harness.base import (
     MAX_TURNS,
@@ -23,11 +23,18 @@ from relaycli.backends.harness.program import (
     Program,
     Watcher,
 )
-from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.backends.harness.prompt import (
+    SYSTEM_PROMPT,
+    attached_files,
+    selected_tool,
+    write_prompt,
+)
+from relaycli.backends.harness.transport import parsing
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError, UsageError
-from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.media import FileKind
+from relaycli.core.runtime import DEFAULT_OPTIONS, KnowsItsModel, ModelInvocationOptions
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -63,6 +70,7 @@ _WRONG_AGENT = "Falling back to default agent"
 _LOGGED_ERROR = re.compile(r'level=ERROR .*? error(?:\.error)?="(?:AI_\w+: )?((?:[^"\\]|\\.)*)"')
 # Its first retry comes after two seconds, unless the provider has asked for a longer wait.
 _PATIENCE_SECONDS = 5.0
+_LISTING_MS = 120_000
 _PROMPTED = "Structured output was prompt-enforced, not schema-enforced by OpenCode."
 
 
@@ -97,13 +105,23 @@ class OpenCodeCodec(HarnessCodec):
             stdin = write_prompt(request, tool, shape)
         else:
             stdin = write_prompt(request, None)
-        args = ["--pure", "run", "--format", "json", "--model", self.model]
+        files = attached_files(request, self.scratch)
+        args = ["--pure", "run", *(f"--file={path}" for path in files)]
+        args += ["--format", "json", "--model", self.model]
+        if self.isolate:
+            # Without a title, it sends the prompt a second time to have one written.
+            args += ["--agent", "relay", "--title", "relay"]
+        return ProcessInvocation(args, stdin, self._variables(), files)
+
+    def prepare_listing(self) -> ProcessInvocation:
+        """Ask what the models of this model's provider can do."""
+        args = ["--pure", "models", self.model.partition("/")[0], "--verbose"]
+        return ProcessInvocation(args, environment=self._variables())
+
+    def _variables(self) -> dict[str, str]:
         if not self.isolate:
-            return ProcessInvocation(args, stdin, _LOGGING)
-        # Without a title, it sends the prompt a second time to have one written.
-        args += ["--agent", "relay", "--title", "relay"]
-        variables = {**_LOGGING, **_ISOLATION, "OPENCODE_CONFIG_CONTENT": self._config()}
-        return ProcessInvocation(args, stdin, variables)
+            return _LOGGING
+        return {**_LOGGING, **_ISOLATION, "OPENCODE_CONFIG_CONTENT": self._config()}
 
     def _config(self) -> str:
         """Merge relay's settings over the user's own in `OPENCODE_CONFIG_CONTENT`."""
@@ -183,6 +201,36 @@ class OpenCodeCodec(HarnessCodec):
         return ModelInvocationError("PROVIDER_UNAVAILABLE", error.message)
 
 
+class OpenCodeRuntime(HarnessRuntime, KnowsItsModel):
+    """Unless OpenCode lists a model as taking a file, it sends a line of text in its place."""
+
+    _kinds: Sequence[FileKind] | None = None
+
+    async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]:
+        if self._kinds is None:
+            with options.cancellable(), self._one_call() as (codec, program):
+                assert isinstance(codec, OpenCodeCodec)
+                listing = await replace(program, timeout_ms=_LISTING_MS).run(
+                    codec.prepare_listing()
+                )
+                heading = rf"^{re.escape(codec.model)}\n(\{{.*?^\}})"
+                if not (entry := re.search(heading, listing.stdout, re.MULTILINE | re.DOTALL)):
+                    message = f"`opencode models` does not list {codec.model}"
+                    raise ModelInvocationError("INVALID_REQUEST", message)
+                with parsing():
+                    inputs = Event(parse_json(entry[1]))["capabilities"]["input"]
+            self._kinds = [kind for kind in get_args(FileKind) if inputs[kind].value is True]
+        return self._kinds
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        if request.files:
+            cure = "If it can, list that among its `modalities` in OpenCode's config."
+            request.require_files_among(await self.accepted_files(options), self.id, cure)
+        return await super().invoke(request, options)
+
+
 class _Steps(Watcher):
     """Stops OpenCode where it would retry, wait or go round in circles."""
 
@@ -259,7 +307,7 @@ def create_opencode_runtime(
     isolate: bool = True,
 ) -> HarnessRuntime:
     """A runtime that answers through the installed `opencode`. `model` is `provider/model`."""
-    return HarnessRuntime(
+    return OpenCodeRuntime(
         OpenCodeCodec(model, structured_output, isolate=isolate),
         Program(executable, cwd, dict(environment or {}), max_output_bytes),
     )

@@ -38,7 +38,7 @@ class ProcessInvocation:
     args: Sequence[str]
     stdin: str = ""
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
-    files: Mapping[Path, str] = field(default_factory=dict)
+    files: Mapping[Path, str | bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,8 +145,8 @@ class Program:
         # Found from here, since a relative path would mean something else in `cwd`.
         found = shutil.which(self.executable, path=variables.get("PATH"))
         try:
-            for path, text in invocation.files.items():
-                path.write_text(text, encoding="utf-8")
+            for path, content in invocation.files.items():
+                path.write_bytes(content.encode() if isinstance(content, str) else content)
             return await run_process(
                 [str(Path(found).absolute() if found else self.executable), *invocation.args],
                 stdin=invocation.stdin.encode(errors="backslashreplace"),

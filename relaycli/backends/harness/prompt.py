@@ -1,9 +1,12 @@
 """A request as the text that a CLI reads on stdin."""
 
 from collections.abc import Iterator
+from itertools import count
+from pathlib import Path
 
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.types import ModelInvocationRequest, ModelTool
+from relaycli.core.file_part import FilePart
+from relaycli.core.types import ModelInvocationRequest, ModelTool, TextPart
 from relaycli.plumbing.jsontext import json_text
 
 SYSTEM_PROMPT = "You are a helpful assistant."
@@ -38,8 +41,21 @@ def write_prompt(request: ModelInvocationRequest, tool: ModelTool | None, *more:
             lines.append(f"Tool description: {tool.description}")
         if fields := list(_field_descriptions(tool.input_schema, "")):
             lines += ["Field descriptions:", *fields]
-    conversation = json_text({"messages": [message.to_json() for message in request.messages]})
-    return "\n".join([*lines, *more, "", conversation])
+    numbers = count(1)
+
+    def mark(_: FilePart) -> list[TextPart]:
+        return [TextPart(text=f"[Attached file {next(numbers)}]")]
+
+    messages = [message.with_files(mark).to_json() for message in request.messages]
+    return "\n".join([*lines, *more, "", json_text({"messages": messages})])
+
+
+def attached_files(request: ModelInvocationRequest, folder: Path) -> dict[Path, str | bytes]:
+    """Name the request's files as the prompt numbers them, for a CLI that takes paths."""
+    return {
+        folder / f"file-{number}.{part.media_type.partition('/')[2]}": part.read()
+        for number, part in enumerate(request.files, 1)
+    }
 
 
 def _field_descriptions(schema: object, path: str) -> Iterator[str]:

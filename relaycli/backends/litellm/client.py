@@ -5,7 +5,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -20,10 +20,12 @@ from relaycli.backends.litellm.format import LitellmReader, encode_arguments, sa
 from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.media import FileKind
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
+    KnowsItsModel,
     ModelInvocationOptions,
     SlowToStart,
     Status,
@@ -59,6 +61,7 @@ KEY_ONLY_VENDORS = (
 """Those known to send the given key and no other. Some of the rest sign in by themselves."""
 # For others litellm imitates structured output with a tool, which relay does better itself.
 _NATIVE_SCHEMA_VENDORS = ("anthropic", "azure", "gemini", "openai", "vertex_ai")
+_VENDORS_WITH_FILES = ("anthropic", "gemini")
 _NO_STREAM = "Streaming is not supported by this server"
 _LOCAL_VENDORS = ("ollama", "ollama_chat", "lm_studio")
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
@@ -121,7 +124,7 @@ def create_litellm_runtime(
     )
 
 
-class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart):
+class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
     """Sends requests through `litellm.acompletion`, which it imports at first use."""
 
     def __init__(self, settings: ProviderSettings, now: Clock = time.perf_counter) -> None:
@@ -154,6 +157,16 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart):
             self._name, self._vendor
         ):
             self._dialect = replace(self._dialect, native_output="answers")
+
+    async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]:
+        await self.start(options)
+        if self._vendor in _VENDORS_WITH_FILES:
+            return "image", "pdf"
+        # For some vendors litellm drops what it cannot translate, so only its own word counts.
+        models = self._litellm.model_cost
+        known = models.get(f"{self._vendor}/{self._name}") or models.get(self._name, {})
+        flags: dict[FileKind, str] = {"image": "supports_vision", "pdf": "supports_pdf_input"}
+        return [kind for kind, flag in flags.items() if known.get(flag)]
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS

@@ -11,7 +11,11 @@ from relaycli.core.errors import ModelInvocationError
 
 _INDEX = "model.safetensors.index.json"
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
-_OPTIONAL = ("generation_config.json", "special_tokens_map.json", "chat_template.jinja", _INDEX)
+_IMAGE_SETTINGS = "preprocessor_config.json"
+_OPTIONAL = (
+    *("generation_config.json", "special_tokens_map.json", "chat_template.jinja", _INDEX),
+    *(_IMAGE_SETTINGS, "processor_config.json", "chat_template.json"),
+)
 _WEIGHTS = "model*.safetensors"
 _WHAT_FITS = "The local provider runs chat models in the safetensors format."
 
@@ -31,6 +35,19 @@ def find_model(model: str, base: Path, on_progress: OnProgress) -> Path:
     return folder
 
 
+def sees_images(folder: Path) -> bool:
+    """Whether the model in a folder is a vision model."""
+    return _has_vision_config(folder) and (folder / _IMAGE_SETTINGS).is_file()
+
+
+def _has_vision_config(folder: Path) -> bool:
+    return b'"vision_config"' in (folder / "config.json").read_bytes()
+
+
+def _is_whole(folder: Path) -> bool:
+    return not _missing_files(folder) and sees_images(folder) == _has_vision_config(folder)
+
+
 def _missing_files(folder: Path) -> list[str]:
     weights = ["model.safetensors"]
     if (folder / _INDEX).is_file():
@@ -44,7 +61,7 @@ def _from_hub(model: str, on_progress: OnProgress) -> Path:
 
     try:
         config = try_to_load_from_cache(model, "config.json")
-        if isinstance(config, str) and not _missing_files(Path(config).parent):
+        if isinstance(config, str) and _is_whole(Path(config).parent):
             return Path(config).parent
         return _download(model, on_progress)
     except errors.GatedRepoError as error:

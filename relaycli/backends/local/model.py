@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -21,10 +21,12 @@ import anyio
 from relaycli.backends.local.prompt import encode_prompt
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
+from relaycli.core.media import FileKind
 from relaycli.core.reasoning import ReasoningSplitter
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
+    KnowsItsModel,
     ModelInvocationOptions,
     SlowToStart,
     Status,
@@ -76,7 +78,7 @@ def create_local_runtime(
     return LocalRuntime(model, (folder or Path()).absolute(), settings, now)
 
 
-class LocalRuntime(SlowToStart):
+class LocalRuntime(SlowToStart, KnowsItsModel):
     """Answers one request at a time. A cancelled call unloads the model, and the next loads it."""
 
     def __init__(self, model: str, folder: Path, settings: JsonObject, now: Clock) -> None:
@@ -87,6 +89,7 @@ class LocalRuntime(SlowToStart):
         self._now = now
         self._turn = anyio.Lock()
         self._worker: _Worker | None = None
+        self._kinds: Sequence[FileKind] = ()
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         return ModelRuntimeCapabilities.native(streaming=True)
@@ -96,6 +99,10 @@ class LocalRuntime(SlowToStart):
             if not (self._worker and self._worker.alive):
                 async with self._turn:
                     await self._loaded(options)
+
+    async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]:
+        await self.start(options)
+        return self._kinds
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
@@ -109,6 +116,7 @@ class LocalRuntime(SlowToStart):
         with options.cancellable():
             async with self._turn:
                 worker = await self._loaded(options)
+                request.require_files_among(self._kinds, self._model)
                 started = self._now()
                 end = await worker.exchange(arguments, reply.take)
         text, reasoning = reply.finish()
@@ -147,11 +155,11 @@ class LocalRuntime(SlowToStart):
 
         worker = _Worker(self._model, self._folder)
         try:
-            await worker.exchange(None, report)
+            loaded = await worker.exchange(None, report)
         except ModelInvocationError:
             worker.stop()
             raise
-        self._worker = worker
+        self._worker, self._kinds = worker, ["image"] if loaded.get("has_vision") else []
         return worker
 
 

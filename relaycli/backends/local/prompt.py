@@ -1,4 +1,4 @@
-"""A request as a local model takes it: turns of plain text, and a grammar for the forced tool."""
+"""A request as a local model takes it: text and images, and a grammar for the forced tool."""
 
 import json
 from copy import deepcopy
@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import assert_never
 
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -17,6 +18,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
 from relaycli.schemas.walk import subschemas
+from relaycli.wire.files import chat_part
 
 # Free white space lets a model loop for good. What no grammar can hold is validated afterwards.
 _GRAMMAR_OPTIONS = {
@@ -38,7 +40,7 @@ def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
         )
     if not request.messages:
         raise ModelInvocationError("INVALID_REQUEST", "A request needs at least one message")
-    turns: list[tuple[str, str]] = [
+    turns: list[tuple[str, str | FilePart]] = [
         ("user" if message.role == "tool" else message.role, _render(part))
         for message in request.messages
         for part in message.parts
@@ -53,8 +55,10 @@ def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
     }
 
 
-def _render(part: ModelMessageContentPart) -> str:
+def _render(part: ModelMessageContentPart) -> str | FilePart:
     match part:
+        case FilePart():
+            return part
         case TextPart():
             return part.text
         case ToolCallPart():
@@ -72,12 +76,18 @@ def _instruction(tool: ModelTool) -> str:
     return f"{tool.description}\n{shape}" if tool.description else shape
 
 
-def _merged(turns: list[tuple[str, str]]) -> list[JsonObject]:
+def _merged(turns: list[tuple[str, str | FilePart]]) -> list[JsonObject]:
     """One message for each run of a role, since many chat templates want roles to alternate."""
     return [
-        {"role": role, "content": well_formed("\n\n".join(text for _, text in run))}
+        {"role": role, "content": _content([piece for _, piece in run])}
         for role, run in groupby(turns, key=lambda turn: turn[0])
     ]
+
+
+def _content(pieces: list[str | FilePart]) -> str | list[JsonObject]:
+    text = well_formed("\n\n".join(piece for piece in pieces if isinstance(piece, str)))
+    images = [chat_part(piece) for piece in pieces if isinstance(piece, FilePart)]
+    return [*images, {"type": "text", "text": text}] if images else text
 
 
 def _closed(schema: JsonSchema) -> JsonSchema:

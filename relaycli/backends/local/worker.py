@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from relaycli.backends.local.files import find_model
+from relaycli.backends.local.files import find_model, sees_images
 from relaycli.core.errors import ModelInvocationError
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -33,11 +33,11 @@ def main(model: str, base: str) -> None:
         emit("error", error={name: getattr(error, name) for name in fields})
 
     try:
-        runner = _load(model, Path(base), emit)
+        runner, has_vision = _load(model, Path(base), emit)
     except ModelInvocationError as error:
         emit_error(error)
         return
-    emit("end")
+    emit("end", has_vision=has_vision)
     for line in sys.stdin:
         try:
             _answer(runner, json.loads(line), emit)
@@ -45,7 +45,7 @@ def main(model: str, base: str) -> None:
             emit_error(error)
 
 
-def _load(model: str, base: Path, emit: _Emit) -> Any:
+def _load(model: str, base: Path, emit: _Emit) -> tuple[Any, bool]:
     try:
         import mistralrs
     except ImportError as error:
@@ -61,8 +61,9 @@ def _load(model: str, base: Path, emit: _Emit) -> Any:
         folder = find_model(model, base, lambda done, size: emit("download", done=done, total=size))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         emit("load")
-        which: Any = mistralrs.Which.Plain(model_id=str(folder))
-        return mistralrs.Runner(which, token_source="none")
+        has_vision = sees_images(folder)
+        kind: Any = mistralrs.Which.MultimodalPlain if has_vision else mistralrs.Which.Plain
+        return mistralrs.Runner(kind(model_id=str(folder)), token_source="none"), has_vision
     except (OSError, ValueError) as error:
         raise ModelInvocationError("RUNTIME_FAILURE", f"Cannot load {model}: {error}") from error
 

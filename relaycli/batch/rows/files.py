@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.batch.rows.columns import Columns
+from relaycli.batch.rows.spooled import FileRow
 from relaycli.core.errors import UsageError
-from relaycli.core.inputs import read_file
+from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.text import counted
 
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY_DEPTH = "**"
@@ -43,7 +46,7 @@ class FileSet(NamedTuple):
     def rows(
         self,
         columns: Columns,
-        encoding: str,
+        reader: InputReader,
         leave_out: Collection[Path],
         on_notice: Callable[[str], object],
     ) -> Iterator[JsonObject]:
@@ -52,6 +55,8 @@ class FileSet(NamedTuple):
         if columns.lacking(["file", "input"]):
             raise columns.missing_error(["file", "input"], str(Path(folder, *self.pattern)))
         root, own = folder.resolve(), {path.resolve() for path in leave_out}
+        losses: defaultdict[str, list[object]] = defaultdict(list)
+        quiet = reader._replace(on_loss=lambda name, loss: losses[loss].append(name))
         for path in sorted(self._candidates()):
             relative = path.relative_to(folder)
             if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
@@ -60,14 +65,11 @@ class FileSet(NamedTuple):
                 on_notice(
                     f"Skipped {path}: it is a link to a file that is hidden or outside {folder}."
                 )
-            elif path.suffix.lower() in (".xlsx", ".parquet"):
-                raise UsageError(
-                    f"{path} is a table, but a folder or a pattern makes one row of each file's"
-                    " text. Name one table."
-                )
             else:
-                name = path if self.pattern else relative
-                yield {"file": str(name), "input": read_file(path, encoding)}
+                yield _row(path, str(path if self.pattern else relative), quiet)
+        for loss, (first, *others) in losses.items():
+            more = f" and {counted(len(others), 'more file')}" if others else ""
+            reader.on_loss(f"{first}{more}", loss)
 
     def _candidates(self) -> Iterator[Path]:
         parts = [
@@ -76,6 +78,18 @@ class FileSet(NamedTuple):
         ]
         # To pathlib, a pattern that ends in ** matches only folders.
         return self.folder.glob("/".join([*parts, "*"] if parts[-1] == _ANY_DEPTH else parts))
+
+
+def _row(path: Path, name: str, reader: InputReader) -> FileRow:
+    try:
+        content = reader.read_file(path)
+    except UsageError as error:
+        return FileRow({"file": name, "input": ""}, error)
+    if isinstance(content, str):
+        return FileRow({"file": name, "input": content})
+    # The bytes are read again when they are sent, so that no row holds them.
+    part = content.replace(source=path.absolute().read_bytes)
+    return FileRow({"file": name, "input": part.replace(name="").label}, part)
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -23,6 +23,8 @@ from relaycli.core.advice import Advice
 from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.core.errors import UsageError
 from relaycli.core.inputs import text_codec, undecodable, unreadable
+from relaycli.core.media import media_type_of
+from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.plumbing.tasks import ignore
@@ -38,7 +40,7 @@ OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 def read_rows(
     source: Path,
     columns: Columns,
-    encoding: str = "utf-8",
+    reader: InputReader,
     *,
     sheet: str | None = None,
     leave_out: Collection[Path] = (),
@@ -50,7 +52,7 @@ def read_rows(
     if sheet and (files or suffix not in _WORKBOOKS):
         raise UsageError(f"{Advice.SHEET} is for a workbook, which {name} is not")
     if files:
-        return files.rows(columns, encoding, leave_out, on_notice)
+        return files.rows(columns, reader, leave_out, on_notice)
     if suffix in _WORKBOOKS:
         from relaycli.batch.rows.workbook import workbook_rows
 
@@ -63,7 +65,7 @@ def read_rows(
         raise UsageError(
             f"relay reads no {suffix} file. Save {name} as .xlsx, or the sheet as CSV."
         )
-    return _text_file_rows(source, name, columns, encoding, on_notice)
+    return _text_file_rows(source, name, columns, reader.encoding or "utf-8", on_notice)
 
 
 def _text_file_rows(
@@ -73,6 +75,9 @@ def _text_file_rows(
     try:
         binary = sys.stdin.buffer if source == STDIN else source.open("rb")
         with io.TextIOWrapper(binary, text_codec(encoding), newline="") as file:
+            assert isinstance(binary, io.BufferedReader)
+            if suffix == ".docx" or media_type_of(binary.peek()):
+                raise UsageError(f"{name} is one document. Name its folder, or {Advice.ONE_FILE}.")
             yield from _text_rows(_lines(file, name), suffix, columns, name, on_notice)
     except UnicodeError:
         raise undecodable(name, encoding) from None

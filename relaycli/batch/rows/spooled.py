@@ -6,6 +6,8 @@ from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Self
 
+from relaycli.core.errors import UsageError
+from relaycli.core.file_part import FilePart
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_bytes, parse_json
 from relaycli.plumbing.spool import SpooledList
 
@@ -18,17 +20,28 @@ _PARSERS: dict[type, Callable[[str], object]] = {
 }
 
 
+class FileRow(JsonObject):
+    """A file's cells. `content` is set if it is no text: an attachment, or why it is unreadable."""
+
+    def __init__(self, cells: JsonObject, content: FilePart | UsageError | None = None) -> None:
+        super().__init__(cells)
+        self.content = content
+
+
 class Rows:
     """Gives its rows as JSON, in which dates, times and decimals are text."""
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
         self._spool: SpooledList[bytes] = SpooledList()
+        self._contents: SpooledList[FilePart | UsageError | None] = SpooledList()
         self._types: dict[str, dict[type, None]] = {}
         self.names: dict[str, None] = {}
         try:
             for row in rows:
                 self._spool.append(json_bytes(self._as_json(row)))
                 self.names.update(dict.fromkeys(row))
+                if isinstance(row, FileRow):
+                    self._contents.append(row.content)
         except BaseException:
             self.close()
             raise
@@ -48,6 +61,11 @@ class Rows:
 
     def close(self) -> None:
         self._spool.close()
+        self._contents.close()
+
+    def content_of(self, number: int) -> FilePart | UsageError | None:
+        """Return a `FileRow`'s content, by its number from 1."""
+        return self._contents[number - 1] if self._contents else None
 
     def typed(self, name: str, cell: object) -> object:
         """Return a cell with the type that its source gave it."""

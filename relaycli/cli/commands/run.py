@@ -24,6 +24,7 @@ from relaycli.cli.render import output
 from relaycli.cli.render.run import format_json, report_run, show_run
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
+from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job
 from relaycli.project.options import RunOptions
 from relaycli.project.project import Project
@@ -47,8 +48,13 @@ class Command(CassetteOptions):
     ] = None
     files: Annotated[
         list[Path] | None,
-        Option("--file", "-f", metavar="FILE", help="Add a file to the input. Repeatable."),
+        Option(
+            "--file", "-f", metavar="FILE", help="Add text, an image, a PDF or a .docx. Repeatable."
+        ),
     ] = None
+    as_text: Annotated[
+        bool, Option("--as-text", help="Send a PDF's or a web page's text in its place.")
+    ] = False
     system: System = None
     schema: Annotated[
         str | None,
@@ -173,6 +179,7 @@ class Command(CassetteOptions):
             "vars": parse_variables([self._decode(pair, "--var") for pair in self.variables or ()]),
             "files": self.files,
             "encoding": self.encoding,
+            "as_text": self.as_text,
             "system": self.system and self._decode(self.system, "--system"),
             "schema": self.schema or None,
             "tools": self.tools,
@@ -202,11 +209,14 @@ class Command(CassetteOptions):
 
     def _run_once(self, project: Project, job: Job) -> int:
         wants_stdin = "input" in job.recipe.settings.variables and not self.no_stdin
-        piped = read_stdin(self.encoding) if wants_stdin else ""
-        row = {"input": piped} if piped.strip() else {}
-        if not row:
+        piped = read_stdin(job.reader) if wants_stdin else ""
+        if isinstance(piped, FilePart):
+            prompt = job.recipe.render({}, piped)
+        elif piped.strip():
+            prompt = job.recipe.render({"input": piped})
+        else:
             job.recipe.require_input()
-        prompt = job.recipe.render(row)
+            prompt = job.recipe.render({})
 
         async def run() -> int:
             async with project, job.open() as opened:
@@ -225,7 +235,6 @@ class Command(CassetteOptions):
         from relaycli.cli.render.batch import BatchView, show_previews
 
         options = BatchOptions(
-            encoding=self.encoding,
             sheet=self.sheet,
             map=parse_variables(self.mapped or (), "--map"),
             limit=self.limit,

@@ -35,7 +35,7 @@ class List(ProfilesOptions):
                     "updated": f"{chat.updated:%Y-%m-%d %H:%M}",
                     "target": state.target,
                     "turns": len(state.turn_starts),
-                    "start": one_line(state.messages[0].text, 30) if state.messages else "",
+                    "start": one_line(state.messages[0].shown, 30) if state.messages else "",
                 }
             )
         if self.as_json:

@@ -10,7 +10,7 @@ from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import styled
 from relaycli.core.types import ModelInvocationResult, ModelMessage
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
+from relaycli.plumbing.jsontext import as_text, json_text
 from relaycli.plumbing.text import counted
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def transcript(messages: Iterable[ModelMessage]) -> str:
                 f"{'✗' if r.is_error else '←'} {r.name} {as_text(r.output)}"
                 for r in message.tool_results
             ),
-            *([message.text.rstrip()] if message.text else []),
+            *([message.shown.rstrip()] if message.shown else []),
             *(f"→ {call.name} {json_text(call.input)}" for call in message.tool_calls),
         ]
         lines.append(_entry(message.role, "\n".join(parts) or "(empty)"))
@@ -52,13 +52,13 @@ class CallPrinter:
         self._is_plain = is_plain
         self._bill = Bill()
         self._exchanges = self._failures = 0
-        self._shown: list[JsonObject] = []
+        self._shown: list[ModelMessage] = []
 
     def print(self, record: Invocation) -> None:
         reply = recorded_result(record)
         self._bill.add(reply)
         self._print_heading(record, figures.speaker(reply), _figures(reply), reply)
-        self._print_body(record.request_json["messages"], reply)
+        self._print_body(record.request().messages, reply)
 
     def print_exchange(self, exchange: "ReadExchange") -> None:
         record, reply = exchange.record, exchange.reply
@@ -70,7 +70,7 @@ class CallPrinter:
         speaker = figures.speaker(reply) if reply.model else reply.provider
         spent = _figures(reply) if exchange.is_model_call else ""
         self._print_heading(record, figures.joined(speaker, route), spent, reply)
-        self._print_body(exchange.asked.request.to_json()["messages"], reply, exchange.failure)
+        self._print_body(exchange.asked.request.messages, reply, exchange.failure)
 
     def totals(self) -> str:
         """What has been printed, counted and priced."""
@@ -95,11 +95,11 @@ class CallPrinter:
         output.line(figures.joined(*facts, ending), "dim")
 
     def _print_body(
-        self, messages: list[JsonObject], reply: ModelInvocationResult, failure: str = ""
+        self, messages: list[ModelMessage], reply: ModelInvocationResult, failure: str = ""
     ) -> None:
         continues = len(messages) > len(self._shown) and messages[: len(self._shown)] == self._shown
         new = messages[len(self._shown) :] if continues else messages
-        said = [*map(ModelMessage.model_validate, new), *([] if failure else [reply.to_message()])]
+        said = [*new, *([] if failure else [reply.to_message()])]
         if continues and self._shown and said[0].role == "assistant":
             del said[0]
         self._shown = messages

@@ -11,6 +11,7 @@ from relaycli.cli.render import figures, output
 from relaycli.cli.repl.view import status_line
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import ModelMessage
+from relaycli.documents.reading import InputReader
 from relaycli.engine.toolbox import tool_names
 from relaycli.plumbing.text import counted, one_line
 
@@ -52,8 +53,10 @@ async def _tools(chat: Conversation, names: str) -> None:
 
 
 async def _file(chat: Conversation, name: str) -> None:
-    text = chat.attach(_path(name, "/file"), name)
-    _say(f"{name} ({counted(len(text), 'character')}) goes with your next message.")
+    reader = InputReader(on_loss=lambda _, loss: output.warn(f"{name}: {loss}"))
+    read = chat.attach(_path(name, "/file"), name, reader)
+    shown = f"{name} ({counted(len(read), 'character')})" if isinstance(read, str) else read.label
+    _say(f"{shown} goes with your next message.")
 
 
 async def _retry(chat: Conversation, _: str) -> ToSend:

@@ -1,10 +1,11 @@
 """Chat completions, as a client: requests out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self, assert_never
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelMessage,
@@ -15,6 +16,7 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
 from relaycli.wire.call_ids import CallIds
 from relaycli.wire.dialect import BaseDialect, described, schema_format
+from relaycli.wire.files import chat_part
 from relaycli.wire.members import member, object_arguments
 
 SAMPLING_NAMES = {
@@ -107,6 +109,8 @@ def _encode(message: ModelMessage, provider: str, ids: CallIds | None) -> Iterat
         match part:
             case TextPart():
                 texts.append(part.text)
+            case FilePart():
+                pass
             case ToolCallPart():
                 calls.append(part)
             case ToolResultPart():
@@ -115,6 +119,9 @@ def _encode(message: ModelMessage, provider: str, ids: CallIds | None) -> Iterat
                 yield {"role": "tool", "tool_call_id": call_id, "content": result_text(part)}
             case _:
                 assert_never(part)
+    if message.files:
+        yield {"role": "user", "content": content_parts(message, "text", chat_part)}
+        return
     text = "\n".join(texts)
     if has_results and not text:
         return
@@ -125,6 +132,17 @@ def _encode(message: ModelMessage, provider: str, ids: CallIds | None) -> Iterat
         tool_calls = [_encode_call(call, ids) | extras.get(call.id, {}) for call in calls]
         wire |= {"content": text or None, "tool_calls": tool_calls}
     yield wire | member(state, "message", dict)
+
+
+def content_parts(
+    message: ModelMessage, text_type: str, encode_file: Callable[[FilePart], JsonObject]
+) -> list[JsonObject]:
+    """Return a message's texts and files in their order, for OpenAI's formats."""
+    return [
+        encode_file(part) if isinstance(part, FilePart) else {"type": text_type, "text": part.text}
+        for part in message.parts
+        if isinstance(part, FilePart) or (isinstance(part, TextPart) and part.text.strip())
+    ]
 
 
 def result_text(result: ToolResultPart) -> str:

@@ -98,20 +98,19 @@ def _check_options(body: JsonObject, reader: RequestReader) -> None:
 
 def read_message(message: JsonObject, reader: RequestReader) -> None:
     """Add one message of this format to `reader`."""
-    role = required_text(message, "role")
-    text = reader.text_of(message.get("content"))
+    role, content = required_text(message, "role"), message.get("content")
     known: tuple[str, ...] = ("role", "content")
     match role:
         case "user":
-            reader.messages.append(ModelMessage(role="user", content=text))
+            reader.add_user(reader.parts_of(content))
         case "system" | "developer":
-            reader.messages.append(ModelMessage(role="system", content=text))
+            reader.messages.append(ModelMessage(role="system", content=reader.text_of(content)))
         case "assistant":
             calls = [_read_call(call) for call in member(message, "tool_calls", list)]
-            reader.add_reply(text or member(message, "refusal", str), calls)
+            reader.add_reply(reader.text_of(content) or member(message, "refusal", str), calls)
             known = _REPLY_FIELDS
         case "tool":
-            reader.add_result(required_text(message, "tool_call_id"), text)
+            reader.add_result(required_text(message, "tool_call_id"), content)
             known += ("tool_call_id", "name")
         case _:
             raise WireError("'role' must be system, developer, user, assistant or tool")

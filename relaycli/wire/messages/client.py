@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self, assert_never
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -17,6 +18,7 @@ from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
 from relaycli.schemas.native import NativeSchema, closed_form
 from relaycli.wire.call_ids import CallIds
 from relaycli.wire.dialect import BaseDialect, described
+from relaycli.wire.files import messages_block
 from relaycli.wire.members import object_arguments
 from relaycli.wire.messages import THINKING_BLOCKS
 
@@ -94,6 +96,8 @@ def _encode_part(part: ModelMessageContentPart, ids: CallIds) -> JsonObject:
     match part:
         case TextPart():
             return {"type": "text", "text": part.text}
+        case FilePart():
+            return messages_block(part)
         case ToolCallPart():
             call = {"id": ids.for_call(part.id), "name": part.name}
             return {"type": "tool_use", **call, "input": object_arguments(part.input)}
@@ -117,6 +121,7 @@ def _encode(message: ModelMessage, provider: str, ids: CallIds, dialect: Dialect
     if isinstance(message.content, str) and not blocks:
         return {"role": role, "content": message.content}
     parts = [p for p in message.parts if not isinstance(p, TextPart) or p.text.strip()]
+    parts.sort(key=lambda part: not isinstance(part, ToolResultPart))  # The API wants those first.
     return {"role": role, "content": [*blocks, *(_encode_part(part, ids) for part in parts)]}
 
 

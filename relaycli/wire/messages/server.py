@@ -108,7 +108,7 @@ def read_message(message: JsonObject, reader: RequestReader) -> None:
             for result in results:
                 _read_result(result, reader)
             if content or not results:
-                reader.messages.append(ModelMessage(role="user", content=reader.text_of(content)))
+                reader.add_user(reader.parts_of(content))
         case _:
             raise WireError("'role' must be user, assistant or system")
 
@@ -131,7 +131,7 @@ def _read_call(block: JsonObject, reader: RequestReader) -> ToolCallPart:
 
 def _read_result(block: JsonObject, reader: RequestReader) -> None:
     reader.leave_out_others(block, ("type", "tool_use_id", "content", "is_error"), "content.")
-    output, failed = reader.text_of(block.get("content")), member(block, "is_error", bool)
+    output, failed = block.get("content"), member(block, "is_error", bool)
     reader.add_result(required_text(block, "tool_use_id"), output, is_error=failed)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self, assert_never
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelMessage,
@@ -14,8 +15,9 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.call_ids import CallIds
-from relaycli.wire.chat.client import result_text
+from relaycli.wire.chat.client import content_parts, result_text
 from relaycli.wire.dialect import BaseDialect, described, schema_format
+from relaycli.wire.files import responses_part
 from relaycli.wire.members import object_arguments
 
 SAMPLING_NAMES = {"temperature": "temperature", "top_p": "top_p"}
@@ -92,6 +94,8 @@ def _encode(
         match part:
             case TextPart():
                 texts.append(part.text)
+            case FilePart():
+                pass
             case ToolCallPart():
                 arguments = json_text(object_arguments(part.input))
                 call = {"call_id": ids.for_call(part.id), "name": part.name, "arguments": arguments}
@@ -106,7 +110,10 @@ def _encode(
     if items and dialect.stale_reasoning.isdisjoint(_reasoning_ids(items)):
         yield from _with_own_calls(items, iter(calls))
         return
-    if (text := "\n".join(texts)) or not (calls or message.tool_results):
+    if message.files:
+        content = content_parts(message, "input_text", responses_part)
+        yield {"type": "message", "role": "user", "content": content}
+    elif (text := "\n".join(texts)) or not (calls or message.tool_results):
         role = "user" if message.role == "tool" else message.role
         yield {"type": "message", "role": role, "content": text}
     yield from calls

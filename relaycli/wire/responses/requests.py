@@ -81,7 +81,7 @@ def _read_item(item: JsonObject, reader: RequestReader, origins: dict[str, ToolO
         case "function_call" | "custom_tool_call":
             reader.extend_reply("", [_read_call(item)])
         case "function_call_output" | "custom_tool_call_output":
-            reader.add_result(required_text(item, "call_id"), reader.text_of(item.get("output")))
+            reader.add_result(required_text(item, "call_id"), item.get("output"))
         case "additional_tools":
             for tool in member(item, "tools", list):
                 _read_tool(tool, reader, origins)
@@ -92,14 +92,14 @@ def _read_item(item: JsonObject, reader: RequestReader, origins: dict[str, ToolO
 
 
 def _read_message(item: JsonObject, reader: RequestReader) -> None:
-    text = reader.text_of(item.get("content"))
+    content = item.get("content")
     match required_text(item, "role"):
         case "user":
-            reader.messages.append(ModelMessage(role="user", content=text))
+            reader.add_user(reader.parts_of(content))
         case "system" | "developer":
-            reader.messages.append(ModelMessage(role="system", content=text))
+            reader.messages.append(ModelMessage(role="system", content=reader.text_of(content)))
         case "assistant":
-            reader.extend_reply(text, [])
+            reader.extend_reply(reader.text_of(content), [])
         case _:
             raise WireError("'role' must be system, developer, user or assistant")
 

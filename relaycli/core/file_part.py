@@ -1,0 +1,91 @@
+"""An image or a PDF in a message."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.json_model import JsonModel, NotSerialized
+from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.text import file_size
+
+
+class FilePart(JsonModel):
+    """An image or a PDF. Make one with `from_path` or `from_bytes`.
+
+    Its JSON has only its type and the digest of its bytes, so a renamed file is the same file.
+    """
+
+    type: Literal["file"] = "file"
+    media_type: MediaType
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+    name: NotSerialized[str] = ""
+    size: NotSerialized[int] = 0
+    pages: NotSerialized[int] = 0
+    """0 until the file has been opened and found sound."""
+    source: NotSerialized[Callable[[], bytes] | None] = None
+
+    @classmethod
+    def from_bytes(cls, data: bytes, name: str = "") -> Self:
+        """Make a part of a PNG, JPEG, WebP, GIF or PDF. Raises `UsageError` for anything else."""
+        if not (media_type := media_type_of(data)):
+            raise UsageError(f"{name or 'The file'} is no PNG, JPEG, WebP, GIF or PDF")
+        digest, source = hashlib.sha256(data).hexdigest(), partial(bytes, data)
+        return cls(media_type=media_type, sha256=digest, name=name, size=len(data), source=source)
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str]) -> Self:
+        """Like `from_bytes`, for a file."""
+        from relaycli.core.inputs import read_bytes, unreadable
+
+        try:
+            with Path(path).open("rb") as file:
+                return cls.from_bytes(read_bytes(file, path), Path(path).name)
+        except OSError as error:
+            raise unreadable(path, error) from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FilePart) and other.sha256 == self.sha256
+
+    def __hash__(self) -> int:
+        return hash(self.sha256)
+
+    @property
+    def kind(self) -> FileKind:
+        """`image` or `pdf`."""
+        return "pdf" if self.media_type == PDF else "image"
+
+    @property
+    def label(self) -> str:
+        """The name, kind and size, as far as they are known, and the start of the digest."""
+        size = file_size(self.size) if self.size else ""
+        facts = filter(None, [self.name, MEDIA_NAMES[self.media_type], size, self.sha256[:8]])
+        return f"[{', '.join(facts)}]"
+
+    @property
+    def facts(self) -> JsonObject:
+        """What is stored beside the JSON, to show the file without its bytes."""
+        return {"name": self.name, "size": self.size, "pages": self.pages}
+
+    def read(self) -> bytes:
+        """Return the bytes. Raises `ModelInvocationError` if they are gone or have changed."""
+        try:
+            data = self.source() if self.source else None
+        except (OSError, ValueError):
+            data = None
+        if data is None or hashlib.sha256(data).hexdigest() != self.sha256:
+            cause = "are not at hand" if data is None else "have changed since they were read"
+            raise ModelInvocationError("INVALID_REQUEST", f"The bytes of {self.label} {cause}")
+        return data
+
+    def base64(self) -> str:
+        """Return the bytes in base64."""
+        return base64.b64encode(self.read()).decode()

@@ -1,0 +1,120 @@
+"""Putting a request's files into a form that its back end takes."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import NamedTuple
+
+from relaycli.core.advice import Advice
+from relaycli.core.errors import UsageError
+from relaycli.core.file_part import FilePart
+from relaycli.core.media import FileKind, FileLimits
+from relaycli.core.types import ModelInvocationRequest, TextPart
+from relaycli.documents import images, pdf
+from relaycli.documents.apart import apart
+from relaycli.plumbing.text import counted, file_size
+
+_MOST_PAGE_IMAGES = 100
+# Anthropic takes no larger image once there are more than a few, and models read none finer.
+_FEW_IMAGES, _MODEST_SIDE = 20, 2000
+_LEAST_IMAGE_SIZE = 50_000
+_SEES_NO_IMAGES = "this model takes no images. If it does, give its profile `accepts: [image]`."
+
+
+class _Fitted(NamedTuple):
+    parts: list[TextPart | FilePart]
+    changes: list[str]
+    """They name no file, so that a batch can count the rows that have each."""
+
+
+def checked(part: FilePart, name: object) -> FilePart:
+    """Return a part with its pages counted. Raise `UsageError` if it is no sound file."""
+    if part.kind == "pdf":
+        return part.replace(pages=apart(name, pdf.check, part.read()))
+    apart(name, images.check, part.read())
+    return part.replace(pages=1)
+
+
+def paged(index: int, text: str, pages: int) -> str:
+    """Put a page's number above its text, unless it is the only page."""
+    return f"[Page {index + 1}]\n{text}" if pages > 1 else text
+
+
+def fitted_request(
+    request: ModelInvocationRequest, accepts: Collection[FileKind], limits: FileLimits
+) -> tuple[ModelInvocationRequest, list[str]]:
+    """Return the request to send, and a warning for each change. Raises `UsageError`."""
+    files = request.files
+    # The files share the request, and only images and scans can be made to fit their share.
+    limits = limits._replace(image_size=min(limits.image_size, limits.request_size // len(files)))
+    if sum(part.pages or 1 for part in files) > _FEW_IMAGES:
+        limits = limits._replace(image_side=min(limits.image_side, _MODEST_SIDE))
+    fitted = {part: _fitted(part, frozenset(accepts), limits) for part in files}
+    request = request.replace(
+        messages=[each.with_files(lambda part: fitted[part].parts) for each in request.messages]
+    )
+    if (size := sum(part.size for part in request.files)) > limits.request_size:
+        raise UsageError(
+            f"The files come to {file_size(size)}, and this back end takes "
+            f"{file_size(limits.request_size)} in a request. Send fewer at a time."
+        )
+    changes = dict.fromkeys(change for each in fitted.values() for change in each.changes)
+    return request, [f"FILE_CONVERTED: {change}" for change in changes]
+
+
+@lru_cache(maxsize=2)  # Each step of a conversation sends its files again.
+def _fitted(part: FilePart, accepts: frozenset[FileKind], limits: FileLimits) -> _Fitted:
+    name = part.name or f"the {part.label}"
+    data = part.read()
+    part = part.replace(size=len(data)) if part.pages else checked(part, name)
+    if part.kind == "pdf":
+        return _fitted_pdf(part, data, name, accepts, limits)
+    if "image" not in accepts:
+        raise UsageError(f"Cannot send {name}: {_SEES_NO_IMAGES}")
+    side, size = limits.image_side, max(limits.image_size, _LEAST_IMAGE_SIZE)
+    smaller, losses = apart(name, images.fitted, data, side, size, limits.takes_gif)
+    return _Fitted([FilePart.from_bytes(smaller, part.name) if smaller else part], losses)
+
+
+def _fitted_pdf(
+    part: FilePart, data: bytes, name: str, accepts: frozenset[FileKind], limits: FileLimits
+) -> _Fitted:
+    if "pdf" not in accepts:
+        why = "no PDF"
+    elif part.pages > limits.pdf_pages or len(data) > limits.request_size:
+        why = "no PDF as large"
+    elif not limits.takes_encrypted_pdf and apart(name, pdf.is_encrypted, data):
+        why = "no encrypted PDF"
+    else:
+        return _Fitted([part], [])
+    texts = apart(name, pdf.page_texts, data)
+    scans = _checked_scans(texts, name, why, accepts)
+    side = min(limits.image_side, _MODEST_SIDE)
+    size = max(min(limits.image_size, limits.request_size // (scans or 1)), _LEAST_IMAGE_SIZE)
+    parts: list[TextPart | FilePart] = []
+    for at, text in enumerate(texts):
+        if text is None:
+            image = apart(name, pdf.page_image, data, at, side, size)
+            parts.append(FilePart.from_bytes(image, part.name).replace(pages=1))
+        elif text:
+            parts.append(TextPart(text=paged(at, text, len(texts))))
+    forms = ["its text"] * any(texts) + ["images of its scanned pages"] * bool(scans)
+    return _Fitted(parts, [f"this back end takes {why}, so it got {' and '.join(forms)}"])
+
+
+def _checked_scans(
+    texts: list[str | None], name: str, why: str, accepts: frozenset[FileKind]
+) -> int:
+    """Count the pages that have to go as images, and raise if they cannot."""
+    scans = texts.count(None)
+    if not (scans or any(texts)):
+        raise UsageError(f"Cannot send {name}: its pages are blank")
+    start = f"Cannot send {name}: it has {counted(scans, 'page')} with no text, and"
+    if scans and "image" not in accepts:
+        rest = f" {Advice.AS_TEXT} sends the other pages." if any(texts) else ""
+        raise UsageError(f"{start} {_SEES_NO_IMAGES}{rest}")
+    if scans > _MOST_PAGE_IMAGES:
+        raise UsageError(
+            f"{start} this back end takes {why}. relay sends {_MOST_PAGE_IMAGES} pages as images "
+            "at most, so split it."
+        )
+    return scans

@@ -1,0 +1,96 @@
+"""The pages of a PDF, as text or as images, with PDFium. These functions run `apart`."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from relaycli.documents.images import encoded
+from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, MAX_INPUT_BYTES, MIB, in_mib
+
+_POINTS_PER_INCH = 72
+_MOST_DOTS_PER_INCH = 200
+# A scanner may stamp a page with its name or a date. That is not the page's text.
+_STAMP_LENGTH = 100
+_DEFLATED_STREAM = re.compile(rb"stream\r?\n(?=[\x08\x18\x28\x38\x48\x58\x68\x78])")
+_SLICE_BYTES = 4096
+
+
+def check(data: bytes) -> int:
+    """Return the number of pages. Raise `ValueError` for a PDF that cannot be read."""
+    _refuse_bomb(data)
+    with _opened(data) as document:
+        return len(document)
+
+
+def is_encrypted(data: bytes) -> bool:
+    """Whether a PDF that opens with no password is encrypted all the same."""
+    from pypdfium2 import raw
+
+    with _opened(data) as document:
+        return bool(raw.FPDF_GetSecurityHandlerRevision(document) != -1)
+
+
+def page_texts(data: bytes) -> list[str | None]:
+    """Return each page's text, or `None` for one that is a picture."""
+    texts, length = [], 0
+    with _opened(data) as document:
+        for index in range(len(document)):
+            if document.formenv:  # What is filled into a form is no part of a page until then.
+                with closing(document[index]) as page:
+                    page.flatten()
+            with closing(document[index]) as page:
+                texts.append(text := _text_of(page))
+            if (length := length + len(text or "")) > MAX_INPUT_BYTES:
+                raise ValueError(f"its text is past the limit of {in_mib(MAX_INPUT_BYTES)}")
+    return texts
+
+
+def page_image(data: bytes, index: int, side: int, size: int) -> bytes:
+    """Draw a page as an image within the limits."""
+    with _opened(data) as document:
+        page = document[index]
+        scale = min(_MOST_DOTS_PER_INCH / _POINTS_PER_INCH, side / max(page.get_size()))
+        return encoded(page.render(scale).to_pil().convert("RGB"), side, size, is_photo=True)[0]
+
+
+def _text_of(page: Any) -> str | None:
+    from pypdfium2 import raw
+
+    text: str = page.get_textpage().get_text_range()
+    # PDFium has a mark of its own for a hyphen at the end of a line.
+    text = re.sub("[\x02\ufffe]", "-", text).replace("\r\n", "\n").replace("\0", "").strip()
+    if not text:
+        return None if raw.FPDFPage_CountObjects(page) else ""
+    if len(text) > _STAMP_LENGTH:
+        return text
+    boxes = (image.get_bounds() for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+    covered = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+    return None if covered > page.get_width() * page.get_height() / 2 else text
+
+
+def _refuse_bomb(data: bytes) -> None:
+    expanded = 0
+    for stream in _DEFLATED_STREAM.finditer(data):
+        inflater, at = zlib.decompressobj(), stream.end()
+        with suppress(zlib.error):
+            while not inflater.eof and at < len(data) and expanded <= MAX_EXPANDED_BYTES:
+                expanded += len(inflater.decompress(data[at : at + _SLICE_BYTES], 8 * MIB))
+                at += _SLICE_BYTES
+    if expanded > MAX_EXPANDED_BYTES:
+        raise ValueError(f"it expands past the limit of {in_mib(MAX_EXPANDED_BYTES)}")
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
+    from pypdfium2 import PdfDocument, PdfiumError, raw
+
+    try:
+        with closing(PdfDocument(data)) as document:
+            document.init_forms()
+            yield document
+    except PdfiumError as error:
+        if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
+            raise ValueError("the PDF is encrypted. Save a copy with no password.") from None
+        raise ValueError("the PDF is damaged or cut short") from None
