@@ -29,6 +29,7 @@ _STARTS_OF_EVENTS = (b"data:", b"event:", b":")
 # People paste a whole endpoint where the base URL is wanted.
 _ANY_ROUTE = r"/(chat/completions|responses|v1/messages)$"
 _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_LOOKUP_SECONDS = 30
 _EXCERPT_LENGTH = 200
 _MAX_MESSAGE_LENGTH = 2000
 # A response that is read to its end leaves its connection for the next call.
@@ -84,6 +85,16 @@ class Endpoint:
                 else:
                     data = b"".join([start, *[chunk async for chunk in chunks]])
                     self._read_whole(response, data.decode("utf-8-sig", "replace"), reader)
+
+    async def look_up(self, body: JsonObject) -> object:
+        """Post `body`, and return the JSON of a successful reply. Any other gives `None`."""
+        with self.typed_errors(), suppress(ValueError):
+            content = json_bytes(body)
+            response = await self._connect().post(
+                self._url, content=content, headers=self._headers, timeout=_LOOKUP_SECONDS
+            )
+            return parse_json(response.content) if response.is_success else None
+        return None
 
     async def aclose(self) -> None:
         if self._client and self._loop == current_token():

@@ -8,6 +8,7 @@ from relaycli.core.errors import (
     ModelInvocationError,
     RelayError,
     ReplayMissError,
+    UnsendableFileError,
     UsageError,
 )
 
@@ -63,7 +64,7 @@ WORDING: Wording = {
 
 def exit_code(error: Exception) -> int:
     """Return the exit code for an error."""
-    if isinstance(error, UsageError):
+    if isinstance(error, UsageError | UnsendableFileError):
         return WRONG_USAGE
     if isinstance(error, ReplayMissError):
         return REPLAY_MISS

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable
 
 from relaycli.conformance.trial import Finding, Trial, growth, quoted
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UnsendableFileError
 from relaycli.core.file_part import FilePart
 from relaycli.core.media import FileKind
 from relaycli.core.types import ModelMessage
@@ -14,6 +14,7 @@ from relaycli.core.types import ModelMessage
 _QUESTION = "What number is written here? Reply with that alone."
 # Any model spends more on a picture. The marks that a server leaves in its place take fewer.
 _FEWEST_IMAGE_TOKENS = 30
+_REFUSALS = (400, 404, 415, 422, 500, 501)  # llama.cpp's is a 500.
 
 
 async def image(trial: Trial) -> Finding:
@@ -37,8 +38,9 @@ async def _probe(
             [ModelMessage.from_user(_QUESTION, [FilePart.from_bytes(draw(number))])]
         )
     except ModelInvocationError as error:
-        # A provider has models that see and others. llama.cpp and Ollama refuse with a 500.
-        if trial.claims_files or error.status not in (400, 404, 415, 422, 500, 501):
+        # One provider has models that see, and others that do not.
+        is_refusal = isinstance(error, UnsendableFileError) or error.status in _REFUSALS
+        if trial.claims_files or not is_refusal:
             raise
         return Finding("unsupported", f"it refuses the file: {error}")
     said = quoted(reply.output_text)

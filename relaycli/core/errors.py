@@ -13,6 +13,7 @@ RelayError
     ├── AllCandidatesFailedError
     ├── IncompleteAnswerError     the answer is cut short, empty or off its schema
     ├── UnstructuredReplyError    a harness gave prose for a forced tool
+    ├── UnsendableFileError       the back end cannot take a file, so nothing was sent
     └── ReplayMissError
 """
 
@@ -176,6 +177,13 @@ class UnstructuredReplyError(ModelInvocationError):
     ) -> None:
         super().__init__("RUNTIME_FAILURE", message, retryable)
         self.reply = reply
+
+
+class UnsendableFileError(ModelInvocationError):
+    """A file cannot be put in any form that the back end takes. Nothing was sent."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("INVALID_REQUEST", message)
 
 
 class ReplayMissError(ModelInvocationError):

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import UnsendableFileError, UsageError
 from relaycli.core.json_model import JsonModel, NotSerialized
 from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
 from relaycli.plumbing.jsontext import JsonObject
@@ -83,7 +83,7 @@ class FilePart(JsonModel):
             data = None
         if data is None or hashlib.sha256(data).hexdigest() != self.sha256:
             cause = "are not at hand" if data is None else "have changed since they were read"
-            raise ModelInvocationError("INVALID_REQUEST", f"The bytes of {self.label} {cause}")
+            raise UnsendableFileError(f"The bytes of {self.label} {cause}")
         return data
 
     def base64(self) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import UnsendableFileError
 from relaycli.core.file_part import FilePart
 from relaycli.core.json_model import JsonModel, NotSerialized, Omittable
 from relaycli.core.media import FileKind
@@ -196,8 +196,7 @@ class ModelInvocationRequest(JsonModel):
     def require_files_among(self, kinds: Collection[FileKind], taker: str, cure: str = "") -> None:
         """For a back end that would drop a file of another kind, and answer all the same."""
         if part := next((part for part in self.files if part.kind not in kinds), None):
-            message = f"{taker} cannot take {part.label}. {cure}"
-            raise ModelInvocationError("INVALID_REQUEST", message.rstrip())
+            raise UnsendableFileError(f"{taker} cannot take {part.label}. {cure}".rstrip())
 
     @property
     def prompt_text(self) -> str:

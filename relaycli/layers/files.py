@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection
 
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import UnsendableFileError, UsageError
 from relaycli.core.media import FileKind, FileLimits
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -33,5 +33,5 @@ class FileFitting(Layer):
                     lambda: fitted_request(request, kinds, self._limits)
                 )
             except UsageError as error:
-                raise ModelInvocationError("INVALID_REQUEST", str(error)) from None
+                raise UnsendableFileError(str(error)) from None
         return (await self.inner.invoke(fitted, options)).with_warnings(*warnings)

@@ -13,7 +13,7 @@ import pytest
 import tests.support.responses  # noqa: F401
 from tests.support.command import DATA, json_lines, relay, steady
 from tests.support.documents import picture, sent_files, write_docx, write_image, write_pdf
-from tests.support.serving import serving
+from tests.support.serving import TOKEN, serving
 from tests.support.upstream import Reply
 
 CASSETTE = Path("calls.jsonl")
@@ -130,9 +130,9 @@ def test_the_sdks_send_files_through_the_server_and_all_formats_are_one_request(
     def source(media_type, data):
         return {"source": {"type": "base64", "media_type": media_type, "data": data}}
 
-    with serving("-m", "openai:m", "--cassette", CASSETTE) as server:
-        gpt = openai.OpenAI(base_url=server.url, api_key="none", max_retries=0)
-        claude = anthropic.Anthropic(base_url=server.origin, api_key="none", max_retries=0)
+    with serving("-m", "openai:m", "--base-url", model.url, "--cassette", CASSETTE) as server:
+        gpt = openai.OpenAI(base_url=server.url, api_key=TOKEN, max_retries=0)
+        claude = anthropic.Anthropic(base_url=server.origin, api_key=TOKEN, max_retries=0)
         parts = {"type": "image_url", "image_url": {"url": url}}, {"type": "file", "file": file}
         gpt.chat.completions.create(model="m", max_tokens=9, messages=user(*parts))
         parts = {"type": "input_image", "image_url": url}, {"type": "input_file", **file}
@@ -163,7 +163,7 @@ def test_the_probes_tell_a_file_that_is_read_from_one_that_is_dropped(model):
         return Reply("".join(page.get_text_range() for page in pages) or "Nothing.")
 
     model.script(reading_only_pdfs)
-    done = relay("conformance", "openai:m", "--probe", "image", "--probe", "pdf", "--json", exits=1)
+    done = relay("conformance", "openai:m", "--only", "image", "--only", "pdf", "--json", exits=1)
     probes = json.loads(done.stdout)
     probes = (probes[0] if isinstance(probes, list) else probes)["probes"]
     assert [(p["name"], p["verdict"]) for p in probes] == [("image", "fail"), ("pdf", "pass")]

@@ -1,5 +1,6 @@
 """Real models and servers, set up once for all the tests that need them."""
 
+import json
 import os
 import shutil
 import signal
@@ -46,6 +47,22 @@ def demo_model():
     """The demo model's folder in the user's Hugging Face cache, downloaded if need be."""
     name = DEMO_TARGET.removeprefix("local:")
     return Path(output_of(sys.executable, "-c", FIND_MODEL, name, env=USER_ENVIRONMENT))
+
+
+@pytest.fixture(scope="session")
+def vision_model(tmp_path_factory):
+    """SmolVLM, set to look at an image once and not in tiles, which is ten times faster."""
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    cached = Path(output_of(sys.executable, "-c", FIND_MODEL, name, env=USER_ENVIRONMENT))
+    folder = tmp_path_factory.mktemp("vision")
+    for file in cached.iterdir():
+        (folder / file.name).symlink_to(file)
+    settings = folder / "preprocessor_config.json"
+    changes = {"do_image_splitting": False, "size": {"longest_edge": 512}}
+    changed = json.loads(settings.read_text()) | changes
+    settings.unlink()
+    settings.write_text(json.dumps(changed))
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,12 @@
 """Failures that local servers answer with a 200."""
 
-from relaycli.core.errors import ModelInvocationError
+import re
+from dataclasses import replace
+
+from relaycli.backends.http import Endpoint
+from relaycli.backends.http_runtime import bearer
+from relaycli.backends.settings import ProviderSettings
+from relaycli.core.errors import ModelInvocationError, UnsendableFileError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.tokens import fewest_tokens, likely_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -47,3 +53,33 @@ class PromptCheck(Layer):
             f"PROMPT_TRUNCATED: the server read {read:,} tokens of a prompt of about "
             f"{max(likely_tokens(prompt), fewest_tokens(prompt)):,}. Shorten it, or {self._cure}."
         )
+
+
+class VisionCheck(Layer):
+    """Ollama drops an image that its model cannot see, and answers all the same."""
+
+    def __init__(self, inner: ModelRuntime, settings: ProviderSettings) -> None:
+        super().__init__(inner)
+        root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
+        self._show = Endpoint(
+            replace(settings, base_url=root), "/api/show", bearer(settings.api_key)
+        )
+        self._model = settings.model
+        self._may_see = False
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        if request.files and not self._may_see:
+            with options.cancellable():
+                match await self._show.look_up({"model": self._model}):
+                    case {"capabilities": list(abilities)} if "vision" not in abilities:
+                        raise UnsendableFileError(
+                            f"{self.id} takes no images, and so no scans. Use a vision model."
+                        )
+            self._may_see = True
+        return await self.inner.invoke(request, options)
+
+    async def aclose(self) -> None:
+        await self._show.aclose()
+        await super().aclose()

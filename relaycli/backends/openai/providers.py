@@ -85,8 +85,9 @@ def create_lm_studio(settings: ProviderSettings) -> ModelRuntime:
 
 def create_ollama(settings: ProviderSettings) -> ModelRuntime:
     """Build the runtime for Ollama."""
-    from relaycli.backends.openai.local_servers import FinishCheck, PromptCheck
+    from relaycli.backends.openai.local_servers import FinishCheck, PromptCheck, VisionCheck
 
     # A system message would replace the one in the model's Modelfile.
     runtime = OpenAIRuntime(settings, replace(_SELF_HOSTED, schema_shown="as_user"))
-    return PromptCheck(FinishCheck(runtime), "start Ollama with a larger OLLAMA_CONTEXT_LENGTH")
+    checked = FinishCheck(VisionCheck(runtime, settings))
+    return PromptCheck(checked, "start Ollama with a larger OLLAMA_CONTEXT_LENGTH")
