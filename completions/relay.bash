@@ -9,15 +9,24 @@ _relay_choose() {
     [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in cassette|sessions) command="$command $word" ;; esac
   done
   case $command in
-    "") choices="run chat replay exec conformance serve cassette sessions profiles recipes init doctor trust completion" flags="--help" ;;
+    "") choices="run eval chat replay exec conformance serve cassette sessions profiles recipes init doctor trust completion" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "run")
-      flags="--model -m --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --json --stream --no-stream --no-stdin --encoding --dry-run --each --output -o --jobs -j --limit --max-cost --fresh --wait --only-failed --provider-batch --sheet --map --keep --explode --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --json --stream --no-stream --no-stdin --each --only-failed --explode --output -o --jobs -j --limit --max-cost --fresh --wait --provider-batch --sheet --map --keep --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --encoding --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--explode|--base-url|--api-key-env) kind="" ;;
-        --file|-f|--schema|--each|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --each|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --explode|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--base-url|--api-key-env) kind="" ;;
+        --tool) kind="tools" ;;
+        *) kind="recipes" ;;
+      esac ;;
+    "eval")
+      flags="--each --model -m --expect --min --repeat --json --html --junit --output -o --jobs -j --limit --max-cost --fresh --wait --provider-batch --sheet --map --keep --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --encoding --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      case $previous in
+        --each|--expect|--min|--repeat|--jobs|-j|--limit|--max-cost|--wait|--sheet|--map|--keep|--var|--system|--max-steps|--max-output-tokens|--temperature|--option|--encoding|--base-url|--api-key-env) kind="" ;;
+        --model|-m) kind="targets" ;;
+        --html|--junit|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
@@ -32,11 +41,11 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "replay")
-      flags="--json --plain --against --ignore-text --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
+      flags="--json --plain --against --ignore-text --field --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
       case $previous in
         --against) kind="targets" ;;
+        --field|--jobs|-j|--max-cost|--base-url|--api-key-env) kind="" ;;
         --record|--cassette|--html|--profiles) kind="files" ;;
-        --jobs|-j|--max-cost|--base-url|--api-key-env) kind="" ;;
         *) kind="files" ;;
       esac ;;
     "exec")
@@ -68,8 +77,9 @@ _relay_choose() {
         *) kind="files" ;;
       esac ;;
     "cassette diff")
-      flags="--ignore-text --profiles --help"
+      flags="--ignore-text --field --profiles --help"
       case $previous in
+        --field) kind="" ;;
         --profiles) kind="files" ;;
         *) kind="files" ;;
       esac ;;

@@ -64,6 +64,7 @@ _EXPORTS = {
     "engine.results": ("SendResult", "Shortfall", "StepResult"),
     "engine.runner": ("Runner", "send"),
     "project.project": ("Project",),
+    "evals.scores": ("EvalScore",),
     "batch.results": ("RowOutcome",),
     "backends.provider": ("Provider",),
     "backends.settings": ("ProviderSettings",),

@@ -83,6 +83,7 @@ from relaycli.engine.results import Shortfall as Shortfall
 from relaycli.engine.results import StepResult as StepResult
 from relaycli.engine.runner import Runner as Runner
 from relaycli.engine.runner import send as send
+from relaycli.evals.scores import EvalScore as EvalScore
 from relaycli.layers.availability import with_availability_cache as with_availability_cache
 from relaycli.layers.queue import ProviderQueue as ProviderQueue
 from relaycli.project.project import Project as Project

@@ -107,7 +107,7 @@ def test_the_output_that_is_shown_is_real(session):
 
 
 def test_every_command_line_parses():
-    lines = re.findall(r"(?<!')\brelay ([^|>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
+    lines = re.findall(r"(?<!')\brelay ([^|<>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
     assert len(lines) > 20
     for name, *arguments in map(shlex.split, lines):
         command = load_command(name)

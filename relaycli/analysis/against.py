@@ -1,49 +1,79 @@
 """Sending recorded requests to another model. No tool runs: each request holds its history."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import pickle
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
-import anyio
-
-from relaycli.analysis.calls import RecordedCall, recorded_calls
-from relaycli.analysis.comparison import Comparison
+from relaycli.analysis.calls import RecordedCall, RecordedCalls
+from relaycli.analysis.comparison import Comparison, FieldChoice
 from relaycli.batch.driver import Driver
 from relaycli.batch.keeper import Keeper
 from relaycli.batch.patience import Patience
+from relaycli.cassette.ledger import RequestLedger
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner
 from relaycli.layers.retry import RETRY_TRANSIENT
+from relaycli.plumbing.spool import Spool
 from relaycli.plumbing.text import counted, one_line
 
 
-def read_calls(paths: Iterable[Path], warn: Callable[[str], object]) -> list[RecordedCall]:
-    """Read the cassettes whole, so that damage is found before anything is paid for."""
-    recorded = [call for path in paths for call in recorded_calls(path)]
-    calls = [call for call in recorded if not call.lost]
-    if lost := dict.fromkeys(name for call in recorded for name in call.lost):
-        warn(
-            f"Left out {counted(len(recorded) - len(calls), 'exchange')} that relay cannot put to "
-            f"another model whole: {one_line(', '.join(lost), 200)}"
-        )
-    if not calls:
-        raise UsageError("There is no recorded call to compare")
-    return calls
+class CallsToAsk:
+    """The calls of some cassettes that another model can be asked. Use it in a `with` block.
 
+    The files are checked whole when it is made, so damage is found before anything is paid for.
+    """
 
-def recorded_model(calls: Iterable[RecordedCall]) -> str:
-    """Name the model that answered these calls, or say "recorded" if several did."""
-    models = {call.record.model_id for call in calls}
-    return models.pop() if len(models) == 1 else "recorded"
+    def __init__(
+        self, paths: Iterable[Path], warn: Callable[[str], object], fields: Sequence[str] = ()
+    ) -> None:
+        self.fields = FieldChoice(fields)
+        self.count = 0
+        self._models: set[str] = set()
+        self._lost: dict[str, None] = {}
+        with ExitStack() as self._files:
+            opened = (closing(RecordedCalls(path, self._note)) for path in paths)
+            self._cassettes = [self._files.enter_context(each) for each in opened]
+            if left := sum(map(len, self._cassettes)) - self.count:
+                warn(
+                    f"Left out {counted(left, 'exchange')} that relay cannot put to "
+                    f"another model whole: {one_line(', '.join(self._lost), 200)}"
+                )
+            if not self.count:
+                raise UsageError("There is no recorded call to compare")
+            self.fields.require_seen()
+            self._files = self._files.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def __iter__(self) -> Iterator[RecordedCall]:
+        return (call for calls in self._cassettes for call in calls if not call.lost)
+
+    @property
+    def model(self) -> str:
+        """The model that answered these calls, or "recorded" if several did."""
+        return min(self._models) if len(self._models) == 1 else "recorded"
+
+    def _note(self, call: RecordedCall) -> None:
+        self._lost |= dict.fromkeys(call.lost)
+        if not call.lost:
+            self.count += 1
+            self._models.add(call.record.model_id)
+            self.fields.look_at(call)
 
 
 async def compare_against(
     runner: Runner,
     target: str,
-    calls: Sequence[RecordedCall],
+    calls: CallsToAsk,
     emit: Callable[[Comparison], Awaitable[object]],
     options: ModelInvocationOptions,
     driver: Driver,
@@ -58,9 +88,7 @@ async def compare_against(
     keeper.prepare()
     patience.try_another = driver.start_another
     options = replace(options, retry=RETRY_TRANSIENT, on_abandoned=driver.bill.add_abandoned)
-    # A request that was recorded several times over is paid for once.
-    answers: dict[tuple[str, int], ModelInvocationResult | ModelInvocationError] = {}
-    locks: defaultdict[tuple[str, int], anyio.Lock] = defaultdict(anyio.Lock)
+    answers, ledger = Spool(), RequestLedger()
 
     async def ask(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
         own = replace(options, occurrence=call.record.occurrence, wind_down=wind_down)
@@ -72,20 +100,23 @@ async def compare_against(
         return reply
 
     async def ask_once(call: RecordedCall, wind_down: CancelToken) -> ModelInvocationResult:
-        async with locks[call.key]:
-            if call.key not in answers:
+        """A request that was recorded several times over is paid for once."""
+        async with ledger.lock_for(key := repr(call.key)):
+            if key not in answers:
                 try:
-                    answers[call.key] = await ask(call, wind_down)
+                    answers[key] = pickle.dumps(await ask(call, wind_down))
                 except ModelInvocationError as error:
-                    answers[call.key] = error
-        if isinstance(answer := answers[call.key], ModelInvocationError):
+                    answers[key] = pickle.dumps(error)
+        answer: ModelInvocationResult | ModelInvocationError = pickle.loads(answers[key])
+        if isinstance(answer, ModelInvocationError):
             raise answer
         return answer
 
-    async with driver.running():
-        async for call, answer in driver.results(calls, ask_once):
-            await emit(Comparison(call, answer))
+    with closing(answers):
+        async with driver.running():
+            async for call, answer in driver.results(calls, ask_once):
+                await emit(Comparison(call, answer, calls.fields.names))
     if driver.fatal_error:
         raise driver.fatal_error
-    if driver.answered + driver.failed == len(calls):
-        keeper.forget(answers)
+    if driver.answered + driver.failed == calls.count:
+        keeper.forget(call.key for call in calls)

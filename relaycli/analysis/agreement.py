@@ -1,37 +1,66 @@
 """Whether two answers to one request agree."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.digest import canonical_json
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.plumbing.jsontext import JsonObject
 
 Agreement = Literal["same", "text-differs", "changed", "failed"]
 
 
-def _split_answer(
+def values_of(
     request: ModelInvocationRequest, reply: ModelInvocationResult
-) -> tuple[list[str], str]:
-    """Split a reply into what a program would act on, and free text. Call ids and order are
-    ignored.
-    """
-    values = sorted(f"{call.name} {canonical_json(call.input)}" for call in reply.tool_calls)
-    text = reply.with_reasoning_apart().output_text.strip()
+) -> list[tuple[str, object]]:
+    """Return what a program would act on: each call's name and arguments, or the text's value."""
     with suppress(ValueError):
-        if not values and isinstance(value := parse_json_answer(text), dict | list):
-            forced = request.forced_tool
-            return [f"{forced.name if forced else ''} {canonical_json(value)}".lstrip()], ""
-    return values, text
+        text = "" if reply.tool_calls else reply.with_reasoning_apart().output_text.strip()
+        if text and isinstance(value := parse_json_answer(text), dict | list):
+            return [(request.forced_tool.name if request.forced_tool else "", value)]
+    return [(call.name, call.input) for call in reply.tool_calls]
+
+
+def picked(value: object, fields: Sequence[str]) -> JsonObject:
+    """Return those of the fields that a value has. A dot leads into an object."""
+    found = {}
+    for field in fields:
+        inner = value
+        for step in [field] if isinstance(value, dict) and field in value else field.split("."):
+            if not (isinstance(inner, dict) and step in inner):
+                break
+            inner = inner[step]
+        else:
+            found[field] = inner
+    return found
+
+
+def _split_answer(
+    request: ModelInvocationRequest, reply: ModelInvocationResult, fields: Sequence[str]
+) -> tuple[list[str], str]:
+    """Split a reply into values and free text. Call ids and order are ignored.
+
+    A value that has any of `fields` is cut down to them, and then no text counts.
+    """
+    values = values_of(request, reply)
+    has_text = (reply.tool_calls or not values) and not any(picked(v, fields) for _, v in values)
+    text = reply.with_reasoning_apart().output_text.strip() if has_text else ""
+    written = (f"{name} {canonical_json(picked(v, fields) or v)}".lstrip() for name, v in values)
+    return sorted(written), text
 
 
 def agreement(
-    request: ModelInvocationRequest, old: ModelInvocationResult, new: ModelInvocationResult
+    request: ModelInvocationRequest,
+    old: ModelInvocationResult,
+    new: ModelInvocationResult,
+    fields: Sequence[str] = (),
 ) -> Agreement:
     """Compare two replies to `request`."""
     (old_values, old_text), (new_values, new_text) = (
-        _split_answer(request, old),
-        _split_answer(request, new),
+        _split_answer(request, old, fields),
+        _split_answer(request, new, fields),
     )
     if (old_values, old_text, old.cut, old.refused) == (new_values, new_text, new.cut, new.refused):
         return "same"
@@ -39,9 +68,11 @@ def agreement(
     return "changed" if is_no_answer or old_values != new_values else "text-differs"
 
 
-def answer_text(request: ModelInvocationRequest, reply: ModelInvocationResult) -> str:
+def answer_text(
+    request: ModelInvocationRequest, reply: ModelInvocationResult, fields: Sequence[str] = ()
+) -> str:
     """Return an answer as it is compared, with spaces added so that a word diff is readable."""
-    values, text = _split_answer(request, reply)
+    values, text = _split_answer(request, reply, fields)
     spaced = [value.replace('":', '": ').replace(',"', ', "') for value in values]
     ending = f"[{reply.stop_reason}]" if reply.cut or reply.refused else ""
     return "\n".join(filter(None, [text, *spaced, ending]))

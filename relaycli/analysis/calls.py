@@ -1,20 +1,25 @@
 """The answered calls of a cassette, relay's own and other programs' alike."""
 
-from collections import Counter
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from relaycli.analysis.exchanges import ReadExchange, read_exchange
 from relaycli.cassette.attachments import StoredFile
 from relaycli.cassette.exchanges import RecordedExchange, add_repeat
+from relaycli.cassette.file import open_seekable, record_at
 from relaycli.cassette.records import Invocation
 from relaycli.cassette.verify import valid_records
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.digest import invocation_digest
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelToolCall
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import AnswerFormat, unused_answer_tool
 
 
@@ -49,32 +54,76 @@ class RecordedCall:
         return next(filter(None, said), "")
 
 
-def recorded_calls(path: Path) -> Iterator[RecordedCall]:
-    """Yield the invocations, and then each current exchange that has an answer as if it were one.
+class RecordedCalls:
+    """A cassette's invocations, and then each current, answered exchange as if it were one.
 
-    Its digest leaves out the model and the format, so the calls of two recordings pair up.
+    All are verified when it is made, and read again when they are wanted. Close it after use.
+    An exchange's digest leaves out the model and the format, so two recordings' calls pair up.
     """
-    repeats: dict[str, list[RecordedExchange]] = {}
-    sources: dict[str, Callable[[], bytes]] = {}
-    for record in valid_records(path):
-        if isinstance(record, Invocation):
-            yield RecordedCall(path, record, sources=sources)
-        elif isinstance(record, StoredFile):
-            sources[record.sha256] = record.source(path)
-        elif isinstance(record, RecordedExchange):
-            add_repeat(repeats.setdefault(record.digest, []), record, record)
-    current = sorted((each for same in repeats.values() for each in same), key=lambda r: r.number)
-    seen: Counter[str] = Counter()
-    for exchange in map(read_exchange, current):
-        if not exchange.failure:
-            request, reply = _as_relay_would_ask(exchange)
-            plain = _with_numbered_calls(request.to_json())
-            digest = invocation_digest(plain)
-            data = Invocation.encode(plain, digest, reply, "", seen[digest], files=request.files)
-            sources |= {part.sha256: part.read for part in request.files}
-            seen[digest] += 1
-            lost = tuple(exchange.asked.lost)
-            yield RecordedCall(path, Invocation(data, exchange.record.number), lost, sources)
+
+    def __init__(self, path: Path, on_call: Callable[[RecordedCall], object] = ignore) -> None:
+        self._path = path
+        self._file = open_seekable(path)
+        self._sources: dict[str, Callable[[], bytes]] = {}
+        self._offsets, self._numbers, self._occurrences = array("Q"), array("I"), array("I")
+        try:
+            for call in self._scan():
+                self._offsets.append(call.record.offset)
+                self._numbers.append(call.record.number)
+                self._occurrences.append(call.record.occurrence % 2**32)
+                on_call(call)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __iter__(self) -> Iterator[RecordedCall]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> RecordedCall:
+        record = record_at(self._file, self._offsets[index], self._numbers[index])
+        if isinstance(record, RecordedExchange):
+            return self._as_call(read_exchange(record), lambda _: self._occurrences[index])
+        assert isinstance(record, Invocation)
+        return RecordedCall(self._path, record, sources=self._sources)
+
+    def _scan(self) -> Iterator[RecordedCall]:
+        repeats: dict[int, list[tuple[int, int]]] = {}
+        for record in valid_records(self._path, self._file):
+            if isinstance(record, Invocation):
+                yield RecordedCall(self._path, record, sources=self._sources)
+            elif isinstance(record, StoredFile):
+                self._sources[record.sha256] = partial(self._stored_bytes, record.offset)
+            elif isinstance(record, RecordedExchange):
+                place = record.offset, record.number
+                add_repeat(repeats.setdefault(hash(record.digest), []), record, place)
+        seen: defaultdict[int, Iterator[int]] = defaultdict(count)
+        for offset, number in sorted(place for same in repeats.values() for place in same):
+            record = record_at(self._file, offset, number)
+            assert isinstance(record, RecordedExchange)
+            if not (exchange := read_exchange(record)).failure:
+                yield self._as_call(exchange, lambda digest: next(seen[hash(digest)]))
+
+    def _stored_bytes(self, offset: int) -> bytes:
+        record = record_at(self._file, offset)
+        assert isinstance(record, StoredFile)
+        return record.read()
+
+    def _as_call(self, exchange: ReadExchange, occurrence_of: Callable[[str], int]) -> RecordedCall:
+        request, reply = _as_relay_would_ask(exchange)
+        plain = _with_numbered_calls(request.to_json())
+        digest = invocation_digest(plain)
+        data = Invocation.encode(
+            plain, digest, reply, "", occurrence_of(digest), files=request.files
+        )
+        record = Invocation(data, exchange.record.number, exchange.record.offset)
+        sources = {part.sha256: part.read for part in request.files}
+        return RecordedCall(self._path, record, tuple(exchange.asked.lost), sources)
 
 
 def _as_relay_would_ask(

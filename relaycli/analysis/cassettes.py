@@ -1,12 +1,16 @@
 """Statistics of a cassette, and the differences between two."""
 
+import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import count, permutations
 from pathlib import Path
+from typing import Self
 
-from relaycli.analysis.calls import RecordedCall, recorded_calls
-from relaycli.analysis.comparison import Comparison
+from relaycli.analysis.calls import RecordedCall, RecordedCalls
+from relaycli.analysis.comparison import Comparison, FieldChoice
 from relaycli.analysis.exchanges import ReadExchange, read_exchange
 from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.records import Invocation, ToolOutcome, recorded_result
@@ -64,22 +68,43 @@ def cassette_stats(path: Path) -> CassetteStats:
 
 
 class CassetteDiff:
-    """The latest answers of two cassettes, paired by request."""
+    """The latest answers of two cassettes, paired by request. Use it in a `with` block."""
 
-    def __init__(self, old: Path, new: Path) -> None:
-        self._old, self._new = _latest_calls(old), _latest_calls(new)
+    def __init__(self, old: Path, new: Path, fields: Sequence[str] = ()) -> None:
+        self._fields = FieldChoice(fields)
+        with ExitStack() as self._files:
+            # With no name, it is a temporary file. So memory does not grow with the cassettes.
+            self._latest = self._files.enter_context(closing(sqlite3.connect("")))
+            self._calls = {"old": self._index("old", old), "new": self._index("new", new)}
+            self._fields.require_seen()
+            self._files = self._files.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
 
     def comparisons(self) -> Iterator[Comparison]:
         """Compare the calls that both cassettes have."""
-        for key, call in self._old.items():
-            if other := self._new.get(key):
-                yield Comparison(call, recorded_result(other.record))
+        query = "SELECT old.at, new.at FROM old JOIN new USING (key) ORDER BY old.at"
+        for old, new in self._latest.execute(query):
+            answer = recorded_result(self._calls["new"][new].record)
+            yield Comparison(self._calls["old"][old], answer, self._fields.names)
 
-    def unpaired(self) -> list[RecordedCall]:
-        """List the calls that only one of them has."""
-        sides = (self._old, self._new), (self._new, self._old)
-        return [call for own, other in sides for key, call in own.items() if key not in other]
+    def unpaired(self) -> Iterator[RecordedCall]:
+        """Yield the calls that only one of them has."""
+        for own, other in permutations(self._calls):
+            query = f"SELECT at FROM {own} WHERE key NOT IN (SELECT key FROM {other}) ORDER BY at"
+            yield from (self._calls[own][at] for (at,) in self._latest.execute(query))
 
+    def _index(self, side: str, path: Path) -> RecordedCalls:
+        self._latest.execute(f"CREATE TABLE {side} (key INTEGER UNIQUE, at INTEGER)")
+        upsert = f"REPLACE INTO {side} VALUES (?, ?)"
+        places = count()
 
-def _latest_calls(path: Path) -> dict[tuple[str, int], RecordedCall]:
-    return {call.key: call for call in recorded_calls(path)}
+        def add(call: RecordedCall) -> None:
+            self._latest.execute(upsert, (hash(call.key), next(places)))
+            self._fields.look_at(call)
+
+        return self._files.enter_context(closing(RecordedCalls(path, add)))

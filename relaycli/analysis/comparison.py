@@ -1,14 +1,15 @@
 """Two answers to one recorded request, and the totals over many."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from relaycli.analysis.agreement import Agreement, agreement, answer_text
+from relaycli.analysis.agreement import Agreement, agreement, answer_text, picked, values_of
 from relaycli.analysis.calls import RecordedCall
 from relaycli.cassette.diff import Segment, word_diff
 from relaycli.cassette.records import recorded_result
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import JsonObject
@@ -20,6 +21,8 @@ class Comparison:
 
     call: RecordedCall
     new: ModelInvocationResult | ModelInvocationError
+    fields: Sequence[str] = ()
+    """If any are named, only these fields of a value count."""
 
     @cached_property
     def request(self) -> ModelInvocationRequest:
@@ -33,15 +36,15 @@ class Comparison:
     def verdict(self) -> Agreement:
         if isinstance(self.new, ModelInvocationError):
             return "failed"
-        return agreement(self.request, self.old, self.new)
+        return agreement(self.request, self.old, self.new, self.fields)
 
     @property
     def sides(self) -> tuple[list[Segment], list[Segment]]:
         """The two answers, each with the words marked that the other lacks."""
-        old = answer_text(self.request, self.old)
+        old = answer_text(self.request, self.old, self.fields)
         if isinstance(self.new, ModelInvocationError):
             return [Segment("same", old)], [Segment("removed", f"{self.new.code}: {self.new}")]
-        segments = word_diff(old, answer_text(self.request, self.new))
+        segments = word_diff(old, answer_text(self.request, self.new, self.fields))
         return (
             [segment for segment in segments if segment.change != "added"],
             [segment for segment in segments if segment.change != "removed"],
@@ -53,6 +56,26 @@ class Comparison:
             error = {"code": self.new.code, "message": self.new.message}
             return line | {"against": None, "error": error}
         return line | {"against": self.new.to_json()}
+
+
+class FieldChoice:
+    """The fields to compare. One that no answer has is a mistake."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._unseen = list(names)
+        self._offered: list[str] = []
+
+    def look_at(self, call: RecordedCall) -> None:
+        if self._unseen:
+            for _, value in values_of(call.record.request(), recorded_result(call.record)):
+                self._unseen = [name for name in self._unseen if not picked(value, [name])]
+                self._offered = list(value) if isinstance(value, dict) else self._offered
+
+    def require_seen(self) -> None:
+        for name in self._unseen:
+            advice = suggest(name, self._offered)
+            raise UsageError(f"No recorded answer has a field '{name}'. {advice}")
 
 
 class Tally:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from relaycli.batch.cache import CachedRow, cache_root, forget, row_path, tool_origins
@@ -15,8 +16,8 @@ from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import recorded_result
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import UsageError
-from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
-from relaycli.core.types import ModelInvocationResult
+from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.runner import Runner, turn_context, with_cassette
 from relaycli.engine.servers import server_digest
 from relaycli.engine.stack import fingerprint
@@ -43,6 +44,7 @@ class Keeper:
         rerun_tools: bool = False,
         wording: Wording | None = None,
     ) -> None:
+        self.keeps_shortfalls = False
         self._runner, self._target = runner, target
         self._cassette = runner.cassette
         self._root, self._shelf = cache_root(), shelf
@@ -113,7 +115,7 @@ class Keeper:
                     with suppress(OSError):  # A cassette is the way round a read-only cache.
                         await claim.enter_async_context(claimed(self._path(key), options))
                 own = live and with_cassette(self._runner, self._target, lambda: live)
-                yield self._context._replace(runtime=own) if own else self._context
+                yield self._context._replace(runtime=self._settled(own or self._context.runtime))
             return
         async with claimed(self._path(key), options) as file:
             row = CachedRow(
@@ -126,7 +128,7 @@ class Keeper:
             )
             stack = live or self._context.runtime
             runtime = CassetteRuntime(row, self._target, self._fingerprints, lambda: stack)
-            yield self._context._replace(runtime=runtime, cassette=row)
+            yield self._context._replace(runtime=self._settled(runtime), cassette=row)
 
     def row_id(self, key: RowKey) -> str:
         """Return a short name for a row, wherever its answers are kept."""
@@ -140,5 +142,15 @@ class Keeper:
         name = fingerprint(profile) + (server_digest(profile, runner.credentials) or "")
         return data_path("provider-batches") / name
 
+    def _settled(self, runtime: ModelRuntime) -> ModelRuntime:
+        return _TakesAnyRecord(runtime) if self.keeps_shortfalls else runtime
+
     def _path(self, key: RowKey) -> Path:
         return row_path(self._root, self._shelf, *key)
+
+
+class _TakesAnyRecord(Layer):
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        return await self.inner.invoke(request, replace(options, accepts=None))

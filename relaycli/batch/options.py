@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from relaycli.core.errors import UsageError, require_counts
 from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS
 
 
@@ -24,3 +25,12 @@ class BatchOptions:
     fresh: bool = False
     wait: float = DEFAULT_WAIT_SECONDS
     provider_batch: bool = False
+    keeps_shortfalls: bool = False
+    """Whether an answer that fell short stays. Asking until it does not would raise a score."""
+
+    def __post_init__(self) -> None:
+        require_counts(limit=self.limit)
+        if self.max_cost is not None and not self.max_cost >= 0:
+            raise UsageError(f"max_cost must be 0 or more, not {self.max_cost!r}")
+        if isinstance(self.keep, str):
+            raise TypeError("keep is a list; put the name in one")

@@ -14,11 +14,10 @@ from relaycli.batch.output.formats import is_table, partial_path
 from relaycli.batch.output.layout import Layout
 from relaycli.batch.prompts import RenderedRow, RowSource, columns_for, load_rows, rendered_rows
 from relaycli.batch.results import JsonLayout
-from relaycli.batch.rows.columns import column_named
 from relaycli.batch.rows.files import FileSet
 from relaycli.batch.rows.reader import OTHER_WORKBOOKS, STDIN
 from relaycli.core.advice import Advice
-from relaycli.core.errors import UsageError, suggest
+from relaycli.core.errors import UsageError
 from relaycli.engine.job import Job
 from relaycli.plumbing.text import counted
 from relaycli.schemas.answer import json_schema_of
@@ -34,16 +33,16 @@ class Plan:
         """The numbers of the rows whose answers stay as the output file has them."""
         self._job, self._options = job, options
         self._columns = columns_for(job.recipe, options.map)
-        _check_options(job, options)
-        inputs = [Path("/dev/stdin") if self.source == STDIN else self.source, *job.files]
+        check_options(job, options)
+        inputs = inputs_of(job, self.source)
         if job.cassette.path:
             refuse_overlap(job.cassette.path, inputs)
         with ExitStack() as self._files:
             destination = options.output and self._files.enter_context(
-                _destination(options.output, self.source, [*inputs, job.cassette.path])
+                destination_for(options.output, self.source, [*inputs, job.cassette.path])
             )
             self.rows = self._files.enter_context(load_rows(job, source, self._columns, options))
-            kept_columns = None if options.keep is None else self._kept_columns()
+            kept_columns = None if options.keep is None else self.rows.columns_named(options.keep)
             self.json_layout = JsonLayout(job.options.schema is not None, kept_columns)
             if destination:
                 self._open_output(destination)
@@ -73,14 +72,6 @@ class Plan:
                 f"Not all of the earlier output carries over, so it is kept as {backup}."
             )
 
-    def _kept_columns(self) -> list[str]:
-        names, kept = list(self.rows.names), []
-        for wanted in self._options.keep or ():
-            if (name := column_named(wanted, names)) is None and names:
-                raise UsageError(f"There is no column '{wanted}' to keep. {suggest(wanted, names)}")
-            kept.append(name or wanted)
-        return list(dict.fromkeys(kept))
-
     def _open_output(self, destination: Destination) -> None:
         path, schema, kept = destination.path, self._job.options.schema, self.json_layout.inputs
         inputs = list(self.rows.names) if kept is None else kept
@@ -100,7 +91,13 @@ class Plan:
         self._files.callback(self.output.close)
 
 
-def _check_options(job: Job, options: BatchOptions) -> None:
+def inputs_of(job: Job, source: Path | None) -> list[Path | None]:
+    """List the files that a batch reads."""
+    return [Path("/dev/stdin") if source == STDIN else source, *job.files]
+
+
+def check_options(job: Job, options: BatchOptions) -> None:
+    """Raise `UsageError` for options that do not go with the job, or with each other."""
     if options.fresh and job.cassette.path:
         raise UsageError(Advice.FRESH_WITH_CASSETTE.value)
     if options.only_failed and not options.output:
@@ -121,7 +118,8 @@ def _check_options(job: Job, options: BatchOptions) -> None:
         raise UsageError(f"{Advice.PROVIDER_BATCH} takes no tools: each step could take a day")
 
 
-def _destination(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:
+def destination_for(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:
+    """Check an output file, which may be none of the inputs."""
     if path.suffix.lower() in (*OTHER_WORKBOOKS, ".xlsm"):
         raise UsageError(f"relay writes no {path.suffix} file. Name an .xlsx or a .csv.")
     files = FileSet.named_by(source) if source and source != STDIN else None

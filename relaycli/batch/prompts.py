@@ -11,10 +11,9 @@ from relaycli.batch.keeper import RowKey
 from relaycli.batch.options import BatchOptions
 from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.reader import STDIN, earlier_failure, read_rows, rows_from_values
-from relaycli.batch.rows.spooled import Rows
+from relaycli.batch.rows.spooled import Content, Rows
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.file_part import FilePart
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.job import BoundRecipe, Job, OpenJob, Prompt, Row
 from relaycli.plumbing.jsontext import JsonObject
@@ -46,6 +45,8 @@ def columns_for(recipe: BoundRecipe, mapped: Mapping[str, str]) -> Columns:
 
 def load_rows(job: Job, source: RowSource, columns: Columns, options: BatchOptions) -> Rows:
     """Read all rows, and check that each has the columns that the recipe needs."""
+    if isinstance(source, Rows):
+        return source
     if not isinstance(source, str | os.PathLike):
         return Rows(islice(rows_from_values(source, columns), options.limit))
     path = Path(source)
@@ -73,7 +74,7 @@ def rendered_rows(recipe: BoundRecipe, rows: Rows, columns: Columns) -> Iterator
     seen: Counter[int] = Counter()
     for number, cells in enumerate(rows, 1):
         try:
-            prompt = _prompt(recipe, cells, rows.content_of(number), columns)
+            prompt = prompt_for(recipe, cells, rows.content_of(number), columns)
         except UsageError as error:
             yield RenderedRow(number, cells, error)
             continue
@@ -82,9 +83,12 @@ def rendered_rows(recipe: BoundRecipe, rows: Rows, columns: Columns) -> Iterator
         yield RenderedRow(number, cells, prompt, seen[key] - 1)
 
 
-def _prompt(
-    recipe: BoundRecipe, cells: JsonObject, content: FilePart | UsageError | None, columns: Columns
+def prompt_for(
+    recipe: BoundRecipe, cells: JsonObject, content: Content, columns: Columns
 ) -> Prompt:
+    """Fill in the templates for one row. Raises `UsageError`."""
+    if isinstance(content, Prompt):
+        return content
     if isinstance(content, UsageError):
         raise content
     if content:

@@ -56,6 +56,7 @@ class Batch:
         async with self._resources as resources:
             self.job = await resources.enter_async_context(self._job.open())
             self._keeper = keeper_for(self._job, self.job, self.plan.source, self.patience)
+            self._keeper.keeps_shortfalls = self.options.keeps_shortfalls
             self._keeper.prepare(fresh=self._keys() if self.options.fresh else None)
             if self._job.cassette.mode != "replay":
                 self._set_up_provider_batches(resources)

@@ -2,13 +2,10 @@
 
 import base64
 import hashlib
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 
 from relaycli.cassette.records import SCHEMA_VERSION, Record, RecordKey
 from relaycli.core.file_part import FilePart
-from relaycli.plumbing.jsontext import JsonObject, parse_json
+from relaycli.plumbing.jsontext import JsonObject
 
 
 class StoredFile(Record):
@@ -34,26 +31,12 @@ class StoredFile(Record):
     def sha256(self) -> str:
         return str(self.data.get("sha256"))
 
+    def read(self) -> bytes:
+        try:
+            return base64.b64decode(str(self.data.get("base64")))
+        except ValueError:
+            return b""
+
     def fault(self, *, check_request: bool = False) -> str | None:
-
-        is_whole = hashlib.sha256(_bytes_of(self.data)).hexdigest() == self.sha256
+        is_whole = hashlib.sha256(self.read()).hexdigest() == self.sha256
         return None if is_whole else "the file's bytes do not match their digest"
-
-    def source(self, path: Path) -> Callable[[], bytes]:
-        """Return what reads the bytes from the cassette again, so that they need not be held."""
-        return (
-            partial(_read, path, self.offset) if path.is_file() else partial(_bytes_of, self.data)
-        )
-
-
-def _read(path: Path, offset: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return _bytes_of(parse_json(file.readline()))
-
-
-def _bytes_of(data: JsonObject) -> bytes:
-    try:
-        return base64.b64decode(str(data.get("base64")))
-    except ValueError:
-        return b""

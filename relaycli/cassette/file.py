@@ -2,9 +2,10 @@
 
 import fcntl
 import os
+import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +20,7 @@ from relaycli.plumbing.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
 
 # A record wraps values that may themselves be at the limit.
 _MAX_LINE_NESTING = MAX_NESTING + 16
+_CHUNK_BYTES = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,10 +107,35 @@ def open_for_reading(path: Path) -> BinaryIO:
         raise UsageError(f"Cannot read the cassette {path}: {error.strerror}") from None
 
 
-def read_cassette(path: Path) -> Iterator[Record | Damage]:
-    """Yield each line of a cassette as a record or as damage. Digests are not checked."""
-    with open_for_reading(path) as file:
-        yield from RecordReader(file)
+def open_seekable(path: Path) -> BinaryIO:
+    """Like `open_for_reading`, but a pipe or a device is first copied to a temporary file."""
+    if path.is_file():
+        return open_for_reading(path)
+    with open_for_reading(path) as source:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        while line := source.readline(MAX_REPLY_BYTES + 1):
+            copy.write(line)
+            if len(line) > MAX_REPLY_BYTES:
+                break  # The reader will name it.
+    copy.seek(0)
+    return copy
+
+
+def read_cassette(path: Path, file: BinaryIO | None = None) -> Iterator[Record | Damage]:
+    """Yield each line as a record or as damage, from `file` if given. Digests are unchecked."""
+    with nullcontext(file) if file else open_for_reading(path) as opened:
+        yield from RecordReader(opened)
+
+
+def record_at(file: BinaryIO, offset: int, number: int = 0) -> Record:
+    """Read a record again. This leaves the file's position alone, so any thread may do it."""
+    line, end = b"", b""
+    while not end and (
+        chunk := os.pread(file.fileno(), len(line) + _CHUNK_BYTES, offset + len(line))
+    ):
+        head, end, _ = chunk.partition(b"\n")
+        line += head
+    return typed_record(parse_line(line), number, offset)
 
 
 @contextmanager

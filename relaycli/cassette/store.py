@@ -2,11 +2,10 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from relaycli.cassette import file as cassette_file
 from relaycli.cassette.exchanges import RecordedExchange, add_repeat
@@ -18,7 +17,7 @@ from relaycli.cassette.records import Invocation, Record, RecordKey
 from relaycli.core.advice import Advice, Wording, reword
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MAX_REPLY_BYTES, MIB
+from relaycli.plumbing.limits import MIB
 from relaycli.plumbing.tasks import ignore
 
 _BYTES_READ_TO_EXPLAIN = 50 * MIB
@@ -117,7 +116,7 @@ class Cassette:
 
     def exchange_at(self, offset: int) -> RecordedExchange:
         """Return the exchange at one of those offsets, verified."""
-        record = self._read(offset)
+        record = cassette_file.record_at(self._file, offset)
         assert isinstance(record, RecordedExchange)
         self._verify(record)
         return record
@@ -165,9 +164,9 @@ class Cassette:
 
     def _open(self) -> None:
         self._is_regular = self.path.is_file()
-        self._file = (
-            cassette_file.open_for_reading(self.path) if self._is_regular else self._spool()
-        )
+        # A pipe or a device that is written to has nothing to read.
+        is_readable = self._is_regular or self.mode == "replay"
+        self._file = cassette_file.open_seekable(self.path if is_readable else Path(os.devnull))
         self._reader = RecordReader(self._file)
         # Keyed by hash, which takes a third of the memory; `_last` checks the whole key.
         self._offsets: dict[int, int] = {}
@@ -179,17 +178,6 @@ class Cassette:
         except CassetteError:
             self.close()
             raise
-
-    def _spool(self) -> BinaryIO:
-        """Copy a pipe or a device to a temporary file, since lookups need to seek."""
-        spool = tempfile.TemporaryFile()  # noqa: SIM115
-        if self.mode == "replay":
-            with cassette_file.open_for_reading(self.path) as source:
-                while line := source.readline(MAX_REPLY_BYTES + 1):
-                    spool.write(line)
-                    if len(line) > MAX_REPLY_BYTES:
-                        break  # The reader will name it.
-        return spool
 
     def _refresh(self) -> None:
         """Index what this process and others have appended since the last lookup."""
@@ -238,14 +226,10 @@ class Cassette:
 
     def _last(self, keys: list[RecordKey]) -> Record | None:
         offset = max((self._offsets.get(hash(key), -1) for key in keys), default=-1)
-        if offset < 0 or (record := self._read(offset)).key not in keys:
+        if offset < 0 or (record := cassette_file.record_at(self._file, offset)).key not in keys:
             return None
         self.on_use(record)
         return record
-
-    def _read(self, offset: int) -> Record:
-        self._file.seek(offset)
-        return typed_record(cassette_file.parse_line(self._file.readline()), 0, offset)
 
     def _fitting(self, fingerprints: Collection[str]) -> set[str | None]:
         return self._fingerprints if self._any_model else {None, *fingerprints}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from relaycli.cassette.file import Damage, read_cassette
 from relaycli.cassette.records import Invocation, Record
@@ -9,18 +10,20 @@ from relaycli.core.errors import CassetteError
 from relaycli.core.types import InvocationReplayRecord
 
 
-def verified_lines(path: Path, *, check_requests: bool = True) -> Iterator[Record | Damage]:
+def verified_lines(
+    path: Path, file: BinaryIO | None = None, *, check_requests: bool = True
+) -> Iterator[Record | Damage]:
     """Yield each line as a record, or as damage if it is unreadable or fails its checks."""
-    for line in read_cassette(path):
+    for line in read_cassette(path, file):
         if isinstance(line, Record) and (reason := line.fault(check_request=check_requests)):
             yield Damage(line.number, reason)
         else:
             yield line
 
 
-def valid_records(path: Path) -> Iterator[Record]:
+def valid_records(path: Path, file: BinaryIO | None = None) -> Iterator[Record]:
     """Yield the records, skipping torn lines. Any other damage raises `CassetteError`."""
-    for line in verified_lines(path):
+    for line in verified_lines(path, file):
         if isinstance(line, Record):
             yield line
         elif not line.torn:

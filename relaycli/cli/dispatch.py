@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # Here, and not with each command, so that `relay --help` imports none of them.
 SUMMARIES = {
     "run": "Run a recipe, once or on each row of a file.",
+    "eval": "Score recipes and models on cases, and compare them.",
     "chat": "Talk to a model, with tools.",
     "replay": "Verify and show cassettes, or compare them with another model.",
     "exec": "Record or replay the model calls of any program.",

@@ -19,6 +19,14 @@ Model = Annotated[
     str | None,
     Option("--model", "-m", metavar="TARGET", help="A profile, or PROVIDER:MODEL."),
 ]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", "-m", metavar="TARGET", help="A profile, or PROVIDER:MODEL. Repeatable."),
+]
+Fields = Annotated[
+    list[str] | None,
+    Option("--field", metavar="NAME", help="Compare only this field of each answer. Repeatable."),
+]
 System = Annotated[str | None, Option("--system", metavar="TEXT", help="The system prompt.")]
 Tools = Annotated[
     list[str] | None,

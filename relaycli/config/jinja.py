@@ -78,31 +78,34 @@ def only_inserts(template: str) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _compiled(template: str) -> Template:
-    return _ENVIRONMENT.from_string(template)
+def _compiled(template: str, keys_first: bool) -> Template:
+    environment = _ENVIRONMENT.overlay()
+    if keys_first:  # Or an invoice's `output.items` would be the method of that name.
+        environment.getattr = environment.getitem  # type: ignore[method-assign, assignment]
+    return environment.from_string(template)
 
 
-def render(template: str, values: Mapping[str, object]) -> str:
+def render(template: str, values: Mapping[str, object], keys_first: bool = False) -> str:
     """Fill in a template, here and with no limit of time. The values' own text is not limited."""
     given = sum(len(v) for v in values.values() if isinstance(v, str))
     pieces, room = [], MAX_INPUT_BYTES + min(given, MAX_INPUT_BYTES)
-    for piece in _compiled(template).generate(values):
+    for piece in _compiled(template, keys_first).generate(values):
         pieces.append(piece)
         if (room := room - len(piece)) < 0:
             raise OverflowError(_TOO_LONG)
     return "".join(pieces)
 
 
-def render_apart(template: str, values: Mapping[str, object]) -> str:
+def render_apart(template: str, values: Mapping[str, object], keys_first: bool = False) -> str:
     """Like `render`, within the limits of time and memory."""
     from relaycli.plumbing.worker import OutOfMemoryError
 
     try:
         marshal.dumps(dict(values))
     except ValueError:  # A Python caller's own objects cannot leave the process.
-        return render(template, values)
+        return render(template, values, keys_first)
     try:
-        return _worker().call(render, template, dict(values))
+        return _worker().call(render, template, dict(values), keys_first)
     except OutOfMemoryError:
         raise OverflowError(_TOO_LONG) from None
 

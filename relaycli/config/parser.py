@@ -162,6 +162,13 @@ def _check_references(
                 document.report(location, f"'{candidate}' is a composite. {advice}")
     for name in document.members("recipes"):
         targets += _texts(document, "recipes", name, "profile")
+        checks = document.members("recipes", name).get("checks")
+        for at, check in enumerate(
+            checks.content if checks and isinstance(checks.content, list) else ()
+        ):
+            match check.content:
+                case {"profile": Node(content=str(target)) as node} if node.value() is not None:
+                    targets.append((("recipes", name, "checks", at, "profile"), target))
         for location, tool in _texts(document, "recipes", name, "tools"):
             if tool not in tools:
                 document.report(location, f"there is no tool '{tool}'. {suggest(tool, tools)}")

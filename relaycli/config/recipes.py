@@ -70,6 +70,36 @@ _Texts = Annotated[
 ]
 
 
+def _condition(expression: str) -> str:
+    templates.variables(templates.condition(expression))
+    return expression
+
+
+class CheckSettings(Settings):
+    """What must hold of each answer in an eval: an expression, a rubric or a Python function."""
+
+    name: Text
+    that: Annotated[Text, AfterValidator(_condition)] | None = None
+    judge: Annotated[Template, Field(min_length=1)] | None = None
+    profile: Text | None = None
+    python: Annotated[str, Field(pattern=r"^.+\.py:\w+$")] | None = None
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if [self.that, self.judge, self.python].count(None) != 2:
+            raise ValueError("give one of 'that', 'judge' and 'python'")
+        if self.profile and not self.judge:
+            raise ValueError("'profile' goes with 'judge'")
+        return self
+
+
+def _with_distinct_names(checks: list[CheckSettings]) -> list[CheckSettings]:
+    names = [check.name for check in checks]
+    if len(set(names)) < len(names):
+        raise ValueError(f"two checks are named '{max(names, key=names.count)}'")
+    return checks
+
+
 class RecipeSettings(Settings):
     """A prompt template, and how to run it."""
 
@@ -88,6 +118,9 @@ class RecipeSettings(Settings):
     top_p: Annotated[_Temperature, Field(le=1)] | None = None
     seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
     stop: _Texts | None = None
+    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = Field(
+        default_factory=list
+    )
 
     @model_validator(mode="after")
     def _has_each_text_once(self) -> Self:

@@ -28,12 +28,28 @@ def render(template: str, values: Mapping[str, object]) -> str:
         return as_text(values["input"])
     if "{" not in template:
         return template
+    try:
+        return _rendered(template, values)
+    except Exception as error:  # An expression in a template can raise anything.
+        raise UsageError(f"The recipe's template failed: {error}") from None
+
+
+def condition(expression: str) -> str:
+    """Return a template that gives `false` where an expression holds. It may be in braces."""
+    bare = expression.strip()
+    if bare.startswith("{{") and bare.endswith("}}"):
+        bare = bare[2:-2]
+    return f"{{{{ not ({bare}) }}}}"
+
+
+def holds(expression: str, values: Mapping[str, object]) -> bool:
+    """Evaluate an expression, within a template's limits. It may raise anything."""
+    return _rendered(condition(expression), values, keys_first=True) == "false"
+
+
+def _rendered(template: str, values: Mapping[str, object], *, keys_first: bool = False) -> str:
     from relaycli.config import jinja
 
     used = {name: values[name] for name in variables(template) if name in values}
-    try:
-        if jinja.only_inserts(template):
-            return jinja.render(template, used)
-        return jinja.render_apart(template, used)
-    except Exception as error:  # An expression in a template can raise anything.
-        raise UsageError(f"The recipe's template failed: {error}") from None
+    render = jinja.render if jinja.only_inserts(template) else jinja.render_apart
+    return render(template, used, keys_first)

@@ -88,6 +88,9 @@ def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]
     for name, recipe in found.recipes.items():
         target = {"profile": recipe.profile} if reaches_out(recipe.profile) else {}
         tools = {"tools": recipe.tools} if recipe.tools else {}
+        for check in recipe.checks:
+            if check.python or reaches_out(check.profile):
+                yield f"recipes.{name}.checks.{check.name}", _given(check, {"python", "profile"})
         yield (
             f"recipes.{name}",
             target | tools | recipe.private_files | _shadow_field(name in below.recipes),

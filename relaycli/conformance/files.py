@@ -49,7 +49,8 @@ async def _probe(
     added = growth(await trial.ask(_QUESTION), reply)
     if added and max(added) < fewest_tokens:
         return Finding(
-            "fail", f"the file added {max(added)} tokens to the prompt, and it said {said}"
+            "fail",
+            f"the file added {max(added)} tokens, so it was dropped; leave {kind} out of `accepts`",
         )
     return Finding("inconclusive", f"showed {number}, got {said}")
 

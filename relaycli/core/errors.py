@@ -204,3 +204,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word.lower(), known, n=1):
         return f"Did you mean '{known[close[0]]}'?"
     return f"Choose from: {', '.join(known.values())}." if known else "There are none."
+
+
+def require_counts(**counts: object) -> None:
+    """Raise unless each value is `None` or a whole number of at least 1."""
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}")

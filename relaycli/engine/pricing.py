@@ -1,7 +1,7 @@
 """What calls cost: as reported, or else estimated from a price list."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from relaycli.backends.registry import PROVIDERS
 from relaycli.config.schema import ModelProfile
@@ -79,6 +79,12 @@ class Bill:
         self.latency_ms += reply.latency_ms
         self.usd += cost or 0
         self.unpriced_calls += cost is None
+
+    def add_bill(self, other: "Bill") -> None:
+        """Add another bill's calls to this one."""
+        for total in fields(self):
+            setattr(self, total.name, getattr(self, total.name) + getattr(other, total.name))
+        self.is_estimate = bool(self.is_estimate)
 
     def add_abandoned(self, attempt: ModelInvocationResult) -> None:
         """Count an attempt that was given up. The model may have gone on to write a whole reply."""

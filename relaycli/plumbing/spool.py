@@ -14,29 +14,27 @@ class Spool(Mapping[str, bytes]):
     """Bytes by name."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._places: dict[str, tuple[int, int]] = {}
+        import sqlite3
+
+        self._table = sqlite3.connect("")  # With no name, it is a temporary file.
+        self._table.execute("CREATE TABLE spool (key TEXT PRIMARY KEY, value BLOB)")
 
     def __setitem__(self, key: str, value: bytes) -> None:
-        self._places[key] = (self._file.seek(0, os.SEEK_END), len(value))
-        self._file.write(value)
+        self._table.execute("REPLACE INTO spool VALUES (?, ?)", (key, value))
 
     def __getitem__(self, key: str) -> bytes:
-        offset, size = self._places[key]
-        self._file.seek(offset)
-        return self._file.read(size)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._places
+        for (value,) in self._table.execute("SELECT value FROM spool WHERE key = ?", (key,)):
+            return bytes(value)
+        raise KeyError(key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
+        return (key for (key,) in self._table.execute("SELECT key FROM spool ORDER BY rowid"))
 
     def __len__(self) -> int:
-        return len(self._places)
+        return int(self._table.execute("SELECT count(*) FROM spool").fetchone()[0])
 
     def close(self) -> None:
-        self._file.close()
+        self._table.close()
 
 
 class SpooledList(Generic[_Item]):

@@ -33,7 +33,7 @@ class OutOfMemoryError(WorkerError):
 class Worker:
     """A child that starts at the first call, and takes one at a time."""
 
-    def __init__(self, *, cpu_seconds: int, memory_bytes: int) -> None:
+    def __init__(self, *, cpu_seconds: int, memory_bytes: int = resource.RLIM_INFINITY) -> None:
         self._seconds, self._memory = cpu_seconds, memory_bytes
         self._turn = threading.Lock()
         # By the id of their parent, since a fork must not share its pipes.

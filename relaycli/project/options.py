@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from relaycli.core.errors import UsageError, suggest
+from relaycli.core.errors import UsageError, require_counts, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import CancelToken, Status
 from relaycli.core.types import ModelToolCall, ToolResultPart
@@ -88,10 +88,3 @@ def require_temperature(temperature: object) -> None:
     is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
     if temperature is not None and not is_number:
         raise UsageError(f"A temperature is a number of 0 or more, not {temperature!r}")
-
-
-def require_counts(**counts: object) -> None:
-    """Raise unless each value is `None` or a whole number of at least 1."""
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < 1):
-            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}")

@@ -12,7 +12,7 @@ from relaycli.backends.registry import DEMO_TARGET
 from relaycli.config.discovery import default_target
 from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, require_counts
 from relaycli.core.types import ModelToolCall
 from relaycli.engine.front_end import CassetteChoice, FrontEnd, PathLike
 from relaycli.engine.job import Job
@@ -27,7 +27,6 @@ from relaycli.project.options import (
     Hooks,
     RunOptions,
     check_options,
-    require_counts,
 )
 from relaycli.project.sources import (
     answer_schema,
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from relaycli.cassette.ledger import RequestLedger
     from relaycli.cassette.recording import CassetteMode
     from relaycli.cassette.store import Cassette
+    from relaycli.evals.scores import EvalScore
 
 _DEFAULT_MAX_STEPS = 10
 
@@ -136,11 +136,7 @@ class Project:
         from relaycli.batch.patience import seconds_to_wait
         from relaycli.batch.run import Batch
 
-        require_counts(jobs=jobs, limit=limit)
-        if max_cost is not None and not max_cost >= 0:
-            raise UsageError(f"max_cost must be 0 or more, not {max_cost!r}")
-        if isinstance(keep, str):
-            raise TypeError("keep is a list; put the name in one")
+        require_counts(jobs=jobs)
         own = BatchOptions(
             sheet=sheet,
             map=map or {},
@@ -155,6 +151,62 @@ class Project:
             provider_batch=provider_batch,
         )
         return Batch(self.prepare(recipe, text, options, has_rows=True, jobs=jobs), rows, own)
+
+    async def eval(
+        self,
+        recipes: PathLike | Sequence[PathLike],
+        cases: "RowSource",
+        *,
+        models: Sequence[str] = (),
+        expect: str | Sequence[str] | Mapping[str, str] = (),
+        repeat: int = 1,
+        output: PathLike | None = None,
+        jobs: int | None = None,
+        limit: int | None = None,
+        max_cost: float | None = None,
+        fresh: bool = False,
+        wait: float | str = "15m",
+        provider_batch: bool = False,
+        sheet: str | None = None,
+        map: Mapping[str, str] | None = None,
+        keep: Sequence[str] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> "list[EvalScore]":
+        """Score each recipe on each model, as `relay eval` does. Recipes are outermost.
+
+        `expect` has fields that are compared with columns of the same name, or maps them to others.
+        A run that cannot finish, for a replay miss, a bad key or the budget, raises.
+        """
+        from relaycli.batch.options import BatchOptions
+        from relaycli.batch.patience import seconds_to_wait
+        from relaycli.project.evals import prepare_eval
+
+        require_counts(jobs=jobs, repeat=repeat)
+        own = BatchOptions(
+            sheet=sheet,
+            map=map or {},
+            limit=limit,
+            output=Path(output) if output else None,
+            keep=keep,
+            max_cost=max_cost,
+            fresh=fresh,
+            wait=seconds_to_wait(wait),
+            provider_batch=provider_batch,
+        )
+        if isinstance(expect, Mapping):
+            expect = [f"{field}={column}" for field, column in expect.items()]
+        with prepare_eval(
+            self,
+            [recipes] if isinstance(recipes, str | os.PathLike) else recipes,
+            cases,
+            options,
+            own,
+            models=[models] if isinstance(models, str) else models,
+            expect=[expect] if isinstance(expect, str) else expect,
+            repeat=repeat,
+            jobs=jobs,
+        ) as evaluation:
+            return await evaluation.run()
 
     # The rest is for the command, chat, the server and the pytest fixture.
 
@@ -226,9 +278,9 @@ class Project:
         overrides = self._overrides(targets, given, jobs)
         return derive_runner(self._root_runner, overrides, self._cassette)
 
-    def require_trust(self) -> None:
-        """Get the profiles file approved, if it needs that. A replay does not: it runs nothing."""
-        if self._cassette_choice.mode != "replay":
+    def require_trust(self, *, runs_code: bool = False) -> None:
+        """Get the profiles file approved, if it needs that. A replay that runs no code does not."""
+        if runs_code or self._cassette_choice.mode != "replay":
             self._require_approval()
 
     def choose_target(self, *named: str | None) -> str:

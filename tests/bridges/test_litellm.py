@@ -113,7 +113,7 @@ def test_a_refused_request_is_an_error_of_litellms(register, runner, complete, l
     with pytest.raises(litellm.NotFoundError, match="no profile 'main:other'"):
         complete(model="relay/main:other")
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
-    with pytest.raises(litellm.BadRequestError, match="image_url"):
+    with pytest.raises(litellm.BadRequestError, match="must be a PNG"):
         complete(messages=[{"role": "user", "content": [image]}])
     assert not upstream.requests
 

@@ -9,6 +9,7 @@ import re
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
+from tests.support.documents import number_in, sent_files
 from tests.support.upstream import ROUTES, Failure, Reply, Request
 
 PROMPTED_SCHEMA = "fits this JSON Schema: "
@@ -75,6 +76,8 @@ def demanded_schema(body, text):
 
 def think(body, answer):
     text = text_of([body.get(part) for part in ("system", "messages", "input")])
+    if files := sent_files(Request("", {}, body)):
+        return Reply(number_in(files[0]))
     if schema := demanded_schema(body, text):
         value = instance_of(schema, text)
         if "tool_calls" in value:

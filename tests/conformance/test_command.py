@@ -48,7 +48,7 @@ def test_an_honest_server_passes_all_within_the_calls_announced(upstream):
     done = check(upstream, "--json", "--long-prompt", 500)
     [report] = reports(done)
     assert (report["runtimeId"], report["passed"], report["costUsd"]) == ("openai:m", True, None)
-    assert list(verdicts(report).values()) == ["pass"] * 16
+    assert list(verdicts(report).values()) == ["pass"] * 18
     assert all(set(check) == {"name", "passed", "detail"} for check in report["checks"])
     announced = int(re.search(r"at most (\d+) calls", done.stderr)[1])
     assert report["calls"] == len(upstream.requests) <= announced

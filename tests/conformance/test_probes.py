@@ -48,7 +48,13 @@ async def run(upstream, clock):
         async with AsyncExitStack() as stack:
             runtime = build("m")
             emulated = Emulation(runtime) if probe.emulated else None
-            trial = Trial(runtime=runtime, emulated=emulated, with_model=build, now=clock)
+            trial = Trial(
+                runtime=runtime,
+                emulated=emulated,
+                with_model=build,
+                now=clock,
+                accepted_files=both_kinds,
+            )
             finding = await probe.run(trial)
         assert len(upstream.requests) <= probe.most_calls
         return finding
@@ -108,6 +114,17 @@ def weak(text):
     return f"I like trains, all {len(text)} of them."
 
 
+def dropping_files(body):
+    for message in body["messages"]:
+        if isinstance(message["content"], list):
+            message["content"] = message["content"][-1]["text"]
+    return body
+
+
+async def both_kinds():
+    return "image", "pdf"
+
+
 BROKEN = [
     ("text", echo, "echoed"),
     ("text", Reply("Hello."), "both got"),
@@ -135,6 +152,8 @@ BROKEN = [
     ("nested-schema", Model(after=flattening), "$.items"),
     ("emulated-auto-tool", Model(before=without("tools")), "tools were dropped"),
     ("emulated-tool-result", Model(before=dropping("tool")), "was dropped"),
+    ("image", Model(before=dropping_files), "it was dropped"),
+    ("pdf", Model(before=dropping_files), "it was dropped"),
     ("streaming", Model(before=without("stream")), "one piece"),
     ("usage", Model(counts=no_counts), "no count"),
     ("usage", Model(counts=lambda _: (100, 7)), "as 0 more tokens"),

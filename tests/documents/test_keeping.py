@@ -152,18 +152,3 @@ def test_the_sdks_send_files_through_the_server_and_all_formats_are_one_request(
         link = {"type": "image_url", "image_url": {"url": f"{model.url}/a.png"}}
         with pytest.raises(openai.BadRequestError, match="fetches no URL"):
             gpt.chat.completions.create(model="m", messages=user(link))
-
-
-def test_the_probes_tell_a_file_that_is_read_from_one_that_is_dropped(model):
-    import pypdfium2
-
-    def reading_only_pdfs(request):
-        pdfs = [data for data in sent_files(request) if data.startswith(b"%PDF")]
-        pages = (pypdfium2.PdfDocument(data)[0].get_textpage() for data in pdfs)
-        return Reply("".join(page.get_text_range() for page in pages) or "Nothing.")
-
-    model.script(reading_only_pdfs)
-    done = relay("conformance", "openai:m", "--only", "image", "--only", "pdf", "--json", exits=1)
-    probes = json.loads(done.stdout)
-    probes = (probes[0] if isinstance(probes, list) else probes)["probes"]
-    assert [(p["name"], p["verdict"]) for p in probes] == [("image", "fail"), ("pdf", "pass")]

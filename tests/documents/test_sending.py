@@ -71,7 +71,8 @@ async def test_without_pdf_input_each_page_goes_as_text_or_as_an_image(send, ups
     (page,) = map(opened, sent_files(upstream.requests[0]))
     assert page.convert("L").getextrema() == (0, 255)
     assert result.warnings == [
-        "FILE_CONVERTED: this back end takes no PDF, so it got its text and images of its scanned pages"
+        "FILE_CONVERTED: this back end takes no PDF, so it got its text "
+        "and images of its scanned pages"
     ]
 
 

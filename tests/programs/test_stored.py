@@ -1,12 +1,13 @@
 """Exchanges as they are stored: a kept sample still fits, and no damage breaks a reader."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relaycli.analysis.calls import recorded_calls
+from relaycli.analysis.calls import RecordedCalls
 from relaycli.cassette.verify import verified_lines
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import CassetteError
@@ -54,6 +55,7 @@ def test_any_request_and_response_can_be_read_or_is_damage(data):
     path.write_text(json.dumps(record) + "\n")
     [line] = verified_lines(path)
     try:
-        assert len(list(recorded_calls(path))) <= 1
+        with closing(RecordedCalls(path)) as calls:
+            assert len(list(calls)) <= 1
     except CassetteError:
         assert line.reason

@@ -12,8 +12,8 @@ from tests.support.upstream import Failure
 
 UNSUPPORTED = {
     "claude-code": {"token-limit", "auto-tool"},
-    "codex": {"token-limit", "auto-tool", "streaming"},
-    "opencode": {"token-limit", "auto-tool", "streaming"},
+    "codex": {"token-limit", "auto-tool", "streaming", "pdf"},
+    "opencode": {"token-limit", "auto-tool", "streaming", "image", "pdf"},
 }
 
 

@@ -234,7 +234,7 @@ async def test_a_history_in_another_shape_is_converted(exchange):
     ("message", "named"),
     [
         (OPENAI_RESULT, "no earlier tool call has the id 'c1'"),
-        ({"role": "user", "content": [{"type": "image_url", "image_url": {}}]}, "image_url"),
+        ({"role": "user", "content": [{"type": "image_url", "image_url": {}}]}, "fetches no URL"),
         ({"role": "assistant", "content": "", "function_call": {"name": "f"}}, "function_call"),
         ({"role": "assistant", "content": "", "toolCalls": [CALL]}, "toolCalls"),
         ({"role": "user", "content": "What is this?", "images": ["aGk="]}, "images"),

@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw
 
 
 def picture(text="HELLO", size=(512, 512), colour="white"):
@@ -60,3 +60,24 @@ def sent_files(request):
 
 def opened(data):
     return Image.open(io.BytesIO(data))
+
+
+def number_in(data):
+    """Read a PDF's text, or the digits in an image by the likeness of each to a drawn one."""
+    if data.startswith(b"%PDF"):
+        import pypdfium2
+
+        with pypdfium2.PdfDocument(data) as document:
+            return document[0].get_textpage().get_text_range()
+    samples = {digit: glyphs(picture(digit))[0] for digit in "0123456789"}
+    return "".join(
+        min(samples, key=lambda digit: sum(ImageChops.difference(glyph, samples[digit]).tobytes()))
+        for glyph in glyphs(opened(data))
+    )
+
+
+def glyphs(image):
+    ink = image.convert("L").point(lambda level: 255 * (level < 128))
+    runs = re.finditer(b"\1+", bytes(ink.getprojection()[0]))
+    columns = (ink.crop((run.start(), 0, run.end(), ink.height)) for run in runs)
+    return [column.crop(column.getbbox()).resize((16, 24)) for column in columns]

@@ -66,7 +66,7 @@ def test_a_request_keeps_its_meaning_and_names_what_it_leaves_out():
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "of type 'image'"),
+        ({"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "fetches no URL"),
         (
             {"messages": [{"role": "user", "content": [RESULT | {"content": [{"type": "doc"}]}]}]},
             "of type 'doc'",

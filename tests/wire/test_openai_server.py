@@ -76,8 +76,8 @@ def test_a_warning_stays_short_whatever_was_sent():
     ("fields", "reason"),
     [
         (
-            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
-            "messages[0]: relay cannot pass on content of type 'image_url'",
+            {"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]},
+            "messages[0]: relay cannot pass on content of type 'input_audio'",
         ),
         ({"messages": []}, "must hold a message"),
         ({"messages": [{"role": "tool", "tool_call_id": "c9"}]}, "no earlier tool call"),

@@ -1,13 +1,12 @@
 """Which columns a table of results has, and the lines that an outcome makes in it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from relaycli.batch.results import RowOutcome
 from relaycli.batch.rows.spooled import Rows
-from relaycli.core.errors import ModelInvocationError, UsageError, suggest
+from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import JsonSchema
-from relaycli.schemas.plain import DEFINITIONS, plain_schema
+from relaycli.schemas.shape import Shape
 
 Line = dict[str, object]
 """A table's cells, by column."""
@@ -31,7 +30,7 @@ class Layout:
         """The schema's `type` for each of the answer's columns."""
         self._rows = rows
         self._structured = schema is not None
-        self._shape = _Shape(schema or {"type": "string"})
+        self._shape = Shape(schema or {"type": "string"})
         self._has_properties = bool(self._shape.properties)
         properties = self._shape.properties or {_WHOLE_ANSWER: self._shape.root}
         self._exploded = explode and self._array_named(explode, properties)
@@ -94,32 +93,3 @@ class Layout:
 
 def _members(value: object) -> Mapping[str, object]:
     return value if isinstance(value, dict) else {}
-
-
-class _Shape:
-    """A schema, with `$ref`, `allOf` and "or null" seen through."""
-
-    def __init__(self, schema: JsonSchema) -> None:
-        self._definitions: dict[str, JsonSchema] = {}
-        self.root = schema
-        with suppress(ModelInvocationError):
-            self.root = plain_schema(schema, self._definitions)
-        own = schema.get("properties") or {}
-        taken_in = self.root.get("properties", {})
-        names = [*own, *(taken_in if schema.keys() & {"allOf", "$ref"} else ())]
-        self.properties = {name: taken_in.get(name, own.get(name)) for name in names}
-
-    def resolved(self, schema: object) -> JsonSchema:
-        for _ in range(2 * len(self._definitions) + 2):  # A definition may refer to itself.
-            if not isinstance(schema, dict):
-                break
-            branches = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
-            if "$ref" in schema:
-                schema = self._definitions.get(schema["$ref"].removeprefix(DEFINITIONS))
-            elif len(branches) == 1:
-                schema = branches[0]
-            elif isinstance(kinds := schema.get("type"), list) and len({*kinds, "null"}) == 2:
-                return schema | {"type": next(kind for kind in kinds if kind != "null")}
-            else:
-                return schema
-        return {}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.batch.rows.columns import Columns
-from relaycli.batch.rows.spooled import FileRow
+from relaycli.batch.rows.spooled import RowWithContent
 from relaycli.core.errors import UsageError
 from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject
@@ -57,7 +57,13 @@ class FileSet(NamedTuple):
         root, own = folder.resolve(), {path.resolve() for path in leave_out}
         losses: defaultdict[str, list[object]] = defaultdict(list)
         quiet = reader._replace(on_loss=lambda name, loss: losses[loss].append(name))
-        for path in sorted(self._candidates()):
+        paths = sorted(self._candidates())
+        if paths and all(path.suffix.lower() in (".xlsx", ".parquet") for path in paths):
+            raise UsageError(
+                f"{paths[0]} is a table, but a folder or a pattern makes one row of each file."
+                " Name one table."
+            )
+        for path in paths:
             relative = path.relative_to(folder)
             if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
                 continue
@@ -80,16 +86,16 @@ class FileSet(NamedTuple):
         return self.folder.glob("/".join([*parts, "*"] if parts[-1] == _ANY_DEPTH else parts))
 
 
-def _row(path: Path, name: str, reader: InputReader) -> FileRow:
+def _row(path: Path, name: str, reader: InputReader) -> RowWithContent:
     try:
         content = reader.read_file(path)
     except UsageError as error:
-        return FileRow({"file": name, "input": ""}, error)
+        return RowWithContent({"file": name, "input": ""}, error)
     if isinstance(content, str):
-        return FileRow({"file": name, "input": content})
+        return RowWithContent({"file": name, "input": content})
     # The bytes are read again when they are sent, so that no row holds them.
     part = content.replace(source=path.absolute().read_bytes)
-    return FileRow({"file": name, "input": part.replace(name="").label}, part)
+    return RowWithContent({"file": name, "input": part.replace(name="").label}, part)
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -78,7 +78,7 @@ def _records(path: Path, rows_at_once: int) -> Iterator[tuple[JsonObject, float]
 def _cells(column: Array) -> list[object]:
     if DataType.is_interval(column.type):
         column = column.cast(DataType.string())
-    values: list[Any] = column.to_pylist()
+    values: Any = column.to_pylist()
     if column.type == DataType.binary(16):
         values = [value and str(UUID(bytes=value)) for value in values]
     if DataType.is_float32(column.type):  # Or 0.1 would read as 0.10000000149011612.

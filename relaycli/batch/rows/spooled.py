@@ -1,13 +1,15 @@
 """All rows of a batch, in a temporary file, so that memory does not limit their number."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Self
 
-from relaycli.core.errors import UsageError
+from relaycli.batch.rows.columns import column_named
+from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
+from relaycli.engine.job import Prompt
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_bytes, parse_json
 from relaycli.plumbing.spool import SpooledList
 
@@ -19,11 +21,14 @@ _PARSERS: dict[type, Callable[[str], object]] = {
     Decimal: Decimal,
 }
 
+Content = FilePart | Prompt | UsageError | None
+"""A file to attach, a prompt that is ready, or the reason why the row has none."""
 
-class FileRow(JsonObject):
-    """A file's cells. `content` is set if it is no text: an attachment, or why it is unreadable."""
 
-    def __init__(self, cells: JsonObject, content: FilePart | UsageError | None = None) -> None:
+class RowWithContent(JsonObject):
+    """A row's cells, with what no cell can hold."""
+
+    def __init__(self, cells: JsonObject, content: Content = None) -> None:
         super().__init__(cells)
         self.content = content
 
@@ -33,14 +38,14 @@ class Rows:
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
         self._spool: SpooledList[bytes] = SpooledList()
-        self._contents: SpooledList[FilePart | UsageError | None] = SpooledList()
+        self._contents: SpooledList[Content] = SpooledList()
         self._types: dict[str, dict[type, None]] = {}
         self.names: dict[str, None] = {}
         try:
             for row in rows:
                 self._spool.append(json_bytes(self._as_json(row)))
                 self.names.update(dict.fromkeys(row))
-                if isinstance(row, FileRow):
+                if isinstance(row, RowWithContent):
                     self._contents.append(row.content)
         except BaseException:
             self.close()
@@ -63,8 +68,22 @@ class Rows:
         self._spool.close()
         self._contents.close()
 
-    def content_of(self, number: int) -> FilePart | UsageError | None:
-        """Return a `FileRow`'s content, by its number from 1."""
+    def columns_named(self, wanted: Sequence[str] | None) -> list[str]:
+        """Return the columns to keep: those with these names in any letter case, or else all."""
+        names, kept = list(self.names), []
+        for given in names if wanted is None else wanted:
+            if (name := column_named(given, names)) is None and names:
+                raise UsageError(f"There is no column '{given}' to keep. {suggest(given, names)}")
+            kept.append(name or given)
+        return list(dict.fromkeys(kept))
+
+    def cells_of(self, number: int) -> JsonObject:
+        """Return a row, by its number from 1."""
+        cells: JsonObject = parse_json(self._spool[number - 1])
+        return cells
+
+    def content_of(self, number: int) -> Content:
+        """Return a `RowWithContent`'s content, by its number from 1."""
         return self._contents[number - 1] if self._contents else None
 
     def typed(self, name: str, cell: object) -> object:

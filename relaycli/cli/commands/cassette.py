@@ -12,7 +12,7 @@ from relaycli.cassette.file import open_for_reading
 from relaycli.cassette.upkeep import current_records, rewrite
 from relaycli.cassette.verify import valid_records
 from relaycli.cli.exits import FAILURES_FOUND
-from relaycli.cli.options import AsJson, ProfilesOptions
+from relaycli.cli.options import AsJson, Fields, ProfilesOptions
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.core.errors import UsageError
@@ -75,15 +75,18 @@ class Diff(ProfilesOptions):
     ignore_text: Annotated[
         bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
     ] = False
+    fields: Fields = None
 
     def run(self) -> int:
-        diff, tally = CassetteDiff(self.old, self.new), Tally(str(self.old), str(self.new))
-        for comparison in diff.comparisons():
-            tally.add(comparison)
-            if comparison.verdict != "same":
-                output.write(comparison_text(comparison, tally.names))
-        for call in (unpaired := diff.unpaired()):
-            output.line(f"only in {call.place}: {one_line(call.prompt, 50)}", "red")
+        tally, unpaired = Tally(str(self.old), str(self.new)), 0
+        with CassetteDiff(self.old, self.new, self.fields or ()) as diff:
+            for comparison in diff.comparisons():
+                tally.add(comparison)
+                if comparison.verdict != "same":
+                    output.write(comparison_text(comparison, tally.names))
+            for call in diff.unpaired():
+                unpaired += 1
+                output.line(f"only in {call.place}: {one_line(call.prompt, 50)}", "red")
         print_tally(tally)
         return 0 if not unpaired and tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
 

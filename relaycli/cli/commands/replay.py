@@ -1,6 +1,6 @@
 """`relay replay`"""
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
@@ -12,7 +12,7 @@ from relaycli.cassette.file import Damage
 from relaycli.cassette.records import Invocation, Record
 from relaycli.cassette.verify import verified_lines
 from relaycli.cli.exits import FAILURES_FOUND
-from relaycli.cli.options import AsJson, TargetOptions
+from relaycli.cli.options import AsJson, Fields, TargetOptions
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import CallPrinter
 from relaycli.cli.signals import run_async
@@ -22,6 +22,7 @@ from relaycli.plumbing.jsontext import json_line
 from relaycli.plumbing.text import counted
 
 if TYPE_CHECKING:
+    from relaycli.analysis.against import CallsToAsk
     from relaycli.project.project import Project
 
 
@@ -43,6 +44,7 @@ class Command(TargetOptions):
     ignore_text: Annotated[
         bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
     ] = False
+    fields: Fields = None
     record: Annotated[
         Path | None,
         Option("--record", metavar="FILE", help="Append the new answers to a cassette."),
@@ -71,9 +73,12 @@ class Command(TargetOptions):
                 CassetteChoice.from_options(record=self.record, cassette=self.cassette)
             )
             project.require_trust()
-            return run_async(lambda: self._compare(project, target))
+            from relaycli.analysis.against import CallsToAsk
+
+            with CallsToAsk(self.cassettes, output.warn, self.fields or ()) as calls:
+                return run_async(lambda: self._compare(project, target, calls))
         given = (self.record, self.cassette, self.html, self.base_url, self.api_key_env, self.jobs)
-        if self.ignore_text or self.max_cost is not None or any(given):
+        if self.ignore_text or self.fields or self.max_cost is not None or any(given):
             raise UsageError("Without --against, `relay replay` takes only --json or --plain")
         intact = [self._play(path) for path in self.cassettes]
         # git shows no diff at all if its text converter fails.
@@ -109,23 +114,20 @@ class Command(TargetOptions):
         elif isinstance(record, Invocation):
             printer.print(record)
 
-    async def _compare(self, project: "Project", target: str) -> int:
-        from relaycli.analysis.against import compare_against, read_calls, recorded_model
+    async def _compare(self, project: "Project", target: str, calls: "CallsToAsk") -> int:
+        from relaycli.analysis.against import compare_against
         from relaycli.batch.destination import Destination
         from relaycli.batch.driver import Driver, require_prices
         from relaycli.batch.patience import Patience
         from relaycli.cli.render.comparisons import ComparisonView
 
-        calls = read_calls(self.cassettes, output.warn)
         page = (
             Destination(self.html, [*self.cassettes, self.record, self.cassette])
             if self.html
             else None
         )
-        view = ComparisonView(
-            (recorded_model(calls), target), len(calls), as_json=self.as_json, page=page
-        )
-        with page or nullcontext():
+        view = ComparisonView((calls.model, target), calls.count, as_json=self.as_json, page=page)
+        with page or nullcontext(), closing(view):
             async with project:
                 runner = project.runner(
                     [target], base_url=self.base_url, api_key_env=self.api_key_env, jobs=self.jobs
@@ -138,7 +140,7 @@ class Command(TargetOptions):
                     await compare_against(
                         runner, target, calls, view.add, view.options, driver, patience
                     )
-            if left := len(calls) - driver.answered - driver.failed:
+            if left := calls.count - driver.answered - driver.failed:
                 is_spent = driver.is_over_budget
                 cause = (
                     f"Stopped by --max-cost ({driver.budget_stop_reason})"

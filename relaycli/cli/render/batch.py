@@ -1,8 +1,8 @@
 """Showing `relay run --each`."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
@@ -12,6 +12,7 @@ from relaycli.batch.options import BatchOptions
 from relaycli.batch.output.formats import partial_path
 from relaycli.batch.patience import OutOfPatienceError, Patience
 from relaycli.batch.plan import Plan
+from relaycli.batch.prompts import RowSource
 from relaycli.batch.results import RowOutcome
 from relaycli.batch.run import Batch, keeper_for
 from relaycli.cli.exits import FAILURES_FOUND, exit_code, explain
@@ -23,13 +24,15 @@ from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job, Prompt
 from relaycli.engine.runner import derive_runner
 from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import counted
+from relaycli.plumbing.text import counted, printable
 
 if TYPE_CHECKING:
     from relaycli.backends.batches.journal import Submission
 
 
-def show_previews(job: Job, source: Path, options: BatchOptions, cassette: CassetteChoice) -> int:
+def show_previews(
+    job: Job, source: RowSource, options: BatchOptions, cassette: CassetteChoice
+) -> int:
     """Print the first request of each row, and then what the batch would take."""
     if not (options.only_failed or options.explode):
         options = replace(options, output=None)
@@ -73,10 +76,18 @@ async def _show_previews(
 
 
 class BatchView:
-    """Prints a batch's rows, unless they go to a file, with its progress and a summary."""
+    """Prints a batch's progress and summary, and its rows unless they go to a file or `take`."""
 
-    def __init__(self, batch: Batch, cassette: CassetteChoice) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        cassette: CassetteChoice,
+        *,
+        title: str = "",
+        take: Callable[[RowOutcome], Awaitable[object]] | None = None,
+    ) -> None:
         self._batch = batch
+        self._title, self._take = title, take
         self._cassette = cassette
         self._output_path = batch.options.output
         self._progress = ProgressDisplay(batch.plan.count, "rows")
@@ -146,7 +157,11 @@ class BatchView:
             *([f"{batch.not_started:,} not started"] if batch.not_started else []),
         ]
         summary = f"{counted(batch.plan.rows.count, 'row')}: {', '.join(counts)}"
-        output.note(figures.joined(summary, figures.tokens(driver.bill), figures.cost(driver.bill)))
+        output.note(
+            figures.joined(
+                self._title, summary, figures.tokens(driver.bill), figures.cost(driver.bill)
+            )
+        )
         if error := driver.fatal_error:
             if open_batches := self._open_batches():
                 output.error(f"{explain(error)}\n{open_batches}")
@@ -162,7 +177,9 @@ class BatchView:
 
     async def _show_row(self, outcome: RowOutcome) -> None:
         driver, progress = self._batch.driver, self._progress
-        if not self._output_path:
+        if self._take:
+            await self._take(outcome)
+        elif not self._output_path:
             for line in self._batch.plan.json_layout.lines(outcome):
                 await progress.write(json_line(line))
         if outcome.result:
@@ -170,7 +187,9 @@ class BatchView:
                 progress.notice(warning)
         elif self._output_path and not driver.fatal_error:
             progress.notice(f"Row {outcome.row} failed: {outcome.error}")
-        details = figures.joined(f"{driver.failed:,} failed", figures.cost(driver.bill))
+        details = figures.joined(
+            f"{driver.failed:,} failed", figures.cost(driver.bill), printable(self._title)
+        )
         progress.update(driver.answered + driver.failed, details, self._batch.replayed)
 
     def _how_to_resume(self) -> str:

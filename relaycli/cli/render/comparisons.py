@@ -1,6 +1,6 @@
 """Two models' answers side by side, on a terminal or as a web page."""
 
-from html import escape
+from collections.abc import Iterable, Iterator
 from typing import get_args
 
 from relaycli.analysis.agreement import Agreement
@@ -9,36 +9,20 @@ from relaycli.batch.destination import Destination
 from relaycli.cassette.diff import Segment
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
+from relaycli.cli.render.web_page import html, page_start, table_rows
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import json_line
+from relaycli.plumbing.spool import SpooledList
 from relaycli.plumbing.text import counted, one_line, printable
 
 _VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
 _CHANGE_STYLES = {"same": "", "removed": "red", "added": "green"}
 _CHANGE_TAGS = {"same": "{}", "removed": "<del>{}</del>", "added": "<ins>{}</ins>"}
-_PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-:root {{ color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }}
-body {{ max-width: 72rem; margin: 2rem auto; padding: 0 1rem }}
-h1 {{ font-size: 1.3rem; overflow-wrap: anywhere }}
-table {{ width: 100%; border-collapse: collapse; table-layout: fixed; margin: .5rem 0 1rem }}
-th, td {{ border: 1px solid #8885; padding: .4rem .7rem; text-align: left; vertical-align: top }}
-td, pre {{ white-space: pre-wrap; overflow-wrap: anywhere }}
-pre {{ max-height: 12rem; overflow: auto; background: #8881; padding: .5rem }}
-summary {{ cursor: pointer; padding: .3rem 0 }}
-del, ins {{ text-decoration: none }} del {{ background: #f444 }} ins {{ background: #3c54 }}
-b {{ padding: .1rem .5rem; border-radius: .3rem; background: #f445 }}
-b.same {{ background: #3c55 }} b.text-differs {{ background: #fb05 }}
-</style>
-<h1>{title}</h1>
-<p>{agreement}</p>
-<table>{totals}</table>
-{sections}
-</html>
+_STYLE = """
+pre { max-height: 12rem; overflow: auto; background: #8881; padding: .5rem }
+del, ins { text-decoration: none } del { background: #f444 } ins { background: #3c54 }
+b { padding: .1rem .5rem; border-radius: .3rem; background: #f445 }
+b.same { background: #3c55 } b.text-differs { background: #fb05 }
 """
 
 
@@ -96,36 +80,28 @@ def comparison_text(comparison: Comparison, names: tuple[str, str]) -> str:
     return heading + drawn.get()
 
 
-def _html(text: str) -> str:
-    return escape(printable(text))
-
-
 def _marked(side: list[Segment]) -> str:
-    return "".join(_CHANGE_TAGS[change].format(_html(text)) for change, text in side)
+    return "".join(_CHANGE_TAGS[change].format(html(text)) for change, text in side)
 
 
 def _html_section(comparison: Comparison, names: tuple[str, str]) -> str:
     verdict, (old, new) = comparison.verdict, map(_marked, comparison.sides)
     return (
         f"<details{'' if verdict == 'same' else ' open'}>"
-        f'<summary><b class="{verdict}">{verdict}</b> {_html(comparison.call.place)} · '
-        f"{_html(one_line(comparison.call.prompt, 80))}</summary>"
-        f"<pre>{_html(comparison.call.prompt)}</pre>"
-        f"<table><tr><th>{_html(names[0])}<th>{_html(names[1])}"
+        f'<summary><b class="{verdict}">{verdict}</b> {html(comparison.call.place)} · '
+        f"{html(one_line(comparison.call.prompt, 80))}</summary>"
+        f"<pre>{html(comparison.call.prompt)}</pre>"
+        f"<table><tr><th>{html(names[0])}<th>{html(names[1])}"
         f"<tr><td>{old}<td>{new}</table></details>"
     )
 
 
-def _html_page(tally: Tally, sections: list[str]) -> str:
+def _html_page(tally: Tally, sections: Iterable[str]) -> Iterator[str]:
     heading, *rows = _totals(tally)
-    totals = "<tr>" + "".join(f"<th>{cell.capitalize()}" for cell in heading)
-    totals += "".join("<tr>" + "".join(f"<td>{_html(cell)}" for cell in row) for row in rows)
-    return _PAGE.format(
-        title=_html(" against ".join(tally.names)),
-        agreement=agreement_line(tally),
-        totals=totals,
-        sections="\n".join(sections),
-    )
+    yield page_start(" against ".join(tally.names), _STYLE)
+    yield f"<p>{agreement_line(tally)}</p>\n<table>{table_rows(heading, rows)}</table>\n"
+    yield from (f"{section}\n" for section in sections)
+    yield "</html>\n"
 
 
 class ComparisonView:
@@ -141,7 +117,10 @@ class ComparisonView:
         )
         self._as_json = as_json
         self._page = page
-        self._sections: list[str] = []
+        self._sections: SpooledList[str] = SpooledList()
+
+    def close(self) -> None:
+        self._sections.close()
 
     async def add(self, comparison: Comparison) -> None:
         self.tally.add(comparison)
@@ -156,7 +135,7 @@ class ComparisonView:
 
     def finish(self) -> None:
         if self._page:
-            self._page.write(_html_page(self.tally, self._sections).encode())
+            self._page.draft.writelines(map(str.encode, _html_page(self.tally, self._sections)))
             self._page.commit()
         if self._as_json:
             output.note(agreement_line(self.tally))

@@ -5,10 +5,10 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
-from xml.etree import ElementTree
 
 from relaycli.cli.exits import explain
 from relaycli.cli.render import figures, output
+from relaycli.cli.render.junit import Suite, Test, document
 from relaycli.conformance.contract import Check
 from relaycli.conformance.examination import ModelReport
 from relaycli.conformance.probes import PROBES, ProbeResult
@@ -24,7 +24,6 @@ STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "unsupported
 _ABSENT = "-"
 _GAP = "  "
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")
-_NOT_IN_XML = re.compile("[\ufffe\uffff]")
 _JUNIT_TAGS = {"fail": "failure", "unsupported": "skipped", "inconclusive": "skipped"}
 
 
@@ -131,30 +130,19 @@ def markdown(reports: Sequence[ModelReport]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def _xml_text(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", printable(text))
-
-
 def junit(reports: Sequence[ModelReport]) -> bytes:
     """Format the reports as JUnit XML, with a suite for each model."""
-    root = ElementTree.Element("testsuites", name="relay conformance")
+    suites = []
     for report in reports:
-        target = _xml_text(report.name)
-        suite = ElementTree.SubElement(root, "testsuite", name=target)
-        for name, finding in _findings(report):
-            case = ElementTree.SubElement(suite, "testcase", classname=target, name=name)
-            evidence = _xml_text(finding.evidence)
-            if tag := _JUNIT_TAGS.get(finding.verdict):
-                ElementTree.SubElement(case, tag, message=f"{finding.verdict}: {evidence}")
-            else:
-                ElementTree.SubElement(case, "system-out").text = evidence
-        suite.set("time", f"{report.bill.latency_ms / 1000:.3f}")
-    for element in (root, *root):
-        for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
-            element.set(total, str(len(list(element.iter(tag)))))
-    ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
-    return document + b"\n"
+        tests = [
+            Test(name, tag, f"{found.verdict}: {found.evidence}" if tag else found.evidence)
+            for name, found in _findings(report)
+            for tag in [_JUNIT_TAGS.get(found.verdict, "")]
+        ]
+        outcomes = [test.outcome for test in tests]
+        counts = len(tests), outcomes.count("failure"), outcomes.count("skipped")
+        suites.append(Suite(report.name, report.bill.latency_ms / 1000, counts, tests))
+    return b"".join(document("relay conformance", suites))
 
 
 class ExaminationView:

@@ -1,0 +1,152 @@
+"""`relay eval`"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from relaycli.cli.exits import FAILURES_FOUND
+from relaycli.cli.options import AsJson, Models
+from relaycli.cli.render import output
+from relaycli.cli.run_options import RecipeOptions, RowOptions
+from relaycli.cli.signals import run_async
+from relaycli.core.errors import UsageError
+from relaycli.plumbing.jsontext import json_line
+from relaycli.project.evals import prepare_eval
+
+if TYPE_CHECKING:
+    from relaycli.batch.run import Batch
+    from relaycli.evals.run import Evaluation, TakeOutcome
+    from relaycli.evals.scores import EvalScore
+
+
+@dataclass(kw_only=True)
+class Command(RowOptions, RecipeOptions):
+    """Each recipe runs on each target, over every case. A case passes if it has a valid answer,
+    every --expect matches, and every check of the recipe holds.
+    """
+
+    recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="Recipes' names or files.")]
+    each: Annotated[
+        Path,
+        Option("--each", metavar="CASES", allow_dash=True, help="The rows, as for `relay run`."),
+    ]
+    models: Models = None
+    expect: Annotated[
+        list[str] | None,
+        Option(
+            "--expect",
+            metavar="FIELD[=COLUMN]",
+            help="Compare a field of the answer with a column. Repeatable.",
+        ),
+    ] = None
+    least: Annotated[
+        str | None,
+        Option("--min", metavar="SCORE", help="Exit 1 if a score is below this, as 0.9 or 90%."),
+    ] = None
+    repeat: Annotated[
+        int, Option("--repeat", min=1, metavar="N", help="Ask N times; all must pass.")
+    ] = 1
+    as_json: AsJson = False
+    html: Annotated[Path | None, Option("--html", metavar="FILE", help="Write a web page.")] = None
+    junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")] = None
+
+    def run(self) -> int:
+        if self.output_path and not self.batch_options().output:
+            raise UsageError("Stdout has the scores, so -o needs a file")
+        least = _share(self.least) if self.least else 0
+        project = self.project(self.cassette_choice)
+        evaluation = prepare_eval(
+            project,
+            self.recipes,
+            self.each,
+            self.run_options(may_ask=False),
+            self.batch_options(),
+            models=self.models or (),
+            expect=self.expect or (),
+            repeat=self.repeat,
+            jobs=self.jobs,
+            dry_run=self.dry_run,
+        )
+        with evaluation:
+            if self.dry_run:
+                return self._preview(evaluation)
+            page, junit = evaluation.destination(self.html), evaluation.destination(self.junit)
+            scores: list[EvalScore] = []
+
+            async def run() -> int:
+                async with project:
+                    try:
+                        scores.extend(await evaluation.run(self._show_batch))
+                    except _StoppedError as stop:
+                        return stop.code
+                return 0
+
+            if code := run_async(run):
+                return code
+            if page:
+                from relaycli.cli.render.score_page import write_page
+
+                write_page(page, evaluation, scores)
+            if junit:
+                from relaycli.cli.render.junit import write_eval
+
+                write_eval(junit, evaluation, scores)
+            self._print(evaluation, scores)
+        return _gate(scores, least)
+
+    def _print(self, evaluation: "Evaluation", scores: "list[EvalScore]") -> None:
+        from relaycli.cli.render.scores import print_report
+
+        if self.as_json:
+            output.write(b"".join(json_line(score.to_json()) for score in scores))
+        else:
+            print_report(evaluation, scores)
+
+    def _preview(self, evaluation: "Evaluation") -> int:
+        from relaycli.cli.render.batch import show_previews
+
+        for pair in evaluation.pairs:
+            output.note(f"{pair.recipe} on {pair.target}")
+            rows, options = evaluation.cases.repeated(self.repeat), evaluation.options_for(pair.job)
+            if code := show_previews(pair.job, rows, options, self.cassette_choice):
+                return code
+        return 0
+
+    async def _show_batch(self, batch: "Batch", title: str, take: "TakeOutcome") -> None:
+        from relaycli.cli.render.batch import BatchView
+
+        view = BatchView(batch, self.cassette_choice, title=title, take=take)
+        await view.show()
+        code = view.report()
+        if batch.is_interrupted or batch.driver.fatal_error or batch.not_started:
+            raise _StoppedError(code)
+
+
+class _StoppedError(Exception):
+    """A batch ended early, and has said why."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def _share(text: str) -> float:
+    try:
+        share = Fraction(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except (ValueError, ZeroDivisionError):
+        share = Fraction(-1)
+    if not 0 <= share <= 1:
+        raise UsageError(f"--min takes a score from 0 to 1, or a percentage as in 90%, not {text}")
+    return float(share)
+
+
+def _gate(scores: "list[EvalScore]", least: float) -> int:
+    below = [each for each in scores if each.score < least]
+    for each in below:
+        passed = f"{each.passed:,} of {each.cases:,}"
+        output.error(
+            f"{each.recipe} on {each.target} passed {passed}, which is below --min {least:g}"
+        )
+    return FAILURES_FOUND if below else 0

@@ -1,0 +1,120 @@
+"""An eval as one web page."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from relaycli.batch.destination import Destination
+from relaycli.cli.render.score_plot import plot
+from relaycli.cli.render.scores import conclusions, findings, pair_names, score_table, shown_input
+from relaycli.cli.render.web_page import html, page_start, table_rows
+from relaycli.evals.run import Evaluation
+from relaycli.evals.scores import CaseResult, EvalScore, FieldScore
+from relaycli.plumbing.text import counted, one_line
+
+# A browser lays out no fold until it is opened, and its search still looks inside.
+_CASES_A_FOLD = 100
+_MOST_LABELS = 16
+_MOST_CHARACTERS = 2000
+_STYLE = """
+h2 { font-size: 1.15rem; margin-top: 2rem } h3 { font-size: 1rem; margin: 1rem 0 .3rem }
+.wide { overflow-x: auto } .wide table { table-layout: auto; width: auto }
+.wide th, .wide td { white-space: nowrap; font-variant-numeric: tabular-nums }
+svg { width: 100%; max-width: 58rem; font-size: 13px; fill: currentColor }
+path { fill: none; stroke: currentColor } .bar { stroke-width: 2 }
+.grid { stroke: #8884 } .lead { stroke-dasharray: 2 4; opacity: .7 }
+.pairs { display: flex; flex-wrap: wrap; gap: 0 2.5rem } .pairs > div { max-width: 100% }
+.pairs p, .pairs h3 { margin: .2rem 0; overflow-wrap: anywhere } caption { text-align: left }
+.matrix { font-size: .85rem } .matrix td { text-align: center } .matrix th { font-weight: 400 }
+.matrix .given { writing-mode: vertical-rl; rotate: 180deg; vertical-align: middle }
+.matrix .given, .matrix td { padding: .4rem }
+.cases th { position: sticky; top: 0; background: Canvas } .cases th:first-child { width: 3.5rem }
+.cases div { max-height: 12rem; overflow: auto } small { display: block; font-weight: 600 }
+.pass { background: #3c52 } .fail { background: #f442 }
+"""
+
+
+def write_page(file: Destination, evaluation: Evaluation, scores: Sequence[EvalScore]) -> None:
+    """Write the scores, their plot, the confusion matrices and the cases."""
+    file.draft.writelines(f"{piece}\n".encode() for piece in _pieces(evaluation, scores))
+    file.commit()
+
+
+def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str]:
+    names, (heading, *rows) = pair_names(scores), score_table(scores)
+    recipes = ", ".join(dict.fromkeys(each.recipe for each in scores))
+    yield page_start(f"{recipes}: {counted(scores[0].cases, 'case')}", _STYLE)
+    yield from (f"<p>{html(sentence)}</p>" for sentence in conclusions(scores))
+    yield f'<div class="wide"><table>{table_rows(heading, rows)}</table></div>'
+    yield plot(scores, names, evaluation.repeat)
+    yield '<h2>Fields and checks</h2><div class="pairs">'
+    for name, score in zip(names, scores, strict=True):
+        yield f"<div><h3>{html(name)}</h3>"
+        yield from (f"<p>{html(line)}</p>" for line in findings(score))
+        yield from (_matrix(field, own) for field, own in score.fields.items())
+        yield "</div>"
+    yield "</div>"
+    yield from _cases(evaluation, scores, names)
+    yield "</html>"
+
+
+def _matrix(name: str, field: FieldScore) -> str:
+    sizes = Counter({label: sum(row.values()) for label, row in field.confusion.items()})
+    expected = sorted(label for label, _ in sizes.most_common(_MOST_LABELS))
+    strays: Counter[str] = Counter()
+    for label in expected:
+        strays.update({b: n for b, n in field.confusion[label].items() if b not in expected})
+    given = [*expected, *(label for label, _ in strays.most_common(3))]
+    has_others = len(strays) > 3
+    top = "".join(f'<th class="given">{html(one_line(label, 28))}' for label in given)
+    lines = [f"<tr><th>expected ↓ given →{top}" + '<th class="given">(others)' * has_others]
+    for label in expected:
+        counts = [field.confusion[label].get(other, 0) for other in given]
+        counts += [sizes[label] - sum(counts)] * has_others
+        cells = (
+            _count(n, sizes[label], given[at : at + 1] == [label]) for at, n in enumerate(counts)
+        )
+        lines.append(f"<tr><th>{html(one_line(label, 28))}{''.join(cells)}")
+    part = f", the {_MOST_LABELS} commonest of {len(sizes):,} values" * (len(sizes) > _MOST_LABELS)
+    caption = f"<caption>{html(name)}{part}</caption>"
+    return f'<div class="wide"><table class="matrix">{caption}{"".join(lines)}</table></div>'
+
+
+def _count(count: int, total: int, is_right: bool) -> str:
+    colour = f"rgb({'51 204 85' if is_right else '255 68 68'} / {0.1 + 0.5 * count / total:.2f})"
+    return f'<td style="background: {colour}">{count:,}' if count else "<td>"
+
+
+def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]) -> Iterator[str]:
+    are_several = len(scores) > 1
+    titles = {
+        (False, True): "Disagreements",
+        (False,): "Failed by all" if are_several else "Failed",
+        (True,): "Passed by all" if are_several else "Passed",
+    }
+    groups: dict[str, list[int]] = {title: [] for title in titles.values()}
+    for index, passes in enumerate(zip(*(each.passes for each in scores), strict=True)):
+        groups[titles[tuple(sorted({*passes}))]].append(index)
+    head = "<tr><th>Row<th>Input" + "".join(f"<th>{html(name)}" for name in names)
+    state = " open"
+    for title, indexes in groups.items():
+        if indexes:
+            yield f"<h2>{title}: {len(indexes):,}</h2>"
+        for start in range(0, len(indexes), _CASES_A_FOLD):
+            fold = indexes[start : start + _CASES_A_FOLD]
+            yield f"<details{state}><summary>{start + 1:,} to {start + len(fold):,}</summary>"
+            yield f'<table class="cases">{head}'
+            for case in map(evaluation.case_at, fold):
+                asked = _long(shown_input(evaluation, case))
+                yield f"<tr><td>{case.row}<td>{asked}{''.join(map(_answer, case.results))}</tr>"
+            yield "</table></details>"
+            state = ""
+
+
+def _answer(result: CaseResult) -> str:
+    notes = [f"✗ {one_line(failure, 300)}" for failure in result.failures] or ["✓ passed"]
+    verdict = "".join(f"<small>{html(note)}</small>" for note in notes)
+    return f'<td class="{"pass" if result.passed else "fail"}">{verdict}{_long(result.text)}'
+
+
+def _long(text: str) -> str:
+    return f"<div>{html(text[:_MOST_CHARACTERS])}{'…' * (len(text) > _MOST_CHARACTERS)}</div>"

@@ -1,0 +1,79 @@
+"""An eval's scores against their cost, as SVG."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from relaycli.cli.render import figures
+from relaycli.cli.render.web_page import html
+from relaycli.evals.scores import EvalScore
+from relaycli.plumbing.text import one_line
+
+# Okabe and Ito's, which stay apart for the colour-blind, on white and on black.
+_COLOURS = ("#2f8fd6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8a8a")
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 560, 16, 300
+_LABEL_HEIGHT = 17
+
+
+def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
+    """Draw each score with its interval. Unless all have a price, latency stands in for cost."""
+    title, amounts, written = _across(scores, repeat)
+    across = _ticks(0, max(amounts) * 1.1 or 1)
+    up = _ticks(min(s.interval[0] for s in scores), max(s.interval[1] for s in scores))
+
+    def x(amount: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * amount / across[-1], 1)
+
+    def y(share: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (share - up[0]) / (up[-1] - up[0]), 1)
+
+    parts = [f'<svg viewBox="0 0 880 350" role="img" aria-label="Score against {title}">']
+    for share in up:
+        parts.append(f'<path class="grid" d="M{_LEFT} {y(share)}H{_RIGHT}"/>')
+        parts.append(_text(_LEFT - 8, y(share) + 4, f"{share * 100:g}%", "end"))
+    parts += [_text(x(amount), _BOTTOM + 20, written(amount), "middle") for amount in across]
+    parts.append(_text((_LEFT + _RIGHT) / 2, _BOTTOM + 44, title.capitalize(), "middle"))
+    for at, label_y in _label_heights([y(score.score) for score in scores]):
+        score, left = scores[at], x(amounts[at])
+        low, high = map(y, score.interval)
+        parts += [
+            f'<g color="{_COLOURS[at % len(_COLOURS)]}">',
+            f'<path class="lead" d="M{left} {y(score.score)}H{_RIGHT}L{_RIGHT + 16} {label_y}"/>',
+            f'<path class="bar" d="M{left - 5} {low}h10m-5 0V{high}m-5 0h10"/>',
+            f'<circle cx="{left}" cy="{y(score.score)}" r="5"/>',
+            _text(
+                _RIGHT + 20, label_y + 4, f"{score.score:.1%} {one_line(names[at], 38)}", "start"
+            ),
+            "</g>",
+        ]
+    return "".join([*parts, "</svg>"])
+
+
+def _across(
+    scores: Sequence[EvalScore], repeat: int
+) -> tuple[str, list[float], Callable[[float], str]]:
+    if any(each.answers_bill.unpriced_calls == each.answers_bill.calls for each in scores):
+        latencies = [each.median_latency_ms or 0 for each in scores]
+        return "median latency, since not every model has a price", latencies, figures.duration
+    costs = [each.answers_bill.usd * 1000 / (each.cases * repeat) for each in scores]
+    return "cost of 1,000 answers", costs, lambda usd: f"${usd:,g}"
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    """Round numbers that enclose a range."""
+    power = 10 ** math.floor(math.log10((high - low) / 5))
+    step = next(power * each for each in (1, 2, 5, 10) if power * each * 6 >= high - low)
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    return [round(at * step, 12) for at in range(first, last + 1)]
+
+
+def _label_heights(heights: Sequence[float]) -> Iterator[tuple[int, float]]:
+    """Move each label down until it is clear of the one above, and leave room for those below."""
+    least = -math.inf
+    for rank, at in enumerate(sorted(range(len(heights)), key=heights.__getitem__)):
+        own = max(min(heights[at], _BOTTOM - _LABEL_HEIGHT * (len(heights) - rank - 1)), least)
+        least = own + _LABEL_HEIGHT
+        yield at, own
+
+
+def _text(x: float, y: float, text: str, anchor: str) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{html(text)}</text>'

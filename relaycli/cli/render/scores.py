@@ -1,0 +1,106 @@
+"""An eval's scores in words, and on a terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from relaycli.cli.render import figures, output
+from relaycli.engine.pricing import Bill
+from relaycli.evals.run import Evaluation
+from relaycli.evals.scores import Case, EvalScore
+from relaycli.evals.statistics import SIGNIFICANCE
+from relaycli.plumbing.jsontext import as_text
+from relaycli.plumbing.text import counted, one_line
+
+_MOST_SHOWN = 3
+_WIDTH = 96
+
+
+def pair_names(scores: Sequence[EvalScore]) -> list[str]:
+    """Name each pair by what sets it apart."""
+    if len(scores) > 1 and len({each.recipe for each in scores}) == 1:
+        return [each.target for each in scores]
+    if len(scores) > 1 and len({each.target for each in scores}) == 1:
+        return [each.recipe for each in scores]
+    return [f"{each.recipe} on {each.target}" for each in scores]
+
+
+def score_table(scores: Sequence[EvalScore]) -> list[list[str]]:
+    """Return a heading, and a row for each pair."""
+    is_judged = any(each.judges_bill.calls for each in scores)
+    heading = ["RECIPE", "TARGET", "SCORE", "95% INTERVAL", "PASSED", "ERRORS", "COST", "LATENCY"]
+    rows = [
+        [
+            *(each.recipe, each.target, f"{each.score:.1%}"),
+            " to ".join(f"{bound:.1%}" for bound in each.interval),
+            *(f"{each.passed:,}/{each.cases:,}", f"{each.errors:,}", _cost(each.answers_bill)),
+            "-" if each.median_latency_ms is None else figures.duration(each.median_latency_ms),
+            *([_cost(each.judges_bill)] if is_judged else []),
+        ]
+        for each in scores
+    ]
+    return [[*heading, *(["JUDGING"] if is_judged else [])], *rows]
+
+
+def _cost(bill: Bill) -> str:
+    return figures.cost(bill).replace("about ", "~") or "-"
+
+
+def conclusions(scores: Sequence[EvalScore]) -> Iterator[str]:
+    """Say of each later pair whether it differs from the first by more than chance."""
+    first, *names = pair_names(scores)
+    for name, score in zip(names, scores[1:], strict=True):
+        assert score.versus_first
+        better, worse, p = score.versus_first
+        chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+        split = f"it wins {counted(better, 'case')} and loses {worse:,} ({chance})"
+        if not better + worse:
+            yield f"{name} passes the very same cases as {first}."
+        elif p < SIGNIFICANCE:
+            how = "better" if better > worse else "worse"
+            yield f"{name} is {how} than {first} by more than chance: {split}."
+        else:
+            yield f"{name} differs from {first} by no more than chance could: {split}."
+
+
+def findings(score: EvalScore) -> Iterator[str]:
+    """Describe a pair's fields and checks, a line for each."""
+    for name, field in score.fields.items():
+        yield f"{name}: {field.accuracy:.1%} right, macro F1 {field.macro_f1:.3f}"
+    for name, passed in score.checks.items():
+        yield f"{name}: holds for {passed:,} of {counted(score.cases, 'case')}"
+    if score.unsteady:
+        yield f"{counted(score.unsteady, 'case')} passed in only some of the repeats"
+
+
+def shown_input(evaluation: Evaluation, case: Case) -> str:
+    """Return the cells of a case that went into its prompt."""
+    used = {
+        name: cell for name, cell in case.cells.items() if evaluation.cases.columns.is_used(name)
+    }
+    shown = {"file": case.cells["file"], **used} if "file" in case.cells else used
+    return "\n".join(
+        as_text(cell) if len(shown) == 1 else f"{name}: {as_text(cell)}"
+        for name, cell in shown.items()
+    )
+
+
+def print_report(evaluation: Evaluation, scores: Sequence[EvalScore]) -> None:
+    """Print each pair's commonest and first mistakes, and then the table, where the eye ends up."""
+    for at, (name, score) in enumerate(zip(pair_names(scores), scores, strict=True)):
+        output.line(name, "bold")
+        for line in findings(score):
+            output.line(f"  {one_line(line, _WIDTH)}")
+        for field, own in score.fields.items():
+            for (expected, given), count in own.mistakes.most_common(_MOST_SHOWN):
+                if count > 1:
+                    mistake = f"{one_line(expected, 30)} was taken for {one_line(given, 30)}"
+                    output.line(f"  {count:,} times, {field} {mistake}")
+        wrong = (index for index, passed in enumerate(score.passes) if not passed)
+        for case in map(evaluation.case_at, islice(wrong, _MOST_SHOWN)):
+            asked = one_line(f"row {case.row}: {shown_input(evaluation, case)}", _WIDTH)
+            output.line(f"  {asked}", "dim")
+            output.line(f"    {one_line('; '.join(case.results[at].failures), _WIDTH)}", "red")
+        output.line()
+    output.table(score_table(scores))
+    for sentence in conclusions(scores):
+        output.line(sentence)

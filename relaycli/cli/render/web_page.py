@@ -1,0 +1,38 @@
+"""What relay's web pages share. They run no script and load nothing."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from relaycli.plumbing.text import printable
+
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.3rem; overflow-wrap: anywhere }
+table { width: 100%; border-collapse: collapse; table-layout: fixed; margin: .5rem 0 1rem }
+th, td { border: 1px solid #8885; padding: .4rem .7rem; text-align: left; vertical-align: top }
+th, td, pre { white-space: pre-wrap; overflow-wrap: anywhere }
+summary { cursor: pointer; padding: .3rem 0 }
+"""
+
+
+def html(text: str) -> str:
+    """Escape a text, so that it stays text."""
+    return escape(printable(text))
+
+
+def page_start(title: str, style: str) -> str:
+    """Return a page's head and its heading."""
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    return (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        f"<title>{html(title)}</title>\n<style>{_STYLE}{style}</style>\n<h1>{html(title)}</h1>\n"
+    )
+
+
+def table_rows(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Return the rows of a terminal's table, for a page."""
+    head = "<tr>" + "".join(f"<th>{html(cell.capitalize())}" for cell in heading)
+    return head + "".join("<tr>" + "".join(f"<td>{html(cell)}" for cell in row) for row in rows)

@@ -1,0 +1,153 @@
+"""The options that `relay run` and `relay eval` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from relaycli.cli.arguments import argument_text, parse_options, parse_variables
+from relaycli.cli.options import (
+    CassetteOptions,
+    MaxSteps,
+    ProviderOptions,
+    System,
+    Temperature,
+    Tools,
+    Yes,
+)
+from relaycli.cli.questions import ToolApprover
+from relaycli.project.options import RunOptions
+
+if TYPE_CHECKING:
+    from relaycli.batch.options import BatchOptions
+
+_STDOUT = (Path("-"), Path("/dev/stdout"))
+
+
+@dataclass(kw_only=True)
+class RecipeOptions(CassetteOptions):
+    """What goes into a recipe, and how it is run."""
+
+    variables: Annotated[
+        list[str] | None, Option("--var", metavar="K=V", help="Set a variable. Repeatable.")
+    ] = None
+    files: Annotated[
+        list[Path] | None,
+        Option(
+            "--file", "-f", metavar="FILE", help="Add text, an image, a PDF or a .docx. Repeatable."
+        ),
+    ] = None
+    as_text: Annotated[
+        bool, Option("--as-text", help="Send a PDF's or a web page's text in its place.")
+    ] = False
+    system: System = None
+    schema: Annotated[
+        str | None,
+        Option("--schema", metavar="FILE|JSON", help="A JSON Schema that the answer must fit."),
+    ] = None
+    tools: Tools = None
+    yes: Yes = False
+    max_steps: MaxSteps = None
+    max_output_tokens: Annotated[
+        int | None, Option("--max-output-tokens", min=1, metavar="N", help="Cap each reply.")
+    ] = None
+    temperature: Temperature = None
+    options: ProviderOptions = None
+    allow_partial: Annotated[
+        bool, Option("--allow-partial", help="Exit 0 for text that was cut short.")
+    ] = False
+    encoding: Annotated[
+        str, Option("--encoding", metavar="NAME", help="The encoding of the input.")
+    ] = "utf-8"
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the request; send nothing.")] = False
+
+    def run_options(self, *, may_ask: bool) -> RunOptions:
+        """Return these as the library takes them. `may_ask` allows questions on the terminal."""
+        return {
+            "vars": parse_variables([self.decoded(pair, "--var") for pair in self.variables or ()]),
+            "files": self.files,
+            "encoding": self.encoding,
+            "as_text": self.as_text,
+            "system": self.system and self.decoded(self.system, "--system"),
+            "schema": self.schema or None,
+            "tools": self.tools,
+            "max_steps": self.max_steps,
+            "max_output_tokens": self.max_output_tokens,
+            "temperature": self.temperature,
+            "options": parse_options(self.options),
+            "allow_partial": self.allow_partial,
+            "base_url": self.base_url,
+            "api_key_env": self.api_key_env,
+            "approve": ToolApprover(allow_all=self.yes, may_ask=may_ask),
+        }
+
+    def decoded(self, argument: str, name: str) -> str:
+        return argument_text(argument, name, self.encoding)
+
+
+@dataclass(kw_only=True)
+class RowOptions:
+    """How the rows of `--each` are read, run and written."""
+
+    output_path: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="With --each: JSON Lines, .csv, .tsv, .xlsx or .parquet.",
+        ),
+    ] = None
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", min=1, metavar="N", help="With --each: rows at once.")
+    ] = None
+    limit: Annotated[
+        int | None, Option("--limit", min=1, metavar="N", help="With --each: only the first rows.")
+    ] = None
+    max_cost: Annotated[
+        float | None,
+        Option("--max-cost", min=0, metavar="USD", help="With --each: start no row past this."),
+    ] = None
+    fresh: Annotated[
+        bool, Option("--fresh", help="With --each: ignore the answers of earlier runs.")
+    ] = False
+    wait: Annotated[
+        str | None,
+        Option("--wait", metavar="DURATION", help="With --each: sit out a limit or outage (15m)."),
+    ] = None
+    provider_batch: Annotated[
+        bool,
+        Option(
+            "--provider-batch", help="With --each: use the provider's half-price batch service."
+        ),
+    ] = False
+    sheet: Annotated[
+        str | None, Option("--sheet", metavar="NAME", help="With --each: the workbook's sheet.")
+    ] = None
+    mapped: Annotated[
+        list[str] | None,
+        Option(
+            "--map", metavar="VARIABLE=COLUMN", help="With --each: fill a variable. Repeatable."
+        ),
+    ] = None
+    keep: Annotated[
+        list[str] | None,
+        Option("--keep", metavar="COLUMN", help="With --each: write only this input. Repeatable."),
+    ] = None
+
+    def batch_options(self) -> "BatchOptions":
+        from relaycli.batch.options import BatchOptions
+        from relaycli.batch.patience import seconds_to_wait
+
+        return BatchOptions(
+            sheet=self.sheet,
+            map=parse_variables(self.mapped or (), "--map"),
+            limit=self.limit,
+            output=None if self.output_path in _STDOUT else self.output_path,
+            keep=self.keep or None,
+            max_cost=self.max_cost,
+            fresh=self.fresh,
+            wait=seconds_to_wait(self.wait or "15m"),
+            provider_batch=self.provider_batch,
+        )

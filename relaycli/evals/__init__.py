@@ -1,0 +1,1 @@
+"""Evals: scoring recipes and models on cases, and telling a real difference from chance."""

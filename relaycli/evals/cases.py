@@ -1,0 +1,68 @@
+"""An eval's cases: read once, whatever the number of recipes and models."""
+
+from collections.abc import Iterator, Sequence
+
+from relaycli.batch.options import BatchOptions
+from relaycli.batch.prompts import RowSource, columns_for, load_rows
+from relaycli.batch.rows.columns import Columns
+from relaycli.batch.rows.spooled import Rows, RowWithContent
+from relaycli.core.errors import UsageError
+from relaycli.engine.job import Job
+from relaycli.evals.gold import Expectation
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.text import counted
+
+
+class Cases:
+    """The rows that have a right value to compare with, or all of them if none is expected."""
+
+    def __init__(
+        self, jobs: Sequence[Job], source: RowSource, expect: Sequence[str], options: BatchOptions
+    ) -> None:
+        used = {name for job in jobs for name in job.recipe.settings.variables}
+        for job in jobs:
+            # Only what no recipe uses is a mistake.
+            others = used - job.recipe.settings.variables
+            columns_for(job.recipe, {n: c for n, c in options.map.items() if n not in others})
+        required = sorted({name for job in jobs for name in job.recipe.missing})
+        self.columns = Columns(used, required, options.map)
+        self.rows = load_rows(jobs[0], source, self.columns, options)
+        try:
+            self.expectations = _expectations(expect, self.rows)
+            self.numbers = [n for n, cells in enumerate(self.rows, 1) if self._counts(cells)]
+            """Each case's number among the rows."""
+            if not self.numbers:
+                raise UsageError(
+                    "No case has a value to compare with" if expect else "There are no cases"
+                )
+        except UsageError:
+            self.rows.close()
+            raise
+        if left := self.rows.count - len(self.numbers):
+            named = " or ".join(f"'{each.column}'" for each in self.expectations)
+            jobs[0].front_end.note(f"Left out {counted(left, 'case')} with no value in {named}.")
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[JsonObject]:
+        return filter(self._counts, self.rows)
+
+    def repeated(self, times: int) -> Rows:
+        """Return rows for a batch. A whole round comes first, so it is cached as one run's is."""
+        return Rows(
+            RowWithContent(cells, self.rows.content_of(number))
+            for _ in range(times)
+            for number, cells in zip(self.numbers, self, strict=True)
+        )
+
+    def _counts(self, cells: JsonObject) -> bool:
+        return not self.expectations or any(each.applies_to(cells) for each in self.expectations)
+
+
+def _expectations(expect: Sequence[str], rows: Rows) -> list[Expectation]:
+    parsed = list(dict.fromkeys(Expectation.parse(each, rows.names) for each in expect))
+    fields = [each.field for each in parsed]
+    if len(set(fields)) < len(fields):
+        raise UsageError(f"'{max(fields, key=fields.count)}' is expected twice")
+    return parsed

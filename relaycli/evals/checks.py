@@ -1,0 +1,85 @@
+"""A recipe's checks, and the values that they see of a case."""
+
+from collections.abc import Collection, Iterable
+
+from relaycli.batch.rows.columns import Columns, column_named
+from relaycli.config import templates
+from relaycli.config.recipes import CheckSettings
+from relaycli.core.errors import UsageError, suggest
+from relaycli.engine.job import BoundRecipe
+from relaycli.engine.results import SendResult
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.threads import in_daemon_thread
+from relaycli.plumbing.worker import Worker, WorkerError
+
+_ANSWER_NAMES = ("output", "text")
+# The function's own limit is shorter. This one leaves time for its imports.
+_WORKER = Worker(cpu_seconds=120)
+
+
+class Checks:
+    """Raises `UsageError` for a check that could run on no case."""
+
+    def __init__(self, recipe: BoundRecipe, columns: Columns, names: Collection[str]) -> None:
+        self.all = recipe.settings.checks
+        self._recipe, self._columns, self._names = recipe, columns, names
+        known = list(self._values_of_case(dict.fromkeys(names)))
+        self._aliases: dict[str, str] = {}
+        for check in self.all:
+            # A rubric is an instruction to the judge, so no text of the answer may get into it.
+            usable = known if check.judge else [*known, *_ANSWER_NAMES]
+            try:
+                self._resolve(_names_in(check, usable), usable)
+            except ValueError as error:
+                raise UsageError(f"The check '{check.name}' of '{recipe.name}': {error}") from None
+
+    def rubric(self, check: CheckSettings, cells: JsonObject) -> str:
+        """Fill in a judge's rubric for a case."""
+        return templates.render(check.judge or "", self._with_aliases(self._values_of_case(cells)))
+
+    async def failures(
+        self, cells: JsonObject, result: SendResult, output: object
+    ) -> dict[str, str]:
+        """Run the checks that need no model. Return why each fails that does."""
+        values = self._with_aliases(self._values_of_case(cells))
+        values |= {"output": output, "text": result.text}
+        found = {check.name: await _failure(check, values) for check in self.all if not check.judge}
+        return {name: reason for name, reason in found.items() if reason}
+
+    def _resolve(self, wanted: Iterable[str], usable: list[str]) -> None:
+        for name in sorted(set(wanted) - {*usable}):
+            if (column := column_named(name, self._names)) is None:
+                raise UsageError(f"there is no variable '{name}'. {suggest(name, usable)}")
+            self._aliases[name] = column
+
+    def _values_of_case(self, cells: JsonObject) -> JsonObject:
+        row = dict.fromkeys(self._names, "") | cells
+        defaults = {**self._recipe.settings.vars, **self._recipe.variables}
+        own = self._columns.variables(row)
+        filled = {name: cell for name, cell in own.items() if cell not in (None, "")}
+        return own | defaults | filled | {"row": row}
+
+    def _with_aliases(self, values: JsonObject) -> JsonObject:
+        return values | {name: values[column] for name, column in self._aliases.items()}
+
+
+def _names_in(check: CheckSettings, usable: list[str]) -> Iterable[str]:
+    if not check.python:
+        return templates.variables(check.judge or templates.condition(check.that or ""))
+    from relaycli.evals.functions import unfilled_parameters
+
+    return _WORKER.call(unfilled_parameters, check.python, str(check.folder.absolute()), usable)
+
+
+async def _failure(check: CheckSettings, values: JsonObject) -> str | None:
+    try:
+        if not (reference := check.python):
+            return None if templates.holds(check.that or "", values) else f"not true: {check.that}"
+        from relaycli.evals.functions import failure_of
+
+        folder = str(check.folder.absolute())
+        return await in_daemon_thread(lambda: _WORKER.call(failure_of, reference, folder, values))
+    except WorkerError as error:
+        return str(error)
+    except Exception as error:  # An expression can raise anything.
+        return f"it raised {type(error).__name__}: {error}"

@@ -1,0 +1,70 @@
+"""An eval's output file: a line for each case and pair."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+
+from relaycli.batch.destination import Destination
+from relaycli.batch.output.delimited import DELIMITERS, encode_line
+from relaycli.batch.output.formats import binary_table, is_table
+from relaycli.batch.output.layout import Line
+from relaycli.batch.rows.spooled import Rows
+from relaycli.evals.scores import Case, EvalScore
+from relaycli.plumbing.jsontext import JsonObject, json_line
+from relaycli.plumbing.spool import SpooledList
+
+_BEFORE, _AFTER = ("row", "recipe", "target"), ("output", "passed", "failures")
+
+
+def write_results(
+    destination: Destination,
+    cases: Iterable[Case],
+    scores: Sequence[EvalScore],
+    rows: Rows,
+    kept: Sequence[str],
+) -> None:
+    """Write JSON Lines, or the table that the file's suffix names."""
+    if is_table(destination.path):
+        _write_table(destination, _lines(cases, scores, kept), rows, kept)
+    else:
+        for line in _lines(cases, scores, kept):
+            destination.write(json_line(line))
+    destination.commit()
+
+
+def _lines(
+    cases: Iterable[Case], scores: Sequence[EvalScore], kept: Sequence[str]
+) -> Iterator[JsonObject]:
+    for case in cases:
+        cells = {name: case.cells[name] for name in kept if name in case.cells}
+        for score, result in zip(scores, case.results, strict=True):
+            yield {
+                "row": case.row,
+                "recipe": score.recipe,
+                "target": score.target,
+                "input": cells,
+                "output": result.output,
+                "passed": result.passed,
+                "failures": result.failures,
+            }
+
+
+def _write_table(
+    destination: Destination, lines: Iterable[JsonObject], rows: Rows, kept: Sequence[str]
+) -> None:
+    columns = {name: f"input_{name}" if name in _BEFORE + _AFTER else name for name in kept}
+    names = [*_BEFORE, *columns.values(), *_AFTER]
+
+    def flat(line: JsonObject) -> Line:
+        cells = {columns[name]: rows.typed(name, cell) for name, cell in line.pop("input").items()}
+        return line | cells | {"failures": "\n".join(line["failures"]) or None}
+
+    if binary := binary_table(destination.path):
+        with closing(SpooledList[Line]()) as spool:
+            for line in lines:
+                spool.append(flat(line))
+            binary.write_lines(destination.draft, names, spool, {})
+        return
+    delimiter = DELIMITERS[destination.path.suffix.lower()]
+    destination.write(encode_line(names, delimiter))
+    for line in lines:
+        destination.write(encode_line(map(flat(line).get, names), delimiter))

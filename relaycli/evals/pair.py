@@ -1,0 +1,116 @@
+"""One recipe on one target: its answers as they come, and their score once all are judged."""
+
+from array import array
+from collections.abc import Iterator, Mapping
+
+from relaycli.batch.prompts import prompt_for
+from relaycli.batch.results import RowOutcome
+from relaycli.core.errors import UsageError
+from relaycli.engine.job import Job
+from relaycli.engine.pricing import Bill
+from relaycli.engine.results import SendResult
+from relaycli.evals.cases import Cases
+from relaycli.evals.checks import Checks
+from relaycli.evals.gold import GoldField
+from relaycli.evals.judge import Judge, question
+from relaycli.evals.scores import NO_ANSWER, CaseResult, EvalScore, score_of
+from relaycli.plumbing.spool import SpooledList
+from relaycli.plumbing.text import one_line
+from relaycli.schemas.answer import json_schema_of
+
+
+class Pair:
+    """Raises `UsageError` for a field or a check that could never be scored. Close it after use."""
+
+    def __init__(self, job: Job, cases: Cases, judges: Mapping[str, Judge]) -> None:
+        self.job = job
+        self.recipe, self.target = job.recipe.name, job.options.profile
+        self.bill = Bill()
+        self._cases = cases
+        self._judges = judges
+        """By the name of the check."""
+        schema = None if job.options.schema is None else json_schema_of(job.options.schema)
+        self._fields = [GoldField(each, self.recipe, schema) for each in cases.expectations]
+        if sum(field.is_whole_answer for field in self._fields) > 1:
+            raise UsageError(f"The answer of '{self.recipe}' has no fields, so it fits one column")
+        self._checks = Checks(job.recipe, cases.columns, cases.rows.names)
+        # Each call's result, and the place of each verdict that it waits for.
+        self._calls: SpooledList[tuple[CaseResult, dict[str, int]]] = SpooledList()
+        self._latencies = array("d")
+
+    def close(self) -> None:
+        self._calls.close()
+
+    def doubts(self) -> Iterator[str]:
+        """Say what would make the score mislead."""
+        for field in self._fields:
+            name, column = field.expectation
+            if self._cases.columns.is_used(column):
+                yield f"'{column}' goes into the prompt, so the model is shown the right value."
+            # This also has each label spelled as the cases spell it, and not as a model does.
+            labels = {field.expected(c) for c in self._cases if field.expectation.applies_to(c)}
+            if strange := sorted(label for label in labels if not field.can_be_given(label)):
+                listed = one_line(", ".join(strange), 100)
+                yield f"'{column}' has values that the schema does not allow for '{name}': {listed}"
+
+    async def take(self, outcome: RowOutcome) -> None:
+        """Score the next call, as far as that takes no judge."""
+        result, cells = outcome.result, outcome.input
+        case, awaited = CaseResult(), {}
+        if result:
+            self._latencies.append(sum(step.reply.latency_ms for step in result.steps))
+            case.text = result.text
+            case.output = result.text if self.job.options.schema is None else result.output_json
+            case.failed_checks = await self._checks.failures(cells, result, case.output)
+            awaited = self._ask_judges(outcome, result, case)
+        elif outcome.error:
+            case.error = f"{outcome.error.code}: {outcome.error.message}"
+        for field in self._fields:
+            if field.expectation.applies_to(cells):
+                given = field.given(case.output) if result else NO_ANSWER
+                case.labels[field.expectation.field] = field.expected(cells), given
+        self._calls.append((case, awaited))
+
+    def result_of(self, index: int) -> CaseResult:
+        """Return a case's result over all its repeats, once the judges have spoken."""
+        repeats = []
+        for place in range(index, len(self._calls), len(self._cases)):
+            case, awaited = self._calls[place]
+            for name, at in awaited.items():
+                verdict = self._judges[name].verdicts[at]
+                if verdict.failure:
+                    case.failed_checks[name] = verdict.failure
+                case.is_unjudged |= verdict.is_error
+            repeats.append(case)
+        return CaseResult.of_repeats(repeats)
+
+    def score(self, first: EvalScore | None) -> EvalScore:
+        judging = Bill()
+        asked = {(self._judges[n], at) for _, awaited in self._calls for n, at in awaited.items()}
+        for judge, at in asked:
+            judging.add_bill(judge.verdicts[at].bill)
+        return score_of(
+            self.recipe,
+            self.target,
+            map(self.result_of, range(len(self._cases))),
+            checks=[check.name for check in self._checks.all],
+            first=first,
+            bills=(self.bill, judging),
+            latencies=self._latencies,
+        )
+
+    def _ask_judges(
+        self, outcome: RowOutcome, result: SendResult, case: CaseResult
+    ) -> dict[str, int]:
+        if not self._judges:
+            return {}
+        cases, awaited = self._cases, {}
+        content = cases.rows.content_of(cases.numbers[(outcome.row - 1) % len(cases)])
+        task = prompt_for(self.job.recipe, outcome.input, content, cases.columns)
+        for check in (check for check in self._checks.all if check.judge):
+            try:
+                asked = question(self._checks.rubric(check, outcome.input), task, result.text)
+                awaited[check.name] = self._judges[check.name].ask_later(asked)
+            except UsageError as error:
+                case.failed_checks[check.name] = str(error)
+        return awaited

@@ -1,0 +1,206 @@
+"""What became of each case, and the score that they add up to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+from relaycli.engine.pricing import Bill
+from relaycli.evals.statistics import macro_f1, mcnemar_p, wilson_interval
+from relaycli.plumbing.jsontext import JsonObject
+
+NO_ANSWER = "(no answer)"
+"""The label that a failed call is taken to have given."""
+
+
+@dataclass(slots=True)
+class CaseResult:
+    """How one recipe on one model did on one case."""
+
+    text: str = ""
+    output: object = None
+    error: str | None = None
+    labels: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The expected and the given label, by field."""
+    failed_checks: dict[str, str] = field(default_factory=dict)
+    """The reasons, by check."""
+    is_unjudged: bool = False
+    """Whether a judge gave no verdict."""
+    is_unsteady: bool = False
+    """Whether some of its repeats passed, and others did not."""
+
+    @property
+    def failures(self) -> list[str]:
+        if self.error:
+            return [self.error]
+        wrong = (f"{name}: expected {a}, got {b}" for name, (a, b) in self.labels.items() if a != b)
+        return [*wrong, *(f"{name}: {reason}" for name, reason in self.failed_checks.items())]
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @classmethod
+    def of_repeats(cls, repeats: Sequence["CaseResult"]) -> "CaseResult":
+        """Join a case's repeats. Whatever failed in one of them has failed."""
+        worst = min(repeats, key=lambda each: (not each.error, each.passed))
+        joined = cls(worst.text, worst.output, worst.error, dict(worst.labels))
+        for each in [*repeats, worst]:
+            joined.labels |= {name: (a, b) for name, (a, b) in each.labels.items() if a != b}
+            joined.failed_checks |= each.failed_checks
+            joined.is_unjudged |= each.is_unjudged
+        joined.is_unsteady = len({each.passed for each in repeats}) > 1
+        return joined
+
+
+class Case(NamedTuple):
+    """A case's number among the rows, its cells, and its result for each pair."""
+
+    row: int
+    cells: JsonObject
+    results: list[CaseResult]
+
+
+class FieldScore(NamedTuple):
+    """How often each label was given, by the label that was expected."""
+
+    confusion: Mapping[str, Mapping[str, int]]
+
+    @property
+    def accuracy(self) -> float:
+        right = sum(row.get(label, 0) for label, row in self.confusion.items())
+        return right / sum(sum(row.values()) for row in self.confusion.values())
+
+    @property
+    def macro_f1(self) -> float:
+        return macro_f1(self.confusion)
+
+    @property
+    def mistakes(self) -> Counter[tuple[str, str]]:
+        rows = self.confusion.items()
+        return Counter({(a, b): count for a, row in rows for b, count in row.items() if a != b})
+
+
+class Contrast(NamedTuple):
+    """The cases that only one of two pairs passed, and the chance of so uneven a split."""
+
+    better: int
+    worse: int
+    p: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EvalScore:
+    """The score of one recipe on one target. Its bills count what was cached or replayed too."""
+
+    recipe: str
+    target: str
+    passes: Sequence[bool] = field(repr=False)
+    """Whether each case passed, in order."""
+    errors: int
+    unsteady: int
+    checks: Mapping[str, int]
+    """How many cases passed each check."""
+    fields: Mapping[str, FieldScore]
+    versus_first: Contrast | None
+    answers_bill: Bill
+    judges_bill: Bill
+    median_latency_ms: float | None
+
+    @property
+    def cases(self) -> int:
+        """How many cases were scored."""
+        return len(self.passes)
+
+    @property
+    def passed(self) -> int:
+        """How many of them passed."""
+        return sum(self.passes)
+
+    @property
+    def score(self) -> float:
+        """The share that passed."""
+        return self.passed / self.cases
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval of the score."""
+        return wilson_interval(self.passed, self.cases)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What the answers and their judging cost, or `None` if no call has a price."""
+        prices = [
+            usd for usd in map(_usd, (self.answers_bill, self.judges_bill)) if usd is not None
+        ]
+        return round(sum(prices), 9) if prices else None
+
+    def to_json(self) -> JsonObject:
+        """Return the line that `relay eval --json` prints."""
+        unpriced = self.answers_bill.unpriced_calls + self.judges_bill.unpriced_calls
+        return {
+            "recipe": self.recipe,
+            "target": self.target,
+            "cases": self.cases,
+            "passed": self.passed,
+            "errors": self.errors,
+            **({"unsteady": self.unsteady} if self.unsteady else {}),
+            "score": self.score,
+            "interval": list(self.interval),
+            "checks": {name: {"passed": passed} for name, passed in self.checks.items()},
+            "fields": {
+                name: {"accuracy": own.accuracy, "macroF1": own.macro_f1, **own._asdict()}
+                for name, own in self.fields.items()
+            },
+            "versusFirst": self.versus_first and self.versus_first._asdict(),
+            "costUsd": self.cost_usd,
+            **({"judgeCostUsd": _usd(self.judges_bill)} if self.judges_bill.calls else {}),
+            **({"unpricedCalls": unpriced} if unpriced else {}),
+            "medianLatencyMs": self.median_latency_ms,
+        }
+
+
+def _usd(bill: Bill) -> float | None:
+    return round(bill.usd, 9) if bill.unpriced_calls < bill.calls else None
+
+
+def score_of(
+    recipe: str,
+    target: str,
+    results: Iterable[CaseResult],
+    *,
+    checks: Iterable[str],
+    first: EvalScore | None,
+    bills: tuple[Bill, Bill],
+    latencies: Sequence[float],
+) -> EvalScore:
+    """Add up the results of a pair's cases."""
+    passes, errors, unsteady, held = [], 0, 0, dict.fromkeys(checks, 0)
+    confusions: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
+    for result in results:
+        passes.append(result.passed)
+        errors += bool(result.error or result.is_unjudged)
+        unsteady += result.is_unsteady
+        for name in held:
+            held[name] += not (result.error or name in result.failed_checks)
+        for name, (expected, given) in result.labels.items():
+            confusions[name].setdefault(expected, Counter())[given] += 1
+    contrast = None
+    if first:
+        split = Counter(zip(passes, first.passes, strict=True))
+        better, worse = split[True, False], split[False, True]
+        contrast = Contrast(better, worse, mcnemar_p(better, worse))
+    return EvalScore(
+        recipe=recipe,
+        target=target,
+        passes=passes,
+        errors=errors,
+        unsteady=unsteady,
+        checks=held,
+        fields={name: FieldScore(confusion) for name, confusion in confusions.items()},
+        versus_first=contrast,
+        answers_bill=bills[0],
+        judges_bill=bills[1],
+        median_latency_ms=round(median(latencies), 1) if latencies else None,
+    )
