@@ -19,7 +19,7 @@ MARKUP = '</div><script>alert(1)</script><img src=x> ]]> & \x1b[31m "'
 
 
 def test_the_report(configure, snapshot):
-    configure(checks=[{"name": "short", "that": "output.reason | length < 25"}])
+    configure(checks=[{"name": "kind", "that": "'ticket 4:' not in output.reason"}])
     done = relay(*BOTH)
     assert re.sub(r"TIME +", "TIME", steady(done.stderr + done.stdout)) == snapshot
 
@@ -33,7 +33,12 @@ def test_json_has_a_line_for_each_pair_with_recipes_outermost(configure):
     confusion = {"bug": {"bug": 10}, "question": {"bug": 1, "question": 9}}
     f1 = pytest.approx((20 / 21 + 18 / 19) / 2)
     assert lines[1] == {
-        **{"cases": 20, "passed": 19, "errors": 0, "score": 0.95, "checks": {}, "costUsd": 0.2},
+        "cases": 20,
+        "passed": 19,
+        "errors": 0,
+        "score": 0.95,
+        "checks": {},
+        "costUsd": 0.2,
         "interval": pytest.approx([0.7639, 0.9911], abs=1e-4),
         "fields": {"label": {"accuracy": 0.95, "macroF1": f1, "confusion": confusion}},
         "versusFirst": {"better": 9, "worse": 0, "p": 2 / 2**9},
