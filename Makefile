@@ -87,8 +87,9 @@ generate: .venv/.dev
 # relay and its peers each get a venv of their own, as their users would.
 .bench/.installed: pyproject.toml
 	$(PYTHON) -m venv .bench/relay
-	.bench/relay/bin/pip install --quiet --constraint .ci/constraints.txt --editable . pytest
+	.bench/relay/bin/pip install --quiet --constraint .ci/constraints.txt --editable . pytest openai
 	$(PYTHON) -m venv .bench/peers
-	.bench/peers/bin/pip install --quiet $(PEERS) pytest requests
-	npm install --prefix .bench --no-audit --no-fund --no-package-lock @kontourai/relay@0.6.0
+	.bench/peers/bin/pip install --quiet $(PEERS) pytest requests openai==3.76.1
+	npm install --prefix .bench --no-audit --no-fund --no-package-lock @kontourai/relay@0.6.0 \
+		@copilotkit/aimock@1.44.0
 	@touch $@

@@ -2,64 +2,18 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.benchmarks import peers
+from tests.benchmarks.growth import chat, comparisons, evals, replay
+from tests.benchmarks.measuring import BENCH, LLM, PYTHON, RELAY, measure, medians, report, target
+from tests.benchmarks.programs import capture, large_body, pass_through
 from tests.support.limits import Bucket
 from tests.support.upstream import Failure, Reply, Upstream
-
-BENCH = Path(__file__).parents[2] / ".bench"
-RELAY, PYTHON = BENCH / "relay/bin/relay", BENCH / "relay/bin/python"
-LLM = BENCH / "peers/bin/llm"
-
-
-class Run(NamedTuple):
-    seconds: float
-    cpu: float
-    megabytes: float
-
-
-def measure(*command, cwd=None, **variables):
-    environment = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd()), **variables}
-    with tempfile.TemporaryFile() as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        errors.seek(0)
-        assert status == 0, (command, errors.read())
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-
-
-def medians(*commands, runs):
-    """The commands take turns, so that a busy moment hits them all alike."""
-    rounds = [[measure(*command) for command in commands] for _ in range(runs + 1)][1:]
-    by_command = zip(*rounds, strict=True)
-    return [Run(*map(statistics.median, zip(*each, strict=True))) for each in by_command]
-
-
-def report(work, ours, theirs, unit, *, most=None, least=None):
-    ratio = ours / theirs if most else theirs / ours
-    goal, met = (f"≤ {most}", ratio <= most) if most else (f"≥ {least}", ratio >= least)
-    figures = f"{ours:,.2f} {unit} | {theirs:,.2f} {unit} | {ratio:.2f} | {goal}"
-    print(f"| {work} | {figures} | {'met' if met else 'MISSED'} |", flush=True)
-
-
-def target(url):
-    return ["-m", "openai-compatible:m", "--base-url", url]
 
 
 def batch_of(rows, url, jobs):
@@ -75,7 +29,7 @@ def start_up(url):
     models.write_text(json.dumps([{"model_id": "m", "model_name": "m", "api_base": url}]))
     asking = [RELAY, "run", "ask", "hi", *target(url)], [LLM, "-m", "m", "--no-stream", "hi"]
     ours, theirs = medians(*asking, runs=15)
-    report("`relay run ask hi`, beside `llm`", ours.seconds, theirs.seconds, "s", most=0.4)
+    report("`relay run ask hi`, beside `llm`", ours.seconds, theirs.seconds, "s", most=0.27)
 
     Path("names.yaml").write_text((BENCH.parent / "profiles/fallback.yaml").read_text())
     tab = (
@@ -95,6 +49,11 @@ def batch(url):
     ours = batch_of(5064, url, 64).cpu - batch_of(64, url, 64).cpu
     loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, url, calls).cpu for calls in (5064, 64)]
     report("CPU a row, beside litellm", ours / 5, (loop[0] - loop[1]) / 5, "ms", most=0.33)
+    pieces = url.replace("/v1", "/pieces/v1")
+    ours = batch_of(2064, pieces, 64).cpu - batch_of(64, pieces, 64).cpu
+    loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, pieces, calls).cpu for calls in (564, 64)]
+    work = "CPU a row in 200 pieces, beside litellm"
+    report(work, ours / 2, (loop[0] - loop[1]) * 2, "ms", most=0.04)
     paced = batch_of(2000, url.replace("/v1", "/delay/250/v1"), 32)
     report("2,000 rows at 250 ms, beside the ideal", paced.seconds, 15.625, "s", least=0.9)
 
@@ -138,33 +97,6 @@ def scaling(url):
     report("100,000 rows, beside 10,000: memory", large.megabytes, small.megabytes, "MB", most=1.5)
 
 
-WRITE_CASSETTES = """
-import json
-from relaycli import invocation_digest
-with open("large.jsonl", "w") as large, open("one.jsonl", "w") as one:
-    for number in range(100_000):
-        request = {"messages": [{"role": "user", "content": f"{number} " + "word " * 30}]}
-        result = {"provider": "p", "model": "m", "modelSource": "configured", "outputText": "word " * 20,
-                  "toolCalls": [], "usage": {"inputTokens": 9, "outputTokens": 2}, "latencyMs": 12.5}
-        record = {"schemaVersion": 1, "requestDigest": invocation_digest(request), "request": request, "result": result}
-        print(json.dumps(record), file=large)
-    print(json.dumps(record), file=one)
-"""  # noqa: E501
-
-
-def replay(url):
-    measure(PYTHON, "-c", WRITE_CASSETTES)
-    large = Path("large.jsonl").absolute()
-    node = ["env", "-C", BENCH, "node", "--input-type=module", "--eval", peers.NODE_REPLAY, large]
-    ours, theirs = medians([RELAY, "replay", "--json", large], node, runs=3)
-    work = f"Replay of {large.stat().st_size / 1e6:.0f} MB, beside the npm package"
-    report(f"{work}: time", ours.seconds, theirs.seconds, "s", most=1)
-    report(f"{work}: memory", ours.megabytes, theirs.megabytes, "MB", most=0.5)
-    lookup = [RELAY, "run", "ask", "99999 " + "word " * 30, *target(url), "--replay"]
-    among_many, alone = medians([*lookup, large], [*lookup, "one.jsonl"], runs=7)
-    report("One lookup in it, beside one record", among_many.seconds, alone.seconds, "s", most=3)
-
-
 def fixture(url):
     Path("test_relay.py").write_text(peers.RELAY_TESTS)
     Path("test_vcrpy.py").write_text(peers.VCRPY_TESTS)
@@ -179,14 +111,9 @@ def fixture(url):
 
 
 def main():
-    chosen = [globals()[name] for name in sys.argv[1:]] or [
-        start_up,
-        batch,
-        limits,
-        replay,
-        scaling,
-        fixture,
-    ]
+    everything = [start_up, batch, limits, replay, scaling, fixture, pass_through, capture]
+    everything += [large_body, comparisons, evals, chat]
+    chosen = [globals()[name] for name in sys.argv[1:]] or everything
     print("| Work | relay | Beside | Ratio | Goal | |\n|---|---|---|---|---|---|")
     program = [sys.executable, Path(__file__).with_name("server.py")]
     with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as server:

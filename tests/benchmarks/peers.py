@@ -10,7 +10,10 @@ async def main(url, calls):
     async def worker():
         for number in numbers:
             messages = [{"role": "user", "content": f"row {number}"}]
-            await litellm.acompletion("openai/m", messages, api_base=url, api_key="none")
+            server = {"api_base": url, "api_key": "none", "stream": "pieces" in url}
+            reply = await litellm.acompletion("openai/m", messages, **server)
+            if server["stream"]:
+                assert "".join([chunk.choices[0].delta.content or "" async for chunk in reply])
     await asyncio.gather(*(worker() for _ in range(64)))
 
 asyncio.run(main(sys.argv[1], int(sys.argv[2])))
@@ -56,3 +59,24 @@ server = {"model": "openai-api/local/m", "model_base_url": sys.argv[1]}
 [log] = eval(task, max_connections=64, display="none", **server)
 assert log.status == "success"
 """
+
+# The same suite for both. The application calls the official SDK, and knows of neither.
+SDK_TESTS = """
+import contextlib, os, openai, pytest
+
+client = openai.OpenAI(api_key="none")
+
+def recorded(case):
+    if not (mode := os.environ.get("VCR_MODE")):
+        return contextlib.nullcontext()
+    import vcr
+    return vcr.use_cassette(f"vcr/sdk-{case}.yaml", match_on=["method", "uri", "body"], record_mode=mode)
+
+@pytest.mark.parametrize("case", range(200))
+def test_calls(case):
+    with recorded(case):
+        for number in range(5):
+            messages = [{"role": "user", "content": f"case {case}, call {number}"}]
+            reply = client.chat.completions.create(model="m", messages=messages)
+            assert reply.choices[0].message.content == "Hello."
+"""  # noqa: E501

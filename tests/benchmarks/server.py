@@ -1,4 +1,7 @@
-"""A chat-completions server that costs next to nothing. `/delay/MS/…` makes a reply wait."""
+"""A chat-completions server that costs next to nothing.
+
+`/delay/MS/…` makes a reply wait, and `/pieces/…` streams it in 200 chunks.
+"""
 
 import asyncio
 import json
@@ -25,6 +28,12 @@ EVENTS = b"data: %b\n\ndata: [DONE]\n\n" % CHUNK
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 WHOLE = HEAD % (b"application/json", len(REPLY)) + REPLY
 STREAMED = HEAD % (b"text/event-stream", len(EVENTS)) + EVENTS
+PIECE = CHUNK.partition(b', "finish_reason"')[0].replace(b'"role": "assistant", ', b"") + b"}]}"
+PIECES = [b"data: %b\n\n" % PIECE.replace(b"Hello.", b" word%d" % n) for n in range(199)]
+IN_PIECES = [
+    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n",
+    *(b"%x\r\n%b\r\n" % (len(each), each) for each in [*PIECES, EVENTS, b""]),
+]
 
 
 async def answer(reader, writer):
@@ -34,7 +43,11 @@ async def answer(reader, writer):
             body = await reader.readexactly(size)
             if delay := re.search(rb"/delay/(\d+)", head):
                 await asyncio.sleep(int(delay[1]) / 1000)
-            writer.write(STREAMED if re.search(rb'"stream": ?true', body) else WHOLE)
+            if b"/pieces/" in head:
+                for piece in IN_PIECES:
+                    writer.write(piece)
+            else:
+                writer.write(STREAMED if re.search(rb'"stream": ?true', body) else WHOLE)
     except (asyncio.IncompleteReadError, ConnectionError):
         writer.close()
 

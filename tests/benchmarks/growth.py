@@ -1,0 +1,93 @@
+"""Time and memory as cassettes, evals and chats grow."""
+
+import csv
+import json
+from pathlib import Path
+
+from tests.benchmarks import peers
+from tests.benchmarks.measuring import BENCH, PYTHON, RELAY, measure, medians, report, target
+
+WRITE_CASSETTE = """
+import json, sys
+from relaycli import invocation_digest
+name, first, last, words = sys.argv[1], *map(int, sys.argv[2:])
+with open(name, "w") as file:
+    for number in range(first, last):
+        request = {"messages": [{"role": "user", "content": f"{number} " + "word " * words}]}
+        result = {"provider": "p", "model": "m", "modelSource": "configured", "outputText": "word " * 20,
+                  "toolCalls": [], "usage": {"inputTokens": 9, "outputTokens": 2}, "latencyMs": 12.5}
+        record = {"schemaVersion": 1, "requestDigest": invocation_digest(request), "request": request, "result": result}
+        print(json.dumps(record), file=file)
+"""  # noqa: E501
+
+
+def cassette(records, *, first=0, words=30):
+    path = Path(f"{first}-{records}-{words}.jsonl").absolute()
+    measure(PYTHON, "-c", WRITE_CASSETTE, path, first, first + records, words)
+    return path
+
+
+def tenfold(work, small, large):
+    report(f"{work}: time", large.seconds, small.seconds, "s", most=11)
+    report(f"{work}: memory", large.megabytes, small.megabytes, "MB", most=1.5)
+
+
+def replay(url):
+    large = cassette(100_000)
+    node = ["env", "-C", BENCH, "node", "--input-type=module", "--eval", peers.NODE_REPLAY, large]
+    ours, theirs = medians([RELAY, "replay", "--json", large], node, runs=3)
+    work = f"Replay of {large.stat().st_size / 1e6:.0f} MB, beside the npm package"
+    report(f"{work}: time", ours.seconds, theirs.seconds, "s", most=1)
+    report(f"{work}: memory", ours.megabytes, theirs.megabytes, "MB", most=0.5)
+    lookup = [RELAY, "run", "ask", "99999 " + "word " * 30, *target(url), "--replay"]
+    one, many = cassette(1, first=99_999), cassette(200_000)
+    anew = ["sh", "-c", 'touch "$0"; exec "$@"', large, *lookup, large]
+    first, again, alone = medians(anew, [*lookup, many], [*lookup, one], runs=7)
+    report(
+        "A first lookup among 100,000 records, beside one",
+        first.seconds,
+        alone.seconds,
+        "s",
+        most=3,
+    )
+    report("A later lookup among 200,000, beside one", again.seconds, alone.seconds, "s", most=1.3)
+
+
+def comparisons(url):
+    files = [cassette(records, words=900) for records in (20_000, 200_000)]
+    runs = [measure(RELAY, "cassette", "diff", file, file) for file in files]
+    tenfold(f"`cassette diff` of {files[1].stat().st_size / 1e6:,.0f} MB, beside a tenth", *runs)
+    for file in files:
+        file.unlink()
+    against = ["--against", *target(url)[1:], "-j", 64, "--json", "--html", "page.html"]
+    files = [cassette(records, words=900) for records in (5000, 50_000)]
+    runs = [measure(RELAY, "replay", file, *against, exits=1) for file in files]
+    tenfold("`--against --html` on 50,000 calls, beside 5,000", *runs)
+
+
+def evals(url):
+    recipe = {"prompt": "{{ input }}", "checks": [{"name": "short", "that": "text | length < 99"}]}
+    Path("labelling.yaml").write_text(json.dumps(recipe))
+    runs = []
+    for cases in (2500, 25_000):
+        rows = ((f"{cases} {n} {'word ' * 60}", ("Hello.", "Bye.")[n % 2]) for n in range(cases))
+        with Path("cases.csv").open("w") as file:
+            csv.writer(file).writerows([("input", "gold"), *rows])
+        scoring = ["--each", "cases.csv", "--expect", "gold", "-m", "openai-compatible:other"]
+        reports = ["--html", "page.html", "--junit", "junit.xml", "-o", "results.csv"]
+        runs.append(
+            measure(RELAY, "eval", "labelling.yaml", *scoring, *reports, *target(url), "-j", 64)
+        )
+    tenfold("`eval` of two models on 25,000 cases, beside 2,500", *runs)
+
+
+def chat(url):
+    Path("turns.txt").write_text("".join(f"{n} {'word ' * 460}\n" for n in range(300)))
+    measure(
+        "sh", "-c", 'exec "$@" < turns.txt', "sh", RELAY, "chat", "--session", "long", *target(url)
+    )
+    files = [path for path in Path(".local/share/relay/chats/long").rglob("*") if path.is_file()]
+    sizes = sum(path.stat().st_size for path in files), Path("turns.txt").stat().st_size
+    report(
+        "A saved chat of 300 turns, beside its text", sizes[0] / 1e6, sizes[1] / 1e6, "MB", most=3
+    )

@@ -1,0 +1,100 @@
+"""What another program waits for."""
+
+import http.client
+import json
+import os
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from tests.benchmarks import peers
+from tests.benchmarks.measuring import BENCH, RELAY, measure, medians, report, target
+from tests.support.command import free_port, wait_until
+
+AIMOCK = BENCH / "node_modules/.bin/llmock"
+REQUESTS, TURN = 1000, 50
+
+
+@contextmanager
+def listening(*command, url):
+    port = free_port()
+    variables = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd()), "OPENAI_BASE_URL": url}
+    variables["RELAY_SERVE_TOKEN"] = "none"
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+    def connection():
+        with suppress(ConnectionError):
+            (client := http.client.HTTPConnection("127.0.0.1", port)).connect()
+            return client
+
+    with subprocess.Popen([*command, "--port", str(port)], env=variables, **silent) as server:
+        try:
+            with closing(wait_until(connection)) as client:
+                yield client
+        finally:
+            server.terminate()
+
+
+def milliseconds(client, path, content):
+    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": content}]}).encode()
+    headers = {"content-type": "application/json", "authorization": "Bearer none"}
+    started = time.perf_counter()
+    client.request("POST", f"{path}/v1/chat/completions", body, headers)
+    reply = client.getresponse().read()
+    assert b"Hello." in reply, reply
+    return (time.perf_counter() - started) * 1000
+
+
+def pass_through(url):
+    Path("fixtures").mkdir()
+    recording = ["--record", "--provider-openai", url.removesuffix("/v1")]
+    for work, flag, their_flags, most in (
+        ("A recorded request", "--record", recording, 1.5),
+        ("A replayed request", "--replay", [], 1),
+    ):
+        folder = "fixtures" if their_flags else "fixtures/recorded"
+        with (
+            listening(RELAY, "serve", "--pass-through", flag, "through.jsonl", url=url) as relay,
+            listening(AIMOCK, "--fixtures", folder, *their_flags, url=url) as aimock,
+        ):
+            times = {(relay, "/openai"): [], (aimock, ""): []}
+            for start in range(0, REQUESTS, TURN):
+                for server, own in times.items():
+                    own += (
+                        milliseconds(*server, f"call {n:04}.") for n in range(start, start + TURN)
+                    )
+        ours, theirs = map(statistics.median, times.values())
+        report(f"{work} through the pass-through, beside aimock", ours, theirs, "ms", most=most)
+
+
+def capture(url):
+    Path("test_sdk.py").write_text(peers.SDK_TESTS)
+    suite = ["env", f"OPENAI_BASE_URL={url}"]
+    with_relay = [*suite, BENCH / "relay/bin/pytest", "test_sdk.py", "--relay-capture"]
+    with_vcrpy = [BENCH / "peers/bin/pytest", "test_sdk.py"]
+    measure(*with_relay, "--relay-record")
+    measure(*suite, "VCR_MODE=all", *with_vcrpy)
+    ours, theirs = medians(with_relay, [*suite, "VCR_MODE=none", *with_vcrpy], runs=5)
+    report("200 tests of five SDK calls, beside vcrpy", ours.seconds, theirs.seconds, "s", most=0.5)
+
+
+def large_body(url):
+    """The longest that another client waits while one sends 30 MB."""
+    text = "A sentence of ordinary words, with a number such as 12.5 in it.\n" * 460_000
+    for name, path, flags in (
+        ("serve", "", target(url)),
+        ("the pass-through", "/openai", ["--pass-through", "--mask", "date,email"]),
+    ):
+        command = RELAY, "serve", *flags, "--record", "large-body.jsonl"
+        with listening(*command, url=url) as small, ThreadPoolExecutor() as threads:
+            milliseconds(small, path, "Hi")
+            with closing(http.client.HTTPConnection(small.host, small.port)) as other:
+                large, waits = threads.submit(milliseconds, other, path, text), []
+                while not large.done():
+                    waits.append(milliseconds(small, path, "Hi"))
+        work = f"The longest wait on {name}, beside a request of 30 MB"
+        report(work, max(waits), large.result(), "ms", most=0.25)
+        Path("large-body.jsonl").unlink()
