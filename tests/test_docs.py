@@ -97,9 +97,13 @@ def test_the_git_setting_shows_a_cassette_as_a_transcript():
     assert "+assistant  The capital of France is Paris." in shown
 
 
-@pytest.mark.parametrize("session", [block for block in blocks("console") if "cassettes/" in block])
-def test_the_output_that_is_shown_is_real(session):
-    shutil.copytree(ROOT / "cassettes", "cassettes")
+@pytest.mark.parametrize(
+    "session", [block for block in blocks("console") if re.search("cassettes/|examples/", block)]
+)
+def test_the_output_that_is_shown_is_real(session, monkeypatch):
+    for folder in ("cassettes", "examples"):
+        shutil.copytree(ROOT / folder, folder)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     lines = session.splitlines(keepends=True)
     script = "".join(line[2:] for line in lines if line.startswith("$ "))
     shown = "".join(line for line in lines if not line.startswith("$ "))
