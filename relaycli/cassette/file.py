@@ -42,20 +42,20 @@ class Damage:
 class RecordReader:
     """Reads a cassette from the top, and can be iterated again for what was appended since."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, offset: int = 0, finished_lines: int = 0) -> None:
         self._file = file
-        self._finished_lines = 0
-        self.offset = 0
+        self.finished_lines = finished_lines
+        self.offset = offset
 
     def __iter__(self) -> Iterator[Record | Damage]:
         # Whether lines that stop short were torn depends on what comes after them.
         unfinished: list[Damage] = []
         while raw := self._file.readline(MAX_REPLY_BYTES + 1):
-            number, offset = self._finished_lines + 1, self.offset
+            number, offset = self.finished_lines + 1, self.offset
             if len(raw) > MAX_REPLY_BYTES:
                 yield Damage(number, f"the line is past the limit of {in_mib(MAX_REPLY_BYTES)}")
                 return
-            self._finished_lines += raw.endswith(b"\n")
+            self.finished_lines += raw.endswith(b"\n")
             self.offset += len(raw)
             if (item := _read_line(number, offset, raw)) is None:
                 continue

@@ -1,4 +1,4 @@
-"""An open cassette, with an index of its records."""
+"""An open cassette."""
 
 import fcntl
 import os
@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Self
 
 from relaycli.cassette import file as cassette_file
-from relaycli.cassette.exchanges import RecordedExchange, add_repeat
+from relaycli.cassette.exchanges import RecordedExchange
 from relaycli.cassette.file import Damage, RecordReader
+from relaycli.cassette.index import RecordIndex
 from relaycli.cassette.kinds import typed_record
 from relaycli.cassette.ledger import RequestLedger
 from relaycli.cassette.recording import CassetteMode
 from relaycli.cassette.records import Invocation, Record, RecordKey
+from relaycli.cassette.saved_index import INDEXED_SIZES, SavedIndex
 from relaycli.core.advice import Advice, Wording, reword
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.plumbing.jsontext import JsonObject
@@ -89,10 +91,10 @@ class Cassette:
         """
         self._refresh()
         fitting = self._fitting(fingerprints)
-        record = self._last([(digest, fingerprint, occurrence) for fingerprint in fitting])
+        record = self._last([(digest, each, occurrence) for each in fitting], digest)
         if record is None and self.mode == "replay":
             highest = self.last_occurrence(digest, fingerprints)
-            record = self._last([(digest, fingerprint, highest) for fingerprint in fitting])
+            record = self._last([(digest, each, highest) for each in fitting], digest)
         if not isinstance(record, Invocation):
             return None
         self._verify(record)
@@ -101,18 +103,18 @@ class Cassette:
     def last_occurrence(self, digest: str, fingerprints: Collection[str]) -> int:
         """Return the highest occurrence of this request that one of these models has, or 0."""
         self._refresh()
-        slots = (hash((digest, each)) for each in self._fitting(fingerprints))
-        return max((self._last_occurrence.get(slot, 0) for slot in slots), default=0)
+        fitting = self._fitting(fingerprints)
+        return max((self._index.last_occurrence(digest, each) for each in fitting), default=0)
 
     @property
     def fingerprints(self) -> set[str]:
         """The fingerprints of the models that the cassette has calls of."""
-        return set(filter(None, self._fingerprints))
+        return set(filter(None, self._index.fingerprints))
 
     def repeats_of(self, digest: str) -> Sequence[int]:
         """Return the offsets of the exchanges with this digest, in recorded order."""
         self._refresh()
-        return self._repeats.get(hash(digest), ())
+        return self._index.repeats_of(digest)
 
     def exchange_at(self, offset: int) -> RecordedExchange:
         """Return the exchange at one of those offsets, verified."""
@@ -135,12 +137,12 @@ class Cassette:
     def find(self, *key: Hashable) -> Record | None:
         """Return the latest record with this key."""
         self._refresh()
-        return self._last([key])
+        return self._last([key], key[1])
 
     def has(self, *key: Hashable) -> bool:
         """Whether there is a record with this key, without reading it."""
         self._refresh()
-        return hash(key) in self._offsets
+        return self._index.offset_of(key, key[1]) >= 0
 
     @property
     def size(self) -> int:
@@ -167,17 +169,24 @@ class Cassette:
         # A pipe or a device that is written to has nothing to read.
         is_readable = self._is_regular or self.mode == "replay"
         self._file = cassette_file.open_seekable(self.path if is_readable else Path(os.devnull))
+        status = os.fstat(self._file.fileno())
+        is_large = self._is_regular and status.st_size in INDEXED_SIZES
+        saved = SavedIndex.load(self.path, status) if is_large else None
+        self._index = RecordIndex(self._file, saved)
+        if saved:
+            self._reader = RecordReader(self._file, status.st_size, saved.lines)
+            return
         self._reader = RecordReader(self._file)
-        # Keyed by hash, which takes a third of the memory; `_last` checks the whole key.
-        self._offsets: dict[int, int] = {}
-        self._last_occurrence: dict[int, int] = {}
-        self._repeats: dict[int, list[int]] = {}
-        self._fingerprints: set[str | None] = set()
+        if is_large:
+            self._index.start_saving()
         try:
-            self._index_new_lines()
+            is_whole = self._index_new_lines()
         except CassetteError:
             self.close()
             raise
+        index = self._index.finish_saving(self._reader.finished_lines)
+        if is_large and is_whole and self.size == status.st_size:
+            index.save(self.path, status)
 
     def _refresh(self) -> None:
         """Index what this process and others have appended since the last lookup."""
@@ -194,7 +203,9 @@ class Cassette:
         elif current.st_size > self.size:
             self._index_new_lines()
 
-    def _index_new_lines(self) -> None:
+    def _index_new_lines(self) -> bool:
+        """Return whether none of them was torn."""
+        is_whole = True
         self._file.seek(self.size)
         # Without the lock, a line that is being written would look torn.
         fcntl.flock(self._file, fcntl.LOCK_SH)
@@ -202,37 +213,25 @@ class Cassette:
             for line in self._reader:
                 self._ends_torn = isinstance(line, Damage)
                 if isinstance(line, Record):
-                    self._index(line)
+                    self._index.add(line)
                 elif line.torn:
+                    is_whole = False
                     self._on_notice(line.describe(self.path))
                 else:
                     raise self._damaged(line)
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
+        return is_whole
 
-    def _index(self, record: Record) -> None:
-        if isinstance(record, RecordedExchange):
-            add_repeat(self._repeats.setdefault(hash(record.digest), []), record, record.offset)
-            return
-        if not isinstance(record, Invocation):
-            self._offsets[hash(record.key)] = record.offset
-            return
-        digest, fingerprint, occurrence = key = record.key
-        self._offsets[hash(key)] = record.offset
-        self._fingerprints.add(fingerprint)
-        if occurrence:
-            slot = hash((digest, fingerprint))
-            self._last_occurrence[slot] = max(occurrence, self._last_occurrence.get(slot, 0))
-
-    def _last(self, keys: list[RecordKey]) -> Record | None:
-        offset = max((self._offsets.get(hash(key), -1) for key in keys), default=-1)
+    def _last(self, keys: list[RecordKey], subject: Hashable) -> Record | None:
+        offset = max((self._index.offset_of(key, subject) for key in keys), default=-1)
         if offset < 0 or (record := cassette_file.record_at(self._file, offset)).key not in keys:
             return None
         self.on_use(record)
         return record
 
     def _fitting(self, fingerprints: Collection[str]) -> set[str | None]:
-        return self._fingerprints if self._any_model else {None, *fingerprints}
+        return self._index.fingerprints if self._any_model else {None, *fingerprints}
 
     def _verify(self, record: Record) -> None:
         if reason := record.fault():

@@ -1,7 +1,7 @@
 """A chat in progress: its model, its tools, and what each turn leaves in its history."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -107,9 +107,11 @@ class Conversation:
 
     def export(self, path: Path) -> None:
         """Add the calls in this chat's cassette to the cassette at `path`."""
-        own = [self._runner.cassette.path] if self._runner.cassette else []
+        cassette = self._runner.cassette
+        named = [cassette.path] if cassette and cassette.path != self.saved.log_path else []
         try:
-            rewrite(path, [path, *own])
+            with nullcontext(named) if named else self.saved.cassettes() as own:
+                rewrite(path, [path, *own])
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}") from None
 

@@ -4,12 +4,14 @@ import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from relaycli.chat.call_log import unpacked
 from relaycli.config.model import Config
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
@@ -100,7 +102,7 @@ def _message_to_json(message: ModelMessage) -> JsonObject:
 
 
 class SavedChat:
-    """A chat's folder, which holds its state, the files that it sent and its own cassette."""
+    """A chat's folder, which holds its state, the files that it sent and a log of its calls."""
 
     def __init__(self, name: str) -> None:
         if not _NAME.fullmatch(name):
@@ -111,7 +113,8 @@ class SavedChat:
         self._folder = data_folder("chats") / name
         self._file = self._folder / "chat.json"
         self._sent_files = self._folder / "files"
-        self.cassette_path = self._folder / "calls.jsonl"
+        self.log_path = self._folder / "calls-v2.jsonl"
+        self._first_log_path = self._folder / "calls.jsonl"  # Version 1 is a plain cassette.
 
     @classmethod
     def new(cls) -> "SavedChat":
@@ -164,6 +167,14 @@ class SavedChat:
         with replacing(self._file, mode=0o600) as file:
             file.write(json_bytes(state.to_json()) + b"\n")
 
+    @contextmanager
+    def cassettes(self) -> Iterator[list[Path]]:
+        """Give the chat's calls as plain cassettes, oldest first, for the length of a block."""
+        with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
+            file.writelines(json_bytes(line) + b"\n" for line in unpacked(self.log_path))
+            file.flush()
+            yield [path for path in (self._first_log_path, Path(file.name)) if path.exists()]
+
     def remove(self) -> None:
         with self.claimed():
             self._file.unlink()
@@ -177,7 +188,7 @@ class SavedChat:
             if not try_to_lock(descriptor):
                 raise UsageError(f"The chat '{self.name}' is open in another terminal")
             try:
-                self.cassette_path.touch(mode=0o600)
+                self.log_path.touch(mode=0o600)
                 yield
             finally:
                 if not self.exists:

@@ -74,6 +74,7 @@ class CassetteChoice(NamedTuple):
     already_open: "Cassette | None" = None
     is_named: bool = True
     """False for a file that relay chose."""
+    cassette_class: "type[Cassette] | None" = None
 
     @classmethod
     def from_options(
@@ -106,7 +107,7 @@ class CassetteChoice(NamedTuple):
             return nullcontext(self.already_open)
         from relaycli.cassette.store import Cassette
 
-        cassette = Cassette(
+        cassette = (self.cassette_class or Cassette)(
             self.path,
             self.mode,
             any_model=self.any_model,

@@ -3,6 +3,9 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
+from relaycli import read_records
 from tests.support.command import DATA, ROOT, is_running, relay, steady, tool_runs, wait_until
 from tests.support.terminal import Terminal
 from tests.support.upstream import Failure, Hang, Reply
@@ -76,6 +79,31 @@ def test_sessions_are_listed_shown_and_removed(server, snapshot):
     relay("sessions", "remove", "old")
     assert not list((Path.home() / CHATS).iterdir())
     assert "no saved chat" in chat(flags=["-c"], exits=2).stderr
+
+
+def test_a_saved_chat_grows_with_its_text_and_gives_back_every_call(server):
+    turns = [f"{number} {'word ' * 400}" for number in range(30)]
+    chat(*turns[:20], "/undo", "/retry", "/tools add", flags=["--session", "long"])
+    log = Path.home() / CHATS / "long/calls-v2.jsonl"
+    with log.open("a") as killed:
+        killed.write('{"schemaVersion":1,"kind":"packed-call","new":[{"role":"user"},')
+    chat("/system New.", *turns[20:], "/clear", turns[0], "/save c.jsonl", flags=["--continue"])
+    assert log.stat().st_size < 4 * len("".join(turns))
+    saved = [record.request.to_json()["messages"] for record in read_records("c.jsonl")]
+    assert [[message["content"] for message in messages] for messages in saved] == [
+        contents(request) for request in server.requests
+    ]
+
+
+@pytest.mark.parametrize("sample", ["chat-v1", "chat-v1-calls-v2"])
+def test_a_stored_chat_keeps_its_calls(server, sample):
+    folder = shutil.copytree(DATA / "stored" / sample, Path.home() / CHATS / "old")
+    [log] = folder.glob("calls*")
+    before = log.read_bytes()
+    chat("more", "/save c.jsonl", flags=["--session", "old", "-m", "main"])
+    answers = [record.result.output_text for record in read_records("c.jsonl")]
+    assert answers == ["", "It is 5.", "MORE"]
+    assert log.read_bytes().startswith(before)
 
 
 def test_the_oldest_turns_are_trimmed_whole(server, configure):

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
+from relaycli.chat.call_log import CallLog
 from relaycli.chat.conversation import Conversation, resume_state
 from relaycli.chat.saved import ChatState, SavedChat
 from relaycli.cli.arguments import parse_options
@@ -58,7 +59,7 @@ class Command(CassetteOptions):
             state.profiles_file = str(self.profiles.resolve()) if self.profiles else None
             cassette = self.cassette_choice
             if not cassette.path:  # The chat keeps one of its own, for /save.
-                cassette = cassette.at(saved.cassette_path, "record")
+                cassette = cassette.at(saved.log_path, "record")._replace(cassette_class=CallLog)
             project = self.project(cassette)
             state = resume_state(
                 project,

@@ -1,0 +1,75 @@
+"""Finding a cassette's records by their keys, with only their offsets in memory."""
+
+from array import array
+from collections.abc import Hashable, Sequence
+from typing import BinaryIO
+
+from relaycli.cassette.exchanges import RecordedExchange, add_repeat
+from relaycli.cassette.file import record_at
+from relaycli.cassette.records import Invocation, Record, RecordKey
+from relaycli.cassette.saved_index import SavedIndex, entry
+
+
+class RecordIndex:
+    """Knows the records that were added, and reads those of a saved index when they are asked for.
+
+    A record's subject is what it shares with all that it can supersede: for a call, its digest.
+    """
+
+    def __init__(self, file: BinaryIO, saved: SavedIndex | None = None) -> None:
+        self.fingerprints: set[str | None] = set(saved.fingerprints if saved else ())
+        self._file = file
+        self._saved = saved
+        self._entries: array[int] | None = None
+        # Keyed by hash, which takes a third of the memory. Callers check the whole key.
+        self._offsets: dict[int, int] = {}
+        self._last_occurrence: dict[int, int] = {}
+        self._repeats: dict[int, list[int]] = {}
+
+    def add(self, record: Record) -> None:
+        """Add the file's next record."""
+        key = record.key
+        subject = key[0 if isinstance(record, Invocation) else 1]
+        if self._saved:
+            self._read_saved(subject)
+        elif self._entries is not None:
+            self._entries.append(entry(subject, record.offset))
+        self._place(record, key)
+
+    def start_saving(self) -> None:
+        """Keep what `finish_saving` needs of the records that are added from now on."""
+        self._entries = array("Q")
+
+    def finish_saving(self, lines: int) -> SavedIndex:
+        entries, self._entries = self._entries, None
+        return SavedIndex(lines, list(self.fingerprints), sorted(entries or ()))
+
+    def offset_of(self, key: RecordKey, subject: Hashable) -> int:
+        """Return where the latest record with this key probably is, or -1."""
+        self._read_saved(subject)
+        return self._offsets.get(hash(key), -1)
+
+    def last_occurrence(self, digest: str, fingerprint: str | None) -> int:
+        self._read_saved(digest)
+        return self._last_occurrence.get(hash((digest, fingerprint)), 0)
+
+    def repeats_of(self, digest: str) -> Sequence[int]:
+        self._read_saved(digest)
+        return self._repeats.get(hash(digest), ())
+
+    def _read_saved(self, subject: Hashable) -> None:
+        for offset in self._saved.take(subject) if self._saved else ():
+            record = record_at(self._file, offset)
+            self._place(record, record.key)
+
+    def _place(self, record: Record, key: RecordKey) -> None:
+        if isinstance(record, RecordedExchange):
+            add_repeat(self._repeats.setdefault(hash(record.digest), []), record, record.offset)
+            return
+        self._offsets[hash(key)] = record.offset
+        if isinstance(record, Invocation):
+            digest, fingerprint, occurrence = record.key
+            self.fingerprints.add(fingerprint)
+            if occurrence:
+                slot = hash((digest, fingerprint))
+                self._last_occurrence[slot] = max(occurrence, self._last_occurrence.get(slot, 0))

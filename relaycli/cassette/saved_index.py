@@ -1,0 +1,78 @@
+"""Where a large cassette's records are, kept in the cache so that it opens without being read."""
+
+import hashlib
+import os
+from array import array
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+from zlib import crc32
+
+from relaycli.plumbing.jsontext import json_bytes, parse_json
+from relaycli.plumbing.limits import MIB
+from relaycli.plumbing.storage import cache_folder, cache_path, replacing
+
+_FOLDER = "indexes-v1"
+# An entry is one 64-bit number: a bucket, and below it a record's offset.
+_OFFSET_BITS, _BUCKETS = 40, 2**24
+INDEXED_SIZES = range(4 * MIB, 2**_OFFSET_BITS)
+
+
+def entry(subject: Hashable, offset: int) -> int:
+    """Pack a record's offset with what it is looked up by, such as its request's digest."""
+    return crc32(str(subject).encode(errors="replace")) % _BUCKETS << _OFFSET_BITS | offset
+
+
+@dataclass(slots=True)
+class SavedIndex:
+    """Narrows a lookup to a few lines. It holds for one state of the file, in which every line
+    was found sound.
+    """
+
+    lines: int
+    fingerprints: list[str | None]
+    entries: Sequence[int]
+    _taken: set[int] = field(default_factory=set)
+
+    @classmethod
+    def load(cls, cassette: Path, status: os.stat_result) -> Self | None:
+        """Return the index of the cassette as it is now, if there is one."""
+        try:
+            checksum, _, content = _path_for(cassette).read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        if checksum != _checksum(content, status):
+            return None
+        head, _, entries = content.partition(b"\n")
+        return cls(**parse_json(head), entries=array("Q", entries))
+
+    def save(self, cassette: Path, status: os.stat_result) -> None:
+        """Keep the index if the cache can be written. Without it, opening is only slower."""
+        head = json_bytes({"lines": self.lines, "fingerprints": self.fingerprints})
+        content = head + b"\n" + array("Q", self.entries).tobytes()
+        with suppress(OSError):
+            cache_folder(_FOLDER)
+            with replacing(_path_for(cassette)) as file:
+                file.writelines([_checksum(content, status), b"\n", content])
+
+    def take(self, subject: Hashable) -> list[int]:
+        """Return, once and in order, the offsets of the records that may be about `subject`."""
+        if (first := entry(subject, 0)) in self._taken:
+            return []
+        start, stop = (bisect_left(self.entries, first + end) for end in (0, 2**_OFFSET_BITS))
+        if start < stop:
+            self._taken.add(first)
+        return [each - first for each in self.entries[start:stop]]
+
+
+def _path_for(cassette: Path) -> Path:
+    return cache_path(_FOLDER) / hashlib.sha256(bytes(cassette.resolve())).hexdigest()[:32]
+
+
+def _checksum(content: bytes, status: os.stat_result) -> bytes:
+    """Fails for a damaged index, and for a changed cassette: no program can set a ctime back."""
+    state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return f"{state} {crc32(content)}".encode()
