@@ -279,6 +279,23 @@ def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None
         raise WireError(f"'{names[str(fault['loc'][0])]}': {fault['msg']}") from None
 
 
+def read_tool_choice(choice: object) -> ModelToolChoice | None:
+    """Read `tool_choice`, as either of OpenAI's formats has it."""
+    match choice:
+        case "none":
+            return None
+        case None | "auto":
+            return ModelToolChoice(type="auto")
+        case "required":
+            return ModelToolChoice(type="required")
+        case {"function": {"name": str(name)}} | {
+            "type": "function" | "custom",
+            "name": str(name),
+        } if name:
+            return ModelToolChoice(type="tool", name=name)
+    raise WireError("'tool_choice' must be none, auto, required or one function")
+
+
 def read_schema(holder: JsonObject) -> JsonSchema:
     """Read and check the `schema` member of a response format."""
     schema = member(holder, "schema", dict)

@@ -5,11 +5,14 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from relaycli import ModelInvocationError, Project, UsageError
 from relaycli.evals.gold import Expectation, GoldField
 from tests.support.command import json_lines
 from tests.support.documents import sent_files, write_image
+from tests.support.strategies import json_strings, json_values
 from tests.support.upstream import Reply
 
 pytestmark = pytest.mark.anyio
@@ -195,3 +198,12 @@ async def test_a_mistake_is_named_before_any_call(configure, upstream, options, 
     with pytest.raises(UsageError, match=told):
         await evaluate(**options)
     assert not upstream.requests
+
+
+@given(st.sampled_from(["string", "number", "boolean", "array", "object"]), json_values, st.data())
+def test_any_cell_and_any_answer_get_a_label(kind, answer, data):
+    schema = {"type": "object", "properties": {"x": {"type": kind}}}
+    field = GoldField(Expectation("x", "x"), "recipe", schema)
+    cell = data.draw(json_strings | st.text("0123456789.,;e-+$ []", max_size=10))
+    assert field.expected({"x": cell}) == field.expected({"x": f" {cell} "})
+    assert field.given({"x": [answer, 1]}) == field.given({"x": [1.0, answer]})

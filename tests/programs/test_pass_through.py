@@ -6,11 +6,15 @@ import socket
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import brotli
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from relaycli.server.passthrough.encodings import EncodingError, decoded
 from tests.support.command import json_lines, relay, wait_until
 from tests.support.provider import CHAT, KEY, Body, Provider, counting, passing_through, question
 from tests.support.serving import Stalled
@@ -245,3 +249,13 @@ def test_an_edited_request_is_damage(provider):
 def test_options_of_the_translating_server_are_refused():
     assert "Leave out -m" in relay("serve", "--pass-through", "-m", "openai:m", exits=2).stderr
     assert "--mask needs --pass-through" in relay("serve", "--mask", "date", exits=2).stderr
+
+
+@given(st.binary(max_size=60), st.integers(0, 80), st.binary(max_size=3))
+@pytest.mark.parametrize(("name", "pack"), [("gzip", gzip.compress), ("br", brotli.compress)])
+def test_a_damaged_body_is_decoded_or_refused(name, pack, content, place, noise):
+    packed = pack(content)
+    assert content.startswith(decoded(packed[:place], name, 100))
+    for encoding in (name, "zstd", "deflate, br"):
+        with suppress(EncodingError):
+            assert len(decoded(packed[:place] + noise + packed[place:], encoding, 30)) <= 30

@@ -1,41 +1,19 @@
 """A seeded storm: thousands of calls through a composite whose servers fail in every way."""
 
-import os
-import random
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 from relaycli import ModelInvocationError, Runner, SessionOptions, send
 from relaycli.layers.queue import Queued
 from relaycli.plumbing.tasks import map_in_order
+from tests.support import responses  # noqa: F401  It adds its route.
 from tests.support.command import wait_until
-from tests.support.upstream import Drop, Events, Failure, Hang, Raw, Reply, Upstream
+from tests.support.storm import CALLS, stormy
+from tests.support.upstream import Upstream
 
-CALLS = int(os.environ.get("FAULT_CALLS", "1500"))
 SLOTS = 16
-
-
-def stormy(seed):
-    attempts = Counter()
-
-    def step(request):
-        right = request.prompt.upper()
-        attempts[right] += 1
-        chance = random.Random(f"{seed} {right} {attempts[right]}")
-        faults = [
-            *(Drop(), Failure(429), Failure(500), Failure(529), Reply(right, cut=True)),
-            *(Reply(right[:3], stop="length"), Reply(""), Raw(chance.randbytes(40))),
-            *(
-                Raw("<html>", "text/html"),
-                Raw({"choices": [], "content": 1}),
-                Events(["{"]),
-                Events([]),
-            ),
-        ]
-        roll = chance.random()
-        return Hang() if roll < 0.01 else chance.choice(faults) if roll < 0.5 else Reply(right)
-
-    return step
 
 
 def slots_held(runner, name):
@@ -49,7 +27,8 @@ def open_files():
     return len(list(Path("/dev/fd").iterdir()))
 
 
-async def test_every_call_ends_in_a_right_answer_or_a_typed_error():
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_every_call_ends_in_a_right_answer_or_a_typed_error(api):
     outcomes, files_before = Counter(), open_files()
     with Upstream(stormy(1)) as first, Upstream(stormy(2)) as second:
         shared = {
@@ -60,7 +39,7 @@ async def test_every_call_ends_in_a_right_answer_or_a_typed_error():
         }
         runner = Runner(
             {
-                "a": {"provider": "openai", "base_url": first.url, **shared},
+                "a": {"provider": "openai", "base_url": first.url, "api": api, **shared},
                 "b": {"provider": "anthropic", "base_url": second.url, **shared},
                 "both": {"candidates": ["a", "b"]},
             }

@@ -11,6 +11,7 @@ from relaycli.wire.chat.reader import ChatCompletionReader
 from relaycli.wire.members import WireError
 from relaycli.wire.messages import client as anthropic
 from relaycli.wire.messages.reader import MessageReader
+from relaycli.wire.responses.reader import ResponseReader
 from tests.support.strategies import json_strings, json_values
 
 
@@ -148,13 +149,16 @@ NAMES = st.sampled_from(
         *("choices", "delta", "message", "content", "tool_calls", "function", "name", "id"),
         *("arguments", "index", "usage", "type", "text", "finish_reason", "error", "input"),
         *("content_block", "thinking", "partial_json", "prompt_tokens", "code"),
+        *("output", "status", "summary", "call_id", "incomplete_details", "refusal"),
     ]
 )
 TYPES = st.sampled_from(
     [
         *("message_start", "content_block_start", "content_block_delta", "message_delta"),
         *("message_stop", "text", "tool_use", "thinking", "text_delta", "input_json_delta"),
-        *("thinking_delta", "stop"),
+        *("thinking_delta", "stop", "message", "function_call", "reasoning", "output_text"),
+        *("response.completed", "response.incomplete", "response.failed", "completed"),
+        *("response.output_item.done", "response.output_item.added", "response.output_text.delta"),
     ]
 )
 shapes = st.recursive(
@@ -167,10 +171,12 @@ events = (
     | shapes.map(lambda shape: {"choices": [{"delta": shape, "message": shape}]})
     | shapes.map(lambda shape: {"choices": [{"delta": {"tool_calls": [shape]}}]})
     | st.fixed_dictionaries({"type": TYPES, "content_block": shapes, "delta": shapes})
+    | st.fixed_dictionaries({"type": TYPES, "response": shapes, "item": shapes, "delta": shapes})
+    | st.builds(lambda kind, part: {"output": [{"type": kind, "content": [part]}]}, TYPES, shapes)
 )
 
 
-@pytest.mark.parametrize("kind", [ChatCompletionReader, MessageReader])
+@pytest.mark.parametrize("kind", [ChatCompletionReader, MessageReader, ResponseReader])
 @given(st.lists(events, max_size=4), st.booleans())
 def test_any_json_gives_a_result_or_a_typed_error(kind, stream, whole):
     reader = kind("p", "m", ModelInvocationOptions())

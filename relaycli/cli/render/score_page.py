@@ -19,7 +19,7 @@ _STYLE = """
 h2 { font-size: 1.15rem; margin-top: 2rem } h3 { font-size: 1rem; margin: 1rem 0 .3rem }
 .wide { overflow-x: auto } .wide table { table-layout: auto; width: auto }
 .wide th, .wide td { white-space: nowrap; font-variant-numeric: tabular-nums }
-svg { width: 100%; max-width: 58rem; font-size: 13px; fill: currentColor }
+svg { max-width: 100%; font-size: 13px; fill: currentColor }
 path { fill: none; stroke: currentColor } .bar { stroke-width: 2 }
 .grid { stroke: #8884 } .lead { stroke-dasharray: 2 4; opacity: .7 }
 .pairs { display: flex; flex-wrap: wrap; gap: 0 2.5rem } .pairs > div { max-width: 100% }

@@ -11,7 +11,7 @@ from relaycli.plumbing.text import one_line
 # Okabe and Ito's, which stay apart for the colour-blind, on white and on black.
 _COLOURS = ("#2f8fd6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8a8a")
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 560, 16, 300
-_LABEL_HEIGHT = 17
+_LABEL_HEIGHT, _LETTER_WIDTH = 17, 8.5
 
 
 def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
@@ -26,7 +26,10 @@ def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
     def y(share: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (share - up[0]) / (up[-1] - up[0]), 1)
 
-    parts = [f'<svg viewBox="0 0 880 350" role="img" aria-label="Score against {title}">']
+    labels = [f"{s.score:.1%} {one_line(name, 80)}" for s, name in zip(scores, names, strict=True)]
+    width = round(_RIGHT + 20 + _LETTER_WIDTH * max(map(len, labels)))
+    size = f'width="{width}" viewBox="0 0 {width} 350"'
+    parts = [f'<svg {size} role="img" aria-label="Score against {title}">']
     for share in up:
         parts.append(f'<path class="grid" d="M{_LEFT} {y(share)}H{_RIGHT}"/>')
         parts.append(_text(_LEFT - 8, y(share) + 4, f"{share * 100:g}%", "end"))
@@ -40,9 +43,7 @@ def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
             f'<path class="lead" d="M{left} {y(score.score)}H{_RIGHT}L{_RIGHT + 16} {label_y}"/>',
             f'<path class="bar" d="M{left - 5} {low}h10m-5 0V{high}m-5 0h10"/>',
             f'<circle cx="{left}" cy="{y(score.score)}" r="5"/>',
-            _text(
-                _RIGHT + 20, label_y + 4, f"{score.score:.1%} {one_line(names[at], 38)}", "start"
-            ),
+            _text(_RIGHT + 20, label_y + 4, labels[at], "start"),
             "</g>",
         ]
     return "".join([*parts, "</svg>"])

@@ -9,7 +9,6 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelMessage,
     ModelToolCall,
-    ModelToolChoice,
     ModelUsage,
     ToolCallPart,
 )
@@ -26,6 +25,7 @@ from relaycli.wire.serving import (
     error_location,
     read_sampling,
     read_schema,
+    read_tool_choice,
     required_text,
 )
 
@@ -74,7 +74,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     return ClientRequest(
         model=member(body, "model", str),
         request=reader.request(
-            _read_choice(body.get("tool_choice")),
+            read_tool_choice(body.get("tool_choice")),
             body.get("max_tokens") if limit is None else limit,
             read_sampling(body, _SAMPLING_NAMES),
         ),
@@ -125,19 +125,6 @@ def _read_call(call: JsonObject) -> ToolCallPart:
         name=required_text(function, "name"),
         input=draft.parsed_arguments(),
     )
-
-
-def _read_choice(choice: object) -> ModelToolChoice | None:
-    match choice:
-        case "none":
-            return None
-        case None | "auto":
-            return ModelToolChoice(type="auto")
-        case "required":
-            return ModelToolChoice(type="required")
-        case {"function": {"name": str(name)}} if name:
-            return ModelToolChoice(type="tool", name=name)
-    raise WireError("'tool_choice' must be none, auto, required or one function")
 
 
 def _read_format(wanted: JsonObject, reader: RequestReader) -> JsonSchema | None:

@@ -1,6 +1,6 @@
 """The Responses API, as a server: requests in."""
 
-from relaycli.core.types import JsonSchema, ModelMessage, ModelToolChoice, ToolCallPart
+from relaycli.core.types import JsonSchema, ModelMessage, ToolCallPart
 from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.wire.members import WireError, member
 from relaycli.wire.reading import CallDraft
@@ -11,6 +11,7 @@ from relaycli.wire.serving import (
     error_location,
     read_sampling,
     read_schema,
+    read_tool_choice,
     required_text,
 )
 
@@ -50,7 +51,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     return ClientRequest(
         model=member(body, "model", str),
         request=reader.request(
-            _read_choice(body.get("tool_choice")),
+            read_tool_choice(body.get("tool_choice")),
             body.get("max_output_tokens"),
             read_sampling(body, _SAMPLING_NAMES),
         ),
@@ -143,19 +144,6 @@ def _as_function(tool: JsonObject) -> JsonObject:
         text["description"] = f"Text in this {member(wanted, 'syntax', str)} grammar:\n{grammar}"
     schema = {"type": "object", "properties": {TEXT_ARGUMENT: text}, "required": [TEXT_ARGUMENT]}
     return {"description": tool.get("description"), "parameters": schema}
-
-
-def _read_choice(choice: object) -> ModelToolChoice | None:
-    match choice:
-        case "none":
-            return None
-        case None | "auto":
-            return ModelToolChoice(type="auto")
-        case "required":
-            return ModelToolChoice(type="required")
-        case {"type": "function" | "custom", "name": str(name)} if name:
-            return ModelToolChoice(type="tool", name=name)
-    raise WireError("'tool_choice' must be none, auto, required or one function")
 
 
 def _read_format(text: JsonObject, reader: RequestReader) -> JsonSchema | None:
