@@ -7,7 +7,7 @@ array-index keys first whatever the order of insertion, so this is not RFC 8785.
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from json.encoder import encode_basestring
 
@@ -33,7 +33,12 @@ def canonical_json(value: object) -> str:
 
 def invocation_digest(value: object) -> str:
     """`sha256:` and the hex digest of `canonical_json(value)`."""
-    return "sha256:" + hashlib.sha256(_canonical_bytes(value)).hexdigest()
+    return canonical_digest(_canonical_bytes(value))
+
+
+def canonical_digest(canonical: bytes) -> str:
+    """Return the digest of JSON that is canonical already."""
+    return "sha256:" + hashlib.sha256(canonical).hexdigest()
 
 
 def _canonical_bytes(value: object) -> bytes:
@@ -46,27 +51,43 @@ def _canonical_bytes(value: object) -> bytes:
             return data
     except orjson.JSONEncodeError:
         pass
-    return join_surrogates(_serialise(plain)).encode(errors="backslashreplace")
+    return _serialise(plain)
 
 
-def _serialise(value: object) -> str:
+def _serialise(value: object) -> bytes:
+    pieces: list[bytes] = []
+    _write(value, pieces.append)
+    return b"".join(pieces)
+
+
+def _write(value: object, write: Callable[[bytes], object]) -> None:
     if isinstance(value, str):
-        return encode_basestring(value)
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_serialise, value))}]"
-    if isinstance(value, dict | Mapping):
-        keys = sorted(value, key=_key_order)
-        members = [f"{encode_basestring(key)}:{_serialise(value[key])}" for key in keys]
-        return f"{{{','.join(members)}}}"
-    if value is None:
-        return "null"
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, int | float):
-        return _number(value)
-    if isinstance(value, JsonModel):
-        return _serialise(value.to_json())
-    raise TypeError(f"{type(value).__name__} is not a JSON value")
+        write(_string(value))
+    elif isinstance(value, list | tuple):
+        for at, item in enumerate(value):
+            write(b"," if at else b"[")
+            _write(item, write)
+        write(b"]" if value else b"[]")
+    elif isinstance(value, dict | Mapping):
+        for at, key in enumerate(sorted(value, key=_key_order)):
+            write((b",%b:" if at else b"{%b:") % _string(key))
+            _write(value[key], write)
+        write(b"}" if value else b"{}")
+    elif value is None or isinstance(value, bool):
+        write(orjson.dumps(value))
+    elif isinstance(value, int | float):
+        write(_number(value).encode())
+    elif isinstance(value, JsonModel):
+        _write(value.to_json(), write)
+    else:
+        raise TypeError(f"{type(value).__name__} is not a JSON value")
+
+
+def _string(text: str) -> bytes:
+    try:
+        return orjson.dumps(text)
+    except orjson.JSONEncodeError:
+        return join_surrogates(encode_basestring(text)).encode(errors="backslashreplace")
 
 
 def _key_order(key: str) -> tuple[float, bytes]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import anyio
+from anyio.lowlevel import current_token
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import (
@@ -62,14 +63,16 @@ class _Watchdog:
         self._silence = first
         self._stall = max(seconds * _STALL_FACTOR, _MIN_STALL_SECONDS, first)
         self._options = options
+        # Read twice for each piece of a stream, and asyncio's own clock is ten times as quick.
+        self._clock = getattr(current_token().native_token, "time", anyio.current_time)
         self._last_sign = self._last_progress = anyio.current_time()
 
     def keep_alive(self) -> None:
-        self._last_sign = anyio.current_time()
+        self._last_sign = self._clock()
         (self._options.on_keep_alive or self._options.on_activity)()
 
     def progress(self) -> None:
-        self._last_sign = self._last_progress = anyio.current_time()
+        self._last_sign = self._last_progress = self._clock()
         self._silence = self._seconds
         self._options.on_activity()
 

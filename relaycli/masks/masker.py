@@ -12,7 +12,8 @@ from relaycli.plumbing.jsontext import json_text
 
 PLACEHOLDER = re.compile(rf"<(cwd|home|tmp|email|uuid|date|time|key|{CUSTOM})-(\d{{1,9}})>")
 
-_VENDORS_KEY = re.compile(r"(?:sk-(?<!\w...)|ek_(?<!\w...)|AIza(?<!\w....))[\w-]{30,}")
+# A pattern for each, since one that starts with plain text is searched for far more quickly.
+_VENDORS_KEYS = [re.compile(rf"{s}(?<!\w{s})[\w-]{{30,}}") for s in ("sk-", "ek_", "AIza")]
 # In a JSON body, an escape may stand before a key or within it.
 _MAY_HIDE_KEY = re.compile(r"\\(?:u00[2-7]|/|[nt](?:sk-|ek_|AIza))")
 # That two of these are equal is chance, so each gets a number of its own.
@@ -128,7 +129,8 @@ class Masker:
             start = -len(key)
             while (start := text.find(key, start + len(key))) >= 0:
                 yield Found(start, start + len(key), "key")
-        yield from (Found(*key.span(), "key") for key in _VENDORS_KEY.finditer(text))
+        for pattern in _VENDORS_KEYS:
+            yield from (Found(*key.span(), "key") for key in pattern.finditer(text))
 
     def _numbered(self, kind: str, value: str) -> str:
         if value in self._placeholders and kind not in _COUNTED_APART:

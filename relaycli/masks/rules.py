@@ -37,6 +37,10 @@ _EMAIL = (
     rf"(?<![{_LETTER}\d_])(?P<email>[{_LETTER}\d_][{_LETTER}\d_.+'-]{{0,63}}+(?:@|%40)"
     rf"(?:[{_LETTER}\d-]{{1,63}}+\.){{1,8}}[{_LETTER}]{{2,63}})"
 )
+# What every value of a kind has in it. It is found far more quickly than the value, so a rule
+# reads only the text within reach of one. No value is as long as the reach.
+_CLUES = {"date": rf"\d[-/.]\d\d?[-/.]\d|{_MONTH}", "uuid": r"-\w{4}-\w{4}-", "email": "@|%40"}
+_REACH = 700
 _NAME = r"[\w.+-]*[\w+-]"
 _PYTEST_FOLDER = rf"pytest-of-{_NAME}/pytest-\d+(?:/popen-gw\d+)?"
 
@@ -147,17 +151,33 @@ def _rule(source: str, kind: str) -> Rule:
     kinds: dict[str | int, str] = (
         {0: kind} if kind == CUSTOM else {g: g for g in pattern.groupindex}
     )
+    # The built-in rules take time in step with the text, so the limit on its size bounds them.
+    seconds = MAX_EVALUATION_SECONDS if kind == CUSTOM else None
 
     def find(text: str) -> Iterator[Found]:
         try:
-            for match in pattern.finditer(text, timeout=MAX_EVALUATION_SECONDS):
-                yield from (Found(*match.span(g), name) for g, name in kinds.items() if match[g])
+            for start, end in _stretches(text, _CLUES.get(kind)):
+                for match in pattern.finditer(text, start, end, timeout=seconds):
+                    yield from (Found(*match.span(g), k) for g, k in kinds.items() if match[g])
         except TimeoutError:
-            shown = source if kind == CUSTOM else kind
-            message = f"The mask '{shown}' ran past the limit of {MAX_EVALUATION_SECONDS} s"
+            message = f"The mask '{source}' ran past the limit of {MAX_EVALUATION_SECONDS} s"
             raise UsageError(message) from None
 
     return find
+
+
+def _stretches(text: str, clue: str | None) -> Iterator[tuple[int, int]]:
+    """The stretches of `text` that are within reach of a clue, joined where they touch."""
+    if clue is None:
+        yield 0, len(text)
+        return
+    start = end = 0
+    for found in re.finditer(clue, text):
+        if found.start() - _REACH > end:
+            yield start, end
+            start = found.start() - _REACH
+        end = found.end() + _REACH
+    yield start, end
 
 
 def stand_in(kind: str, number: int) -> str:

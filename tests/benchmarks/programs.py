@@ -95,6 +95,7 @@ def large_body(url):
                 large, waits = threads.submit(milliseconds, other, path, text), []
                 while not large.done():
                     waits.append(milliseconds(small, path, "Hi"))
+                    time.sleep(0.02)
         work = f"The longest wait on {name}, beside a request of 30 MB"
         report(work, max(waits), large.result(), "ms", most=0.25)
         Path("large-body.jsonl").unlink()

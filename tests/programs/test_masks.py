@@ -43,6 +43,23 @@ def test_what_the_built_in_rules_find(text, expected):
     assert masked(text, *BUILT_IN_NAMES) == expected
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        f"{'a' * 64}@{'.'.join(['b' * 63] * 9)}",
+        "Wednesday, September 30th, 11:59:59.123456789+01:00 CHAST 2026",
+        "6f9619ff-8b86-d011-b42d-00c04fc964ff",
+    ],
+    ids=["email", "date", "uuid"],
+)
+def test_the_longest_values_are_found_whole_wherever_they_stand(value):
+    rules = compile_rules(["email", "date", "uuid"])
+    for gap in range(1, 2000, 7):
+        text = f"{' ' * gap}{value}" * 3
+        found = [text[start:end] for rule in rules for start, end, _ in rule(text)]
+        assert found == [value] * 3
+
+
 def test_the_working_directory_is_found_as_a_whole_path():
     here = Path.cwd()
     assert masked(f"{here}/a.txt {here}-old", "cwd") == f"<cwd-1>/a.txt {here}-old"

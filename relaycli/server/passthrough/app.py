@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,6 +14,7 @@ from relaycli.core.errors import RelayError, RequestCancelledError
 from relaycli.core.runtime import elapsed_ms
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.tasks import ignore
+from relaycli.plumbing.threads import in_daemon_thread
 from relaycli.server.access import Access
 from relaycli.server.exchange import read_body
 from relaycli.server.failures import api_error, no_websocket, retry_headers
@@ -29,6 +31,8 @@ Outcome = Literal["replayed", "recorded", "passed on", "missed", "injected", "fa
 
 # The official SDKs prefer this to `retry-after`, so a replayed failure costs a test no time.
 _NO_WAIT = {"retry-after-ms": "1"}
+# Masking more than this would keep other clients waiting.
+_LARGE_BODY = 250_000
 _CODE_OF_STATUS = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
@@ -106,7 +110,8 @@ class PassThrough:
             await Forwarding(self.providers, request, client, tape).run()
             log.outcome = "passed on"
             return None
-        stored = stored_request(request, tape.masks, self.providers.known_keys)
+        reduce = partial(stored_request, request, tape.masks, self.providers.known_keys)
+        stored = await in_daemon_thread(reduce) if len(request.body) > _LARGE_BODY else reduce()
         async with tape.turn_of(stored):
             if response := tape.play(stored):
                 log.outcome = "replayed"

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote
 
 from starlette.datastructures import Headers
 
-from relaycli.core.digest import canonical_json, invocation_digest
+from relaycli.core.digest import canonical_digest, canonical_json, invocation_digest
 from relaycli.core.redaction import header_secrets
 from relaycli.masks.masker import Masker, Masks
 from relaycli.plumbing.jsontext import JsonObject, parse_json
@@ -80,8 +80,9 @@ def stored_request(
     masker = Masker(masks, [*keys, *other_keys])
     # Values are numbered as they come, which must not depend on the order of a client's keys.
     text = canonical_json(plain)
-    if (masked := masker.mask_request(text)) != text:
-        plain = _ordered_like(parse_json(masked), plain)
+    if (masked := masker.mask_request(text)) == text:
+        return StoredRequest(plain, canonical_digest(text.encode()), masker)
+    plain = _ordered_like(parse_json(masked), plain)
     return StoredRequest(plain, invocation_digest(plain), masker)
 
 

@@ -1,5 +1,7 @@
 """Chat completions, as a client: replies in."""
 
+from typing import Any
+
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.stop_reasons import is_success, stop_kind
@@ -27,6 +29,21 @@ def _add_fragment(details: list[JsonObject], fragment: JsonObject) -> None:
         details.append(fragment)
 
 
+def _plain_text(event: Any, model: str) -> str | None:
+    """Return the text of an event that brings nothing else, as nearly all of a stream's do."""
+    try:
+        [choice] = event["choices"]
+        [(name, text)] = choice["delta"].items()
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+    has_more = (
+        event.get("model") != model
+        or any(map(event.get, ("usage", "x_groq", "error")))
+        or any(map(choice.get, ("index", "finish_reason", "usage", "error")))
+    )
+    return text if name == "content" and isinstance(text, str) and not has_more else None
+
+
 class ChatCompletionReader(ReplyReader):
     """Reads a chat completion, whole or streamed."""
 
@@ -46,6 +63,9 @@ class ChatCompletionReader(ReplyReader):
         self.ended = True
 
     def read_event(self, event: object) -> None:
+        if text := _plain_text(event, self._reported_model):
+            self._add_text(text)
+            return
         choice = self._read_envelope(event)
         delta = member(choice, "delta", dict)
         # A few servers stream whole messages; others repeat the message beside the last delta.
