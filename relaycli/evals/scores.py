@@ -137,7 +137,7 @@ class EvalScore:
         return round(sum(prices), 9) if prices else None
 
     def to_json(self) -> JsonObject:
-        """Return the line that `relay eval --json` prints."""
+        """Return the object that the command prints for a pair."""
         unpriced = self.answers_bill.unpriced_calls + self.judges_bill.unpriced_calls
         return {
             "recipe": self.recipe,

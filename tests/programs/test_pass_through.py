@@ -202,7 +202,7 @@ def test_no_request_can_choose_the_host(provider):
             assert served.send(target, {}, {"host": host, **forwarded}).status in (307, 404)
         with socket.create_connection(("127.0.0.1", served.port)) as tunnel:
             tunnel.sendall(f"CONNECT {host} HTTP/1.1\r\nhost: {host}\r\n\r\n".encode())
-            assert tunnel.recv(12) == b"HTTP/1.1 404"
+            assert tunnel.recv(12) == b"HTTP/1.1 400"
     assert provider.requests
     assert other.requests == []
 

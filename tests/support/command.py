@@ -1,26 +1,59 @@
 """Running `relay` as a real process."""
 
+import atexit
+import functools
+import itertools
 import json
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 RELAY = [sys.executable, "-m", "relaycli"]
 ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
 DATA = ROOT / "tests" / "data"
+
+
+@functools.cache
+def fork_servers():
+    """Addresses to take in turn. There are two, so that runs differ in how they hash strings."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    addresses = [str(folder / name) for name in "12"]
+    for address in addresses:
+        with socket.create_server(address, family=socket.AF_UNIX) as listener:
+            server = subprocess.Popen(
+                [sys.executable, "-P", SUPPORT / "fork_server.py", str(listener.fileno())],
+                env={"LANG": "C.UTF-8"},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[listener.fileno()],
+            )
+        atexit.register(server.kill)
+    return itertools.cycle(addresses)
+
+
+def forked_relay(variables):
+    """`RELAY`, but quicker to start, unless `variables` would change how Python itself starts."""
+    is_usual = variables.get("LANG", "C.UTF-8") == "C.UTF-8"
+    if not is_usual or any(name.startswith(("PYTHON", "LC_", "LD_", "TZ")) for name in variables):
+        return RELAY
+    return [sys.executable, "-IS", SUPPORT / "fork_client.py", next(fork_servers())]
 
 
 def relay(*args, stdin="", env=None, exits=0, timeout=120):
     """Run the command in the test's folder, and hold it to its exit code and to no traceback."""
+    variables = {**os.environ, **(env or {})}
     done = subprocess.run(
-        [*RELAY, *map(str, args)],
+        [*forked_relay(variables), *map(str, args)],
         input=stdin if isinstance(stdin, bytes) else stdin.encode(),
-        env={**os.environ, **(env or {})},
+        env=variables,
         capture_output=True,
         timeout=timeout,
     )

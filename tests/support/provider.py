@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from relaycli.server.passthrough.encodings import decoded
 from tests.support import gemini, responses  # noqa: F401  They add their routes.
-from tests.support.command import RELAY, wait_until
+from tests.support.command import forked_relay, wait_until
 from tests.support.upstream import ROUTES, Exchange, Reply, Request, Upstream
 
 KEY = "sk-proj-" + "Tq7vB2nX9kLm4Wz8" * 3
@@ -165,11 +165,12 @@ class PassedThrough:
 @contextmanager
 def passing_through(provider, *args, **variables):
     """Serve in the test's folder, and hold the server to no traceback."""
+    command = [*forked_relay(variables), "serve", "--pass-through", "--port", "0"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             process = subprocess.Popen(
-                [*RELAY, "serve", "--pass-through", "--port", "0", *map(str, args)],
+                [*command, *map(str, args)],
                 env={"HOME": name, **(provider.variables if provider else {}), **variables},
                 stdout=stdout,
                 stderr=stderr,

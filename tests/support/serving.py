@@ -17,7 +17,7 @@ from relaycli.plumbing.jsontext import json_bytes, parse_json
 from relaycli.wire.chat import client as openai_client
 from relaycli.wire.members import WireError
 from relaycli.wire.messages import client as anthropic_client
-from tests.support.command import RELAY, wait_until
+from tests.support.command import forked_relay, wait_until
 from tests.support.strategies import json_values
 from tests.support.upstream import Reply
 
@@ -72,7 +72,7 @@ def serving(*args, token=TOKEN):
         variables = {"PATH": os.environ["PATH"], "HOME": name, "RELAY_SERVE_TOKEN": token}
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             process = subprocess.Popen(
-                [*RELAY, "serve", "--port", "0", *map(str, args)],
+                [*forked_relay(variables), "serve", "--port", "0", *map(str, args)],
                 env=variables,
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
