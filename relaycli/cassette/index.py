@@ -30,19 +30,22 @@ class RecordIndex:
         """Add the file's next record."""
         key = record.key
         subject = key[0 if isinstance(record, Invocation) else 1]
-        if self._saved:
+        if isinstance(record, Invocation):
+            self.fingerprints.add(record.key[1])
+        if self._entries is None:
             self._read_saved(subject)
-        elif self._entries is not None:
+            self._place(record, key)
+        else:
             self._entries.append(entry(subject, record.offset))
-        self._place(record, key)
 
     def start_saving(self) -> None:
-        """Keep what `finish_saving` needs of the records that are added from now on."""
+        """Until `finish_saving`, note only where each record is. Nothing can be looked up."""
         self._entries = array("Q")
 
     def finish_saving(self, lines: int) -> SavedIndex:
-        entries, self._entries = self._entries, None
-        return SavedIndex(lines, list(self.fingerprints), sorted(entries or ()))
+        entries, self._entries = array("Q", sorted(self._entries or ())), None
+        self._saved = SavedIndex(lines, list(self.fingerprints), entries)
+        return self._saved
 
     def offset_of(self, key: RecordKey, subject: Hashable) -> int:
         """Return where the latest record with this key probably is, or -1."""
@@ -67,9 +70,6 @@ class RecordIndex:
             add_repeat(self._repeats.setdefault(hash(record.digest), []), record, record.offset)
             return
         self._offsets[hash(key)] = record.offset
-        if isinstance(record, Invocation):
-            digest, fingerprint, occurrence = record.key
-            self.fingerprints.add(fingerprint)
-            if occurrence:
-                slot = hash((digest, fingerprint))
-                self._last_occurrence[slot] = max(occurrence, self._last_occurrence.get(slot, 0))
+        if isinstance(record, Invocation) and record.occurrence:
+            slot = hash(key[:2])
+            self._last_occurrence[slot] = max(record.occurrence, self._last_occurrence.get(slot, 0))

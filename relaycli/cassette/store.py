@@ -184,9 +184,10 @@ class Cassette:
         except CassetteError:
             self.close()
             raise
-        index = self._index.finish_saving(self._reader.finished_lines)
-        if is_large and is_whole and self.size == status.st_size:
-            index.save(self.path, status)
+        if is_large:
+            index = self._index.finish_saving(self._reader.finished_lines)
+            if is_whole and self.size == status.st_size:
+                index.save(self.path, status)
 
     def _refresh(self) -> None:
         """Index what this process and others have appended since the last lookup."""

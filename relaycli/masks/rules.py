@@ -40,7 +40,7 @@ _EMAIL = (
 # What every value of a kind has in it. It is found far more quickly than the value, so a rule
 # reads only the text within reach of one. No value is as long as the reach.
 _CLUES = {"date": rf"\d[-/.]\d\d?[-/.]\d|{_MONTH}", "uuid": r"-\w{4}-\w{4}-", "email": "@|%40"}
-_REACH = 700
+_REACH, _BLOCK = 700, 3000
 _NAME = r"[\w.+-]*[\w+-]"
 _PYTEST_FOLDER = rf"pytest-of-{_NAME}/pytest-\d+(?:/popen-gw\d+)?"
 
@@ -167,16 +167,18 @@ def _rule(source: str, kind: str) -> Rule:
 
 
 def _stretches(text: str, clue: str | None) -> Iterator[tuple[int, int]]:
-    """The stretches of `text` that are within reach of a clue, joined where they touch."""
+    """Stretches of `text` that do not touch, and hold all that is within reach of a clue."""
     if clue is None:
         yield 0, len(text)
         return
-    start = end = 0
-    for found in re.finditer(clue, text):
-        if found.start() - _REACH > end:
-            yield start, end
-            start = found.start() - _REACH
-        end = found.end() + _REACH
+    search, start, end = re.compile(clue).search, 0, 0
+    # A block at a time, since no other thread runs during a search.
+    for at in range(0, len(text), _BLOCK):
+        if search(text, at, at + _BLOCK + _REACH):
+            if at - _REACH > end:
+                yield start, end
+                start = at - _REACH
+            end = at + _BLOCK + 2 * _REACH
     yield start, end
 
 

@@ -82,12 +82,11 @@ def evals(url):
 
 
 def chat(url):
-    Path("turns.txt").write_text("".join(f"{n} {'word ' * 460}\n" for n in range(300)))
-    measure(
-        "sh", "-c", 'exec "$@" < turns.txt', "sh", RELAY, "chat", "--session", "long", *target(url)
-    )
-    files = [path for path in Path(".local/share/relay/chats/long").rglob("*") if path.is_file()]
-    sizes = sum(path.stat().st_size for path in files), Path("turns.txt").stat().st_size
-    report(
-        "A saved chat of 300 turns, beside its text", sizes[0] / 1e6, sizes[1] / 1e6, "MB", most=3
-    )
+    def megabytes(turns):
+        Path("turns.txt").write_text("".join(f"{n} {'word ' * 460}\n" for n in range(turns)))
+        command = RELAY, "chat", "--session", f"of-{turns}", *target(url)
+        measure("sh", "-c", 'exec "$@" < turns.txt', "sh", *command)
+        files = Path(f".local/share/relay/chats/of-{turns}").iterdir()
+        return sum(file.stat().st_size for file in files) / 1e6
+
+    report("A saved chat of 300 turns, beside 30", megabytes(300), megabytes(30), "MB", most=11)

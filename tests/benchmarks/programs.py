@@ -77,8 +77,10 @@ def capture(url):
     with_vcrpy = [BENCH / "peers/bin/pytest", "test_sdk.py"]
     measure(*with_relay, "--relay-record")
     measure(*suite, "VCR_MODE=all", *with_vcrpy)
-    ours, theirs = medians(with_relay, [*suite, "VCR_MODE=none", *with_vcrpy], runs=5)
+    replaying = [*suite, "VCR_MODE=none", *with_vcrpy]
+    ours, alone, theirs = medians(with_relay, with_relay[:-1], replaying, runs=5)
     report("200 tests of five SDK calls, beside vcrpy", ours.seconds, theirs.seconds, "s", most=0.5)
+    report("The same with no recorder, beside vcrpy", alone.seconds, theirs.seconds, "s", most=0.5)
 
 
 def large_body(url):

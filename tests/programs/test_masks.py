@@ -54,7 +54,7 @@ def test_what_the_built_in_rules_find(text, expected):
 )
 def test_the_longest_values_are_found_whole_wherever_they_stand(value):
     rules = compile_rules(["email", "date", "uuid"])
-    for gap in range(1, 2000, 7):
+    for gap in range(1, 9000, 37):
         text = f"{' ' * gap}{value}" * 3
         found = [text[start:end] for rule in rules for start, end, _ in rule(text)]
         assert found == [value] * 3
