@@ -28,13 +28,14 @@ class RecordIndex:
 
     def add(self, record: Record) -> None:
         """Add the file's next record."""
-        key = record.key
-        subject = key[0 if isinstance(record, Invocation) else 1]
         if isinstance(record, Invocation):
-            self.fingerprints.add(record.key[1])
+            subject, fingerprint, _ = record.key
+            self.fingerprints.add(fingerprint)
+        else:
+            subject = str(record.key[1])
         if self._entries is None:
             self._read_saved(subject)
-            self._place(record, key)
+            self._place(record)
         else:
             self._entries.append(entry(subject, record.offset))
 
@@ -63,12 +64,13 @@ class RecordIndex:
     def _read_saved(self, subject: Hashable) -> None:
         for offset in self._saved.take(subject) if self._saved else ():
             record = record_at(self._file, offset)
-            self._place(record, record.key)
+            self._place(record)
 
-    def _place(self, record: Record, key: RecordKey) -> None:
+    def _place(self, record: Record) -> None:
         if isinstance(record, RecordedExchange):
             add_repeat(self._repeats.setdefault(hash(record.digest), []), record, record.offset)
             return
+        key = record.key
         self._offsets[hash(key)] = record.offset
         if isinstance(record, Invocation) and record.occurrence:
             slot = hash(key[:2])

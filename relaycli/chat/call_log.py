@@ -4,6 +4,7 @@ Each call sends the whole history again, so a plain cassette would grow with the
 length. Here a message or a list of tools is written once, and later calls name it by its number.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -25,14 +26,14 @@ class CallLog(Cassette):
             return super().append(data)
         request = data["request"]
         pieces = [request.get("tools"), *request["messages"]]
-        texts = list(map(json_bytes, pieces))
+        keys = list(_keys(pieces))
         known = self._numbers
-        new = {text: piece for text, piece in zip(texts, pieces, strict=True) if text not in known}
-        numbers = known | {text: number for number, text in enumerate(new, len(known))}
+        new = {key: piece for key, piece in zip(keys, pieces, strict=True) if key not in known}
+        numbers = known | {key: number for number, key in enumerate(new, len(known))}
         emptied = {name: None for name in ("tools", "messages") if name in request}
         packed = {
             "new": list(new.values()),
-            "ranges": _as_ranges(numbers[text] for text in texts),
+            "ranges": _as_ranges(numbers[key] for key in keys),
             "call": data | {"request": request | emptied},
         }
         super().append({"schemaVersion": SCHEMA_VERSION, "kind": _KIND} | packed)
@@ -40,10 +41,10 @@ class CallLog(Cassette):
         return None
 
     @cached_property
-    def _numbers(self) -> dict[bytes, int]:
+    def _numbers(self) -> dict[tuple[bytes, int], int]:
         calls = (record.data for record in self.lines() if record.kind == _KIND)
         pieces = (piece for call in calls for piece in call["new"])
-        return {json_bytes(piece): number for number, piece in enumerate(pieces)}
+        return {key: number for number, key in enumerate(_keys(pieces))}
 
 
 def unpacked(path: Path) -> Iterator[JsonObject]:
@@ -58,6 +59,14 @@ def unpacked(path: Path) -> Iterator[JsonObject]:
         call = record.data["call"]
         filled = {"messages": messages} | ({} if tools is None else {"tools": tools})
         yield call | {"request": call["request"] | filled}
+
+
+def _keys(pieces: Iterable[object]) -> Iterator[tuple[bytes, int]]:
+    """Tell a second "Yes" from the first. Sharing a number would split the range at each one."""
+    seen: Counter[bytes] = Counter()
+    for text in map(json_bytes, pieces):
+        seen[text] += 1
+        yield text, seen[text]
 
 
 def _as_ranges(numbers: Iterable[int]) -> list[list[int]]:

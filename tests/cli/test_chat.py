@@ -95,6 +95,13 @@ def test_a_saved_chat_grows_with_its_text_and_gives_back_every_call(server):
     ]
 
 
+def test_repeated_messages_do_not_make_a_saved_call_longer(server):
+    chat(*["Yes"] * 40, "/save c.jsonl", flags=["--session", "same"])
+    sizes = list(map(len, (Path.home() / CHATS / "same/calls-v2.jsonl").read_text().splitlines()))
+    assert sizes[-1] < sizes[1] + 20
+    assert [len(r.request.messages) for r in read_records("c.jsonl")] == list(range(1, 80, 2))
+
+
 @pytest.mark.parametrize("sample", ["chat-v1", "chat-v1-calls-v2"])
 def test_a_stored_chat_keeps_its_calls(server, sample):
     folder = shutil.copytree(DATA / "stored" / sample, Path.home() / CHATS / "old")
