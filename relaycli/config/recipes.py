@@ -109,18 +109,16 @@ class RecipeSettings(Settings):
     profile: Text | None = None
     system: Template | None = None
     system_file: _File | None = None
-    vars: dict[str, Annotated[Any, BeforeValidator(no_number)]] = Field(default_factory=dict)
+    vars: dict[str, Annotated[Any, BeforeValidator(no_number)]] = {}
     answer_schema: _SchemaOrFile | None = Field(default=None, alias="schema")
-    examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = Field(default_factory=list)
-    tools: list[Text] = Field(default_factory=list)
+    examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = []
+    tools: list[Text] = []
     max_output_tokens: Count | None = None
     temperature: _Temperature | None = None
     top_p: Annotated[_Temperature, Field(le=1)] | None = None
     seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
     stop: _Texts | None = None
-    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = Field(
-        default_factory=list
-    )
+    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = []
 
     @model_validator(mode="after")
     def _has_each_text_once(self) -> Self:

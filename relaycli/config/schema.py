@@ -114,7 +114,7 @@ class ModelProfile(Settings):
     base_url: Url | None = None
     api_key_env: Annotated[str, AfterValidator(variable_name)] | None = None
     api: Literal["chat", "responses"] | None = None
-    headers: Headers = Field(default_factory=dict)
+    headers: Headers = {}
     identity: Text | None = None
     accepts: _FileKinds | None = None
     context_window_tokens: Count | None = None
@@ -127,10 +127,10 @@ class ModelProfile(Settings):
     is_available: SkipJsonSchema[Callable[[], Awaitable[bool]] | None] = None
     queue: QueueSettings | None = None
     costs: Costs | None = None
-    provider_options: JsonObject = Field(default_factory=dict)
+    provider_options: JsonObject = {}
     executable: Text | None = None
     cwd: Text | None = None
-    environment: dict[str, str | None] = Field(default_factory=dict)
+    environment: dict[str, str | None] = {}
     max_output_bytes: Count | None = None
     isolate: bool = True
 
@@ -211,7 +211,7 @@ def profile_kind(fields: object) -> type[Profile]:
 
 
 class _ToolPolicy(Settings):
-    keywords: list[Text] = Field(default_factory=list)
+    keywords: list[Text] = []
     approval: Literal["ask", "auto"] = "ask"
     timeout_ms: Count = 60_000
 
@@ -234,8 +234,8 @@ class McpServerSettings(_ToolPolicy):
 
     command: Command | None = None
     url: Url | None = None
-    environment: dict[str, str] = Field(default_factory=dict)
-    headers: Headers = Field(default_factory=dict)
+    environment: dict[str, str] = {}
+    headers: Headers = {}
     prefix: Annotated[str, AfterValidator(_tool_prefix)] = ""
     only: Annotated[list[Text], Field(min_length=1)] | None = None
 

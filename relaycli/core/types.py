@@ -261,7 +261,7 @@ class ModelInvocationResult(JsonModel):
     model: str
     model_source: Omittable[ModelSource] = None
     output_text: str
-    tool_calls: list[ModelToolCall] = Field(default_factory=list)
+    tool_calls: list[ModelToolCall] = []
     usage: ModelUsage = Field(default_factory=ModelUsage)
     latency_ms: int | float = 0
     stop_reason: Omittable[str] = None
