@@ -2,10 +2,9 @@
 
 import pickle
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 from relaycli.analysis.calls import RecordedCall, RecordedCalls
 from relaycli.analysis.comparison import Comparison, FieldChoice
@@ -18,12 +17,13 @@ from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner
 from relaycli.layers.retry import RETRY_TRANSIENT
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import Spool
 from relaycli.plumbing.text import counted, one_line
 
 
-class CallsToAsk:
-    """The calls of some cassettes that another model can be asked. Use it in a `with` block.
+class CallsToAsk(HoldsResources):
+    """The calls of some cassettes that another model can be asked.
 
     The files are checked whole when it is made, so damage is found before anything is paid for.
     """
@@ -35,9 +35,9 @@ class CallsToAsk:
         self.count = 0
         self._models: set[str] = set()
         self._lost: dict[str, None] = {}
-        with ExitStack() as self._files:
-            opened = (closing(RecordedCalls(path, self._note)) for path in paths)
-            self._cassettes = [self._files.enter_context(each) for each in opened]
+        with self._opening():
+            opened = (RecordedCalls(path, self._note) for path in paths)
+            self._cassettes = [self._resources.enter_context(each) for each in opened]
             if left := sum(map(len, self._cassettes)) - self.count:
                 warn(
                     f"Left out {counted(left, 'exchange')} that relay cannot put to "
@@ -46,13 +46,6 @@ class CallsToAsk:
             if not self.count:
                 raise UsageError("There is no recorded call to compare")
             self.fields.require_seen()
-            self._files = self._files.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._files.close()
 
     def __iter__(self) -> Iterator[RecordedCall]:
         return (call for calls in self._cassettes for call in calls if not call.lost)

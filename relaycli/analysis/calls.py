@@ -19,6 +19,7 @@ from relaycli.core.answers import parse_json_answer
 from relaycli.core.digest import invocation_digest
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelToolCall
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import AnswerFormat, unused_answer_tool
 
@@ -54,30 +55,24 @@ class RecordedCall:
         return next(filter(None, said), "")
 
 
-class RecordedCalls:
+class RecordedCalls(HoldsResources):
     """A cassette's invocations, and then each current, answered exchange as if it were one.
 
-    All are verified when it is made, and read again when they are wanted. Close it after use.
+    All are verified when it is made, and read again when they are wanted.
     An exchange's digest leaves out the model and the format, so two recordings' calls pair up.
     """
 
     def __init__(self, path: Path, on_call: Callable[[RecordedCall], object] = ignore) -> None:
         self._path = path
-        self._file = open_seekable(path)
         self._sources: dict[str, Callable[[], bytes]] = {}
         self._offsets, self._numbers, self._occurrences = array("Q"), array("I"), array("I")
-        try:
+        with self._opening():
+            self._file = self._resources.enter_context(open_seekable(path))
             for call in self._scan():
                 self._offsets.append(call.record.offset)
                 self._numbers.append(call.record.number)
                 self._occurrences.append(call.record.occurrence % 2**32)
                 on_call(call)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._file.close()
 
     def __len__(self) -> int:
         return len(self._offsets)

@@ -3,11 +3,10 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import count, permutations
 from pathlib import Path
-from typing import Self
 
 from relaycli.analysis.calls import RecordedCall, RecordedCalls
 from relaycli.analysis.comparison import Comparison, FieldChoice
@@ -18,6 +17,7 @@ from relaycli.cassette.upkeep import current_records
 from relaycli.cassette.verify import valid_records
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.resources import HoldsResources
 
 
 @dataclass(slots=True)
@@ -67,23 +67,16 @@ def cassette_stats(path: Path) -> CassetteStats:
     return stats
 
 
-class CassetteDiff:
-    """The latest answers of two cassettes, paired by request. Use it in a `with` block."""
+class CassetteDiff(HoldsResources):
+    """The latest answers of two cassettes, paired by request."""
 
     def __init__(self, old: Path, new: Path, fields: Sequence[str] = ()) -> None:
         self._fields = FieldChoice(fields)
-        with ExitStack() as self._files:
+        with self._opening():
             # With no name, it is a temporary file. So memory does not grow with the cassettes.
-            self._latest = self._files.enter_context(closing(sqlite3.connect("")))
+            self._latest = self._resources.enter_context(closing(sqlite3.connect("")))
             self._calls = {"old": self._index("old", old), "new": self._index("new", new)}
             self._fields.require_seen()
-            self._files = self._files.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._files.close()
 
     def comparisons(self) -> Iterator[Comparison]:
         """Compare the calls that both cassettes have."""
@@ -107,4 +100,4 @@ class CassetteDiff:
             self._latest.execute(upsert, (hash(call.key), next(places)))
             self._fields.look_at(call)
 
-        return self._files.enter_context(closing(RecordedCalls(path, add)))
+        return self._resources.enter_context(RecordedCalls(path, add))

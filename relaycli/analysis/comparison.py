@@ -43,7 +43,7 @@ class Comparison:
         """The two answers, each with the words marked that the other lacks."""
         old = answer_text(self.request, self.old, self.fields)
         if isinstance(self.new, ModelInvocationError):
-            return [Segment("same", old)], [Segment("removed", f"{self.new.code}: {self.new}")]
+            return [Segment("same", old)], [Segment("removed", self.new.summary)]
         segments = word_diff(old, answer_text(self.request, self.new, self.fields))
         return (
             [segment for segment in segments if segment.change != "added"],
@@ -53,8 +53,7 @@ class Comparison:
     def to_json(self) -> JsonObject:
         line = self.call.record.summary() | {"verdict": self.verdict}
         if isinstance(self.new, ModelInvocationError):
-            error = {"code": self.new.code, "message": self.new.message}
-            return line | {"against": None, "error": error}
+            return line | {"against": None, "error": self.new.to_json()}
         return line | {"against": self.new.to_json()}
 
 

@@ -32,7 +32,7 @@ _BODY_WIDTH = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Conversation:
+class ShownRequest:
     """A request as messages. `lost` names what they do not carry."""
 
     request: ModelInvocationRequest
@@ -45,7 +45,7 @@ class ReadExchange:
     """An exchange, read. On a route that is no conversation, each body is one short message."""
 
     record: RecordedExchange
-    asked: Conversation
+    asked: ShownRequest
     reply: ModelInvocationResult
     failure: str = ""
 
@@ -79,18 +79,18 @@ def read_exchange(record: RecordedExchange) -> ReadExchange:
     return ReadExchange(record, _conversation(request), reply, failure)
 
 
-def _conversation(request: JsonObject) -> Conversation:
+def _conversation(request: JsonObject) -> ShownRequest:
     if known := conversation_format(request):
         reader = RequestReader(lenient=True)
         with suppress(ValueError):
             asked = known.read_request(request.get("json"), reader)
-            return Conversation(asked.request, asked.schema, reader.lost)
+            return ShownRequest(asked.request, asked.schema, reader.lost)
     query = f"?{urlencode(request['query'], doseq=True)}" if request.get("query") else ""
     body = next((request[n] for n in ("json", "text", "parts", "sha256") if n in request), "")
     route = f"{request.get('method')} {request.get('path')}"
     text = f"{route}{query} {_shortened(body if isinstance(body, str) else json_text(body))}"
     message = ModelMessage(role="user", content=text.rstrip())
-    return Conversation(ModelInvocationRequest(messages=[message]), lost=[route])
+    return ShownRequest(ModelInvocationRequest(messages=[message]), lost=[route])
 
 
 def _http_failure(response: JsonObject) -> str:

@@ -1,7 +1,6 @@
 """What the back ends of model servers share: streaming, and adapting to what a server refuses."""
 
 import hashlib
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -25,10 +24,10 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
     ModelTool,
     ModelToolCall,
-    new_call_id,
 )
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.dialect import BaseDialect
+from relaycli.wire.errors import server_words
 from relaycli.wire.reading import ReplyReader
 
 if TYPE_CHECKING:
@@ -136,11 +135,6 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
         return message.replace(provider_state=None) if is_foreign else message
 
 
-def server_words(error: ModelInvocationError) -> str:
-    """Return an error's message without the address that it starts with."""
-    return re.sub(r"^\S+ answered \d+: ", "", error.message)
-
-
 def _is_refusal(error: ModelInvocationError) -> bool:
     is_refused = error.status in _REFUSALS or _LLAMA_CPP_REFUSAL in error.message
     return is_refused and not _is_bad_generation(error)
@@ -181,5 +175,5 @@ def _text_as_call(
     return result.replace(
         output_text="",
         reasoning=reasoning or thought,
-        tool_calls=[ModelToolCall(id=new_call_id(), name=tool.name, input=arguments)],
+        tool_calls=[ModelToolCall.new(tool.name, arguments)],
     )

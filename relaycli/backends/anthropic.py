@@ -140,9 +140,9 @@ def create(settings: ProviderSettings) -> AnthropicRuntime:
 def create_batch_service(settings: ProviderSettings) -> "BatchService":
     """Build the client of the Message Batches API."""
     from relaycli.backends.batches.anthropic import AnthropicBatches
-    from relaycli.backends.batches.api import Api
+    from relaycli.backends.batches.api import BatchApi
 
-    return AnthropicBatches(Api(_with_origin(settings), ROUTE, _headers(settings.api_key)))
+    return AnthropicBatches(BatchApi(_with_origin(settings), ROUTE, _headers(settings.api_key)))
 
 
 def create_anthropic_runtime(

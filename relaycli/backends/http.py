@@ -18,7 +18,7 @@ from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.plumbing.network import NetworkSettingsError, open_client
 from relaycli.plumbing.urls import url_for_display
 from relaycli.wire.chat import END_MARKER
-from relaycli.wire.errors import provider_error
+from relaycli.wire.errors import name_server, provider_error
 from relaycli.wire.events import BARE_JSON, Event, EventParser
 from relaycli.wire.members import WireError, member
 from relaycli.wire.rate_limits import allowances
@@ -31,7 +31,6 @@ _ANY_ROUTE = r"/(chat/completions|responses|v1/messages)$"
 _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _LOOKUP_SECONDS = 30
 _EXCERPT_LENGTH = 200
-_MAX_MESSAGE_LENGTH = 2000
 # A response that is read to its end leaves its connection for the next call.
 _SECONDS_FOR_THE_REST = 0.05
 
@@ -108,10 +107,7 @@ class Endpoint:
         try:
             yield
         except ModelInvocationError as error:
-            status = f"answered {error.status}" if error.status else "failed"
-            said = self._redactor.text(error.message)[:_MAX_MESSAGE_LENGTH]
-            error.message = f"{where} {status}: {said}"
-            error.args = (error.message,)
+            name_server(error, where, self._redactor)
             raise
         except WireError as error:
             message = f"{where} sent something other than a model's reply: {error}"

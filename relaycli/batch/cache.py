@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 
-from relaycli.batch.cache_file import RowFile, read_records
+from relaycli.batch.cache_file import RowFile, sound_records
 from relaycli.batch.first_cache import FirstCache
 from relaycli.cassette.kinds import typed_record
 from relaycli.cassette.ledger import RequestLedger
@@ -80,7 +80,7 @@ class CachedRow:
         self._first_cache = first_cache
         self._forgotten: set[str] = set()
         self._records: dict[RecordKey, Record] = {}
-        for record in read_records(content):
+        for record in sound_records(content):
             self._take(record)
 
     def append(self, data: JsonObject) -> None:

@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-import anyio
-
 from relaycli.cassette.file import parse_line
 from relaycli.cassette.kinds import shape_fault, typed_record
 from relaycli.cassette.records import Record
@@ -18,7 +16,7 @@ from relaycli.plumbing.storage import try_to_lock
 _POLL_SECONDS = 0.02
 
 
-def read_records(data: bytes) -> Iterator[Record]:
+def sound_records(data: bytes) -> Iterator[Record]:
     """Read a file's records. A damaged line costs only what it held."""
     for line in data.split(b"\n"):
         with suppress(ValueError):
@@ -84,8 +82,7 @@ async def claimed(path: Path, options: ModelInvocationOptions) -> AsyncIterator[
     file, is_locked = RowFile(path), False
     try:
         while not (is_locked := file.try_to_lock()):
-            with options.cancellable(), options.waiting():
-                await anyio.sleep(_POLL_SECONDS)
+            await options.pause(_POLL_SECONDS)
         yield file
     finally:
         file.close(remove=is_locked and not file.content)

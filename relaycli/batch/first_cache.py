@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from relaycli.batch.cache_file import read_records
+from relaycli.batch.cache_file import sound_records
 from relaycli.cassette.records import Invocation, RecordKey, ToolCallId, ToolOutcome, ToolStart
 from relaycli.core.digest import invocation_digest
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
@@ -36,7 +36,7 @@ class FirstCache:
         with path.open("rb") as file:
             offset = 0
             for line in file:
-                self._offsets |= {record.key: offset for record in read_records(line)}
+                self._offsets |= {record.key: offset for record in sound_records(line)}
                 offset += len(line)
 
     def bind(self) -> None:
@@ -61,5 +61,5 @@ class FirstCache:
         if key in self._offsets:
             with suppress(OSError), self._path.open("rb") as file:
                 file.seek(self._offsets[key])
-                return next((record.data for record in read_records(file.readline())), None)
+                return next((record.data for record in sound_records(file.readline())), None)
         return None

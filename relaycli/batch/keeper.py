@@ -14,6 +14,7 @@ from relaycli.batch.patience import Patience
 from relaycli.cassette.layer import CassetteRuntime
 from relaycli.cassette.recording import Recording
 from relaycli.cassette.records import recorded_result
+from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
@@ -58,7 +59,7 @@ class Keeper:
             self._shelf = str(self._cassette.path.resolve())
             return
         self._fingerprints = {
-            name: plain[name] + (server_digest(profile, runner.credentials) or "")
+            name: _with_server(profile, runner)
             for name, profile in runner.candidates(target).items()
         }
         if first_cache and os.access(first_cache, os.R_OK):
@@ -137,16 +138,19 @@ class Keeper:
     @property
     def journal_folder(self) -> Path:
         """Where the provider batches of this model and server are written down."""
-        runner = self._runner
-        profile = runner.lead_profile(self._target)
-        name = fingerprint(profile) + (server_digest(profile, runner.credentials) or "")
-        return data_path("provider-batches") / name
+        profile = self._runner.lead_profile(self._target)
+        return data_path("provider-batches") / _with_server(profile, self._runner)
 
     def _settled(self, runtime: ModelRuntime) -> ModelRuntime:
         return _TakesAnyRecord(runtime) if self.keeps_shortfalls else runtime
 
     def _path(self, key: RowKey) -> Path:
         return row_path(self._root, self._shelf, *key)
+
+
+def _with_server(profile: ModelProfile, runner: Runner) -> str:
+    """A fingerprint that also tells servers apart."""
+    return fingerprint(profile) + (server_digest(profile, runner.credentials) or "")
 
 
 class _TakesAnyRecord(Layer):

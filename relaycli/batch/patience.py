@@ -55,10 +55,10 @@ class OutOfPatienceError(ModelInvocationError):
 
 
 class Patience:
-    """What all the calls of one run know of their server. `wait` is the longest time, in seconds,
-    to go on with no answer.
+    """What all the calls of one run know of their server.
 
-    Until the first answer nothing is waited for, since the server may never have been there.
+    `wait` is the longest time, in seconds, to go on with no answer. Until the first answer nothing
+    is waited for, since the server may never have been there.
     """
 
     def __init__(self, wait: float = DEFAULT_WAIT_SECONDS) -> None:

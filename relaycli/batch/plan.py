@@ -1,33 +1,38 @@
 """All that a batch reads and checks before its first call."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 from relaycli.batch.destination import Destination, refuse_overlap
+from relaycli.batch.driver import require_prices
 from relaycli.batch.options import BatchOptions
 from relaycli.batch.output.earlier import EarlierOutput
 from relaycli.batch.output.file import ResultFile
 from relaycli.batch.output.formats import is_table, partial_path
 from relaycli.batch.output.layout import Layout
-from relaycli.batch.prompts import RenderedRow, RowSource, columns_for, load_rows, rendered_rows
+from relaycli.batch.prompts import (
+    RenderedRow,
+    RowSource,
+    columns_for,
+    load_rows,
+    path_of,
+    rendered_rows,
+)
 from relaycli.batch.results import JsonLayout
 from relaycli.batch.rows.files import FileSet
 from relaycli.batch.rows.reader import OTHER_WORKBOOKS, STDIN
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.engine.job import Job
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.text import counted
-from relaycli.schemas.answer import json_schema_of
 
 
-class Plan:
-    """A job's rows, which of them are to be run, and where the results go. Close it after use."""
+class Plan(HoldsResources):
+    """A job's rows, which of them are to be run, and where the results go."""
 
     def __init__(self, job: Job, source: RowSource, options: BatchOptions) -> None:
-        self.source = Path(source) if isinstance(source, str | os.PathLike) else None
+        self.source = path_of(source)
         self.output: ResultFile | None = None
         self.kept: set[int] = set()
         """The numbers of the rows whose answers stay as the output file has them."""
@@ -37,22 +42,17 @@ class Plan:
         inputs = inputs_of(job, self.source)
         if job.cassette.path:
             refuse_overlap(job.cassette.path, inputs)
-        with ExitStack() as self._files:
-            destination = options.output and self._files.enter_context(
+        with self._opening():
+            destination = options.output and self._resources.enter_context(
                 destination_for(options.output, self.source, [*inputs, job.cassette.path])
             )
-            self.rows = self._files.enter_context(load_rows(job, source, self._columns, options))
+            self.rows = self._resources.enter_context(
+                load_rows(job, source, self._columns, options)
+            )
             kept_columns = None if options.keep is None else self.rows.columns_named(options.keep)
             self.json_layout = JsonLayout(job.options.schema is not None, kept_columns)
             if destination:
                 self._open_output(destination)
-            self._files = self._files.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._files.close()
 
     @property
     def count(self) -> int:
@@ -73,22 +73,20 @@ class Plan:
             )
 
     def _open_output(self, destination: Destination) -> None:
-        path, schema, kept = destination.path, self._job.options.schema, self.json_layout.inputs
+        path, kept = destination.path, self.json_layout.inputs
         inputs = list(self.rows.names) if kept is None else kept
         layout = earlier = None
         if is_table(path):
-            json_schema = None if schema is None else json_schema_of(schema)
-            layout = Layout(self.rows, inputs, json_schema, self._options.explode)
+            layout = Layout(self.rows, inputs, self._job.json_schema, self._options.explode)
         if self._options.only_failed:
-            earlier = EarlierOutput(path, self.rows, inputs, layout)
-            self._files.callback(earlier.close)
+            earlier = self._resources.enter_context(EarlierOutput(path, self.rows, inputs, layout))
             self.kept = earlier.answered
             if self._options.limit is None and (stale := earlier.count_unmatched_answers()):
                 self._job.front_end.warn(
                     f"Dropping {counted(stale, 'answered line')} of {path} that no row matches."
                 )
         self.output = ResultFile(destination, layout or self.json_layout, earlier)
-        self._files.callback(self.output.close)
+        self._resources.callback(self.output.close)
 
 
 def inputs_of(job: Job, source: Path | None) -> list[Path | None]:
@@ -116,6 +114,12 @@ def check_options(job: Job, options: BatchOptions) -> None:
         )
     if job.tools:
         raise UsageError(f"{Advice.PROVIDER_BATCH} takes no tools: each step could take a day")
+
+
+def check_budget(job: Job, options: BatchOptions) -> None:
+    """Raise `UsageError` if there is a budget, and it could not be kept."""
+    if options.max_cost and job.cassette.mode != "replay":
+        require_prices(job.runner, job.options.profile)
 
 
 def destination_for(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:

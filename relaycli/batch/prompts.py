@@ -30,6 +30,11 @@ class RenderedRow(NamedTuple):
     occurrence: int = 0
 
 
+def path_of(source: RowSource) -> Path | None:
+    """Return the file, folder or pattern that a source names, unless it holds the rows itself."""
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
 def columns_for(recipe: BoundRecipe, mapped: Mapping[str, str]) -> Columns:
     """Return what a recipe needs of its rows. `mapped` has a column for some of its variables."""
     if not (used := recipe.settings.variables):

@@ -35,5 +35,5 @@ class JsonLayout(NamedTuple):
         if outcome.result:
             line |= outcome.result.to_json(structured=self.structured)
         if outcome.error:
-            line["error"] = {"code": outcome.error.code, "message": outcome.error.message}
+            line["error"] = outcome.error.to_json()
         yield line

@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import partial
 
 import anyio
-from anyio.lowlevel import checkpoint
 
 from relaycli.backends.batches.journal import Journal, Submission, owner_of
 from relaycli.backends.batches.queue import BatchQueue
@@ -135,8 +134,7 @@ class Rounds:
         for number, _, prompt, occurrence in rows:
             if not isinstance(prompt, Prompt):
                 continue
-            with self._options.cancellable(), self._options.waiting():
-                await checkpoint()
+            await self._options.pause(0)
             self._options.on_status(Status(f"{activity}, at row {number:,}"))
             key = row_key(self._job, prompt, occurrence)
             row_id = self._keeper.row_id(key)

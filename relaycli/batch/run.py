@@ -7,12 +7,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from relaycli.batch.driver import Driver, require_prices
+from relaycli.batch.driver import Driver
 from relaycli.batch.first_cache import first_cache_path
 from relaycli.batch.keeper import Keeper, RowKey
 from relaycli.batch.options import BatchOptions
 from relaycli.batch.patience import Patience
-from relaycli.batch.plan import Plan
+from relaycli.batch.plan import Plan, check_budget
 from relaycli.batch.prompts import RenderedRow, RowSource, row_key
 from relaycli.batch.results import RowOutcome
 from relaycli.core.advice import Advice, reword
@@ -36,8 +36,7 @@ class Batch:
     """The job, once the batch has been entered."""
 
     def __init__(self, job: Job, source: RowSource, options: BatchOptions) -> None:
-        if options.max_cost and job.cassette.mode != "replay":
-            require_prices(job.runner, job.options.profile)
+        check_budget(job, options)
         self.options = options
         self.driver = Driver(job.runner.concurrency(job.options.profile), options.max_cost)
         self.patience = Patience(options.wait)

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 
-from relaycli.cassette.records import SCHEMA_VERSION, Record, RecordKey
+from relaycli.cassette.records import Record, RecordKey
 from relaycli.core.file_part import FilePart
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -20,8 +20,7 @@ class StoredFile(Record):
 
     @classmethod
     def encode(cls, part: FilePart) -> JsonObject:
-        head = {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND}
-        return head | {"sha256": part.sha256, "mediaType": part.media_type, "base64": part.base64()}
+        return cls._encode(sha256=part.sha256, mediaType=part.media_type, base64=part.base64())
 
     @property
     def key(self) -> RecordKey:

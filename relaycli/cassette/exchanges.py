@@ -3,7 +3,7 @@
 from base64 import b64decode
 from typing import TypeVar
 
-from relaycli.cassette.records import CHANGED_REQUEST, SCHEMA_VERSION, Record
+from relaycli.cassette.records import CHANGED_REQUEST, Record
 from relaycli.core.digest import invocation_digest
 from relaycli.plumbing.jsontext import JsonObject
 
@@ -24,14 +24,8 @@ class RecordedExchange(Record):
         cls, request: JsonObject, digest: str, response: JsonObject, occurrence: int, **more: object
     ) -> JsonObject:
         """The JSON of a new record. With a `requestDigest`, readers would take it for a call."""
-        return {
-            "schemaVersion": SCHEMA_VERSION,
-            "kind": cls.KIND,
-            "digest": digest,
-            "request": request,
-            "response": response,
-            "relay": {"occurrence": occurrence} | {n: value for n, value in more.items() if value},
-        }
+        relay = {"occurrence": occurrence} | {name: value for name, value in more.items() if value}
+        return cls._encode(digest=digest, request=request, response=response, relay=relay)
 
     @property
     def key(self) -> tuple[str, str, int]:

@@ -25,9 +25,7 @@ _CHUNK_BYTES = 8192
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """A line that is not a valid record. A torn one was cut off by a killed writer, and is
-    harmless.
-    """
+    """A line that is no valid record. A torn one, left by a killed writer, is harmless."""
 
     number: int
     reason: str

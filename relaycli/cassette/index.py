@@ -63,8 +63,7 @@ class RecordIndex:
 
     def _read_saved(self, subject: Hashable) -> None:
         for offset in self._saved.take(subject) if self._saved else ():
-            record = record_at(self._file, offset)
-            self._place(record)
+            self._place(record_at(self._file, offset))
 
     def _place(self, record: Record) -> None:
         if isinstance(record, RecordedExchange):

@@ -36,9 +36,7 @@ def typed_record(data: JsonObject, number: int, offset: int) -> Record:
 
 
 def shape_fault(data: object) -> str | None:
-    """Return why a line's JSON is no record, if it is none. This runs on every line, so it is
-    cheap.
-    """
+    """Return why a line's JSON is no record, if so. It runs on every line, and must stay cheap."""
     if not isinstance(data, dict) or not ("requestDigest" in data or "kind" in data):
         return "the line is JSON, but no cassette record"
     if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:

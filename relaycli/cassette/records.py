@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.file_part import FilePart
+from relaycli.core.json_model import faults_of
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -34,6 +35,7 @@ class Record:
     """One line of a cassette. A kind that this version does not know stays a plain `Record`."""
 
     __slots__ = ("data", "number", "offset")
+    KIND: ClassVar[str]
 
     def __init__(self, data: JsonObject, number: int = 0, offset: int = 0) -> None:
         self.data = data
@@ -63,6 +65,10 @@ class Record:
             return self.data
         relay = {name: value for name, value in self._relay.items() if name != AFTER_TORN_LINE}
         return self.data | {"relay": relay}
+
+    @classmethod
+    def _encode(cls, **fields: object) -> JsonObject:
+        return {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND, **fields}
 
     @property
     def _relay(self) -> JsonObject:
@@ -98,7 +104,7 @@ class Invocation(Record):
             "batched": result.batched,
             "reasoning": result.reasoning,
             "textIsRefusal": result.text_is_refusal,
-            "providerState": state and {"provider": state.provider, "data": state.data},
+            "providerState": state and state.to_json(),
         }
         return {
             "schemaVersion": SCHEMA_VERSION,
@@ -213,8 +219,7 @@ class Invocation(Record):
             if check_request:
                 self.request()
         except ValidationError as error:
-            first = error.errors()[0]
-            return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            return faults_of(error)[0]
         return None
 
 
@@ -243,7 +248,6 @@ class ToolRunRecord(Record):
     """The base of the records about one run of a tool."""
 
     __slots__ = ()
-    KIND: ClassVar[str]
 
     @classmethod
     def key_for(cls, call: ToolCallId) -> RecordKey:
@@ -258,9 +262,8 @@ class ToolRunRecord(Record):
         return str(self.data.get("invocation"))
 
     @classmethod
-    def _encode(cls, call: ToolCallId, name: str) -> JsonObject:
-        head = {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND}
-        return head | {"invocation": call.invocation, "call": call.position, "name": name}
+    def _encode_run(cls, call: ToolCallId, name: str) -> JsonObject:
+        return cls._encode(invocation=call.invocation, call=call.position, name=name)
 
 
 class ToolStart(ToolRunRecord):
@@ -271,7 +274,7 @@ class ToolStart(ToolRunRecord):
 
     @classmethod
     def encode(cls, call: ToolCallId, name: str) -> JsonObject:
-        return cls._encode(call, name)
+        return cls._encode_run(call, name)
 
 
 class ToolOutcome(ToolRunRecord):
@@ -283,7 +286,7 @@ class ToolOutcome(ToolRunRecord):
     @classmethod
     def encode(cls, call: ToolCallId, result: ToolResultPart, *, ran: bool) -> JsonObject:
         outcome = {"output": result.output, "isError": bool(result.is_error), "ran": ran}
-        return cls._encode(call, result.name) | outcome
+        return cls._encode_run(call, result.name) | outcome
 
     @property
     def output(self) -> Any:
@@ -311,8 +314,7 @@ class ToolCatalog(Record):
 
     @classmethod
     def encode(cls, source: str, tools: list[ModelTool]) -> JsonObject:
-        head = {"schemaVersion": SCHEMA_VERSION, "kind": cls.KIND}
-        return head | {"source": source, "tools": [tool.to_json() for tool in tools]}
+        return cls._encode(source=source, tools=[tool.to_json() for tool in tools])
 
     @property
     def key(self) -> RecordKey:

@@ -4,7 +4,7 @@ import hashlib
 import os
 from array import array
 from bisect import bisect_left
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,13 +28,11 @@ def entry(subject: Hashable, offset: int) -> int:
 
 @dataclass(slots=True)
 class SavedIndex:
-    """Narrows a lookup to a few lines. It holds for one state of the file, in which every line
-    was found sound.
-    """
+    """Narrows a lookup to a few lines. It holds for one state of a file with no damage."""
 
     lines: int
     fingerprints: list[str | None]
-    entries: Sequence[int]
+    entries: "array[int]"
     _taken: set[int] = field(default_factory=set)
 
     @classmethod
@@ -52,7 +50,7 @@ class SavedIndex:
     def save(self, cassette: Path, status: os.stat_result) -> None:
         """Keep the index if the cache can be written. Without it, opening is only slower."""
         head = json_bytes({"lines": self.lines, "fingerprints": self.fingerprints})
-        content = head + b"\n" + array("Q", self.entries).tobytes()
+        content = head + b"\n" + self.entries.tobytes()
         with suppress(OSError):
             cache_folder(_FOLDER)
             with replacing(_path_for(cassette)) as file:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from relaycli.cassette.upkeep import rewrite
-from relaycli.chat.saved import ChatState, SavedChat, route_of
+from relaycli.chat.saved import ChatState, SavedChat, servers_digest
 from relaycli.chat.trimming import first_kept
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.json_model import JsonModel
 from relaycli.core.types import ModelMessage, ModelUsage
-from relaycli.documents.reading import InputReader
+from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.options import PrepareStep
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult, StepResult
@@ -64,7 +64,9 @@ class Conversation:
 
     async def use_model(self, target: str) -> None:
         """Go on with another model."""
-        state = replace(self.state, target=target, route=route_of(target, self.project.config))
+        state = replace(
+            self.state, target=target, route=servers_digest(target, self.project.config)
+        )
         # A base URL, a key and options were given for one provider, and must not follow to another.
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
             state.base_url, state.api_key_env, state.options = None, None, {}
@@ -74,8 +76,7 @@ class Conversation:
     def attach(self, path: Path, name: str, reader: InputReader) -> str | FilePart:
         """Add a file to the next message, a text under `name`. Return what was read."""
         content = reader.read_file(path)
-        is_text = isinstance(content, str)
-        self._attachments.append(f"--- {name} ---\n{content}" if is_text else content)
+        self._attachments.append(under_name(name, content) if isinstance(content, str) else content)
         return content
 
     def with_message(self, text: str) -> list[ModelMessage]:
@@ -217,7 +218,7 @@ def resume_state(
     """Apply options to a chat's state. A history never goes to another server unasked."""
     require_temperature(temperature)
     target = project.choose_target(model, state.target)
-    route = route_of(target, project.config)
+    route = servers_digest(target, project.config)
     is_same_target = (target, route) == (state.target, state.route)
     if state.target and not (is_same_target or model):
         raise UsageError(

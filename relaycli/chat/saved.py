@@ -17,7 +17,7 @@ from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
-from relaycli.core.types import ModelMessage, ProviderState
+from relaycli.core.types import ModelMessage
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.storage import data_folder, replacing, try_to_lock
 from relaycli.plumbing.urls import url_for_display
@@ -26,7 +26,7 @@ _FORMAT_VERSION = 1
 _NAME = re.compile(r"\w[\w. -]{0,63}")
 
 
-def route_of(target: str, config: Config) -> str:
+def servers_digest(target: str, config: Config) -> str:
     """Return a digest of the providers and servers behind a target."""
     candidates = candidates_of(target, config.profiles).values()
     return invocation_digest([[each.provider, each.base_url] for each in candidates])[-16:]
@@ -96,9 +96,8 @@ class ChatState:
 
 
 def _message_to_json(message: ModelMessage) -> JsonObject:
-    state: ProviderState | None = message.provider_state
-    kept = {"providerState": {"provider": state.provider, "data": state.data}} if state else {}
-    return message.to_json() | kept
+    state = message.provider_state
+    return message.to_json() | ({"providerState": state.to_json()} if state else {})
 
 
 class SavedChat:

@@ -45,7 +45,7 @@ ProviderOptions = Annotated[
         "--option", metavar="K=V", help="Add to provider_options; V is JSON or text. Repeatable."
     ),
 ]
-Masks = Annotated[
+MaskRules = Annotated[
     list[str] | None,
     Option(
         "--mask",
@@ -55,6 +55,9 @@ Masks = Annotated[
     ),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Run tools without asking.")]
+IgnoreText = Annotated[
+    bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

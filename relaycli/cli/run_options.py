@@ -17,6 +17,7 @@ from relaycli.cli.options import (
     Yes,
 )
 from relaycli.cli.questions import ToolApprover
+from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS
 from relaycli.project.options import RunOptions
 
 if TYPE_CHECKING:
@@ -148,6 +149,6 @@ class RowOptions:
             keep=self.keep or None,
             max_cost=self.max_cost,
             fresh=self.fresh,
-            wait=seconds_to_wait(self.wait or "15m"),
+            wait=seconds_to_wait(self.wait or DEFAULT_WAIT_SECONDS),
             provider_batch=self.provider_batch,
         )

@@ -9,7 +9,7 @@ import anyio
 
 from relaycli.core.runtime import CancelToken
 from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 
 _interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
 _gentle: ContextVar[list[Callable[[], object]]] = ContextVar("gentle")
@@ -46,12 +46,10 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
                         code = 128 + number
                         group.cancel_scope.cancel()
 
-            with ungrouped():
-                async with anyio.create_task_group() as group:
-                    group.start_soon(watch)
-                    outcome = await command()
-                    code = code or outcome
-                    group.cancel_scope.cancel()
+            async with background_tasks() as group:
+                group.start_soon(watch)
+                outcome = await command()
+                code = code or outcome
 
     anyio.run(main)
     return code

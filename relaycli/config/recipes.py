@@ -17,6 +17,7 @@ from pydantic import (
 from relaycli.config import templates
 from relaycli.config.fields import (
     Count,
+    FunctionReference,
     Settings,
     Template,
     Text,
@@ -25,11 +26,13 @@ from relaycli.config.fields import (
     usable_schema,
 )
 from relaycli.core.advice import Advice
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, repeated
 from relaycli.core.inputs import read_file
+from relaycli.core.json_model import empty
 from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.plumbing.storage import is_private
 from relaycli.schemas.validation import schema_mistake
 
 
@@ -82,7 +85,7 @@ class CheckSettings(Settings):
     that: Annotated[Text, AfterValidator(_condition)] | None = None
     judge: Annotated[Template, Field(min_length=1)] | None = None
     profile: Text | None = None
-    python: Annotated[str, Field(pattern=r"^.+\.py:\w+$")] | None = None
+    python: FunctionReference | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -94,9 +97,8 @@ class CheckSettings(Settings):
 
 
 def _with_distinct_names(checks: list[CheckSettings]) -> list[CheckSettings]:
-    names = [check.name for check in checks]
-    if len(set(names)) < len(names):
-        raise ValueError(f"two checks are named '{max(names, key=names.count)}'")
+    if name := repeated(check.name for check in checks):
+        raise ValueError(f"two checks are named '{name}'")
     return checks
 
 
@@ -109,16 +111,16 @@ class RecipeSettings(Settings):
     profile: Text | None = None
     system: Template | None = None
     system_file: _File | None = None
-    vars: dict[str, Annotated[Any, BeforeValidator(no_number)]] = {}
+    vars: dict[str, Annotated[Any, BeforeValidator(no_number)]] = empty(dict)
     answer_schema: _SchemaOrFile | None = Field(default=None, alias="schema")
-    examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = []
-    tools: list[Text] = []
+    examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = empty(list)
+    tools: list[Text] = empty(list)
     max_output_tokens: Count | None = None
     temperature: _Temperature | None = None
     top_p: Annotated[_Temperature, Field(le=1)] | None = None
     seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
     stop: _Texts | None = None
-    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = []
+    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = empty(list)
 
     @model_validator(mode="after")
     def _has_each_text_once(self) -> Self:
@@ -145,12 +147,7 @@ class RecipeSettings(Settings):
         """Those of `files` that are hidden or outside its folder, with their links followed."""
         folder = Path(os.path.realpath(self.folder))
         real = {key: Path(os.path.realpath(path)) for key, path in self.files.items()}
-        return {
-            key: str(path)
-            for key, path in real.items()
-            if not path.is_relative_to(folder)
-            or any(part.startswith(".") for part in path.relative_to(folder).parts)
-        }
+        return {key: str(path) for key, path in real.items() if is_private(path, folder)}
 
     def loaded(self) -> Self:
         """Return the recipe with its files read into it. Raises `UsageError`."""

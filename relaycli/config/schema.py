@@ -20,6 +20,7 @@ from relaycli.config.fields import (
     Command,
     Count,
     CountOrZero,
+    FunctionReference,
     Headers,
     Price,
     Schema,
@@ -31,6 +32,7 @@ from relaycli.config.fields import (
 )
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.json_model import empty
 from relaycli.core.media import FileKind
 from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import JsonObject
@@ -114,7 +116,7 @@ class ModelProfile(Settings):
     base_url: Url | None = None
     api_key_env: Annotated[str, AfterValidator(variable_name)] | None = None
     api: Literal["chat", "responses"] | None = None
-    headers: Headers = {}
+    headers: Headers = empty(dict)
     identity: Text | None = None
     accepts: _FileKinds | None = None
     context_window_tokens: Count | None = None
@@ -127,10 +129,10 @@ class ModelProfile(Settings):
     is_available: SkipJsonSchema[Callable[[], Awaitable[bool]] | None] = None
     queue: QueueSettings | None = None
     costs: Costs | None = None
-    provider_options: JsonObject = {}
+    provider_options: JsonObject = empty(dict)
     executable: Text | None = None
     cwd: Text | None = None
-    environment: dict[str, str | None] = {}
+    environment: dict[str, str | None] = empty(dict)
     max_output_bytes: Count | None = None
     isolate: bool = True
 
@@ -211,7 +213,7 @@ def profile_kind(fields: object) -> type[Profile]:
 
 
 class _ToolPolicy(Settings):
-    keywords: list[Text] = []
+    keywords: list[Text] = empty(list)
     approval: Literal["ask", "auto"] = "ask"
     timeout_ms: Count = 60_000
 
@@ -222,7 +224,7 @@ class ToolSettings(_ToolPolicy):
     description: str | None = None
     input_schema: Schema | None = None
     command: Command | None = None
-    python: Annotated[str, Field(pattern=r"^.+\.py:\w+$")] | None = None
+    python: FunctionReference | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -234,8 +236,8 @@ class McpServerSettings(_ToolPolicy):
 
     command: Command | None = None
     url: Url | None = None
-    environment: dict[str, str] = {}
-    headers: Headers = {}
+    environment: dict[str, str] = empty(dict)
+    headers: Headers = empty(dict)
     prefix: Annotated[str, AfterValidator(_tool_prefix)] = ""
     only: Annotated[list[Text], Field(min_length=1)] | None = None
 

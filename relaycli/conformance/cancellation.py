@@ -10,7 +10,7 @@ from relaycli.conformance.trial import Finding, Trial, counting
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.plumbing.process import run_process
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 
 _PROMPT_SECONDS = 5
 _BUSY_MS = 10_000
@@ -51,15 +51,12 @@ class _CancelledCall:
 
     async def run(self) -> Finding | None:
         """What kept the call from ending as a cancelled one should, if anything did."""
-        finding: Finding | None = Finding(
+        async with background_tasks() as group:
+            group.start_soon(self._cancel, group.cancel_scope)
+            return await self._call()
+        return Finding(
             "fail", f"the call was still running {_PROMPT_SECONDS} s after it was cancelled"
         )
-        with ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._cancel, group.cancel_scope)
-                finding = await self._call()
-                group.cancel_scope.cancel()
-        return finding
 
     async def _call(self) -> Finding | None:
         def begun(_: str) -> None:

@@ -106,7 +106,7 @@ class _Metered(Layer):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class ProbePlan:
     """Which probes to run, and how often."""
 
     probes: Sequence[Probe]
@@ -126,7 +126,7 @@ class Examination:
         name: str,
         profile: ModelProfile,
         credentials: Credentials,
-        plan: Plan,
+        plan: ProbePlan,
         observer: Observer,
     ) -> None:
         self._report = ModelReport(name, f"{profile.provider}:{profile.model}")
@@ -232,7 +232,7 @@ class Examination:
 
 
 def plan_examinations(
-    runner: Runner, targets: Iterable[str], plan: Plan, observer: Observer
+    runner: Runner, targets: Iterable[str], plan: ProbePlan, observer: Observer
 ) -> dict[str, Examination]:
     """Set up each model behind `targets`, so that a mistake in the last one costs no call."""
     return {

@@ -8,6 +8,7 @@ from relaycli.conformance.cancellation import cancellation
 from relaycli.conformance.trial import Finding, Trial
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.text import one_line
 
 _EVIDENCE_LENGTH = 300
 _VERDICT_PRIORITY = ("fail", "pass", "inconclusive", "unsupported")
@@ -52,11 +53,8 @@ class Probe:
         except ModelInvocationError as error:
             if error.code in ("AUTHENTICATION_FAILED", "RATE_LIMITED") or error.unreachable:
                 raise
-            finding = Finding("fail", f"{error.code}: {error}")
-        line = " ".join(finding.evidence.split())
-        if len(line) > _EVIDENCE_LENGTH:
-            line = f"{line[: _EVIDENCE_LENGTH - 1]}…"
-        return replace(finding, evidence=line)
+            finding = Finding("fail", error.summary)
+        return replace(finding, evidence=one_line(finding.evidence, _EVIDENCE_LENGTH))
 
     def _view_of(self, trial: Trial) -> Trial:
         if self.emulated and trial.emulated:

@@ -16,13 +16,8 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import as_text
 from relaycli.schemas.answer import Answer, AnswerFormat
+from relaycli.schemas.objects import closed_object
 from relaycli.schemas.validation import violations
-
-
-def _record(**fields: JsonSchema) -> JsonSchema:
-    """An object as the strictest back ends want it."""
-    closed = {"required": list(fields), "additionalProperties": False}
-    return {"type": "object", "properties": fields, **closed}
 
 
 def _fresh_enum() -> JsonSchema:
@@ -30,7 +25,7 @@ def _fresh_enum() -> JsonSchema:
 
 
 def _tool(name: str, description: str) -> ModelTool:
-    schema = _record(parcel={"type": "string"}, depot=_fresh_enum())
+    schema = closed_object(parcel={"type": "string"}, depot=_fresh_enum())
     return ModelTool(name=name, description=description, input_schema=schema)
 
 
@@ -89,9 +84,11 @@ async def named_tool(trial: Trial) -> Finding:
 
 async def nested_schema(trial: Trial) -> Finding:
     """Check that arguments fit a schema with nested objects, arrays and enums."""
-    item = _record(kind={"type": "string", "enum": ["cup", "plate"]}, count={"type": "integer"})
-    order = _record(
-        customer=_record(name={"type": "string"}, address=_record(depot=_fresh_enum())),
+    item = closed_object(
+        kind={"type": "string", "enum": ["cup", "plate"]}, count={"type": "integer"}
+    )
+    order = closed_object(
+        customer=closed_object(name={"type": "string"}, address=closed_object(depot=_fresh_enum())),
         items={"type": "array", "items": item, "minItems": 1, "maxItems": 3},
         urgent={"type": "boolean"},
     )
@@ -109,7 +106,7 @@ async def schema_descriptions(trial: Trial) -> Finding:
 
     async def ask(description: str) -> tuple[ModelInvocationResult, Answer]:
         field = {"type": "string", "description": description, "maxLength": 40}
-        answer = AnswerFormat(_record(code_word=field))
+        answer = AnswerFormat(closed_object(code_word=field))
         request = answer.add_to(ModelInvocationRequest(messages=[user("Give the code word.")]))
         reply = await trial.ask(
             request.messages, tools=request.tools, tool_choice=request.tool_choice
@@ -158,7 +155,7 @@ async def tool_result(trial: Trial) -> Finding:
     tool = ModelTool(
         name="read_note",
         description="Read the note that holds the code word.",
-        input_schema=_record(title={"type": "string"}),
+        input_schema=closed_object(title={"type": "string"}),
     )
     question = user(f'Read the note "today". {QUESTION}')
     # Mistral takes only ids of nine letters and digits.

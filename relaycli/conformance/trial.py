@@ -10,6 +10,7 @@ from relaycli.core.errors import ModelInvocationError
 from relaycli.core.media import FileKind
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
+from relaycli.plumbing.text import one_line
 
 Verdict = Literal["pass", "fail", "unsupported", "inconclusive"]
 
@@ -89,9 +90,7 @@ def counting(numbers: int) -> str:
 
 def quoted(text: str) -> str:
     """Shorten a model's text to one quoted line, for evidence."""
-    line = " ".join(text.split())
-    if len(line) > _QUOTE_LENGTH:
-        line = f"{line[: _QUOTE_LENGTH - 1]}…"
+    line = one_line(text, _QUOTE_LENGTH)
     return f'"{line}"' if line else "no text"
 
 

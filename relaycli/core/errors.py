@@ -17,6 +17,7 @@ RelayError
     └── ReplayMissError
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -92,13 +93,27 @@ class ModelInvocationError(RelayError):
         super().__init__(message)
         self._code = code
         self._retryable = code in _TRANSIENT_CODES if retryable is None else retryable
-        self.message = message
         self.status = status
         self.retry_after = retry_after
         self.unreachable = unreachable
 
-    def __str__(self) -> str:
-        return self.message
+    @property
+    def message(self) -> str:
+        """What went wrong. Setting it leaves the old text nowhere, so a key can be masked."""
+        return str(self.args[0])
+
+    @message.setter
+    def message(self, text: str) -> None:
+        self.args = (text,)
+
+    @property
+    def summary(self) -> str:
+        """The code and the message, as a table's cell has them."""
+        return f"{self.code}: {self.message}"
+
+    def to_json(self) -> dict[str, str]:
+        """Return the code and the message, as a line of JSON output has them."""
+        return {"code": self.code, "message": self.message}
 
     @property
     def name(self) -> str:
@@ -195,9 +210,7 @@ class ReplayMissError(ModelInvocationError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the choice closest to a mistyped `word`, or else lists them
-    all.
-    """
+    """Return a sentence that offers the choice closest to a mistyped `word`, or all of them."""
     from difflib import get_close_matches
 
     known = {choice.lower(): choice for choice in choices}
@@ -211,3 +224,8 @@ def require_counts(**counts: object) -> None:
     for name, count in counts.items():
         if count is not None and (not isinstance(count, int) or count < 1):
             raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}")
+
+
+def repeated(names: Iterable[str]) -> str | None:
+    """Return the name that occurs most often, if any occurs twice."""
+    return next((name for name, count in Counter(names).most_common(1) if count > 1), None)

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from relaycli.core.errors import UnsendableFileError, UsageError
+from relaycli.core.inputs import opened
 from relaycli.core.json_model import JsonModel, NotSerialized
 from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
 from relaycli.plumbing.jsontext import JsonObject
@@ -44,13 +45,10 @@ class FilePart(JsonModel):
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Self:
         """Like `from_bytes`, for a file."""
-        from relaycli.core.inputs import read_bytes, unreadable
+        from relaycli.core.inputs import read_bytes
 
-        try:
-            with Path(path).open("rb") as file:
-                return cls.from_bytes(read_bytes(file, path), Path(path).name)
-        except OSError as error:
-            raise unreadable(path, error) from None
+        with opened(Path(path)) as file:
+            return cls.from_bytes(read_bytes(file, path), Path(path).name)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FilePart) and other.sha256 == self.sha256

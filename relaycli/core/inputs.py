@@ -1,5 +1,7 @@
 """Reading the text files that users hand us."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,6 +36,16 @@ def unreadable(name: object, error: OSError) -> UsageError:
     return UsageError(f"Cannot read {name}: {error.strerror or error}")
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Open a file for the block. Raise `UsageError` if it cannot be opened or read."""
+    try:
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
 def read_stream(
     stream: BinaryIO, name: object, encoding: str | None = None, limit: int = MAX_INPUT_BYTES
 ) -> str:
@@ -60,8 +72,5 @@ def decoded(data: bytes, name: object, encoding: str | None) -> str:
 
 def read_file(path: Path, encoding: str | None = None, limit: int = MAX_INPUT_BYTES) -> str:
     """Read a file as text. Raise `UsageError` if it is unreadable, past `limit` or not text."""
-    try:
-        with path.open("rb") as file:
-            return read_stream(file, path, encoding, limit)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    with opened(path) as file:
+        return read_stream(file, path, encoding, limit)

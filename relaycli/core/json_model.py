@@ -1,8 +1,9 @@
 """The base of the values that are snake_case in Python, and camelCase as JSON."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from relaycli.plumbing.jsontext import JsonObject
@@ -13,6 +14,11 @@ _T = TypeVar("_T")
 Omittable = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
 # Left out of the JSON form, and so of the digest.
 NotSerialized = Annotated[_T, Field(exclude=True, repr=False)]
+
+
+def empty(kind: Callable[[], object]) -> Any:
+    """Default a field to a new list or dict. Reading a builtin's signature would delay start-up."""
+    return Field(default_factory=lambda: kind())
 
 
 class JsonModel(BaseModel):
@@ -33,3 +39,8 @@ class JsonModel(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """Return a copy with these fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
+
+
+def faults_of(error: ValidationError, *root: str) -> list[str]:
+    """Describe each of pydantic's faults with its place, below `root`."""
+    return [f"{'.'.join(map(str, (*root, *e['loc'])))}: {e['msg']}" for e in error.errors()]

@@ -1,5 +1,7 @@
 """Keeping keys out of files and messages."""
 
+import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -10,12 +12,18 @@ _MASK = "[redacted]"
 _MIN_KEY_LENGTH = 8
 _PLACEHOLDERS = frozenset({"lm-studio", "lmstudio", "not-needed", "placeholder", "anything"})
 _SECRET_SUFFIXES = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
+_LOGIN_WORDS = "(?i)KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH"
 _SECRET_HEADER_SUFFIXES = ("authorization", "-key", "apikey", "token", "secret", "cookie")
 
 
 def secrets_among(variables: Mapping[str, str | None]) -> list[str | None]:
     """The values of the variables that are named like keys."""
     return [v for name, v in variables.items() if f"_{name.upper()}".endswith(_SECRET_SUFFIXES)]
+
+
+def inherited_secrets() -> list[str]:
+    """The values of all variables that may hold a login, which a CLI or a library may find."""
+    return [value for name, value in os.environ.items() if re.search(_LOGIN_WORDS, name)]
 
 
 def header_secrets(headers: Mapping[str, str], secret_names: Collection[str] = ()) -> list[str]:
@@ -68,5 +76,11 @@ class Redactor:
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of `text` may be the start of a key."""
-        sizes = (n for key in self._keys for n in range(1, len(key)) if text.endswith(key[:n]))
-        return max(sizes, default=0)
+        longest = 0
+        for key in self._keys:
+            # This runs for each piece of a stream, so only places with a key's first letter count.
+            end = text[1 - len(key) :]
+            while (at := end.find(key[0])) >= 0 and not key.startswith(end[at:]):
+                end = end[at + 1 :]
+            longest = max(longest, len(end) - at if at >= 0 else 0)
+        return longest

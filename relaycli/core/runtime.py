@@ -134,6 +134,11 @@ class ModelInvocationOptions:
         """Return a context for a wait before sending, which `wind_down` interrupts."""
         return self.wind_down.guard() if self.wind_down else nullcontext()
 
+    async def pause(self, seconds: float) -> None:
+        """Sleep before sending, unless `cancel` or `wind_down` interrupts."""
+        with self.cancellable(), self.waiting():
+            await anyio.sleep(seconds)
+
 
 DEFAULT_OPTIONS = ModelInvocationOptions()
 
@@ -208,6 +213,12 @@ class Layer:
         """Return the wrapped runtime's capabilities, without physical batches."""
         # A layer has no `invoke_batch`.
         return self.inner.capabilities().replace(physical_batch=None, max_batch_size=None)
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        """Send one request through the wrapped runtime."""
+        return await self.inner.invoke(request, options)
 
     async def aclose(self) -> None:
         """Close the wrapped runtime."""

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from relaycli.core.errors import UnsendableFileError
 from relaycli.core.file_part import FilePart
-from relaycli.core.json_model import JsonModel, NotSerialized, Omittable
+from relaycli.core.json_model import JsonModel, NotSerialized, Omittable, empty
 from relaycli.core.media import FileKind
 from relaycli.core.reasoning import split_think
 from relaycli.core.stop_reasons import stop_kind
@@ -28,6 +28,10 @@ class ProviderState:
 
     provider: str
     data: JsonObject
+
+    def to_json(self) -> JsonObject:
+        """Return it as cassettes and saved chats keep it."""
+        return {"provider": self.provider, "data": self.data}
 
 
 class TextPart(JsonModel):
@@ -207,9 +211,7 @@ class ModelInvocationRequest(JsonModel):
         )
 
     def sampling_as(self, names: dict[str, str]) -> tuple[JsonObject, list[str]]:
-        """Rename the sampling options to a back end's `names`. Also return a warning for each it
-        lacks.
-        """
+        """Rename the sampling options to a back end's `names`, with a warning for each it lacks."""
         given = self.sampling.model_dump() if self.sampling else {}
         taken = {names[option]: value for option, value in given.items() if option in names}
         left = [option for option in given if option not in names]
@@ -227,6 +229,11 @@ class ModelToolCall(JsonModel):
     id: str
     name: str
     input: Any
+
+    @classmethod
+    def new(cls, name: str, arguments: Any) -> Self:
+        """Make a call with a fresh id."""
+        return cls(id=new_call_id(), name=name, input=arguments)
 
 
 class ModelUsage(JsonModel):
@@ -261,7 +268,7 @@ class ModelInvocationResult(JsonModel):
     model: str
     model_source: Omittable[ModelSource] = None
     output_text: str
-    tool_calls: list[ModelToolCall] = []
+    tool_calls: list[ModelToolCall] = empty(list)
     usage: ModelUsage = Field(default_factory=ModelUsage)
     latency_ms: int | float = 0
     stop_reason: Omittable[str] = None

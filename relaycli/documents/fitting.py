@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 from relaycli.core.advice import Advice
@@ -13,7 +14,7 @@ from relaycli.documents import images, pdf
 from relaycli.documents.apart import apart
 from relaycli.plumbing.text import counted, file_size
 
-_MOST_PAGE_IMAGES = 100
+_MAX_PAGE_IMAGES = 100
 # Anthropic takes no larger image once there are more than a few, and models read none finer.
 _FEW_IMAGES, _MODEST_SIDE = 20, 2000
 _LEAST_IMAGE_SIZE = 50_000
@@ -97,7 +98,7 @@ def _fitted_pdf(
             parts.append(FilePart.from_bytes(image, part.name).replace(pages=1))
         elif text:
             parts.append(TextPart(text=paged(at, text, len(texts))))
-    forms = ["its text"] * any(texts) + ["images of its scanned pages"] * bool(scans)
+    forms = compress(["its text", "images of its scanned pages"], [any(texts), scans])
     return _Fitted(parts, [f"this back end takes {why}, so it got {' and '.join(forms)}"])
 
 
@@ -112,9 +113,9 @@ def _checked_scans(
     if scans and "image" not in accepts:
         rest = f" {Advice.AS_TEXT} sends the other pages." if any(texts) else ""
         raise UsageError(f"{start} {_SEES_NO_IMAGES}{rest}")
-    if scans > _MOST_PAGE_IMAGES:
+    if scans > _MAX_PAGE_IMAGES:
         raise UsageError(
-            f"{start} this back end takes {why}. relay sends {_MOST_PAGE_IMAGES} pages as images "
+            f"{start} this back end takes {why}. relay sends {_MAX_PAGE_IMAGES} pages as images "
             "at most, so split it."
         )
     return scans

@@ -9,7 +9,7 @@ from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
 
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _UNSEEN_TAGS = ("script", "style", "template", "svg", "noscript")
-_MOST_SPANNED = 100
+_MAX_SPANNED = 100
 
 
 def docx_text(data: bytes) -> tuple[str, bool]:
@@ -75,7 +75,7 @@ def _square_up(table: Any, soup: Any) -> None:
 
 def _span(cell: Any, name: str) -> int:
     given = cell.get(name, "")
-    return min(max(int(given), 1), _MOST_SPANNED) if given.isdecimal() else 1
+    return min(max(int(given), 1), _MAX_SPANNED) if given.isdecimal() else 1
 
 
 def _margin_lines(archive: zipfile.ZipFile, kind: str) -> list[str]:
@@ -83,11 +83,13 @@ def _margin_lines(archive: zipfile.ZipFile, kind: str) -> list[str]:
 
     names = (name for name in archive.namelist() if re.fullmatch(rf"word/{kind}\d*\.xml", name))
     lines = (
-        "".join(
-            node.text or "" if node.tag == f"{_WORD}t" else " " * (node.tag == f"{_WORD}tab")
-            for node in paragraph.iter()
-        ).strip()
+        _paragraph_text(paragraph)
         for name in sorted(names)
         for paragraph in ElementTree.fromstring(archive.read(name)).iter(f"{_WORD}p")
     )
     return list(dict.fromkeys(filter(None, lines)))
+
+
+def _paragraph_text(paragraph: Any) -> str:
+    shown = (node for node in paragraph.iter() if node.tag in (f"{_WORD}t", f"{_WORD}tab"))
+    return "".join(" " if node.tag == f"{_WORD}tab" else node.text or "" for node in shown).strip()

@@ -10,7 +10,7 @@ from relaycli.documents.images import encoded
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, MAX_INPUT_BYTES, MIB, in_mib
 
 _POINTS_PER_INCH = 72
-_MOST_DOTS_PER_INCH = 200
+_MAX_DOTS_PER_INCH = 200
 # A scanner may stamp a page with its name or a date. That is not the page's text.
 _STAMP_LENGTH = 100
 _DEFLATED_STREAM = re.compile(rb"stream\r?\n(?=[\x08\x18\x28\x38\x48\x58\x68\x78])")
@@ -51,7 +51,7 @@ def page_image(data: bytes, index: int, side: int, size: int) -> bytes:
     """Draw a page as an image within the limits."""
     with _opened(data) as document:
         page = document[index]
-        scale = min(_MOST_DOTS_PER_INCH / _POINTS_PER_INCH, side / max(page.get_size()))
+        scale = min(_MAX_DOTS_PER_INCH / _POINTS_PER_INCH, side / max(page.get_size()))
         return encoded(page.render(scale).to_pil().convert("RGB"), side, size, is_photo=True)[0]
 
 

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
-from relaycli.core.inputs import decoded, read_bytes, text_codec, unreadable
+from relaycli.core.inputs import decoded, opened, read_bytes, text_codec
 from relaycli.core.media import PDF, media_type_of
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.plumbing.tasks import ignore
@@ -26,11 +26,8 @@ class InputReader(NamedTuple):
     """Gets the name of a file and what of it is left out."""
 
     def read_file(self, path: Path) -> str | FilePart:
-        try:
-            with path.open("rb") as file:
-                content = self.read_stream(file, path)
-        except OSError as error:
-            raise unreadable(path, error) from None
+        with opened(path) as file:
+            content = self.read_stream(file, path)
         return content if isinstance(content, str) else content.replace(name=path.name)
 
     def read_stream(self, stream: BinaryIO, name: object) -> str | FilePart:
@@ -75,6 +72,11 @@ class InputReader(NamedTuple):
         if has_pictures:
             self.on_loss(name, "pictures are left out; a PDF would keep them")
         return _usable(text, name)
+
+
+def under_name(name: str, text: str) -> str:
+    """Head a file's text with its name, for a prompt that has other text too."""
+    return f"--- {name} ---\n{text}"
 
 
 def _usable(text: str, name: object) -> str:

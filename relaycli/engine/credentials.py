@@ -72,9 +72,7 @@ class Credentials:
         return header_secrets(written | named, named)
 
     def redactor(self, profiles: Iterable[Profile]) -> Redactor:
-        """Return a redactor for these profiles' keys, and for every variable that is named like a
-        key.
-        """
+        """Return a redactor for these profiles' keys, and every variable named like a key."""
         keys = [*secrets_among(self._values), *self.other_secrets]
         for profile in profiles:
             if isinstance(profile, ModelProfile):

@@ -14,7 +14,7 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import CancelToken
-from relaycli.core.types import ModelMessage
+from relaycli.core.types import JsonSchema, ModelMessage
 from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.options import SessionOptions, ToolLike
@@ -22,6 +22,7 @@ from relaycli.engine.runner import Runner, derive_runner, turn_context
 from relaycli.engine.toolbox import open_tools
 from relaycli.engine.turn import Turn, TurnContext
 from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.schemas.answer import json_schema_of
 
 if TYPE_CHECKING:
     from relaycli.cassette.store import Cassette
@@ -145,6 +146,11 @@ class Job(NamedTuple):
     front_end: FrontEnd
     earlier_turns: Sequence[ModelMessage] = ()
     reader: InputReader = InputReader()
+
+    @property
+    def json_schema(self) -> JsonSchema | None:
+        """The answer's schema, even if it was given as a pydantic class."""
+        return None if self.options.schema is None else json_schema_of(self.options.schema)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["OpenJob"]:

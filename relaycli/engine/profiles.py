@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from relaycli.config.schema import CompositeProfile, ModelProfile, Profile, profile_kind
 from relaycli.core.errors import UsageError
+from relaycli.core.json_model import faults_of
 from relaycli.core.runtime import ModelRuntime
 
 ProfileLike = Profile | ModelRuntime | Mapping[str, Any]
@@ -30,5 +31,4 @@ def as_profile(name: str, given: ProfileLike) -> Profile:
             return RuntimeProfile.model_validate({"model": model, **fields})
         return profile_kind(fields).model_validate(fields)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, (name, *e['loc'])))}: {e['msg']}" for e in error.errors())
-        raise UsageError("\n".join(faults)) from None
+        raise UsageError("\n".join(faults_of(error, name))) from None

@@ -7,8 +7,7 @@ from pydantic import InstanceOf, field_validator
 from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError
-from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
-from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.core.runtime import Layer, ModelRuntime
 
 
 class RuntimeProfile(ModelProfile):
@@ -32,11 +31,6 @@ class RuntimeProfile(ModelProfile):
 
 class _Borrowed(Layer):
     """Keeps the stack from closing a runtime that it did not build."""
-
-    async def invoke(
-        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult:
-        return await self.inner.invoke(request, options)
 
     async def aclose(self) -> None:
         pass

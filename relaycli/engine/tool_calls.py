@@ -45,9 +45,7 @@ class ToolExecutor:
         tools: Mapping[str, DiscoverableTool],
         results: list[ToolResultPart],
     ) -> None:
-        """Run a reply's calls at once. Each fills its place in `results`, so a cancellation loses
-        none.
-        """
+        """Run a reply's calls at once. What each has put in `results` survives a cancellation."""
 
         def finish(position: int, result: ToolResultPart) -> None:
             results[position] = result

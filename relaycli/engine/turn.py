@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import ModelInvocationError, UsageError, repeated
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions, ModelRuntime, RetryPolicy
 from relaycli.core.types import (
@@ -133,8 +133,8 @@ class Turn:
         given = self._options.tools
         tools = [_as_tool(tool) for tool in (given() if callable(given) else given)]
         names = [tool.name for tool in tools] + ([ANSWER_TOOL] if self._format else [])
-        if len(set(names)) < len(names):
-            raise UsageError(f"Two tools are named '{max(names, key=names.count)}'; rename one")
+        if name := repeated(names):
+            raise UsageError(f"Two tools are named '{name}'; rename one")
         return tools
 
     def _offered_tools(self) -> _Tools:

@@ -6,14 +6,15 @@ from relaycli.batch.options import BatchOptions
 from relaycli.batch.prompts import RowSource, columns_for, load_rows
 from relaycli.batch.rows.columns import Columns
 from relaycli.batch.rows.spooled import Rows, RowWithContent
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, repeated
 from relaycli.engine.job import Job
 from relaycli.evals.gold import Expectation
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.text import counted
 
 
-class Cases:
+class Cases(HoldsResources):
     """The rows that have a right value to compare with, or all of them if none is expected."""
 
     def __init__(
@@ -26,8 +27,10 @@ class Cases:
             columns_for(job.recipe, {n: c for n, c in options.map.items() if n not in others})
         required = sorted({name for job in jobs for name in job.recipe.missing})
         self.columns = Columns(used, required, options.map)
-        self.rows = load_rows(jobs[0], source, self.columns, options)
-        try:
+        with self._opening():
+            self.rows = self._resources.enter_context(
+                load_rows(jobs[0], source, self.columns, options)
+            )
             self.expectations = _expectations(expect, self.rows)
             self.numbers = [n for n, cells in enumerate(self.rows, 1) if self._counts(cells)]
             """Each case's number among the rows."""
@@ -35,9 +38,7 @@ class Cases:
                 raise UsageError(
                     "No case has a value to compare with" if expect else "There are no cases"
                 )
-        except UsageError:
-            self.rows.close()
-            raise
+
         if left := self.rows.count - len(self.numbers):
             named = " or ".join(f"'{each.column}'" for each in self.expectations)
             jobs[0].front_end.note(f"Left out {counted(left, 'case')} with no value in {named}.")
@@ -62,7 +63,6 @@ class Cases:
 
 def _expectations(expect: Sequence[str], rows: Rows) -> list[Expectation]:
     parsed = list(dict.fromkeys(Expectation.parse(each, rows.names) for each in expect))
-    fields = [each.field for each in parsed]
-    if len(set(fields)) < len(fields):
-        raise UsageError(f"'{max(fields, key=fields.count)}' is expected twice")
+    if (field := repeated(each.field for each in parsed)) is not None:
+        raise UsageError(f"'{field}' is expected twice")
     return parsed

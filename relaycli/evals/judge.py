@@ -27,7 +27,7 @@ _INSTRUCTION = (
 )
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """Why a judge failed an answer, if it did, and what asking cost."""
 
     failure: str | None
@@ -44,18 +44,20 @@ def question(rubric: str, task: Prompt, answer: str) -> Prompt:
     )
 
 
-def _verdict_of(outcome: RowOutcome, asked: Prompt) -> Verdict:
+def _verdict_of(outcome: RowOutcome, asked: Prompt) -> Judgement:
     if outcome.result is None:
-        return Verdict(f"the judge gave no verdict: {outcome.error}", Bill(), is_error=True)
+        return Judgement(f"the judge gave no verdict: {outcome.error}", Bill(), is_error=True)
     bill = Bill.of(step.reply for step in outcome.result.steps)
     reason = outcome.result.output["reason"].strip()
     if not outcome.result.output["pass"]:
-        return Verdict(reason or "the judge failed it", bill)
+        return Judgement(reason or "the judge failed it", bill)
     # A weak judge may copy a verdict that it was shown.
     is_copy = (
         re.search(r'pass\\+"\s*:\s*true', asked.text) and json_text(reason)[1:-1] in asked.text
     )
-    return Verdict("the judge repeated a verdict that was in the answer" if is_copy else None, bill)
+    return Judgement(
+        "the judge repeated a verdict that was in the answer" if is_copy else None, bill
+    )
 
 
 class Judge:
@@ -64,7 +66,7 @@ class Judge:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.questions: SpooledList[Prompt] = SpooledList()
-        self.verdicts: SpooledList[Verdict] = SpooledList()
+        self.verdicts: SpooledList[Judgement] = SpooledList()
         self._places: dict[str, int] = {}
 
     def ask_later(self, question: Prompt) -> int:

@@ -4,13 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 from relaycli.batch.destination import Destination
-from relaycli.batch.output.delimited import DELIMITERS, encode_line
-from relaycli.batch.output.formats import binary_table, is_table
-from relaycli.batch.output.layout import Line
+from relaycli.batch.output.formats import is_table
+from relaycli.batch.output.table import TableWriter
 from relaycli.batch.rows.spooled import Rows
 from relaycli.evals.scores import Case, EvalScore
 from relaycli.plumbing.jsontext import JsonObject, json_line
-from relaycli.plumbing.spool import SpooledList
 
 _BEFORE, _AFTER = ("row", "recipe", "target"), ("output", "passed", "failures")
 
@@ -54,17 +52,8 @@ def _write_table(
     columns = {name: f"input_{name}" if name in _BEFORE + _AFTER else name for name in kept}
     names = [*_BEFORE, *columns.values(), *_AFTER]
 
-    def flat(line: JsonObject) -> Line:
-        cells = {columns[name]: rows.typed(name, cell) for name, cell in line.pop("input").items()}
-        return line | cells | {"failures": "\n".join(line["failures"]) or None}
-
-    if binary := binary_table(destination.path):
-        with closing(SpooledList[Line]()) as spool:
-            for line in lines:
-                spool.append(flat(line))
-            binary.write_lines(destination.draft, names, spool, {})
-        return
-    delimiter = DELIMITERS[destination.path.suffix.lower()]
-    destination.write(encode_line(names, delimiter))
-    for line in lines:
-        destination.write(encode_line(map(flat(line).get, names), delimiter))
+    with closing(TableWriter(destination, names, {})) as table:
+        for line in lines:
+            cells = {columns[n]: rows.typed(n, cell) for n, cell in line.pop("input").items()}
+            table.add(line | cells | {"failures": "\n".join(line["failures"]) or None})
+        table.finish()

@@ -16,7 +16,6 @@ from relaycli.evals.judge import Judge, question
 from relaycli.evals.scores import NO_ANSWER, CaseResult, EvalScore, score_of
 from relaycli.plumbing.spool import SpooledList
 from relaycli.plumbing.text import one_line
-from relaycli.schemas.answer import json_schema_of
 
 
 class Pair:
@@ -29,7 +28,7 @@ class Pair:
         self._cases = cases
         self._judges = judges
         """By the name of the check."""
-        schema = None if job.options.schema is None else json_schema_of(job.options.schema)
+        schema = job.json_schema
         self._fields = [GoldField(each, self.recipe, schema) for each in cases.expectations]
         if sum(field.is_whole_answer for field in self._fields) > 1:
             raise UsageError(f"The answer of '{self.recipe}' has no fields, so it fits one column")
@@ -64,7 +63,7 @@ class Pair:
             case.failed_checks = await self._checks.failures(cells, result, case.output)
             awaited = self._ask_judges(outcome, result, case)
         elif outcome.error:
-            case.error = f"{outcome.error.code}: {outcome.error.message}"
+            case.error = outcome.error.summary
         for field in self._fields:
             if field.expectation.applies_to(cells):
                 given = field.given(case.output) if result else NO_ANSWER

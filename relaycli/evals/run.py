@@ -1,17 +1,14 @@
 """An eval: a batch for each recipe on each target, then one for each judge, then the scores."""
 
-import os
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from relaycli.batch.destination import Destination, refuse_overlap
-from relaycli.batch.driver import require_prices
 from relaycli.batch.options import BatchOptions
-from relaycli.batch.plan import check_options, destination_for, inputs_of
-from relaycli.batch.prompts import RowSource
+from relaycli.batch.plan import check_budget, check_options, destination_for, inputs_of
+from relaycli.batch.prompts import RowSource, path_of
 from relaycli.batch.results import RowOutcome
 from relaycli.batch.rows.spooled import Rows
 from relaycli.batch.run import Batch
@@ -23,6 +20,7 @@ from relaycli.evals.cases import Cases
 from relaycli.evals.judge import Judge
 from relaycli.evals.pair import Pair
 from relaycli.evals.scores import Case, EvalScore
+from relaycli.plumbing.resources import HoldsResources
 
 TakeOutcome = Callable[[RowOutcome], Awaitable[None]]
 RunBatch = Callable[[Batch, str, TakeOutcome], Awaitable[None]]
@@ -41,8 +39,8 @@ async def _run_quietly(batch: Batch, _title: str, take: TakeOutcome) -> None:
         await take(outcome)
 
 
-class Evaluation:
-    """Everything is read and checked when it is made. Use it in a `with` block."""
+class Evaluation(HoldsResources):
+    """Everything is read and checked when it is made."""
 
     def __init__(
         self,
@@ -54,7 +52,7 @@ class Evaluation:
         repeat: int = 1,
     ) -> None:
         self.repeat = repeat
-        self._source = Path(source) if isinstance(source, str | os.PathLike) else None
+        self._source = path_of(source)
         self._options = replace(options, output=None, keep=None, limit=None, keeps_shortfalls=True)
         self._spent = 0.0
         jobs = [entry.job for entry in entries]
@@ -64,24 +62,16 @@ class Evaluation:
         if cassette := jobs[0].cassette.path:
             refuse_overlap(cassette, self._protected)
             self._protected.append(cassette)
-        with ExitStack() as self._files:
+        with self._opening():
             self._output = self.destination(options.output)
-            self.cases = Cases(jobs, source, expect, options)
-            self._files.enter_context(self.cases.rows)
+            self.cases = self._resources.enter_context(Cases(jobs, source, expect, options))
             self.kept_columns = self.cases.rows.columns_named(options.keep)
             self._judges = {target: Judge(job) for target, job in judging.items()}
             for judge in self._judges.values():
-                self._files.callback(judge.close)
+                self._resources.callback(judge.close)
             self.pairs = [self._pair(entry) for entry in entries]
             for doubt in dict.fromkeys(doubt for pair in self.pairs for doubt in pair.doubts()):
                 jobs[0].front_end.warn(doubt)
-            self._files = self._files.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._files.close()
 
     def destination(self, path: Path | None) -> Destination | None:
         """Check a file that a report is to go to, which may be no input and no other report."""
@@ -89,7 +79,7 @@ class Evaluation:
             return None
         destination = destination_for(path, self._source, self._protected)
         self._protected.append(path)
-        return self._files.enter_context(destination)
+        return self._resources.enter_context(destination)
 
     def options_for(self, job: Job) -> BatchOptions:
         """Return the options of one pair's batch."""
@@ -130,13 +120,12 @@ class Evaluation:
         for job in jobs:
             check_options(job, self._options)
         for job in [*jobs, *judging]:
-            if self._options.max_cost and job.cassette.mode != "replay":
-                require_prices(job.runner, job.options.profile)
+            check_budget(job, self._options)
 
     def _pair(self, entry: Entry) -> Pair:
         judges = {name: self._judges[job.options.profile] for name, job in entry.judges.items()}
         pair = Pair(entry.job, self.cases, judges)
-        self._files.callback(pair.close)
+        self._resources.callback(pair.close)
         return pair
 
     async def _run(

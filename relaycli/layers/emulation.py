@@ -16,9 +16,9 @@ from relaycli.core.types import (
     ModelTool,
     ModelToolCall,
     ModelToolChoice,
-    new_call_id,
 )
 from relaycli.plumbing.jsontext import json_text
+from relaycli.schemas.objects import closed_object, unwrap
 from relaycli.schemas.plain import plain_schema
 from relaycli.schemas.strict import StrictSchema, is_free_form
 from relaycli.schemas.validation import schema_fault
@@ -68,11 +68,11 @@ class Emulation(Layer):
         definitions: dict[str, JsonSchema] = {}
         schema = _plain_input(tool, definitions)
         # Services want an object at the root.
-        boxed = schema.get("type") != "object" or (self._strict and is_free_form(schema))
-        root = _with_definitions(_record(value=schema) if boxed else schema, definitions)
+        is_wrapped = schema.get("type") != "object" or (self._strict and is_free_form(schema))
+        root = _with_definitions(closed_object(value=schema) if is_wrapped else schema, definitions)
         result = await self._fill(tool.replace(input_schema=root), request, options)
-        values = [_unboxed(call.input) if boxed else call.input for call in result.tool_calls]
-        return result.replace(tool_calls=[_call(tool.name, value) for value in values])
+        values = [unwrap(call.input) if is_wrapped else call.input for call in result.tool_calls]
+        return result.replace(tool_calls=[ModelToolCall.new(tool.name, value) for value in values])
 
     async def _fill(
         self, tool: ModelTool, request: ModelInvocationRequest, options: ModelInvocationOptions
@@ -103,41 +103,24 @@ def _plain_input(tool: ModelTool, definitions: dict[str, JsonSchema]) -> JsonSch
         ) from None
 
 
-def _record(**fields: JsonSchema) -> JsonSchema:
-    return {
-        "type": "object",
-        "properties": fields,
-        "required": list(fields),
-        "additionalProperties": False,
-    }
-
-
 def _with_definitions(schema: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
     return {**schema, "$defs": definitions} if definitions else schema
-
-
-def _unboxed(answer: Any) -> Any:
-    return answer["value"] if isinstance(answer, dict) and set(answer) == {"value"} else answer
-
-
-def _call(name: str, arguments: Any) -> ModelToolCall:
-    return ModelToolCall(id=new_call_id(), name=name, input=arguments)
 
 
 def _envelope(tools: Sequence[ModelTool], *, may_reply: bool) -> ModelTool:
     """One tool whose input is the calls of any of `tools`, or a reply."""
     definitions: dict[str, JsonSchema] = {}
     shapes = [
-        _record(
+        closed_object(
             name={"type": "string", "enum": [tool.name]}, arguments=_plain_input(tool, definitions)
         )
         for tool in tools
     ]
     calls = {"type": "array", "items": {"anyOf": shapes}, "maxItems": _MAX_CALLS}
     if may_reply:
-        schema = _record(tool_calls=calls, reply={"type": ["string", "null"]})
+        schema = closed_object(tool_calls=calls, reply={"type": ["string", "null"]})
     else:
-        schema = _record(tool_calls={**calls, "minItems": 1})
+        schema = closed_object(tool_calls={**calls, "minItems": 1})
     lines = [_CHOOSE, _OR_REPLY if may_reply else "Call at least one tool.", "The tools:"]
     lines += [f"- {json_text(tool.name)} {tool.description or ''}".rstrip() for tool in tools]
     return ModelTool(
@@ -161,7 +144,9 @@ def _unpack_envelope(
         raise IncompleteAnswerError(
             "The model's answer is neither a reply nor a list of tool calls"
         )
-    calls = [_call(c["name"], c.get("arguments")) for c in envelope.get("tool_calls") or ()]
+    calls = [
+        ModelToolCall.new(c["name"], c.get("arguments")) for c in envelope.get("tool_calls") or ()
+    ]
     reply = envelope.get("reply") or ""
     # Small models fill in both fields: first with a guess, and later with the same calls again.
     if calls and not (reply.strip() and _are_repeats(calls, messages)):

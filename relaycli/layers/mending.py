@@ -13,12 +13,12 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelTool,
     ModelToolCall,
-    new_call_id,
 )
 from relaycli.layers.text_calls import calls_in_text, has_call_markup
 from relaycli.plumbing.jsontext import parse_json
 from relaycli.schemas.answer import is_answer_tool
 from relaycli.schemas.modern import modernised
+from relaycli.schemas.objects import is_wrapper, unwrap
 from relaycli.schemas.validation import violations
 
 
@@ -50,14 +50,13 @@ def _with_calls_from_text(
     if answer_tool:
         with suppress(ValueError):
             value = _parsed(apart.output_text)
-            is_wrapped = isinstance(value, dict) and list(value) == ["value"]
-            if _wraps_a_value(answer_tool) and not is_wrapped:
-                value = {"value": value}
-            call = _with_value_parsed(_call(answer_tool.name, value), answer_tool)
+            if is_wrapper(answer_tool.input_schema):
+                value = {"value": unwrap(value)}
+            call = _with_value_parsed(ModelToolCall.new(answer_tool.name, value), answer_tool)
             if not violations(call.input, answer_tool.input_schema):
                 return apart.replace(output_text="", tool_calls=[call])
     if found := calls_in_text(apart.output_text, request.tools or (), request.prompt_text):
-        calls = [_call(name, arguments) for name, arguments in found.calls]
+        calls = [ModelToolCall.new(name, arguments) for name, arguments in found.calls]
         return apart.replace(output_text=found.preamble, tool_calls=calls, stop_reason="tool_calls")
     if has_call_markup(apart.output_text) and not answer_tool:
         return result.replace(stop_reason="tool_calls")  # With no call, this is no answer.
@@ -70,25 +69,13 @@ def _parsed(text: str) -> Any:
     return parse_fence_in_prose(text)
 
 
-def _wraps_a_value(tool: ModelTool) -> bool:
-    schema = tool.input_schema
-    return list(schema.get("properties", ())) == schema.get("required") == ["value"] and (
-        schema.get("additionalProperties") is False
-    )
-
-
 def _with_value_parsed(call: ModelToolCall, tool: ModelTool) -> ModelToolCall:
     """Models write a list into the wrapper as a string."""
-    if call.name != tool.name or not _wraps_a_value(tool) or not isinstance(call.input, dict):
+    schema = tool.input_schema
+    if call.name != tool.name or not is_wrapper(schema) or not isinstance(call.input, dict):
         return call
-    if isinstance(text := call.input.get("value"), str) and violations(
-        call.input, tool.input_schema
-    ):
+    if isinstance(text := call.input.get("value"), str) and violations(call.input, schema):
         with suppress(ValueError):
             parsed = call.input | {"value": parse_json(text)}
-            return call if violations(parsed, tool.input_schema) else call.replace(input=parsed)
+            return call if violations(parsed, schema) else call.replace(input=parsed)
     return call
-
-
-def _call(name: str, arguments: Any) -> ModelToolCall:
-    return ModelToolCall(id=new_call_id(), name=name, input=arguments)

@@ -51,7 +51,7 @@ class Redaction(Layer):
         except ModelInvocationError as error:
             if (masked := self._redactor.text(error.message)) == error.message:
                 raise
-            error.message, error.args = masked, (masked,)
+            error.message = masked
             raise error from None  # Its cause has the key too.
         reasoning.close()
         text.close()

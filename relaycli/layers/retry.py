@@ -5,8 +5,6 @@ import random
 from dataclasses import replace
 from typing import TypeVar
 
-import anyio
-
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
@@ -84,8 +82,7 @@ class Retry(Layer):
                     raise
                 retries += 1
                 wait = self._announce(error, retries, options)
-            with options.cancellable(), options.waiting():
-                await anyio.sleep(wait)
+            await options.pause(wait)
 
     def _announce(
         self, error: ModelInvocationError, attempt: int, options: ModelInvocationOptions

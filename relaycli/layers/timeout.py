@@ -14,7 +14,7 @@ from relaycli.core.runtime import (
     SlowToStart,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 
 # A server that sends only keep-alives gets this many timeouts, and at least this long.
 _STALL_FACTOR = 10
@@ -47,11 +47,9 @@ class Timeout(Layer):
         watch = _Watchdog(self._seconds, self._first_seconds, options)
         options = replace(options, on_activity=watch.progress, on_keep_alive=watch.keep_alive)
         result = None
-        with ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(watch.run, group.cancel_scope)
-                result = await self.inner.invoke(request, options)
-                group.cancel_scope.cancel()
+        async with background_tasks() as group:
+            group.start_soon(watch.run, group.cancel_scope)
+            result = await self.inner.invoke(request, options)
         if result is None:
             raise watch.error(self.id)
         return result

@@ -25,7 +25,7 @@ kill -s KILL -- $all
 """
 
 
-class Ending(NamedTuple):
+class CommandExit(NamedTuple):
     """A command's exit code as a shell gives it, and whether a signal asked it to stop."""
 
     code: int
@@ -34,7 +34,7 @@ class Ending(NamedTuple):
     """Whether it died of SIGINT, and did not just exit with that signal's code."""
 
 
-def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Ending:
+def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> CommandExit:
     """Run a command with this process's streams and signals. Raises `OSError` if it cannot start.
 
     On a terminal it stays in this process group, so that it can read keys and be suspended.
@@ -66,7 +66,7 @@ def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> En
                 os.killpg(command.pid, signal.SIGKILL)
         with suppress(BrokenPipeError):
             os.write(watchdog, b"ended\n")
-    return Ending(128 - code if code < 0 else code, was_stopped, code == -signal.SIGINT)
+    return CommandExit(128 - code if code < 0 else code, was_stopped, code == -signal.SIGINT)
 
 
 def die_of_interrupt() -> None:

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
-from relaycli.plumbing.tasks import ignore, ungrouped
+from relaycli.plumbing.tasks import background_tasks, ignore
 
 _GRACE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
@@ -68,15 +68,13 @@ async def run_process(
         process = await anyio.open_process(argv, cwd=cwd, env=env, start_new_session=True)
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     try:
-        with ungrouped():
-            async with anyio.create_task_group() as pipes:
-                pipes.start_soon(_feed, process.stdin, stdin)
-                pipes.start_soon(collect_both, process.stdout, process.stderr)
-                exit_code = await _exit_code(process)
-                # What the child left behind may hold the pipes open.
-                _signal_group(process, signal.SIGKILL)
-                await _wait_briefly(drained)
-                pipes.cancel_scope.cancel()
+        async with background_tasks() as pipes:
+            pipes.start_soon(_feed, process.stdin, stdin)
+            pipes.start_soon(collect_both, process.stdout, process.stderr)
+            exit_code = await _exit_code(process)
+            # What the child left behind may hold the pipes open.
+            _signal_group(process, signal.SIGKILL)
+            await _wait_briefly(drained)
     finally:
         with anyio.CancelScope(shield=True):
             await _stop(process)

@@ -67,3 +67,10 @@ def try_to_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def is_private(path: Path, folder: Path) -> bool:
+    """Whether a path is outside `folder`, or hidden within it, as `.env` and `.git` are."""
+    if not path.is_relative_to(folder):
+        return True
+    return any(part.startswith(".") for part in path.relative_to(folder).parts)

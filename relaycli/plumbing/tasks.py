@@ -1,12 +1,15 @@
 """Helpers for callbacks and concurrent tasks."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeAlias, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import anyio
 from anyio.lowlevel import checkpoint
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -31,6 +34,15 @@ def ungrouped() -> Iterator[None]:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         raise error from error.__cause__
+
+
+@asynccontextmanager
+async def background_tasks() -> AsyncIterator["TaskGroup"]:
+    """Give a task group whose tasks are cancelled when the block ends. Errors come `ungrouped`."""
+    with ungrouped():
+        async with anyio.create_task_group() as group:
+            yield group
+            group.cancel_scope.cancel()
 
 
 async def map_in_order(

@@ -34,7 +34,7 @@ class Hooks(TypedDict, total=False):
     on_notice: Callable[[str], object]
 
 
-class CassetteOptions(TypedDict, total=False):
+class CassetteKeywords(TypedDict, total=False):
     """A cassette for one run, in place of the project's."""
 
     record: PathLike | None
@@ -44,7 +44,7 @@ class CassetteOptions(TypedDict, total=False):
     rerun_tools: bool
 
 
-class RunOptions(Hooks, CassetteOptions, total=False):
+class RunOptions(Hooks, CassetteKeywords, total=False):
     """What `relay run` takes. `None` is the same as leaving an option out."""
 
     model: str | None
@@ -69,7 +69,7 @@ class RunOptions(Hooks, CassetteOptions, total=False):
     api_key_env: str | None
 
 
-def check_options(options: Mapping[str, Any]) -> None:
+def check_keywords(options: Mapping[str, Any]) -> None:
     """Raise for a keyword that `RunOptions` lacks, and for values that would be misread."""
     known = RunOptions.__annotations__
     for name in options.keys() - known:

@@ -23,10 +23,10 @@ from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.plumbing.tasks import is_interruption
 from relaycli.project.active_runs import ActiveRuns
 from relaycli.project.options import (
-    CassetteOptions,
+    CassetteKeywords,
     Hooks,
     RunOptions,
-    check_options,
+    check_keywords,
 )
 from relaycli.project.sources import (
     answer_schema,
@@ -221,7 +221,7 @@ class Project:
         dry_run: bool = False,
     ) -> Job:
         """Resolve and check a recipe with its options. Nothing is sent, opened or started."""
-        check_options(options)
+        check_keywords(options)
         if not isinstance(text, str | None):
             raise TypeError(f"text is a string, not {type(text).__name__}; pass others in vars=")
         # Even a dry run or a replay would show what these files hold.
@@ -344,7 +344,7 @@ class Project:
 
     def _choose_cassette(self, options: RunOptions) -> CassetteChoice:
         own = self._cassette_choice
-        if not (given := _given(options, CassetteOptions)):
+        if not (given := _given(options, CassetteKeywords)):
             return own
         if not given.keys() & {"record", "replay", "cassette"}:
             given["cassette"] = own.already_open or own.path

@@ -12,7 +12,7 @@ from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelMessage
-from relaycli.documents.reading import InputReader
+from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
@@ -128,7 +128,7 @@ def read_files(
             attachments.append(content)
             length += content.size
         else:
-            texts.append(f"--- {name} ---\n{content}" if len(files) > 1 else content)
+            texts.append(under_name(name, content) if len(files) > 1 else content)
             length += len(content)
         if length > MAX_INPUT_BYTES:
             raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")

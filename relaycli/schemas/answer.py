@@ -9,6 +9,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import UsageError
+from relaycli.core.json_model import faults_of
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationRequest,
@@ -18,6 +19,7 @@ from relaycli.core.types import (
     ModelToolChoice,
 )
 from relaycli.plumbing.jsontext import as_text, json_text
+from relaycli.schemas.objects import closed_object, unwrap
 from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, violations
 from relaycli.schemas.walk import subschemas
 
@@ -127,8 +129,8 @@ class AnswerFormat:
                 value = parse_json_answer(reply.output_text)
             except ValueError:
                 return Answer(reply.output_text, faults=["the answer is not JSON"])
-        if self._is_wrapped and isinstance(value, dict) and list(value) == ["value"]:
-            value = value["value"]
+        if self._is_wrapped:
+            value = unwrap(value)
         if faults := violations(value, self._schema):
             return Answer(as_text(value), value, faults)
         text = json_text(value)
@@ -140,16 +142,14 @@ def _as_instance(model: type[BaseModel], text: str) -> Answer:
     try:
         return Answer(text, model.model_validate_json(text))
     except ValidationError as error:
-        faults = [f"{'.'.join(map(str, ('$', *e['loc'])))}: {e['msg']}" for e in error.errors()]
-        return Answer(text, faults=faults[:MAX_VIOLATIONS])
+        return Answer(text, faults=faults_of(error, "$")[:MAX_VIOLATIONS])
 
 
 def _wrapped(schema: JsonSchema) -> JsonSchema:
     inner = copy.deepcopy(schema)
     # Definitions stay at the root, the only place where every back end looks for them.
     root = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
-    wrapper = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
-    wrapped = wrapper | {"additionalProperties": False} | root
+    wrapped = closed_object(value=inner) | root
     for node in subschemas(wrapped):
         target = node.get("$ref", "")
         if target.partition("/")[0] == "#" and not target.startswith(

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 from relaycli.server.failures import retry_headers
 from relaycli.wire.chat import server as openai_server
 from relaycli.wire.messages import server as anthropic_server
@@ -53,12 +53,10 @@ class Exchange:
         """Sends events as they are queued. If the client leaves, it raises `ClientDisconnect`:
         at once, or with `outlasts_client` when the block has ended.
         """
-        with ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._watch, outlasts_client)
-                group.start_soon(self._keep_sending)
-                yield
-                group.cancel_scope.cancel()
+        async with background_tasks() as group:
+            group.start_soon(self._watch, outlasts_client)
+            group.start_soon(self._keep_sending)
+            yield
         if self._has_left:
             raise ClientDisconnect
 

@@ -12,10 +12,10 @@ _ENTRY_OVERHEAD_BYTES = 512
 
 
 class LruCache(Generic[_V]):
-    """Forgets what was used longest ago, once its entries come to more than `most_bytes`."""
+    """Forgets what was used longest ago, once its entries come to more than `max_bytes`."""
 
-    def __init__(self, most_bytes: int = MAX_BYTES) -> None:
-        self._room = most_bytes
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self._room = max_bytes
         self._entries: OrderedDict[str, tuple[_V, int]] = OrderedDict()
 
     def __bool__(self) -> bool:

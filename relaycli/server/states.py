@@ -15,10 +15,10 @@ from relaycli.wire.responses.requests import is_reference
 
 
 class StateMemory:
-    """Provider state, such as signed thinking, keyed by tool call and limited to `most_bytes`."""
+    """Provider state, such as signed thinking, keyed by tool call and limited to `max_bytes`."""
 
-    def __init__(self, most_bytes: int = MAX_BYTES) -> None:
-        self._states = LruCache[ProviderState](most_bytes)
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self._states = LruCache[ProviderState](max_bytes)
 
     def keep(self, reply: ModelInvocationResult) -> None:
         if not (state := reply.provider_state) or not reply.tool_calls:

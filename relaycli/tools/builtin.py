@@ -11,6 +11,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from relaycli.plumbing.limits import MAX_INPUT_BYTES
+from relaycli.plumbing.storage import is_private
 from relaycli.tools.base import ToolError, active_redactor
 
 _MAX_CHARACTERS = 100_000
@@ -88,7 +89,7 @@ def _allowed(path: str) -> Path:
     resolved = Path(path).resolve()
     if not resolved.is_relative_to(Path.cwd()):
         raise ToolError(f"{path} is outside the working directory")
-    if any(part.startswith(".") for part in resolved.relative_to(Path.cwd()).parts):
+    if is_private(resolved, Path.cwd()):
         raise ToolError(f"{path} is hidden")
     return resolved
 

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.fields import FieldInfo
 
 from relaycli.core.errors import UsageError
+from relaycli.core.json_model import faults_of
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.threads import in_daemon_thread
 from relaycli.schemas.walk import subschemas
@@ -46,8 +47,7 @@ def function_tool(
         try:
             values = parameters.model_validate(arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise ToolError(f"Invalid arguments: {'; '.join(faults)}") from None
+            raise ToolError(f"Invalid arguments: {'; '.join(faults_of(error))}") from None
         fields = parameters.model_fields
         call = partial(function, **{str(fields[field].alias): value for field, value in values})
         result = call() if inspect.iscoroutinefunction(function) else await in_daemon_thread(call)

@@ -142,7 +142,7 @@ def _with_text(message: ModelMessage, text: str) -> ModelMessage:
     return message.replace(content=[*message.content, TextPart(text=text)])
 
 
-def described(tool: ModelTool) -> JsonObject:
+def tool_heading(tool: ModelTool) -> JsonObject:
     """Return a tool's name, and its description if it has one, as every format spells them."""
     return {"name": tool.name} | ({"description": tool.description} if tool.description else {})
 
@@ -151,4 +151,4 @@ def schema_format(request: ModelInvocationRequest, native: "NativeSchema") -> Js
     """Return what both of OpenAI's formats want to know of a schema."""
     assert request.forced_tool
     strict = {"strict": True} if native.is_strict else {}
-    return described(request.forced_tool) | {"schema": native.schema} | strict
+    return tool_heading(request.forced_tool) | {"schema": native.schema} | strict

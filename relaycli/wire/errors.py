@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.redaction import Redactor
 from relaycli.plumbing.jsontext import as_text
 from relaycli.wire.members import count
 from relaycli.wire.rate_limits import retry_after_seconds, wait_for_a_limit
 
+_MAX_MESSAGE_LENGTH = 2000
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -77,3 +79,15 @@ def _own_code(code: str, message: str) -> str | None:
     if "prompt is too long" in message:
         return "context_length_exceeded"
     return code if re.fullmatch(r"[a-z]+(_[a-z]+)+", code) else None
+
+
+def name_server(error: ModelInvocationError, server: str, redactor: Redactor) -> None:
+    """Start an error's message with who sent it, and mask any key in it."""
+    outcome = f"answered {error.status}" if error.status else "failed"
+    # Masked before it is cut, or half a key would survive.
+    error.message = f"{server} {outcome}: {redactor.text(error.message)[:_MAX_MESSAGE_LENGTH]}"
+
+
+def server_words(error: ModelInvocationError) -> str:
+    """Return an error's message without what `name_server` put before it."""
+    return re.sub(r"^\S+ answered \d+: ", "", error.message)

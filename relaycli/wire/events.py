@@ -1,11 +1,16 @@
 """Reading server-sent events, as model servers really write them."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import NamedTuple
 
 BARE_JSON = "bare"
 """The name given to JSON that stands in a stream with no field name."""
+
+
+# Nearly every chunk of a stream is this, and needs no splitting into lines.
+_ONE_EVENT = re.compile(rb"data: (\{[^\r\n]*)\n\n")
 
 
 class Event(NamedTuple):
@@ -25,6 +30,10 @@ class EventParser:
 
     def feed(self, chunk: bytes) -> Iterator[Event]:
         """Yield the events that `chunk` completes."""
+        is_between_events = not (self._unfinished or self._name or self._data)
+        if is_between_events and (whole := _ONE_EVENT.fullmatch(chunk)):
+            yield Event("", whole[1].decode(errors="replace"))
+            return
         # A carriage return at the very end may be half of a line break.
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
         if not end:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from pydantic.alias_generators import to_camel
 
 from relaycli.core.file_part import FilePart
-from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import ModelMessage, ModelToolChoice, ModelUsage, TextPart, ToolCallPart
+from relaycli.core.types import ModelToolChoice, ModelUsage, TextPart, ToolCallPart
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.errors import provider_error
 from relaycli.wire.files import inline_file
@@ -91,7 +90,7 @@ def _read_content(
     if (role := content.get("role")) == "model":
         reader.extend_reply("".join(texts), calls)
     elif said and role == "system":
-        reader.messages.append(ModelMessage(role="system", content="\n".join(texts)))
+        reader.add_system("\n".join(texts))
     elif said:
         reader.add_user(said)
 
@@ -137,10 +136,6 @@ def _read_choice(config: JsonObject) -> ModelToolChoice | None:
 class ContentReader(ReplyReader):
     """Reads a reply. Each event of a stream has the shape of a whole one."""
 
-    def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
-        super().__init__(provider, model, options)
-        self._reported_usage: JsonObject = {}
-
     def read_reply(self, reply: object) -> None:
         for event in reply if isinstance(reply, list) else [reply]:
             self.read_event(event)
@@ -149,7 +144,7 @@ class ContentReader(ReplyReader):
         if member(event, "error", dict):
             raise provider_error(event)
         self._note_model(member(event, "modelVersion", str))
-        self._reported_usage |= member(event, "usageMetadata", dict)
+        self._note_usage(member(event, "usageMetadata", dict))
         candidate: JsonObject = next(iter(member(event, "candidates", list)), {})
         for part in member(member(candidate, "content", dict), "parts", list):
             if call := member(part, "functionCall", dict):
@@ -174,9 +169,6 @@ class ContentReader(ReplyReader):
             cache_read_tokens=count(usage, "cachedContentTokenCount"),
             reasoning_tokens=thought,
         )
-
-    def _state(self) -> JsonObject:
-        return {}
 
 
 def error_body(error: ApiError) -> JsonObject:

@@ -24,9 +24,7 @@ def member(container: object, name: str, kind: type[_T]) -> _T:
 
 
 def amount(container: object, name: str) -> float | None:
-    """Read a usage figure. Return `None` for a nonsensical one, which should not fail a good
-    answer.
-    """
+    """Read a usage figure. A nonsensical one is `None`, and does not fail a good answer."""
     value = container.get(name) if isinstance(container, dict) else None
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None

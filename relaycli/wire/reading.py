@@ -15,7 +15,7 @@ from relaycli.core.types import (
     ProviderState,
     new_call_id,
 )
-from relaycli.plumbing.jsontext import JsonObject, join_surrogates, parse_json
+from relaycli.plumbing.jsontext import JsonObject, as_text, join_surrogates, parse_json
 from relaycli.wire.members import WireError
 
 _NO_STOP_REASON = "NO_STOP_REASON: the stream ended without saying why, so the reply may be cut"
@@ -44,6 +44,11 @@ class CallDraft:
         return text
 
 
+def parse_arguments(arguments: object) -> Any:
+    """Read a whole call's arguments, as leniently as those of a reply."""
+    return CallDraft(arguments=[as_text(arguments or "")]).parsed_arguments()
+
+
 class ReplyReader(ABC):
     """Assembles a result from a whole reply, or from the events of a stream."""
 
@@ -58,6 +63,7 @@ class ReplyReader(ABC):
         self._options = options
         self._warnings: list[str] = []
         self._reported_model = ""
+        self._reported_usage: JsonObject = {}
         self._stop_reason = ""
         self._text_is_refusal = False
         self._text: list[str] = []
@@ -73,8 +79,9 @@ class ReplyReader(ABC):
     @abstractmethod
     def _usage(self) -> ModelUsage: ...
 
-    @abstractmethod
-    def _state(self) -> JsonObject: ...
+    def _state(self) -> JsonObject:
+        """What the provider wants echoed on the next step."""
+        return {}
 
     @property
     def has_started(self) -> bool:
@@ -143,6 +150,9 @@ class ReplyReader(ABC):
         if name and name != self._reported_model:
             self._reported_model = name
             self._options.on_model(name)
+
+    def _note_usage(self, usage: JsonObject) -> None:
+        self._reported_usage |= {name: n for name, n in usage.items() if n is not None}
 
     def _note_refusal(self) -> None:
         self._stop_reason = "refusal"

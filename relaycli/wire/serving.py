@@ -173,6 +173,9 @@ class RequestReader:
                 return self.stand_in(kind, part)
             raise
 
+    def add_system(self, text: str) -> None:
+        self.messages.append(ModelMessage(role="system", content=text))
+
     def add_user(self, parts: Sequence[TextPart | FilePart]) -> None:
         """Add a user's message. One with no file is plain text, however it was sent."""
         message = ModelMessage(role="user", content=list(parts))
@@ -294,6 +297,18 @@ def read_tool_choice(choice: object) -> ModelToolChoice | None:
         } if name:
             return ModelToolChoice(type="tool", name=name)
     raise WireError("'tool_choice' must be none, auto, required or one function")
+
+
+def read_format(wanted: JsonObject, schema_holder: JsonObject) -> JsonSchema | None:
+    """Read a response format, as either of OpenAI's formats has it."""
+    match required_text(wanted, "type") if wanted else "text":
+        case "text":
+            return None
+        case "json_object":
+            return {"type": "object"}
+        case "json_schema":
+            return read_schema(schema_holder)
+    raise WireError("'type' must be text, json_object or json_schema")
 
 
 def read_schema(holder: JsonObject) -> JsonSchema:

@@ -224,7 +224,7 @@ def restored(memory, call_id, arguments):
 
 
 def test_state_is_bounded_and_what_is_in_use_stays():
-    memory = StateMemory(most_bytes=20_000)
+    memory = StateMemory(max_bytes=20_000)
     for number in range(100):
         memory.keep(reply_with(f"call_{number}", {}, "x" * 1000))
         assert restored(memory, "call_0", {})

@@ -75,7 +75,7 @@ def test_input_is_never_a_template(server):
         (["ask", "x", "--record", "a", "--replay", "b"], "only one of"),
         (["ask", "x", "--record", "."], "Cannot write"),
         (["ask", "x", "--replay", "none.jsonl"], "Cannot read"),
-        (["ask", "x", "--limit", "1"], "go with --each"),
+        (["ask", "x", "--limit", "1"], "--limit goes with --each"),
         (["ask", "x", "--jsno"], "--json"),
     ],
 )

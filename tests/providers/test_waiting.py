@@ -161,3 +161,10 @@ async def test_an_outage_teaches_nothing(ask, upstream):
     upstream.script(Failure(500, "Unknown error: the stream is not available"), Reply("ok"))
     await ask()
     assert upstream.requests[1].body["stream"]
+
+
+@given(st.lists(st.sampled_from([b"data: {}\n\n", b"data: {", b"event: e\n", b"\r", b"\n", b"{"])))
+def test_an_event_that_fills_a_chunk_reads_as_it_would_among_others(chunks):
+    apart, together = EventParser(), EventParser()
+    events = [event for chunk in chunks for event in apart.feed(chunk)]
+    assert [*events, *apart.close()] == [*together.feed(b"".join(chunks)), *together.close()]

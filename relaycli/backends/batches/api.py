@@ -14,7 +14,7 @@ from relaycli.wire.members import WireError
 _TIMEOUT = httpx2.Timeout(600, connect=30)
 
 
-class Api(Endpoint):
+class BatchApi(Endpoint):
     """The routes below one address. No address from a reply is followed, so the key stays here."""
 
     async def call(self, method: str, path: str, **sent: Any) -> JsonObject:

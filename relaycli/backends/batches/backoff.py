@@ -38,7 +38,7 @@ class Backoff:
         if self._failures >= _MIN_TRIES or asked > MAX_WAIT_SECONDS:
             self._options.on_notice(f"Waiting: {error.message}")
         own = min(_FIRST_SECONDS * 2 ** min(self._failures - 1, 10), MAX_WAIT_SECONDS)
-        await self.sleep(max(asked, own if is_usual else min(own, left)))
+        await self._options.pause(max(asked, own if is_usual else min(own, left)))
 
     async def retrying(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
         """Make a call that can be repeated, and dropped, at no cost."""
@@ -49,7 +49,3 @@ class Backoff:
                     return await call()
             except ModelInvocationError as error:
                 await self.pause_after(error)
-
-    async def sleep(self, seconds: float) -> None:
-        with self._options.cancellable(), self._options.waiting():
-            await anyio.sleep(seconds)

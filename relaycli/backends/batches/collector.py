@@ -10,7 +10,7 @@ import anyio
 
 from relaycli.backends.batches.backoff import Backoff
 from relaycli.backends.batches.journal import Journal, Submission
-from relaycli.backends.batches.service import BatchService, BatchState, Ending
+from relaycli.backends.batches.service import BatchService, BatchState, Unanswered
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions, Status
 from relaycli.plumbing.jsontext import parse_json
@@ -53,7 +53,7 @@ class Collector:
         self._backoff = backoff
         self._options = options
         self._results = Spool()
-        self._endings: dict[str, Ending] = {}
+        self._endings: dict[str, Unanswered] = {}
         self.has_seen_a_batch = False
         self.answered: set[str] = set()
         """The nonces of failed creations that the service is known to have finished with."""
@@ -72,7 +72,7 @@ class Collector:
             return self._service.read_result(parse_json(self._results[key]))
         raise ModelInvocationError(*self._endings[key])
 
-    def fail(self, submission: Submission, ending: Ending) -> None:
+    def fail(self, submission: Submission, ending: Unanswered) -> None:
         """Let this be the outcome of those of its requests that have no result."""
         missing = (key for key in submission.requests if key not in self._results)
         self._endings.update(dict.fromkeys(missing, ending))
@@ -98,7 +98,7 @@ class Collector:
                 label = "making sure that an interrupted creation left no batch"
             self._options.on_status(Status(label))
             pause = (anyio.current_time() - started) / 10
-            await self._backoff.sleep(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
+            await self._options.pause(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
 
     def _settling(self, submission: Submission) -> float:
         """Seconds in which a batch that is in doubt may yet appear."""

@@ -9,8 +9,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-import anyio
-
 from relaycli.core.errors import UsageError
 from relaycli.core.json_model import JsonModel
 from relaycli.core.runtime import ModelInvocationOptions
@@ -93,8 +91,7 @@ class Journal:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._folder / "lock").open("ab") as lock:
             while not try_to_lock(lock.fileno()):
-                with options.cancellable(), options.waiting():
-                    await anyio.sleep(_POLL_SECONDS)
+                await options.pause(_POLL_SECONDS)
             self._by_request = {key: each for each in self.submissions() for key in each.requests}
             self.waiting_owners = {
                 owner_of(key) for key, each in self._by_request.items() if not each.is_collected

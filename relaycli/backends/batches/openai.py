@@ -12,7 +12,7 @@ from relaycli.backends.batches.service import (
     NO_RESULT,
     BatchService,
     BatchState,
-    Ending,
+    Unanswered,
     path_segment,
 )
 from relaycli.core.errors import ModelInvocationError
@@ -70,11 +70,11 @@ class OpenAIBatches(BatchService):
         reasons = list(dict.fromkeys(member(error, "message", str) for error in errors))
         said = " ".join(reasons[:_MAX_REASONS]) or "no reason given"
         if not any(member(error, "code", str) == "token_limit_exceeded" for error in errors):
-            ending = Ending("INVALID_REQUEST", f"the batch was rejected: {said}")
+            ending = Unanswered("INVALID_REQUEST", f"the batch was rejected: {said}")
             return BatchState(True, done, paths, ending)
         stated = re.search(r"Limit: (\d[\d,]*)", said)
         limit = int(stated[1].replace(",", "")) if stated else math.inf
-        return BatchState(True, ending=Ending("RATE_LIMITED", said), queue_limit=limit)
+        return BatchState(True, ending=Unanswered("RATE_LIMITED", said), queue_limit=limit)
 
     def read_result(self, result: JsonObject) -> object:
         response = member(result, "response", dict)

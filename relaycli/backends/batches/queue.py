@@ -17,7 +17,7 @@ from typing import BinaryIO
 from relaycli.backends.batches.backoff import Backoff
 from relaycli.backends.batches.collector import Collector
 from relaycli.backends.batches.journal import Journal, Submission
-from relaycli.backends.batches.service import BatchService, BatchState, Ending
+from relaycli.backends.batches.service import BatchService, BatchState, Unanswered
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import DeferredError, ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -199,7 +199,7 @@ class BatchQueue:
             )
         elif is_past_limit:
             said = f"the request is too large for the account's queue: {state.ending.message}"
-            self._collector.fail(submission, Ending("INVALID_REQUEST", said))
+            self._collector.fail(submission, Unanswered("INVALID_REQUEST", said))
         else:  # Other batches must be filling it.
             await self._full_queue.pause_after(ModelInvocationError(*state.ending))
 

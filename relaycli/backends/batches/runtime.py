@@ -19,7 +19,6 @@ from relaycli.core.outcomes import (
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
     ModelInvocationRequest,
-    ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
 from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS, GRACE_SECONDS
@@ -48,12 +47,6 @@ class WithBatches(Layer):
         """Declare what the wrapped runtime does, and physical batches."""
         most = self._create_service(self._settings).MAX_REQUESTS
         return self.inner.capabilities().replace(physical_batch=True, max_batch_size=most)
-
-    async def invoke(
-        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult:
-        """Send one request, in the usual way."""
-        return await self.inner.invoke(request, options)
 
     async def invoke_batch(
         self,

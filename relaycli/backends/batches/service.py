@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import BinaryIO, ClassVar, NamedTuple
 from urllib.parse import quote
 
-from relaycli.backends.batches.api import Api
+from relaycli.backends.batches.api import BatchApi
 from relaycli.backends.batches.journal import Submission
 from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.plumbing.jsontext import JsonObject
@@ -14,16 +14,18 @@ from relaycli.wire.members import WireError, member
 _PAGE_SIZE = 100
 
 
-class Ending(NamedTuple):
+class Unanswered(NamedTuple):
     """Why a request got no reply."""
 
     code: ModelInvocationErrorCode
     message: str
 
 
-EXPIRED = Ending("PROVIDER_UNAVAILABLE", "the batch expired before this request was run")
-CANCELLED = Ending("PROVIDER_UNAVAILABLE", "the batch was cancelled before this request was run")
-NO_RESULT = Ending("PROVIDER_UNAVAILABLE", "the batch ended with no result for this request")
+EXPIRED = Unanswered("PROVIDER_UNAVAILABLE", "the batch expired before this request was run")
+CANCELLED = Unanswered(
+    "PROVIDER_UNAVAILABLE", "the batch was cancelled before this request was run"
+)
+NO_RESULT = Unanswered("PROVIDER_UNAVAILABLE", "the batch ended with no result for this request")
 
 
 class BatchState(NamedTuple):
@@ -33,7 +35,7 @@ class BatchState(NamedTuple):
     done: int = 0
     """How many of its requests have succeeded or failed."""
     result_paths: Sequence[str] = ()
-    ending: Ending = NO_RESULT
+    ending: Unanswered = NO_RESULT
     """For the requests that the results leave out."""
     queue_limit: float | None = None
     """If it was turned away for the account's limit on queued tokens: that limit, or infinity."""
@@ -48,7 +50,7 @@ class BatchService(ABC):
     """Whether a listed batch shows its nonce. If not, only its results can show whose it is."""
     _PAGE_CURSOR: ClassVar[str]
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: BatchApi) -> None:
         self.api = api
 
     @abstractmethod

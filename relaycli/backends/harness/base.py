@@ -19,6 +19,8 @@ from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
+    ModelTool,
+    ModelToolCall,
     ModelUsage,
 )
 
@@ -176,6 +178,14 @@ class HarnessRuntime:
         # OpenCode trusts $PWD over the directory that it really runs in.
         places = {"PWD": str(cwd), "TMPDIR": str(temporary)}
         return replace(self._program, cwd=cwd, environment={**self._program.environment, **places})
+
+
+def with_call(
+    result: ModelInvocationResult, call_id: str, tool: ModelTool, value: object
+) -> ModelInvocationResult:
+    """Return a reply as the call of its forced tool, with `value` in place of its text."""
+    call = ModelToolCall(id=call_id, name=tool.name, input=value)
+    return result.replace(output_text="", tool_calls=[call])
 
 
 def harness_arguments(settings: ProviderSettings) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from relaycli.backends.harness.base import (
     HarnessCodec,
     HarnessRuntime,
     harness_arguments,
+    with_call,
 )
 from relaycli.backends.harness.claude_stream import LiveReply, Transcript
-from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.events import CliEvent, read_events, total
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
 from relaycli.backends.settings import ProviderSettings
@@ -23,7 +24,6 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
     ModelTool,
-    ModelToolCall,
     ModelUsage,
 )
 from relaycli.plumbing.jsontext import json_text
@@ -106,14 +106,17 @@ class ClaudeCodeCodec(HarnessCodec):
         if tool is None:
             return _with_turn_warnings(result, transcript)
         if report["structured_output"].value is not None:
-            return _with_call(result, tool, report["structured_output"])
-        last_try = result.replace(output_text=report["result"].text)
+            return with_call(result, _CALL_ID, tool, report["structured_output"].value)
+        if rejected:
+            last_try = with_call(result, _CALL_ID, tool, transcript.tool_input.value)
+        else:
+            last_try = result.replace(output_text=report["result"].text)
         raise UnstructuredReplyError(
             "Claude Code returned no structured output" + (f": {error_text}" if rejected else ""),
-            _with_call(result, tool, transcript.tool_input) if rejected else last_try,
+            last_try,
         )
 
-    def _check(self, output: ProcessOutput, report: Event, error_text: str) -> None:
+    def _check(self, output: ProcessOutput, report: CliEvent, error_text: str) -> None:
         if report["subtype"].text == "error_max_turns":
             raise self._failure(output, TOOL_LOOP_MESSAGE)
         if report["is_error"]:
@@ -139,7 +142,7 @@ class ClaudeCodeCodec(HarnessCodec):
         if report:
             usage = _usage(report["usage"]).replace(cost_usd=report["total_cost_usd"].amount)
         else:
-            usage = ModelUsage.total(_usage(Event(message.usage)) for message in messages)
+            usage = ModelUsage.total(_usage(CliEvent(message.usage)) for message in messages)
         result = self._result(output, request, text, usage, stop_reason)
         result = result.replace(reasoning="".join(message.thinking for message in messages))
         if isinstance(served := report["modelUsage"].value, dict) and len(served) == 1:
@@ -157,7 +160,7 @@ def _schema_argument(tool: ModelTool) -> str:
     return schema
 
 
-def _usage(usage: Event) -> ModelUsage:
+def _usage(usage: CliEvent) -> ModelUsage:
     return ModelUsage(
         input_tokens=usage["input_tokens"].count,
         output_tokens=usage["output_tokens"].count,
@@ -177,13 +180,6 @@ def _with_turn_warnings(
     if turns > 1 and result.output_text and not transcript.messages:
         return result.replace(stop_reason="max_tokens").with_warnings(_LAST_PART_WARNING)
     return result
-
-
-def _with_call(
-    result: ModelInvocationResult, tool: ModelTool, value: Event
-) -> ModelInvocationResult:
-    call = ModelToolCall(id=_CALL_ID, name=tool.name, input=value.value)
-    return result.replace(output_text="", tool_calls=[call])
 
 
 def _billing_notice(program: Program) -> str | None:

@@ -6,7 +6,7 @@ several, and a dropped stream leaves one that does not count.
 
 from dataclasses import dataclass, field
 
-from relaycli.backends.harness.events import Event, read_events
+from relaycli.backends.harness.events import CliEvent, read_events
 from relaycli.backends.harness.program import STOP, Watcher
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
@@ -29,8 +29,8 @@ class Transcript:
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.tool_input = Event()
-        self.report = Event()
+        self.tool_input = CliEvent()
+        self.report = CliEvent()
 
     @property
     def text(self) -> str:
@@ -40,7 +40,7 @@ class Transcript:
     def stop_reason(self) -> str:
         return self.messages[-1].stop_reason if self.messages else ""
 
-    def add(self, event: Event) -> None:
+    def add(self, event: CliEvent) -> None:
         if event.type == "stream_event":
             self._add_partial(event)
         elif event.type == "assistant" and not (event["is_api_error_message"] or event["error"]):
@@ -48,7 +48,7 @@ class Transcript:
         elif event.type in ("result", ""):
             self.report = event
 
-    def _add_partial(self, event: Event) -> None:
+    def _add_partial(self, event: CliEvent) -> None:
         partial = event["event"]
         if partial.type == "message_start":
             self._note_usage(self._message(partial["message"]), partial["message"])
@@ -58,7 +58,7 @@ class Transcript:
             self.messages[-1].stop_reason = partial["delta"]["stop_reason"].text
             self._note_usage(self.messages[-1], partial)
 
-    def _add_blocks(self, source: Event) -> None:
+    def _add_blocks(self, source: CliEvent) -> None:
         message = self._message(source)
         message.stop_reason = source["stop_reason"].text or message.stop_reason
         for block in source["content"]:
@@ -67,13 +67,13 @@ class Transcript:
             if block["name"].text == "StructuredOutput":
                 self.tool_input = block["input"]
 
-    def _message(self, source: Event) -> Message:
+    def _message(self, source: CliEvent) -> Message:
         if not self.messages or self.messages[-1].id != source["id"].text:
             self.messages.append(Message(source["id"].text))
         return self.messages[-1]
 
     @staticmethod
-    def _note_usage(message: Message, source: Event) -> None:
+    def _note_usage(message: Message, source: CliEvent) -> None:
         if isinstance(usage := source["usage"].value, dict):
             message.usage |= usage
 

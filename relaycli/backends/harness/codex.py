@@ -12,9 +12,10 @@ from relaycli.backends.harness.base import (
     HarnessCodec,
     HarnessRuntime,
     harness_arguments,
+    with_call,
 )
 from relaycli.backends.harness.codex_schema import check_output_schema
-from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.events import CliEvent, read_events, total
 from relaycli.backends.harness.program import (
     STOP,
     STOPPED_EXIT_CODE,
@@ -36,7 +37,6 @@ from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
-    ModelToolCall,
     ModelUsage,
 )
 from relaycli.plumbing.jsontext import json_text
@@ -141,14 +141,14 @@ class CodexCodec(HarnessCodec):
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
     ) -> ModelInvocationResult:
-        text, error_text, completed = "", "", Event()
+        text, error_text, completed = "", "", CliEvent()
         for event in read_events(output.stdout):
             if event.type == "item.completed" and event["item"].type == "agent_message":
                 text = event["item"]["text"].text
             elif event.type == "turn.completed":
                 completed = event
             elif event.type == "turn.failed":
-                error_text, completed = event["error"]["message"].text, Event()
+                error_text, completed = event["error"]["message"].text, CliEvent()
             elif event.type == "error" and not completed:
                 error_text = event["message"].text
                 if _RETRY.fullmatch(error_text) and not _INCOMPLETE.search(error_text):
@@ -164,8 +164,7 @@ class CodexCodec(HarnessCodec):
             value = parse_json_answer(text)
         except ValueError:
             raise UnstructuredReplyError("Codex returned no structured output", result) from None
-        call = ModelToolCall(id="codex-structured-output", name=tool.name, input=value)
-        return result.replace(output_text="", tool_calls=[call])
+        return with_call(result, "codex-structured-output", tool, value)
 
     def _failure_of_run(self, output: ProcessOutput, error_text: str) -> ModelInvocationError:
         if self.isolate and output.stderr.count(_FAILED_TOOL_CALL) >= MAX_TURNS:
@@ -178,7 +177,7 @@ class CodexCodec(HarnessCodec):
         return error
 
 
-def _usage(usage: Event) -> ModelUsage:
+def _usage(usage: CliEvent) -> ModelUsage:
     return ModelUsage(
         input_tokens=usage["input_tokens"].count,
         output_tokens=usage["output_tokens"].count,

@@ -6,7 +6,7 @@ from typing import Any
 from relaycli.plumbing.jsontext import parse_json
 
 
-class Event:
+class CliEvent:
     """A JSON value whose missing or mistyped parts read as empty."""
 
     def __init__(self, value: Any = None) -> None:
@@ -15,11 +15,11 @@ class Event:
     def __bool__(self) -> bool:
         return bool(self.value)
 
-    def __getitem__(self, key: str) -> "Event":
-        return Event(self.value.get(key) if isinstance(self.value, dict) else None)
+    def __getitem__(self, key: str) -> "CliEvent":
+        return CliEvent(self.value.get(key) if isinstance(self.value, dict) else None)
 
-    def __iter__(self) -> Iterator["Event"]:
-        return map(Event, self.value if isinstance(self.value, list) else ())
+    def __iter__(self) -> Iterator["CliEvent"]:
+        return map(CliEvent, self.value if isinstance(self.value, list) else ())
 
     @property
     def type(self) -> str:
@@ -38,12 +38,12 @@ class Event:
         return self.value if isinstance(self.value, float) else self.count
 
 
-def read_events(stdout: str) -> list[Event]:
+def read_events(stdout: str) -> list[CliEvent]:
     """The objects of one JSON document, or of JSON Lines. Other lines are skipped."""
     if "{" not in stdout:
         return []
     try:
-        document = Event(parse_json(stdout))
+        document = CliEvent(parse_json(stdout))
     except ValueError:
         # Not splitlines(): a string may hold a raw U+2028.
         lines = stdout.split("\n")

@@ -77,8 +77,9 @@ def recognise(
     status: int | None = None,
     wait: float | None = None,
 ) -> ModelInvocationError | None:
-    """Return the error for a CLI's message, if it is of a known sort. `kind` is the CLI's label for
-    it.
+    """Return the error for a CLI's message, if it is of a known sort.
+
+    `kind` is the CLI's own label for the failure.
     """
     clues = f"{text}\n{kind}"
     if status is None and (stated := _find(_STATUS, clues)):

@@ -13,8 +13,9 @@ from relaycli.backends.harness.base import (
     HarnessCodec,
     HarnessRuntime,
     harness_arguments,
+    with_call,
 )
-from relaycli.backends.harness.events import Event, read_events, total
+from relaycli.backends.harness.events import CliEvent, read_events, total
 from relaycli.backends.harness.failures import rate_limited, recognise
 from relaycli.backends.harness.program import (
     STOP,
@@ -39,7 +40,6 @@ from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
-    ModelToolCall,
     ModelUsage,
 )
 from relaycli.plumbing.jsontext import json_text, parse_json
@@ -154,10 +154,9 @@ class OpenCodeCodec(HarnessCodec):
         except ValueError:
             message = "OpenCode returned no structured output: the reply is not JSON"
             raise UnstructuredReplyError(message, result, retryable=True) from None
-        call = ModelToolCall(id="opencode-prompted-output", name=tool.name, input=value)
-        return result.replace(output_text="", tool_calls=[call])
+        return with_call(result, "opencode-prompted-output", tool, value)
 
-    def _check(self, output: ProcessOutput, events: list[Event], steps: list[Event]) -> None:
+    def _check(self, output: ProcessOutput, events: list[CliEvent], steps: list[CliEvent]) -> None:
         if _WRONG_AGENT in output.stderr:
             raise self._failure(output, "it did not load the agent that takes its tools away")
         if steps and steps[-1]["reason"].text == "content-filter":
@@ -175,7 +174,7 @@ class OpenCodeCodec(HarnessCodec):
         if output.exit_code != 0 or not steps:
             raise self._logged_failure(output)
 
-    def _reported_failure(self, output: ProcessOutput, error: Event) -> ModelInvocationError:
+    def _reported_failure(self, output: ProcessOutput, error: CliEvent) -> ModelInvocationError:
         name, data = error["name"].text, error["data"]
         error_text = data["message"].text or name
         if name == "UnknownError" and (logged := _LOGGED_ERROR.findall(output.stderr)):
@@ -218,7 +217,7 @@ class OpenCodeRuntime(HarnessRuntime, KnowsItsModel):
                     message = f"`opencode models` does not list {codec.model}"
                     raise ModelInvocationError("INVALID_REQUEST", message)
                 with parsing():
-                    inputs = Event(parse_json(entry[1]))["capabilities"]["input"]
+                    inputs = CliEvent(parse_json(entry[1]))["capabilities"]["input"]
             self._kinds = [kind for kind in get_args(FileKind) if inputs[kind].value is True]
         return self._kinds
 
@@ -271,11 +270,11 @@ def _is_failed_try(line: str) -> bool:
     return 'message="stream error"' in line and "small=true" not in line
 
 
-def _ends_step(event: Event) -> bool:
+def _ends_step(event: CliEvent) -> bool:
     return event.type == "step_finish" or event["part"].type == "step-finish"
 
 
-def _usage(step: Event) -> ModelUsage:
+def _usage(step: CliEvent) -> ModelUsage:
     tokens = step["tokens"]
     # Reasoning is billed as output, and the other back ends count it there.
     output = total(tokens["output"].count, tokens["reasoning"].count)

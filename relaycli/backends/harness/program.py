@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
-from relaycli.core.redaction import Redactor
+from relaycli.core.redaction import Redactor, inherited_secrets
 from relaycli.core.runtime import Clock, elapsed_ms
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.plumbing.process import FinishedProcess, OutputLimitError, run_process
@@ -23,7 +23,6 @@ STOP = 0.0
 STOPPED_EXIT_CODE = -signal.SIGTERM
 
 _MAX_MESSAGE_LENGTH = 1000
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH", re.IGNORECASE)
 # A CLI's own login is in files that we never read, so its keys are known only by their shape.
 _SECRET_SHAPE = re.compile(r"\bsk-[\w-]{16,}|\beyJ[\w.-]{32,}")
 
@@ -107,10 +106,9 @@ class Program:
         try:
             yield
         except ModelInvocationError as error:
-            keys = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
-            message = Redactor([*keys, *self.environment.values()]).text(error.message)
+            keys = [*inherited_secrets(), *self.environment.values()]
+            message = Redactor(keys).text(error.message)
             error.message = _SECRET_SHAPE.sub("[redacted]", message)[:_MAX_MESSAGE_LENGTH]
-            error.args = (error.message,)
             raise
 
     async def run(

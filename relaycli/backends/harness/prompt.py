@@ -15,9 +15,7 @@ _INSTRUCTION = "Answer the last message of this conversation, following its syst
 
 
 def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | None:
-    """Return the forced tool, if any. Raise if the request leaves a choice, which a CLI cannot
-    make.
-    """
+    """Return the forced tool, if any. A CLI cannot choose among tools, so a choice raises."""
     choice = request.tool_choice.type if request.tool_choice else "auto"
     if request.forced_tool or (choice == "auto" and not request.tools):
         return request.forced_tool

@@ -21,7 +21,7 @@ from relaycli.backends.registry import PROVIDERS
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.media import FileKind
-from relaycli.core.redaction import Redactor, require_sendable
+from relaycli.core.redaction import Redactor, inherited_secrets, require_sendable
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Clock,
@@ -64,7 +64,6 @@ _NATIVE_SCHEMA_VENDORS = ("anthropic", "azure", "gemini", "openai", "vertex_ai")
 _VENDORS_WITH_FILES = ("anthropic", "gemini")
 _NO_STREAM = "Streaming is not supported by this server"
 _LOCAL_VENDORS = ("ollama", "ollama_chat", "lm_studio")
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
 
 
 def import_litellm() -> Any:
@@ -138,8 +137,7 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
         self._api_key = settings.api_key
         self._base_url = settings.base_url
         # litellm may find a key by itself, and a server may echo it.
-        found = (value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name))
-        self._redactor = Redactor([*settings.secrets, *found])
+        self._redactor = Redactor([*settings.secrets, *inherited_secrets()])
         self._litellm: Any = None
         self._vendor = self._name = ""
 

@@ -9,10 +9,9 @@ from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
 from relaycli.plumbing.jsontext import parse_json
-from relaycli.wire.errors import provider_error
+from relaycli.wire.errors import name_server, provider_error
 
 _MAX_REASON_LENGTH = 500
-_MAX_MESSAGE_LENGTH = 2000
 _LABELS = re.compile(r"^(?:[\w.]+(?:Error: |Exception ?[-:] ))+")
 _NO_CREDENTIALS = re.compile(r"(?i)missing [\w ]*(?:api key|credentials)|locate credentials")
 
@@ -26,9 +25,7 @@ def typed_errors(
         yield
     except kinds as raised:
         error = raised if isinstance(raised, ModelInvocationError) else _typed(raised, redactor)
-        outcome = f"answered {error.status}" if error.status else "failed"
-        error.message = redactor.text(f"{where} {outcome}: {error.message}")[:_MAX_MESSAGE_LENGTH]
-        error.args = (error.message,)
+        name_server(error, where, redactor)
         raise error from None
 
 

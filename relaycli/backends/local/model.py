@@ -38,7 +38,6 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
     ModelToolCall,
     ModelUsage,
-    new_call_id,
 )
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 
@@ -195,10 +194,9 @@ class _Reply:
 
 
 def _call(name: str, arguments: str) -> ModelToolCall:
-    call = ModelToolCall(id=new_call_id(), name=name, input=arguments)
     with suppress(ValueError):
-        return call.replace(input=parse_json(arguments))
-    return call
+        return ModelToolCall.new(name, parse_json(arguments))
+    return ModelToolCall.new(name, arguments)
 
 
 class _Worker:

@@ -43,15 +43,13 @@ class PromptCheck(Layer):
         result = await self.inner.invoke(request, options)
         if not (read := result.usage.input_tokens):
             return result
-        prompt = request.prompt_text
+        likely, fewest = likely_tokens(request.prompt_text), fewest_tokens(request.prompt_text)
         fills_a_window = read % _WINDOW_STEP in (0, _WINDOW_STEP - 1)
-        if read >= (likely_tokens(prompt) if fills_a_window else 0) and read >= fewest_tokens(
-            prompt
-        ):
+        if read >= fewest and not (fills_a_window and read < likely):
             return result
         return result.with_warnings(
             f"PROMPT_TRUNCATED: the server read {read:,} tokens of a prompt of about "
-            f"{max(likely_tokens(prompt), fewest_tokens(prompt)):,}. Shorten it, or {self._cure}."
+            f"{max(likely, fewest):,}. Shorten it, or {self._cure}."
         )
 
 

@@ -42,10 +42,10 @@ def create_openai(settings: ProviderSettings) -> ModelRuntime:
 
 def create_batch_service(settings: ProviderSettings) -> "BatchService":
     """Build the client of OpenAI's Batch API."""
-    from relaycli.backends.batches.api import Api
+    from relaycli.backends.batches.api import BatchApi
     from relaycli.backends.batches.openai import OpenAIBatches
 
-    return OpenAIBatches(Api(settings, "", bearer(settings.api_key)))
+    return OpenAIBatches(BatchApi(settings, "", bearer(settings.api_key)))
 
 
 def _needs_responses(settings: ProviderSettings, request: ModelInvocationRequest) -> bool:

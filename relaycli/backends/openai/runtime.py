@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from relaycli.backends.adaptive import server_words
 from relaycli.backends.openai.chat import ChatRuntime
 from relaycli.backends.settings import Api, ProviderSettings
 from relaycli.core.errors import ModelInvocationError
@@ -17,6 +16,7 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
 )
 from relaycli.wire.chat.client import Dialect
+from relaycli.wire.errors import server_words
 
 if TYPE_CHECKING:
     from relaycli.backends.openai.responses import ResponsesRuntime

@@ -17,6 +17,7 @@ from relaycli.batch.output.layout import Layout, Line
 from relaycli.batch.rows.spooled import Rows, cell_text
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import parse_json, well_formed
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
@@ -25,7 +26,7 @@ _FINE_TIME = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,15}[+-]\d\d:\d\d")
 
 
-class EarlierOutput:
+class EarlierOutput(HoldsResources):
     """The lines of a table with this `layout`, or else of JSON Lines."""
 
     def __init__(
@@ -42,17 +43,12 @@ class EarlierOutput:
         self._lines: SpooledList[Line] = SpooledList()
         self._places: dict[int, list[int]] = {}
         self._unmatched: list[int] = []
-        try:
+        with self._opening():
+            self._resources.callback(self._lines.close)
             for line in self._read():
                 self._lines.append(line)
                 self.names.update(dict.fromkeys(self._cells(line)))
             self._match(rows, inputs)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._lines.close()
 
     def lines_of(self, row: int) -> list[Line]:
         return [self._lines[place] for place in self._places.get(row, ())]

@@ -1,19 +1,17 @@
 """A batch's output file, and the partial one that grows beside it."""
 
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from relaycli.batch.destination import Destination
-from relaycli.batch.output.delimited import DELIMITERS, encode_line
 from relaycli.batch.output.earlier import EarlierOutput
-from relaycli.batch.output.formats import binary_table, partial_path
+from relaycli.batch.output.formats import partial_path
 from relaycli.batch.output.layout import Layout, Line
+from relaycli.batch.output.table import TableWriter
 from relaycli.batch.results import JsonLayout, RowOutcome
 from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.spool import SpooledList
 
 
 class ResultFile:
@@ -30,18 +28,12 @@ class ResultFile:
         self._earlier = earlier
         self._next_row = 1
         self._has_answer = bool(earlier and earlier.answered)
-        self._binary = binary_table(destination.path)
-        self._lines: SpooledList[Line] = SpooledList()
-        self._delimiter = DELIMITERS.get(destination.path.suffix.lower(), ",")
-        self._names: Sequence[str] = ()
-        self._header = b""
+        self._table: TableWriter | None = None
         if isinstance(layout, Layout):
-            self._names = list(dict.fromkeys([*layout.names, *(earlier.names if earlier else ())]))
-            self._header = encode_line(self._names, self._delimiter)
+            names = list(dict.fromkeys([*layout.names, *(earlier.names if earlier else ())]))
+            self._table = TableWriter(destination, names, layout.declared_types)
         self._partial: BinaryIO | None = None
         self._wants_partial = not destination.is_device
-        if not self._binary:
-            destination.write(self._header)
 
     def add(self, outcome: RowOutcome) -> None:
         self._has_answer |= outcome.result is not None
@@ -62,9 +54,8 @@ class ResultFile:
             self._has_answer = True
             self._write(line)
         if self._has_answer or not self._destination.would_replace:
-            if self._binary and isinstance(self._layout, Layout):
-                types = self._layout.declared_types
-                self._binary.write_lines(self._destination.draft, self._names, self._lines, types)
+            if self._table:
+                self._table.finish()
             if self._earlier and self._earlier.holds_more(keep_unmatched=keep_unmatched):
                 backup = self._destination.back_up()
             self._destination.commit()
@@ -74,22 +65,21 @@ class ResultFile:
 
     def close(self) -> None:
         """Close the partial file, which stays unless `commit` was called."""
-        self._lines.close()
+        if self._table:
+            self._table.close()
         if self._partial:
             self._partial.close()
 
     def _keep_earlier(self, until: int) -> None:
         for number in range(self._next_row, until):
             for line in self._earlier.lines_of(number) if self._earlier else ():
-                self._write(line if self._names else line | {"row": number})
+                self._write(line if self._table else line | {"row": number})
 
     def _write(self, line: Line) -> None:
-        cells = map(line.get, self._names)
-        data = encode_line(cells, self._delimiter) if self._names else json_line(line)
-        if self._binary:
-            self._lines.append(line)
+        if self._table:
+            data = self._table.add(line)
         else:
-            self._destination.write(data)
+            self._destination.write(data := json_line(line))
         with suppress(OSError):  # It is only for watching.
             if self._wants_partial:
                 self._wants_partial = False
@@ -99,11 +89,12 @@ class ResultFile:
 
     def _start_partial(self) -> None:
         output, path = self._destination.path, partial_path(self._destination.path)
+        header = self._table.header if self._table else b""
         if path.exists():
             with path.open("rb") as earlier:
-                if not earlier.readline().startswith(self._header[:200] or b'{"row":'):
+                if not earlier.readline().startswith(header[:200] or b'{"row":'):
                     return  # It is someone else's file.
         self._partial = path.open("wb", buffering=0)
         if output.exists():
             shutil.copymode(output, path)
-        self._partial.write(self._header)
+        self._partial.write(header)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from relaycli.batch.results import RowOutcome
+from relaycli.batch.rows.columns import column_named
 from relaycli.batch.rows.spooled import Rows
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.types import JsonSchema
@@ -56,8 +57,7 @@ class Layout:
         """Yield at least one line, so that no row goes missing."""
         inputs = {name: self._rows.typed(name, outcome.input.get(name)) for name in self.inputs}
         if (result := outcome.result) is None:
-            error = outcome.error
-            yield inputs | {self.error: error and f"{error.code}: {error.message}"}
+            yield inputs | {self.error: outcome.error and outcome.error.summary}
             return
         value = result.output_json if self._structured else result.text
         fields = _members(value) if self._has_properties else {_WHOLE_ANSWER: value}
@@ -82,10 +82,8 @@ class Layout:
     def _array_named(self, wanted: str, properties: Mapping[str, object]) -> str:
         resolved = {name: self._shape.resolved(own) for name, own in properties.items()}
         arrays = [n for n, own in resolved.items() if "items" in own or own.get("type") == "array"]
-        if found := [n for n in arrays if n == wanted] or [
-            n for n in arrays if n.casefold() == wanted.casefold()
-        ]:
-            return found[0]
+        if found := column_named(wanted, arrays):
+            return found
         raise UsageError(
             f"The schema has no array '{wanted}' to explode. {suggest(wanted, arrays)}"
         )

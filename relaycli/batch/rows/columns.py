@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from relaycli.core.advice import Advice
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import UsageError, repeated
 from relaycli.plumbing.jsontext import JsonObject
 
 
@@ -51,8 +51,7 @@ class Columns:
     def names_for(self, headings: Iterable[str], where: str) -> list[str]:
         names = [self.name_for(heading) for heading in headings]
         if len(set(names)) < len(names):
-            repeated = max(names, key=names.count)
-            raise UsageError(f"{where}: two columns are named '{repeated}'; rename one")
+            raise UsageError(f"{where}: two columns are named '{repeated(names)}'; rename one")
         return names
 
     def lacking(self, names: Collection[str]) -> list[str]:

@@ -14,6 +14,7 @@ from relaycli.batch.rows.spooled import RowWithContent
 from relaycli.core.errors import UsageError
 from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.storage import is_private
 from relaycli.plumbing.text import counted
 
 _WILDCARD = re.compile(r"[*?\[]")
@@ -64,15 +65,14 @@ class FileSet(NamedTuple):
                 " Name one table."
             )
         for path in paths:
-            relative = path.relative_to(folder)
-            if _is_hidden(relative) or not path.is_file() or (real := path.resolve()) in own:
+            if is_private(path, folder) or not path.is_file() or (real := path.resolve()) in own:
                 continue
-            if not real.is_relative_to(root) or _is_hidden(real.relative_to(root)):
+            if is_private(real, root):
                 on_notice(
                     f"Skipped {path}: it is a link to a file that is hidden or outside {folder}."
                 )
             else:
-                yield _row(path, str(path if self.pattern else relative), quiet)
+                yield _row(path, str(path if self.pattern else path.relative_to(folder)), quiet)
         for loss, (first, *others) in losses.items():
             more = f" and {counted(len(others), 'more file')}" if others else ""
             reader.on_loss(f"{first}{more}", loss)
@@ -104,7 +104,3 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == _ANY_DEPTH:
         return any(_matches(parts[skip:], pattern[1:]) for skip in range(len(parts) + 1))
     return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)

@@ -144,9 +144,7 @@ def _text_rows(
 
 
 def _starts_json(line: str) -> bool:
-    """Whether a line starts a JSON document. A bracket alone is not enough: log lines have them
-    too.
-    """
+    """Whether a line starts a JSON document. A log line may start with a bracket too."""
     with suppress(ValueError):
         return isinstance(parse_json(line), dict | list)
     return line.replace(" ", "").startswith(("[{", '["')) or line == "["

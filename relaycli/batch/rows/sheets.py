@@ -20,7 +20,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.inputs import unreadable
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, MIB, in_mib
 
-Line = tuple[int, list[object]]
+SheetRow = tuple[int, list[object]]
 """A row's number in its sheet, and its cells up to the last that is filled."""
 
 UNCALCULATED = object()
@@ -41,7 +41,7 @@ class Sheet:
         self._is_calculated = is_calculated
         worksheet.reset_dimensions()  # Some programs state too small a range.
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[SheetRow]:
         """Yield the rows that are not empty."""
         size = 0
         with _reading(self._path):
@@ -56,7 +56,7 @@ class Sheet:
                 if cells:
                     yield number, cells
 
-    def lines_below(self, header: int) -> Iterator[Line]:
+    def lines_below(self, header: int) -> Iterator[SheetRow]:
         """Yield the rows under a header. A merged cell stands in each row that it spans."""
         ends, spanning = self._merged(), dict[int, tuple[int, object]]()
         for number, cells in self.lines():

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
-from typing import Self
 
 from relaycli.batch.rows.columns import column_named
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Prompt
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_bytes, parse_json
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
 
 # What a workbook or a Parquet file may hold and JSON may not, with the way back from its text.
@@ -33,7 +33,7 @@ class RowWithContent(JsonObject):
         self.content = content
 
 
-class Rows:
+class Rows(HoldsResources):
     """Gives its rows as JSON, in which dates, times and decimals are text."""
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
@@ -41,15 +41,14 @@ class Rows:
         self._contents: SpooledList[Content] = SpooledList()
         self._types: dict[str, dict[type, None]] = {}
         self.names: dict[str, None] = {}
-        try:
+        with self._opening():
+            self._resources.callback(self._spool.close)
+            self._resources.callback(self._contents.close)
             for row in rows:
                 self._spool.append(json_bytes(self._as_json(row)))
                 self.names.update(dict.fromkeys(row))
                 if isinstance(row, RowWithContent):
                     self._contents.append(row.content)
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def count(self) -> int:
@@ -57,16 +56,6 @@ class Rows:
 
     def __iter__(self) -> Iterator[JsonObject]:
         return map(parse_json, self._spool)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._spool.close()
-        self._contents.close()
 
     def columns_named(self, wanted: Sequence[str] | None) -> list[str]:
         """Return the columns to keep: those with these names in any letter case, or else all."""
@@ -106,9 +95,7 @@ def _text(value: object) -> str:
 
 
 def cell_text(value: object) -> str:
-    """Return any cell as text: nothing for an empty one, and JSON for what is neither text nor a
-    date, a time or a decimal.
-    """
+    """Return any cell as text. An empty one gives nothing, and a list or an object JSON."""
     if type(value) in _PARSERS:
         return _text(value)
     return "" if value is None else as_text(value)

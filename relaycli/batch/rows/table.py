@@ -30,6 +30,11 @@ class Header(NamedTuple):
     is_padded: bool
     """Whether a space follows each separator."""
 
+    @property
+    def headings(self) -> list[str]:
+        """The cells, with a name for each that is blank."""
+        return [cell.strip() or f"column_{at}" for at, cell in enumerate(self.cells, 1)]
+
 
 def header_readings(lines: Sequence[str]) -> Iterator[Header]:
     """Yield each line as a header under each separator, the reading with the most cells first."""
@@ -93,8 +98,7 @@ def table_rows(
 ) -> Iterator[JsonObject]:
     """Read the rows in `lines`, which start below the header. Cells stay text."""
     csv.field_size_limit(MAX_INPUT_BYTES)
-    headings = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
-    names = columns.names_for(headings, f"{name}:{header.line + 1}")
+    names = columns.names_for(header.headings, f"{name}:{header.line + 1}")
     dialect: dict[str, Any] = {"delimiter": header.delimiter, "skipinitialspace": header.is_padded}
     reader = csv.reader(lines, strict=True, **dialect)
     while True:

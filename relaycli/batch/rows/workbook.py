@@ -75,8 +75,7 @@ def _readings(sheet: Sheet) -> list[Header]:
 def _rows(
     sheet: Sheet, header: Header, columns: Columns, on_notice: Callable[[str], object]
 ) -> Iterator[tuple[int, JsonObject]]:
-    headings = [cell.strip() or f"column_{at}" for at, cell in enumerate(header.cells, 1)]
-    names = columns.names_for(headings, f"{sheet.name}, row {header.end}")
+    names = columns.names_for(header.headings, f"{sheet.name}, row {header.end}")
     headed = {name for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
     blanked: set[str] = set()
     for number, cells in sheet.lines_below(header.end):

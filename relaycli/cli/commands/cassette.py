@@ -12,7 +12,7 @@ from relaycli.cassette.file import open_for_reading
 from relaycli.cassette.upkeep import current_records, rewrite
 from relaycli.cassette.verify import valid_records
 from relaycli.cli.exits import FAILURES_FOUND
-from relaycli.cli.options import AsJson, Fields, ProfilesOptions
+from relaycli.cli.options import AsJson, Fields, IgnoreText, ProfilesOptions
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.core.errors import UsageError
@@ -72,9 +72,7 @@ class Diff(ProfilesOptions):
 
     old: Annotated[Path, Argument(metavar="OLD")]
     new: Annotated[Path, Argument(metavar="NEW")]
-    ignore_text: Annotated[
-        bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
-    ] = False
+    ignore_text: IgnoreText = False
     fields: Fields = None
 
     def run(self) -> int:

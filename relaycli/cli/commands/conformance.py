@@ -13,7 +13,7 @@ from relaycli.cli.options import AsJson, TargetOptions
 from relaycli.cli.render import conformance as reports
 from relaycli.cli.render import output
 from relaycli.cli.signals import run_async
-from relaycli.conformance.examination import ModelReport, Plan, plan_examinations
+from relaycli.conformance.examination import ModelReport, ProbePlan, plan_examinations
 from relaycli.conformance.probes import Probe, choose_probes
 from relaycli.conformance.trial import DEFAULT_LONG_PROMPT_TOKENS
 from relaycli.core.errors import UsageError
@@ -58,7 +58,9 @@ class Command(TargetOptions):
     def run(self) -> int:
         if self.as_json and self.markdown:
             raise UsageError("Give only one of --json and --markdown")
-        plan = Plan(self._probes(), self.repeat, self.long_prompt or DEFAULT_LONG_PROMPT_TOKENS)
+        plan = ProbePlan(
+            self._probes(), self.repeat, self.long_prompt or DEFAULT_LONG_PROMPT_TOKENS
+        )
         project = self.project()
         project.require_trust()
         return run_async(lambda: self._examine(project, plan))
@@ -71,7 +73,7 @@ class Command(TargetOptions):
         named = [name.strip() for names in self.only or () for name in names.split(",")]
         return choose_probes(named, long_prompt=bool(self.long_prompt))
 
-    async def _examine(self, project: Project, plan: Plan) -> int:
+    async def _examine(self, project: Project, plan: ProbePlan) -> int:
         runner = project.runner(self.targets, base_url=self.base_url, api_key_env=self.api_key_env)
         view = reports.ExaminationView()
         examinations = plan_examinations(runner, self.targets, plan, view)

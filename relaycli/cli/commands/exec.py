@@ -8,7 +8,7 @@ from typer import Argument
 
 from relaycli.cli.exits import FAILURES_FOUND, HOW_TO_RECORD, REPLAY_MISS
 from relaycli.cli.front_end import CommandLine
-from relaycli.cli.options import CassetteFileOptions, Masks
+from relaycli.cli.options import CassetteFileOptions, MaskRules
 from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.foreground import die_of_interrupt, run_in_foreground
@@ -34,7 +34,7 @@ class Command(CassetteFileOptions):
     takes_command_line = True
 
     command: Annotated[list[str], Argument(metavar="-- COMMAND [ARG]...", help="What to run.")]
-    masks: Masks = None
+    masks: MaskRules = None
 
     def run(self) -> int:
         choice = self.cassette_choice

@@ -12,7 +12,7 @@ from relaycli.cassette.file import Damage
 from relaycli.cassette.records import Invocation, Record
 from relaycli.cassette.verify import verified_lines
 from relaycli.cli.exits import FAILURES_FOUND
-from relaycli.cli.options import AsJson, Fields, TargetOptions
+from relaycli.cli.options import AsJson, Fields, IgnoreText, TargetOptions
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import CallPrinter
 from relaycli.cli.signals import run_async
@@ -41,9 +41,7 @@ class Command(TargetOptions):
     against: Annotated[
         str | None, Option("--against", metavar="TARGET", help="The model to compare with.")
     ] = None
-    ignore_text: Annotated[
-        bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
-    ] = False
+    ignore_text: IgnoreText = False
     fields: Fields = None
     record: Annotated[
         Path | None,

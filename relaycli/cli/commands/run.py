@@ -57,7 +57,12 @@ class Command(RowOptions, RecipeOptions):
     ] = None
 
     def run(self) -> int:
-        for flag, value in {
+        for_rows = {
+            "--output": self.output_path,
+            "--jobs": self.jobs,
+            "--limit": self.limit,
+            "--max-cost": self.max_cost is not None,
+            "--fresh": self.fresh,
             "--wait": self.wait,
             "--only-failed": self.only_failed,
             "--provider-batch": self.provider_batch,
@@ -65,12 +70,9 @@ class Command(RowOptions, RecipeOptions):
             "--map": self.mapped,
             "--keep": self.keep,
             "--explode": self.explode,
-        }.items():
-            if value and not self.each:
-                raise UsageError(f"{flag} goes with --each")
-        for_rows = (self.output_path, self.jobs, self.limit, self.max_cost, self.fresh or None)
-        if not self.each and any(option is not None for option in for_rows):
-            raise UsageError("--output, --jobs, --limit, --max-cost and --fresh go with --each")
+        }
+        if not self.each and (flag := next(filter(for_rows.get, for_rows), None)):
+            raise UsageError(f"{flag} goes with --each")
         project = self.project(self.cassette_choice)
         job = self._prepare(project)
         return (

@@ -15,12 +15,12 @@ import anyio
 from typer import Option
 
 from relaycli.cli.front_end import CommandLine
-from relaycli.cli.options import CassetteOptions, Masks, Model
+from relaycli.cli.options import CassetteOptions, MaskRules, Model
 from relaycli.cli.render import output
 from relaycli.cli.render.requests import print_exchange, print_request
 from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 from relaycli.plumbing.urls import is_loopback_host, url_for_display
 from relaycli.server.access import Access
 from relaycli.server.app import Gateway
@@ -50,7 +50,7 @@ class Command(CassetteOptions):
     pass_through: Annotated[
         bool, Option("--pass-through", help="Pass requests on as `relay exec` does.")
     ] = False
-    masks: Masks = None
+    masks: MaskRules = None
 
     def run(self) -> int:
         if not self.host:
@@ -124,7 +124,7 @@ class Command(CassetteOptions):
 
     def _announce_providers(self, listener: socket.socket, providers: Providers) -> None:
         origin = self._origin(listener)
-        servers = ", ".join(url_for_display(each.url) for each in providers.destinations.values())
+        servers = ", ".join(url_for_display(each.url) for each in providers.servers.values())
         source = f"replaying {self.replay}" if self.replay else f"passing through to {servers}"
         output.note(f"Serving on {origin}; {source}", None)
         self._warn_if_open(", and needs no token")
@@ -157,9 +157,7 @@ async def _serve(
                 group.start_soon(server.stop)
 
         announce()
-        with ungrouped():
-            async with resources, anyio.create_task_group() as group:
-                group.start_soon(watch)
-                await server.serve([listener])
-                group.cancel_scope.cancel()
+        async with resources, background_tasks() as group:
+            group.start_soon(watch)
+            await server.serve([listener])
     return code

@@ -9,7 +9,7 @@ from relaycli.batch.destination import Destination
 from relaycli.cassette.diff import Segment
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
-from relaycli.cli.render.web_page import html, page_start, table_rows
+from relaycli.cli.render.web_page import html, html_rows, page_start
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.jsontext import json_line
 from relaycli.plumbing.spool import SpooledList
@@ -99,7 +99,7 @@ def _html_section(comparison: Comparison, names: tuple[str, str]) -> str:
 def _html_page(tally: Tally, sections: Iterable[str]) -> Iterator[str]:
     heading, *rows = _totals(tally)
     yield page_start(" against ".join(tally.names), _STYLE)
-    yield f"<p>{agreement_line(tally)}</p>\n<table>{table_rows(heading, rows)}</table>\n"
+    yield f"<p>{agreement_line(tally)}</p>\n<table>{html_rows(heading, rows)}</table>\n"
     yield from (f"{section}\n" for section in sections)
     yield "</html>\n"
 

@@ -14,7 +14,7 @@ from relaycli.cli.render.figures import joined
 from relaycli.cli.signals import stopping_gently
 from relaycli.core.runtime import CancelToken, Status
 from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 from relaycli.plumbing.text import printable
 
 _MAX_NOTICES = 10
@@ -75,12 +75,11 @@ class ProgressDisplay:
                     f"Stopping. Calls in flight get {GRACE_SECONDS} s; Ctrl-C again drops them."
                 )
 
-        with self, stopping_gently(stop), ungrouped():
-            async with anyio.create_task_group() as group:
+        with self, stopping_gently(stop):
+            async with background_tasks() as group:
                 if not self._bar:
                     group.start_soon(self._log_now_and_then)
                 yield
-                group.cancel_scope.cancel()
 
     def update(self, done: int, details: str = "", cached: int = 0) -> None:
         """Note how much is done. The `cached` part took no time, so it says nothing of the rest."""

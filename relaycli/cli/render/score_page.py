@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from relaycli.batch.destination import Destination
 from relaycli.cli.render.score_plot import plot
 from relaycli.cli.render.scores import conclusions, findings, pair_names, score_table, shown_input
-from relaycli.cli.render.web_page import html, page_start, table_rows
+from relaycli.cli.render.web_page import html, html_rows, page_start
 from relaycli.evals.run import Evaluation
 from relaycli.evals.scores import CaseResult, EvalScore, FieldScore
 from relaycli.plumbing.text import counted, one_line
 
 # A browser lays out no fold until it is opened, and its search still looks inside.
 _CASES_A_FOLD = 100
-_MOST_LABELS = 16
-_MOST_CHARACTERS = 2000
+_MAX_LABELS = 16
+_MAX_CHARACTERS = 2000
 _STYLE = """
 h2 { font-size: 1.15rem; margin-top: 2rem } h3 { font-size: 1rem; margin: 1rem 0 .3rem }
 .wide { overflow-x: auto } .wide table { table-layout: auto; width: auto }
@@ -44,7 +44,7 @@ def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str
     recipes = ", ".join(dict.fromkeys(each.recipe for each in scores))
     yield page_start(f"{recipes}: {counted(scores[0].cases, 'case')}", _STYLE)
     yield from (f"<p>{html(sentence)}</p>" for sentence in conclusions(scores))
-    yield f'<div class="wide"><table>{table_rows(heading, rows)}</table></div>'
+    yield f'<div class="wide"><table>{html_rows(heading, rows)}</table></div>'
     yield plot(scores, names, evaluation.repeat)
     yield '<h2>Fields and checks</h2><div class="pairs">'
     for name, score in zip(names, scores, strict=True):
@@ -59,22 +59,25 @@ def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str
 
 def _matrix(name: str, field: FieldScore) -> str:
     sizes = Counter({label: sum(row.values()) for label, row in field.confusion.items()})
-    expected = sorted(label for label, _ in sizes.most_common(_MOST_LABELS))
+    expected = sorted(label for label, _ in sizes.most_common(_MAX_LABELS))
     strays: Counter[str] = Counter()
     for label in expected:
         strays.update({b: n for b, n in field.confusion[label].items() if b not in expected})
     given = [*expected, *(label for label, _ in strays.most_common(3))]
     has_others = len(strays) > 3
-    top = "".join(f'<th class="given">{html(one_line(label, 28))}' for label in given)
-    lines = [f"<tr><th>expected ↓ given →{top}" + '<th class="given">(others)' * has_others]
+    headings = [*given, "(others)"] if has_others else given
+    top = "".join(f'<th class="given">{html(one_line(label, 28))}' for label in headings)
+    lines = [f"<tr><th>expected ↓ given →{top}"]
     for label in expected:
         counts = [field.confusion[label].get(other, 0) for other in given]
-        counts += [sizes[label] - sum(counts)] * has_others
+        if has_others:
+            counts.append(sizes[label] - sum(counts))
         cells = (
             _count(n, sizes[label], given[at : at + 1] == [label]) for at, n in enumerate(counts)
         )
         lines.append(f"<tr><th>{html(one_line(label, 28))}{''.join(cells)}")
-    part = f", the {_MOST_LABELS} commonest of {len(sizes):,} values" * (len(sizes) > _MOST_LABELS)
+    is_cut = len(sizes) > _MAX_LABELS
+    part = f", the {_MAX_LABELS} commonest of {len(sizes):,} values" if is_cut else ""
     caption = f"<caption>{html(name)}{part}</caption>"
     return f'<div class="wide"><table class="matrix">{caption}{"".join(lines)}</table></div>'
 
@@ -117,4 +120,5 @@ def _answer(result: CaseResult) -> str:
 
 
 def _long(text: str) -> str:
-    return f"<div>{html(text[:_MOST_CHARACTERS])}{'…' * (len(text) > _MOST_CHARACTERS)}</div>"
+    shown = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
+    return f"<div>{html(shown)}</div>"

@@ -11,7 +11,7 @@ from relaycli.evals.statistics import SIGNIFICANCE
 from relaycli.plumbing.jsontext import as_text
 from relaycli.plumbing.text import counted, one_line
 
-_MOST_SHOWN = 3
+_MAX_SHOWN = 3
 _WIDTH = 96
 
 
@@ -91,12 +91,12 @@ def print_report(evaluation: Evaluation, scores: Sequence[EvalScore]) -> None:
         for line in findings(score):
             output.line(f"  {one_line(line, _WIDTH)}")
         for field, own in score.fields.items():
-            for (expected, given), count in own.mistakes.most_common(_MOST_SHOWN):
+            for (expected, given), count in own.mistakes.most_common(_MAX_SHOWN):
                 if count > 1:
                     mistake = f"{one_line(expected, 30)} was taken for {one_line(given, 30)}"
                     output.line(f"  {count:,} times, {field} {mistake}")
         wrong = (index for index, passed in enumerate(score.passes) if not passed)
-        for case in map(evaluation.case_at, islice(wrong, _MOST_SHOWN)):
+        for case in map(evaluation.case_at, islice(wrong, _MAX_SHOWN)):
             asked = one_line(f"row {case.row}: {shown_input(evaluation, case)}", _WIDTH)
             output.line(f"  {asked}", "dim")
             output.line(f"    {one_line('; '.join(case.results[at].failures), _WIDTH)}", "red")

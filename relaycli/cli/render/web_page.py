@@ -32,7 +32,7 @@ def page_start(title: str, style: str) -> str:
     )
 
 
-def table_rows(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def html_rows(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Return the rows of a terminal's table, for a page."""
     head = "<tr>" + "".join(f"<th>{html(cell.capitalize())}" for cell in heading)
     return head + "".join("<tr>" + "".join(f"<td>{html(cell)}" for cell in row) for row in rows)

@@ -33,9 +33,7 @@ async def run_interactive(view: ChatView) -> int:
 
 
 async def run_scripted(view: ChatView) -> int:
-    """Take a turn for each line of stdin. An error ends it, since later lines depend on earlier
-    ones.
-    """
+    """Take a turn for each line of stdin. An error ends the chat: later lines build on it."""
     code = 0
     # Not sys.stdin, whose lock a blocked thread would still hold when Python shuts down.
     stdin = open(0, "rb", closefd=False)  # noqa: ASYNC230, SIM115

@@ -1,11 +1,10 @@
 """The pass-through on a thread of its own, beside a command or a run of tests."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
-from typing import Self
 
 from anyio.from_thread import start_blocking_portal
 
+from relaycli.plumbing.resources import HoldsResources
 from relaycli.server.listener import Server, listen
 from relaycli.server.passthrough.app import PassThrough
 from relaycli.server.passthrough.tape import Tape
@@ -15,12 +14,13 @@ from relaycli.server.passthrough.vendors import program_variables
 _HOST = "127.0.0.1"
 
 
-class BackgroundServer:
+class BackgroundServer(HoldsResources):
     """Listens on a free loopback port. `variables` point a program at it."""
 
     def __init__(self, tape: Tape, environment: Mapping[str, str]) -> None:
         self._application = PassThrough(Providers(environment), tape)
-        with ExitStack() as resources:
+        with self._opening():
+            resources = self._resources
             listener = resources.enter_context(listen(_HOST, 0))
             origin = f"http://{_HOST}:{listener.getsockname()[1]}"
             self._portal = portal = resources.enter_context(start_blocking_portal())
@@ -28,15 +28,8 @@ class BackgroundServer:
             server = Server(self._application)
             serving, _ = portal.start_task(server.serve_until_cancelled, listener)
             resources.callback(serving.cancel)
-            self._resources = resources.pop_all()
+            resources.callback(lambda: self.finish(self._application.tape, 0))
         self.variables = program_variables(origin, environment, is_replay=tape.is_replay)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._resources:
-            self.finish(self._application.tape, 0)
 
     def use(self, tape: Tape) -> None:
         """Answer from another tape from now on. Calls in flight stay with theirs."""

@@ -7,7 +7,7 @@ import anyio
 
 from relaycli.core.runtime import elapsed_ms
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.tasks import ungrouped
+from relaycli.plumbing.tasks import background_tasks
 from relaycli.server.passthrough.downstream import Downstream
 from relaycli.server.passthrough.requests import ProgramRequest
 from relaycli.server.passthrough.responses import Arrival
@@ -39,11 +39,9 @@ class Forwarding:
         self._recorder = recorder
 
     async def run(self) -> None:
-        with ungrouped():
-            async with anyio.create_task_group() as group:
-                group.start_soon(self._watch, group.cancel_scope)
-                await self._forward(group.cancel_scope)
-                group.cancel_scope.cancel()
+        async with background_tasks() as group:
+            group.start_soon(self._watch, group.cancel_scope)
+            await self._forward(group.cancel_scope)
 
     async def _watch(self, scope: anyio.CancelScope) -> None:
         await self._client.notice_leaving()

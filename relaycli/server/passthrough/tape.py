@@ -20,7 +20,7 @@ from relaycli.server.passthrough.responses import masked, restored
 from relaycli.wire.exchanges import has_failed, model_of
 
 _POLL_SECONDS = 0.005
-_MOST_FAULTS_KEPT = 100
+_MAX_FAULTS_KEPT = 100
 
 
 class Tape:
@@ -136,7 +136,7 @@ class Tape:
 
     def keep(self, messages: list[str], message: str) -> None:
         """Add to `misses` or `faults`. A server that runs for days must not fill up with them."""
-        if len(messages) < _MOST_FAULTS_KEPT and message not in messages:
+        if len(messages) < _MAX_FAULTS_KEPT and message not in messages:
             messages.append(message)
 
     def _next_record(self, request: StoredRequest) -> RecordedExchange | None:

@@ -12,7 +12,7 @@ from relaycli.plumbing.network import NetworkSettingsError, is_this_machine, ope
 from relaycli.plumbing.urls import url_for_display
 from relaycli.server.passthrough.requests import ProgramRequest
 from relaycli.server.passthrough.responses import Arrival, relative_headers
-from relaycli.server.passthrough.vendors import VENDORS, Destination, keys_in
+from relaycli.server.passthrough.vendors import VENDORS, VendorServer, keys_in
 from relaycli.wire.serving import ApiError
 
 _HOP_BY_HOP = frozenset({
@@ -27,14 +27,14 @@ class Providers:
     """The three servers that requests can reach, and the connections to them."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.destinations = {vendor.name: Destination.of(vendor, environment) for vendor in VENDORS}
-        passwords = (urlsplit(each.url).password or "" for each in self.destinations.values())
+        self.servers = {vendor.name: VendorServer.of(vendor, environment) for vendor in VENDORS}
+        passwords = (urlsplit(each.url).password or "" for each in self.servers.values())
         self.known_keys = [*keys_in(environment), *map(unquote, passwords)]
         self._clients: dict[str, httpx2.AsyncClient] = {}
 
     def require_others_than(self, port: int) -> None:
         """Raise `UsageError` if a request would come straight back to relay's own port."""
-        for vendor, url in self.destinations.values():
+        for vendor, url in self.servers.values():
             if is_this_machine(url) and urlsplit(url).port == port:
                 raise UsageError(
                     f"{' or '.join(vendor.url_variables)} names this server, so relay would call "
@@ -50,41 +50,41 @@ class Providers:
         self, request: ProgramRequest
     ) -> AsyncIterator[tuple[Arrival, AsyncIterator[bytes]]]:
         """Send a request, once. Yield its response, and the body's chunks as they come."""
-        destination = self.destinations[request.vendor.name]
-        response = await self._send(request, destination)
+        server = self.servers[request.vendor.name]
+        response = await self._send(request, server)
         try:
             raw = _end_to_end(response.headers.raw)
             headers = [(name.decode().lower(), value.decode("latin-1")) for name, value in raw]
-            arrival = Arrival(response.status_code, relative_headers(headers, destination.url))
+            arrival = Arrival(response.status_code, relative_headers(headers, server.url))
             yield arrival, _chunks(response, arrival)
         finally:
             with anyio.CancelScope(shield=True):
                 await response.aclose()
 
-    async def _send(self, request: ProgramRequest, destination: Destination) -> httpx2.Response:
+    async def _send(self, request: ProgramRequest, server: VendorServer) -> httpx2.Response:
         headers = [h for h in _end_to_end(request.headers.raw) if h[0].decode() not in _FRAMING]
-        target = destination.target(request.path, request.query)
+        target = server.target(request.path, request.query)
         try:
             # As an extension, the target is neither normalised nor able to name a host.
             outgoing = httpx2.Request(
                 request.method,
-                httpx2.URL(destination.url).copy_with(raw_path=b"/"),
+                httpx2.URL(server.url).copy_with(raw_path=b"/"),
                 headers=headers,
                 content=request.body,
                 extensions={"target": target.encode("latin-1")},
             )
-            return await self._client(destination).send(outgoing, stream=True)
+            return await self._client(server).send(outgoing, stream=True)
         except (httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingsError) as error:
             # The text of a local protocol error may quote a header, and so a key.
             is_local = isinstance(error, httpx2.LocalProtocolError)
             cause = type(error).__name__ if is_local or not str(error) else error
-            message = f"relay got no response from {url_for_display(destination.url)}: {cause}"
+            message = f"relay got no response from {url_for_display(server.url)}: {cause}"
             raise ApiError(502, "provider_unreachable", message, retryable=True) from None
 
-    def _client(self, destination: Destination) -> httpx2.AsyncClient:
-        if destination.url not in self._clients:
-            self._clients[destination.url] = open_client(destination.url)
-        return self._clients[destination.url]
+    def _client(self, server: VendorServer) -> httpx2.AsyncClient:
+        if server.url not in self._clients:
+            self._clients[server.url] = open_client(server.url)
+        return self._clients[server.url]
 
 
 async def _chunks(response: httpx2.Response, arrival: Arrival) -> AsyncIterator[bytes]:

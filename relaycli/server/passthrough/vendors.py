@@ -58,14 +58,14 @@ VENDORS = (
 )
 
 
-class Destination(NamedTuple):
+class VendorServer(NamedTuple):
     """The one server that a vendor's requests go to. It is fixed when relay starts."""
 
     vendor: Vendor
     url: str
 
     @classmethod
-    def of(cls, vendor: Vendor, environment: Mapping[str, str]) -> "Destination":
+    def of(cls, vendor: Vendor, environment: Mapping[str, str]) -> "VendorServer":
         """Take what the vendor's variable holds, or else the vendor's own address."""
         for variable in vendor.url_variables:
             if url := environment.get(variable, "").strip():

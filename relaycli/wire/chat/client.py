@@ -15,7 +15,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
 from relaycli.wire.call_ids import CallIds
-from relaycli.wire.dialect import BaseDialect, described, schema_format
+from relaycli.wire.dialect import BaseDialect, schema_format, tool_heading
 from relaycli.wire.files import chat_part
 from relaycli.wire.members import member, object_arguments
 
@@ -156,7 +156,7 @@ def _encode_tools(request: ModelInvocationRequest, dialect: Dialect) -> JsonObje
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
     if not request.tools:
         return {}
-    functions = (described(t) | {"parameters": t.input_schema} for t in dialect.tools(request))
+    functions = (tool_heading(t) | {"parameters": t.input_schema} for t in dialect.tools(request))
     body: JsonObject = {"tools": [{"type": "function", "function": f} for f in functions]}
     if (choice := request.tool_choice) and dialect.may_force_tools:
         named = {"type": "function", "function": {"name": choice.name}}

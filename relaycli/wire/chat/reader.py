@@ -49,7 +49,6 @@ class ChatCompletionReader(ReplyReader):
 
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
-        self._reported_usage: JsonObject = {}
         self._open_calls: dict[int | None, CallDraft] = {}
         self._echoed: dict[str, list[JsonObject]] = {}
         self._echoes_reasoning = False
@@ -80,8 +79,7 @@ class ChatCompletionReader(ReplyReader):
         choice: JsonObject = next((c for c in choices if not member(c, "index", int)), {})
         # Groq and Moonshot each have a place of their own.
         for holder in (member(envelope, "x_groq", dict), choice, envelope):
-            if usage := member(holder, "usage", dict):
-                self._reported_usage |= {name: n for name, n in usage.items() if n is not None}
+            self._note_usage(member(holder, "usage", dict))
         for holder in (envelope, choice):
             if isinstance(holder, dict) and holder.get("error"):
                 raise provider_error(holder)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationResult,
-    ModelMessage,
     ModelToolCall,
     ModelUsage,
     ToolCallPart,
@@ -16,15 +15,15 @@ from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.wire.chat import END_MARKER, ROUTE
 from relaycli.wire.chat.client import SAMPLING_NAMES
 from relaycli.wire.members import WireError, member
-from relaycli.wire.reading import CallDraft
+from relaycli.wire.reading import parse_arguments
 from relaycli.wire.replies import PieceKind, ReplyWriter, ending_of, provenance, server_sent_event
 from relaycli.wire.serving import (
     ApiError,
     ClientRequest,
     RequestReader,
     error_location,
+    read_format,
     read_sampling,
-    read_schema,
     read_tool_choice,
     required_text,
 )
@@ -104,7 +103,7 @@ def read_message(message: JsonObject, reader: RequestReader) -> None:
         case "user":
             reader.add_user(reader.parts_of(content))
         case "system" | "developer":
-            reader.messages.append(ModelMessage(role="system", content=reader.text_of(content)))
+            reader.add_system(reader.text_of(content))
         case "assistant":
             calls = [_read_call(call) for call in member(message, "tool_calls", list)]
             reader.add_reply(reader.text_of(content) or member(message, "refusal", str), calls)
@@ -119,26 +118,18 @@ def read_message(message: JsonObject, reader: RequestReader) -> None:
 
 def _read_call(call: JsonObject) -> ToolCallPart:
     function = member(call, "function", dict)
-    draft = CallDraft(arguments=[as_text(function.get("arguments") or "")])
     return ToolCallPart(
         id=required_text(call, "id"),
         name=required_text(function, "name"),
-        input=draft.parsed_arguments(),
+        input=parse_arguments(function.get("arguments")),
     )
 
 
 def _read_format(wanted: JsonObject, reader: RequestReader) -> JsonSchema | None:
     with error_location("response_format"):
-        match required_text(wanted, "type") if wanted else "text":
-            case "text":
-                return None
-            case "json_object":
-                return {"type": "object"}
-            case "json_schema":
-                holder = member(wanted, "json_schema", dict)
-                reader.leave_out_others(holder, ("name", "schema", "strict"), "json_schema.")
-                return read_schema(holder)
-        raise WireError("'type' must be text, json_object or json_schema")
+        holder = member(wanted, "json_schema", dict) if wanted.get("type") == "json_schema" else {}
+        reader.leave_out_others(holder, ("name", "schema", "strict"), "json_schema.")
+        return read_format(wanted, holder)
 
 
 class ChatCompletionWriter(ReplyWriter):

@@ -17,7 +17,7 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import JsonObject, as_text, json_text
 from relaycli.schemas.native import NativeSchema, closed_form
 from relaycli.wire.call_ids import CallIds
-from relaycli.wire.dialect import BaseDialect, described
+from relaycli.wire.dialect import BaseDialect, tool_heading
 from relaycli.wire.files import messages_block
 from relaycli.wire.members import object_arguments
 from relaycli.wire.messages import THINKING_BLOCKS
@@ -85,7 +85,8 @@ def encode_request(
         body["output_config"] = {"format": {"type": "json_schema", "schema": native.schema}}
     elif request.tools:
         body["tools"] = [
-            described(tool) | {"input_schema": tool.input_schema} for tool in dialect.tools(request)
+            tool_heading(tool) | {"input_schema": tool.input_schema}
+            for tool in dialect.tools(request)
         ]
         if (choice := request.tool_choice) and dialect.may_force_tools:
             body["tool_choice"] = {"type": "any"} if choice.type == "required" else choice.to_json()

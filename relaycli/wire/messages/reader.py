@@ -15,7 +15,6 @@ class MessageReader(ReplyReader):
 
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
-        self._reported_usage: JsonObject = {}
         self._last_block = ""
         self._blocks: dict[int, JsonObject] = {}
         self._open_calls: dict[int, CallDraft] = {}
@@ -50,8 +49,7 @@ class MessageReader(ReplyReader):
     def _read_message(self, message: JsonObject) -> None:
         self._note_model(member(message, "model", str))
         self._stop_reason = member(message, "stop_reason", str) or self._stop_reason
-        usage = member(message, "usage", dict)
-        self._reported_usage |= {name: n for name, n in usage.items() if n is not None}
+        self._note_usage(member(message, "usage", dict))
         for index, block in enumerate(member(message, "content", list)):
             self._start_block(index, block)
 

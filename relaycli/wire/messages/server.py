@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationResult,
-    ModelMessage,
     ModelToolCall,
     ModelToolChoice,
     ModelUsage,
@@ -69,7 +68,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     reader.leave_out_others(body, _OPTIONS)
     with error_location("system"):
         if system := reader.text_of(body.get("system")):
-            reader.messages.append(ModelMessage(role="system", content=system))
+            reader.add_system(system)
     for index, message in enumerate(member(body, "messages", list)):
         with error_location(f"messages[{index}]"):
             read_message(message, reader)
@@ -98,7 +97,7 @@ def read_message(message: JsonObject, reader: RequestReader) -> None:
     reader.leave_out_others(message, ("role", "content"), "message.")
     match role:
         case "system":
-            reader.messages.append(ModelMessage(role="system", content=reader.text_of(content)))
+            reader.add_system(reader.text_of(content))
         case "assistant":
             _, content = _take(content, "thinking", "redacted_thinking")
             calls, content = _take(content, "tool_use")

@@ -16,7 +16,7 @@ from relaycli.core.types import (
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.call_ids import CallIds
 from relaycli.wire.chat.client import content_parts, result_text
-from relaycli.wire.dialect import BaseDialect, described, schema_format
+from relaycli.wire.dialect import BaseDialect, schema_format, tool_heading
 from relaycli.wire.files import responses_part
 from relaycli.wire.members import object_arguments
 
@@ -76,7 +76,7 @@ def _encode_tools(request: ModelInvocationRequest, dialect: Dialect) -> JsonObje
         return {}
     # Unless it is told not to be strict, the server makes optional fields required.
     functions = [
-        {"type": "function", **described(tool), "parameters": tool.input_schema, "strict": False}
+        {"type": "function", **tool_heading(tool), "parameters": tool.input_schema, "strict": False}
         for tool in dialect.tools(request)
     ]
     body: JsonObject = {"tools": functions}

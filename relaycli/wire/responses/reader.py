@@ -17,7 +17,6 @@ class ResponseReader(ReplyReader):
 
     def __init__(self, provider: str, model: str, options: ModelInvocationOptions) -> None:
         super().__init__(provider, model, options)
-        self._reported_usage: JsonObject = {}
         self._items: list[JsonObject] = []
         self._is_commentary = False
         self._gap = ""

@@ -1,16 +1,17 @@
 """The Responses API, as a server: requests in."""
 
-from relaycli.core.types import JsonSchema, ModelMessage, ToolCallPart
-from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.core.types import JsonSchema, ToolCallPart
+from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.members import WireError, member
-from relaycli.wire.reading import CallDraft
+from relaycli.wire.reading import parse_arguments
+from relaycli.wire.responses.client import SAMPLING_NAMES
 from relaycli.wire.serving import (
     ClientRequest,
     RequestReader,
     ToolOrigin,
     error_location,
+    read_format,
     read_sampling,
-    read_schema,
     read_tool_choice,
     required_text,
 )
@@ -18,11 +19,10 @@ from relaycli.wire.serving import (
 TEXT_ARGUMENT = "input"
 """The one argument of the function that stands for a tool which takes plain text."""
 
-_SAMPLING_NAMES = {"temperature": "temperature", "top_p": "top_p"}
 _STATEFUL_OPTIONS = ("previous_response_id", "conversation", "background", "prompt")
 _OPTIONS = (
     *("model", "input", "instructions", "stream", "stream_options", "text", "max_output_tokens"),
-    *("tools", "tool_choice", "parallel_tool_calls", "store", "include", *_SAMPLING_NAMES),
+    *("tools", "tool_choice", "parallel_tool_calls", "store", "include", *SAMPLING_NAMES),
 )
 _DEFAULT_NAMESPACE = "functions"
 
@@ -38,7 +38,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     if body.get("parallel_tool_calls") is False:
         reader.leave_out("parallel_tool_calls")
     if instructions := member(body, "instructions", str):
-        reader.messages.append(ModelMessage(role="system", content=instructions))
+        reader.add_system(instructions)
     origins: dict[str, ToolOrigin] = {}
     for index, item in enumerate(_input_items(body)):
         with error_location(f"input[{index}]"):
@@ -53,7 +53,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         request=reader.request(
             read_tool_choice(body.get("tool_choice")),
             body.get("max_output_tokens"),
-            read_sampling(body, _SAMPLING_NAMES),
+            read_sampling(body, SAMPLING_NAMES),
         ),
         schema=_read_format(member(body, "text", dict), reader),
         warnings=reader.warnings(),
@@ -98,7 +98,7 @@ def _read_message(item: JsonObject, reader: RequestReader) -> None:
         case "user":
             reader.add_user(reader.parts_of(content))
         case "system" | "developer":
-            reader.messages.append(ModelMessage(role="system", content=reader.text_of(content)))
+            reader.add_system(reader.text_of(content))
         case "assistant":
             reader.extend_reply(reader.text_of(content), [])
         case _:
@@ -109,7 +109,7 @@ def _read_call(item: JsonObject) -> ToolCallPart:
     if item["type"] == "custom_tool_call":
         arguments = {TEXT_ARGUMENT: member(item, "input", str)}
     else:
-        arguments = CallDraft(arguments=[as_text(item.get("arguments") or "")]).parsed_arguments()
+        arguments = parse_arguments(item.get("arguments"))
     name = _flat_name(required_text(item, "name"), member(item, "namespace", str))
     return ToolCallPart(id=required_text(item, "call_id"), name=name, input=arguments)
 
@@ -150,11 +150,4 @@ def _read_format(text: JsonObject, reader: RequestReader) -> JsonSchema | None:
     reader.leave_out_others(text, ("format",), "text.")
     with error_location("text.format"):
         wanted = member(text, "format", dict)
-        match required_text(wanted, "type") if wanted else "text":
-            case "text":
-                return None
-            case "json_object":
-                return {"type": "object"}
-            case "json_schema":
-                return read_schema(wanted)
-        raise WireError("'type' must be text, json_object or json_schema")
+        return read_format(wanted, wanted)
