@@ -28,8 +28,9 @@ def start_up(url):
     models.parent.mkdir(parents=True)
     models.write_text(json.dumps([{"model_id": "m", "model_name": "m", "api_base": url}]))
     asking = [RELAY, "run", "ask", "hi", *target(url)], [LLM, "-m", "m", "--no-stream", "hi"]
-    ours, theirs = medians(*asking, runs=15)
+    ours, theirs, bare = medians(*asking, [PYTHON, "-c", peers.BARE_ASK, "hi", url], runs=15)
     report("`relay run ask hi`, beside `llm`", ours.seconds, theirs.seconds, "s", most=0.27)
+    report("The same request with only relay's libraries", bare.seconds, theirs.seconds, "s")
 
     Path("names.yaml").write_text((BENCH.parent / "profiles/fallback.yaml").read_text())
     tab = (
@@ -54,6 +55,8 @@ def batch(url):
     loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, pieces, calls).cpu for calls in (564, 64)]
     work = "CPU a row in 200 pieces, beside litellm"
     report(work, ours / 2, (loop[0] - loop[1]) * 2, "ms", most=0.04)
+    bare = [measure(PYTHON, "-c", peers.BARE_STREAMS, pieces, calls).cpu for calls in (2064, 64)]
+    report("httpx2 alone, parsing nothing", (bare[0] - bare[1]) / 2, (loop[0] - loop[1]) * 2, "ms")
     paced = batch_of(2000, url.replace("/v1", "/delay/250/v1"), 32)
     report("2,000 rows at 250 ms, beside the ideal", paced.seconds, 15.625, "s", least=0.9)
 

@@ -42,7 +42,7 @@ def replay(url):
     lookup = [RELAY, "run", "ask", "99999 " + "word " * 30, *target(url), "--replay"]
     one, many = cassette(1, first=99_999), cassette(200_000)
     anew = ["sh", "-c", 'touch "$0"; exec "$@"', large, *lookup, large]
-    first, again, alone = medians(anew, [*lookup, many], [*lookup, one], runs=7)
+    first, again, alone = medians(anew, [*lookup, many], [*lookup, one], runs=15)
     report(
         "A first lookup among 100,000 records, beside one",
         first.seconds,

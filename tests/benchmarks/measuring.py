@@ -46,10 +46,14 @@ def medians(*commands, runs):
 
 
 def report(work, ours, theirs, unit, *, most=None, least=None):
-    ratio = ours / theirs if most else theirs / ours
-    goal, met = (f"≤ {most}", ratio <= most) if most else (f"≥ {least}", ratio >= least)
-    figures = f"{ours:,.2f} {unit} | {theirs:,.2f} {unit} | {ratio:.3g} | {goal}"
-    print(f"| {work} | {figures} | {'met' if met else 'MISSED'} |", flush=True)
+    """With no goal, the row is only there for comparison."""
+    ratio = theirs / ours if least else ours / theirs
+    goal = outcome = ""
+    if most or least:
+        goal, is_met = (f"≤ {most}", ratio <= most) if most else (f"≥ {least}", ratio >= least)
+        outcome = "met" if is_met else "MISSED"
+    figures = f"{ours:,.2f} {unit} | {theirs:,.2f} {unit} | {ratio:.3g}"
+    print(f"| {work} | {figures} | {goal} | {outcome} |", flush=True)
 
 
 def target(url):

@@ -1,4 +1,4 @@
-"""The programs that the peers run."""
+"""The programs that the peers run, and those that show what relay's libraries cost alone."""
 
 LITELLM_LOOP = """
 import asyncio, os, sys, time
@@ -15,6 +15,41 @@ async def main(url, calls):
             if server["stream"]:
                 assert "".join([chunk.choices[0].delta.content or "" async for chunk in reply])
     await asyncio.gather(*(worker() for _ in range(64)))
+
+asyncio.run(main(sys.argv[1], int(sys.argv[2])))
+"""
+
+BARE_ASK = """
+import gc; gc.set_threshold(100_000)
+import anyio, httpx2, pydantic, typer
+
+class Reply(pydantic.BaseModel):
+    choices: list[dict]
+
+async def ask(text, url):
+    async with httpx2.AsyncClient(verify=False) as client:
+        body = {"model": "m", "messages": [{"role": "user", "content": text}]}
+        print(Reply.model_validate_json((await client.post(url, json=body)).content))
+
+def main(text: str, url: str):
+    anyio.run(ask, text, url)
+    gc.freeze()
+
+typer.run(main)
+"""
+
+BARE_STREAMS = """
+import asyncio, sys, httpx2
+
+async def main(url, calls):
+    numbers = iter(range(calls))
+    async def worker(client):
+        for number in numbers:
+            async with client.stream("POST", url, json=number) as response:
+                assert [chunk async for chunk in response.aiter_bytes()]
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+    async with httpx2.AsyncClient(limits=limits, timeout=None) as client:
+        await asyncio.gather(*(worker(client) for _ in range(64)))
 
 asyncio.run(main(sys.argv[1], int(sys.argv[2])))
 """

@@ -80,7 +80,7 @@ def capture(url):
     replaying = [*suite, "VCR_MODE=none", *with_vcrpy]
     ours, alone, theirs = medians(with_relay, with_relay[:-1], replaying, runs=5)
     report("200 tests of five SDK calls, beside vcrpy", ours.seconds, theirs.seconds, "s", most=0.5)
-    report("The same with no recorder, beside vcrpy", alone.seconds, theirs.seconds, "s", most=0.5)
+    report("The same with no recorder, on a live server", alone.seconds, theirs.seconds, "s")
 
 
 def large_body(url):
