@@ -38,6 +38,7 @@ REAL := .venv/.dev .real/.node .real/.ollama .real/.ogx
 
 test-real: $(REAL) .real/.clients
 	$(BIN)/pytest --quiet tests/real
+	SOAK_ROWS=5000 $(BIN)/pytest --numprocesses auto --quiet -m soak
 
 test-real-quick: $(REAL)
 	$(BIN)/pytest --quiet tests/real -m quick
@@ -58,9 +59,10 @@ generate: .venv/.dev
 	$(PIP) --editable .
 	@touch $@
 
-.venv/.dev: .venv/.installed
+.venv/.dev: pyproject.toml .ci/constraints.txt
+	$(PYTHON) -m venv .venv
 	$(PIP) --editable '.[dev]'
-	@touch $@
+	@touch $@ .venv/.installed
 
 .real/.node: Makefile
 	npm install --prefix .real --no-audit --no-fund --no-package-lock $(NPM_PACKAGES)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command import json_lines, relay, shell, start_relay, wait_until
+from tests.support.storm import SOAK_ROWS
 from tests.support.terminal import Terminal
 from tests.support.upstream import Failure, Reply
 
@@ -138,16 +139,18 @@ def assert_finishes(server, rows, most_repeated):
     final = answers(each("--cassette", "c.jsonl", "-j", 8).stdout)
     assert [answer.partition("#")[0] for answer in final] == rows
     assert len(set(final)) == len(rows)
+    distinct = len(set(rows))
     for (row, occurrence), record in kept.items():
-        assert final[int(row) + 1000 * occurrence] == record["result"]["outputText"]
+        assert final[int(row) + distinct * occurrence] == record["result"]["outputText"]
     assert len(server.requests) <= len(rows) + most_repeated
 
 
-def test_5000_rows_survive_three_kills(server):
-    rows = [str(number % 1000) for number in range(5000)]
+@pytest.mark.soak
+def test_a_long_batch_survives_three_kills(server):
+    rows = [str(number % (SOAK_ROWS // 5)) for number in range(SOAK_ROWS)]
     ROWS.write_text("\n".join(rows))
     server.script(numbering())
-    for calls in (700, 2100, 3900):
+    for calls in (SOAK_ROWS * percent // 100 for percent in (14, 42, 78)):
         with start_relay(
             "run", "ask", "--each", ROWS, "--cassette", "c.jsonl", "-j", 8, "-o", "o"
         ) as p:

@@ -16,6 +16,7 @@ import pytest
 
 from tests.support.command import json_lines, relay, shell, start_relay, tool_runs, wait_until
 from tests.support.limits import Bucket
+from tests.support.storm import SOAK_ROWS
 from tests.support.upstream import Drop, Failure, Reply, Upstream
 
 ROWS = Path("rows.txt")
@@ -327,7 +328,8 @@ def test_a_blank_cell_with_a_default_is_no_empty_row(server):
     assert answers(relay("run", "ask", "--each", "in.csv", "--var", "input=hi").stdout) == ["HI"]
 
 
-def test_5000_rows_survive_a_bad_night(server, configure):
+@pytest.mark.soak
+def test_a_long_batch_survives_a_bad_night(server, configure):
     dice, paid, lock = random.Random(7), collections.Counter(), threading.Lock()
     bucket, down_until = Bucket(time.monotonic, per_second=600, capacity=100), [0]
     Path("tool.py").write_text(
@@ -349,7 +351,7 @@ def test_5000_rows_survive_a_bad_night(server, configure):
             else adding(request)
         )
 
-    write_rows(5000)
+    write_rows(SOAK_ROWS)
     server.script(moody)
     rows, kills = ROWS, 0
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP):
@@ -357,7 +359,7 @@ def test_5000_rows_survive_a_bad_night(server, configure):
         command = ["run", "ask", "--each", rows, "--tool", "add", "-j", 8]
         with start_relay(*command, "-o", "out") as process:
             for _ in "12":
-                goal = len(paid) + dice.randint(100, 400)
+                goal = len(paid) + dice.randint(SOAK_ROWS // 50, SOAK_ROWS * 2 // 25)
                 wait_until(lambda goal=goal: len(paid) >= goal)
                 down_until[0] = time.monotonic() + dice.choice([0, 0.6])
             process.send_signal(number)

@@ -7,6 +7,7 @@ from collections import Counter
 from tests.support.upstream import Drop, Events, Failure, Hang, Raw, Reply
 
 CALLS = int(os.environ.get("FAULT_CALLS", "750"))
+SOAK_ROWS = int(os.environ.get("SOAK_ROWS", "1000"))
 
 
 def stormy(seed, hangs=0.01):
