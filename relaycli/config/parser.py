@@ -76,7 +76,7 @@ def _parse(document: Document) -> Config:
             document.report((key,), f"unknown key. {suggest(key, _TOP_KEYS[:-1])}")
         elif key in _SECTIONS:
             document.require_mapping(key)
-        elif key == "version" and node.value() != FORMAT_VERSION:
+        elif key == "version" and node.value() not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             document.report((key,), f"this relay reads version {FORMAT_VERSION}; upgrade it")
         elif key != "mask" and not isinstance(node.content, str):
             document.report((key,), "this must be one profile's name, or PROVIDER:MODEL")

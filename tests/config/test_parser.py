@@ -150,3 +150,8 @@ def test_loading_works_out_no_expression():
         "recipes: {r: {prompt: '{{ 9**(9**9) }} {% if 9**(9**9) %}{% endif %}'}}"
     ).recipes["r"]
     assert recipe.variables == set()
+
+
+def test_the_version_may_be_in_quotes_but_no_later_one_is_read():
+    assert load('version: "1"\ndefault: ollama:m').default == "ollama:m"
+    assert "reads version 1; upgrade it" in refusal("version: 2")
