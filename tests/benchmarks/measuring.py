@@ -3,8 +3,7 @@
 import os
 import statistics
 import subprocess
-import tempfile
-import time
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,23 +18,23 @@ class Run(NamedTuple):
     megabytes: float
 
 
-def measure(*command, cwd=None, exits=0, **variables):
+# A process's peak memory starts at its parent's, so the parent must be a small one.
+LAUNCHER = """
+import os, sys, time
+silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in (0, 1)]
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=silent), 0)
+print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""  # noqa: E501
+
+
+def measure(*command, exits=0, **variables):
     environment = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd()), **variables}
-    with tempfile.TemporaryFile() as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - started, status
-        errors.seek(0)
-        assert os.waitstatus_to_exitcode(status) == exits, (command, errors.read())
-    return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
+    done = subprocess.run(launch, env=environment, capture_output=True)
+    assert done.returncode == exits, (command, done.stderr)
+    return Run(*map(float, done.stdout.split()))
 
 
 def medians(*commands, runs):
