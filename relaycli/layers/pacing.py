@@ -98,8 +98,16 @@ class Pacer:
             rate = sum(ticket.cost(unit) for ticket in accepted) / seconds
             if not is_first:
                 self._best_rates[unit] = max(self._best_rates[unit], rate)
+            elif rate < (reported := self._reported_rate(unit)) <= 2 * rate:
+                # One refusal gives only a guess. A report far above it is of some other limit.
+                rate = reported
             # Refusals that come by chance would drive it to nothing. Too high a rate costs little.
             self._rate = unit, max(rate, self._best_rates[unit] / 2)
+
+    def _reported_rate(self, unit: Unit) -> float:
+        allowances = self._report[1] if self._report else ()
+        filling = (each for each in allowances if each.unit == unit and each.seconds_to_full)
+        return min(((a.limit - a.remaining) / a.seconds_to_full for a in filling), default=0)
 
     def _wait(self, tokens: float, paced: bool) -> float:
         now = anyio.current_time()

@@ -43,11 +43,11 @@ class Server(FakeModelRuntime):
         return ModelInvocationResult(provider="p", model="m", output_text="ok", usage=usage)
 
 
-def run_rows(make_decide, prompts, jobs, wait=900, **queue):
+def run_rows(make_decide, prompts, jobs, wait=900, kind=Server, **queue):
     """Return the server, the driver and the seconds that the rows took."""
 
     async def main():
-        server, driver, patience = Server(make_decide()), Driver(jobs), Patience(wait)
+        server, driver, patience = kind(make_decide()), Driver(jobs), Patience(wait)
         profile = {"runtime": server, "queue": {"max_concurrent": jobs, **queue}}
         patience.try_another = driver.start_another
         runtime = patience.around(Runner({"p": profile}).runtime("p"))
@@ -101,6 +101,25 @@ def test_a_limit_is_learnt(style, unit, per_second, capacity):
     # A bucket of one loses what it would have gained during each pause.
     share, refusals = (0.7, 200) if capacity == 1 else (0.95, 60)
     assert (cost / per_second / seconds >= share, failures(server) <= refusals) == (True, True)
+
+
+def test_a_first_wave_that_is_refused_slowly_does_not_slow_the_rest():
+    class Sluggish(Server):
+        async def invoke(self, request, options):
+            await anyio.sleep(0 if self.sent else 0.5)
+            return await super().invoke(request, options)
+
+    def limited():
+        bucket = Bucket(anyio.current_time)
+
+        def decide(_):
+            is_accepted, headers = bucket.take(1)
+            return 200 if is_accepted else 429, headers
+
+        return decide
+
+    _, driver, seconds = run_rows(limited, ROWS, 64, kind=Sluggish)
+    assert (driver.answered, seconds < 20.2) == (400, True)
 
 
 def between(start, end, status, **headers):
