@@ -1,9 +1,11 @@
 """Small questions about URLs."""
 
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 
+@lru_cache(maxsize=16)  # A server asks it of each request.
 def is_loopback_host(host: str) -> bool:
     """Whether a host name or address means this machine."""
     try:

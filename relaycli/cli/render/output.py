@@ -58,8 +58,8 @@ def aside(text: str, style: str | None = "dim") -> None:
 
 def note(text: str, style: str | None = "dim") -> None:
     """Print a line on stderr."""
-    aside(text, style)
-    aside("\n")
+    with suppress(OSError):
+        write(styled(text, style, STDERR) + "\n", STDERR)
 
 
 def warn(text: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
 from urllib.parse import unquote, urlsplit
 
 import anyio
@@ -68,7 +69,7 @@ class Providers:
             # As an extension, the target is neither normalised nor able to name a host.
             outgoing = httpx2.Request(
                 request.method,
-                httpx2.URL(server.url).copy_with(raw_path=b"/"),
+                _origin(server.url),
                 headers=headers,
                 content=request.body,
                 extensions={"target": target.encode("latin-1")},
@@ -85,6 +86,11 @@ class Providers:
         if server.url not in self._clients:
             self._clients[server.url] = open_client(server.url)
         return self._clients[server.url]
+
+
+@cache
+def _origin(url: str) -> httpx2.URL:
+    return httpx2.URL(url).copy_with(raw_path=b"/")
 
 
 async def _chunks(response: httpx2.Response, arrival: Arrival) -> AsyncIterator[bytes]:
