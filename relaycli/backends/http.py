@@ -1,9 +1,9 @@
 """HTTP for the back ends: one POST to a model server, with its failures as typed errors."""
 
 import re
-import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
+from functools import cached_property
 
 import anyio
 import httpx2
@@ -13,9 +13,10 @@ from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.plumbing.http_transport import DEFAULT_HEADERS, Transport, open_client
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
-from relaycli.plumbing.network import Clients, NetworkSettingsError, open_client
+from relaycli.plumbing.network import NetworkSettingsError
 from relaycli.plumbing.urls import url_for_display
 from relaycli.wire.chat import END_MARKER
 from relaycli.wire.errors import name_server, provider_error
@@ -28,7 +29,7 @@ _EVENT_STREAM = "text/event-stream"
 _STARTS_OF_EVENTS = (b"data:", b"event:", b":")
 # People paste a whole endpoint where the base URL is wanted.
 _ANY_ROUTE = r"/(chat/completions|responses|v1/messages)$"
-_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout)
 _LOOKUP_SECONDS = 30
 _EXCERPT_LENGTH = 200
 # A response that is read to its end leaves its connection for the next call.
@@ -38,7 +39,7 @@ _SECONDS_FOR_THE_REST = 0.05
 async def answers(url: str) -> bool:
     """Whether a GET of `url` succeeds."""
     try:
-        async with open_client(url) as client, client.stream("GET", url) as response:
+        async with open_client() as client, client.stream("GET", url) as response:
             return response.is_success
     except (httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingsError):
         return False
@@ -47,7 +48,7 @@ async def answers(url: str) -> bool:
 async def served_models(base_url: str) -> list[str] | None:
     """The models that an OpenAI-compatible server lists, or `None` if none is there."""
     with suppress(httpx2.HTTPError, httpx2.InvalidURL, ValueError):
-        async with open_client(base_url) as client:
+        async with open_client() as client:
             response = (await client.get(f"{base_url.rstrip('/')}/models")).raise_for_status()
         return [member(m, "id", str) for m in member(parse_json(response.content), "data", list)]
     return None
@@ -60,9 +61,9 @@ class Endpoint:
         base, mark, query = (settings.base_url or "").partition("?")
         self._url = f"{re.sub(_ANY_ROUTE, '', base.rstrip('/'))}{route}{mark}{query}"
         own = {name.lower(): value for name, value in settings.headers.items()}
-        self._headers = {"content-type": "application/json", **headers, **own}
+        self._headers = {**DEFAULT_HEADERS, "content-type": "application/json", **headers, **own}
         self._redactor = Redactor(settings.secrets)
-        self._clients: Clients | None = None
+        self._transport: Transport | None = None
         self._loop: EventLoopToken | None = None
         require_sendable(settings.api_key)
 
@@ -71,12 +72,7 @@ class Endpoint:
     ) -> None:
         """Send `body`, and feed the reply to `reader`, whether or not the server streams it."""
         with self.typed_errors():
-            async with (
-                self._connect().borrowed() as client,
-                client.stream(
-                    "POST", self._url, content=json_bytes(body), headers=self._headers
-                ) as response,
-            ):
+            async with await self._send(self._request("POST", json_bytes(body))) as response:
                 if options.on_allowances:
                     options.on_allowances(allowances(response.headers))
                 chunks = _watched(response, options)
@@ -92,21 +88,16 @@ class Endpoint:
         """Get the route, or post `body`. Return the JSON of a successful reply, or else `None`."""
         with self.typed_errors(), suppress(ValueError):
             method, content = ("GET", None) if body is None else ("POST", json_bytes(body))
-            async with self._connect().borrowed() as client:
-                response = await client.request(
-                    method,
-                    self._url,
-                    content=content,
-                    headers=self._headers,
-                    timeout=_LOOKUP_SECONDS,
-                )
-            return parse_json(response.content) if response.is_success else None
+            async with await self._send(
+                self._request(method, content), _LOOKUP_SECONDS
+            ) as response:
+                return parse_json(await response.aread()) if response.is_success else None
         return None
 
     async def aclose(self) -> None:
-        if self._clients and self._loop == current_token():
-            await self._clients.aclose()
-        self._clients = None
+        if self._transport and self._loop == current_token():
+            await self._transport.aclose()
+        self._transport = None
 
     @contextmanager
     def typed_errors(self) -> Iterator[None]:
@@ -122,9 +113,9 @@ class Endpoint:
             raise ModelInvocationError("RUNTIME_FAILURE", self._redactor.text(message)) from None
         except NetworkSettingsError as error:
             raise UsageError(str(error)) from None
-        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol) as error:
+        except httpx2.InvalidURL as error:
             raise ModelInvocationError("INVALID_REQUEST", f"{where} is no valid URL") from error
-        except (httpx2.HTTPError, ssl.SSLError) as error:
+        except httpx2.HTTPError as error:
             raise self._connection_error(error, where) from None
 
     def _connection_error(self, error: Exception, where: str) -> ModelInvocationError:
@@ -137,11 +128,21 @@ class Endpoint:
             "PROVIDER_UNAVAILABLE", message, not is_untrusted, unreachable=unreachable
         )
 
-    def _connect(self) -> Clients:
+    @cached_property
+    def _parsed_url(self) -> httpx2.URL:
+        return httpx2.URL(self._url)
+
+    def _request(self, method: str, content: bytes | None) -> httpx2.Request:
+        return httpx2.Request(method, self._parsed_url, headers=self._headers, content=content)
+
+    async def _send(
+        self, request: httpx2.Request, silence_seconds: float | None = None
+    ) -> "aclosing[httpx2.Response]":
         # Connections die with their event loop, and a script may run several in turn.
-        if self._clients is None or self._loop != current_token():
-            self._clients, self._loop = Clients(self._url), current_token()
-        return self._clients
+        if self._transport is None or self._loop != current_token():
+            self._transport, self._loop = Transport(), current_token()
+        request.extensions["timeout"] = {"read": silence_seconds}
+        return aclosing(await self._transport.handle_async_request(request))
 
     def _read_whole(self, response: httpx2.Response, text: str, reader: ReplyReader) -> None:
         if not response.is_success:

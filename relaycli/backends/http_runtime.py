@@ -1,4 +1,4 @@
-"""The base of the back ends that relay's own HTTP client serves."""
+"""The base of the back ends that relay speaks to over HTTP itself."""
 
 import time
 from collections.abc import Mapping

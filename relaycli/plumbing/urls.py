@@ -14,6 +14,12 @@ def is_loopback_host(host: str) -> bool:
         return False
 
 
+def plain_host(host: str) -> str:
+    """Return one spelling for a host. This machine's usual names are all `localhost`."""
+    name = host.lower().strip("[]").rstrip(".")
+    return "localhost" if name in ("127.0.0.1", "::1") else name
+
+
 def is_loopback_url(url: str) -> bool:
     """Whether a URL leads to this machine."""
     return is_loopback_host(urlsplit(url).hostname or "")

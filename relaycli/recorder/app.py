@@ -17,6 +17,7 @@ from relaycli.core.runtime import elapsed_ms
 from relaycli.hosting.access import Access
 from relaycli.hosting.bodies import read_body
 from relaycli.hosting.failures import api_error, no_websocket, retry_headers
+from relaycli.plumbing.connecting import Origin
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.tasks import ignore
 from relaycli.plumbing.threads import in_daemon_thread
@@ -25,7 +26,6 @@ from relaycli.recorder.forwarding import Forwarding, with_injected_cut
 from relaycli.recorder.miss import explain_miss
 from relaycli.recorder.requests import ProgramRequest, StoredRequest, stored_request
 from relaycli.recorder.tape import Tape
-from relaycli.recorder.transport.heads import Origin
 from relaycli.recorder.upstream import Providers
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer, proxied, split_path
 from relaycli.store.exchange_record import route_of

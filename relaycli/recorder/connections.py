@@ -3,9 +3,11 @@
 from collections.abc import Callable, Collection
 from typing import Literal
 
-from relaycli.config.recording import RecorderSettings, plain_host
+from relaycli.config.recording import RecorderSettings
 from relaycli.core.advice import Advice, Wording, advised, worded
-from relaycli.recorder.transport.heads import Head, Origin
+from relaycli.plumbing.connecting import Origin
+from relaycli.plumbing.urls import plain_host
+from relaycli.recorder.transport.heads import Head
 from relaycli.wire.hosts import is_model_route, model_host
 
 _MAX_HOSTS_NAMED = 100

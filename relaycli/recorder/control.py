@@ -20,6 +20,7 @@ from relaycli.core.errors import RelayError
 from relaycli.core.events import Events
 from relaycli.core.json_model import JsonModel, faults_of
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
+from relaycli.plumbing.connecting import Origin
 from relaycli.plumbing.jsontext import JsonObject, json_bytes
 from relaycli.plumbing.limits import GRACE_SECONDS
 from relaycli.plumbing.text import printable
@@ -27,7 +28,6 @@ from relaycli.recorder.app import PassThrough
 from relaycli.recorder.renamed_tape import RenamedTape
 from relaycli.recorder.shared_tape import SharedTape
 from relaycli.recorder.tape import Tape
-from relaycli.recorder.transport.heads import Origin
 from relaycli.recorder.vendors import placeholder_keys
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.matcher import CassetteMode

@@ -4,7 +4,6 @@ import math
 import secrets
 import socket
 import ssl
-from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,20 +14,22 @@ from anyio.abc import ByteStream, SocketAttribute, SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
-from relaycli.config.recording import plain_host
 from relaycli.hosting.listener import listen
+from relaycli.plumbing.connecting import (
+    END_OF_HEAD,
+    LOST,
+    MAX_HEAD_BYTES,
+    Origin,
+    basic_login,
+    open_tunnel,
+)
 from relaycli.plumbing.resources import HoldsResources
+from relaycli.plumbing.urls import plain_host
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.connections import Connections
 from relaycli.recorder.transport.authority import Authority
-from relaycli.recorder.transport.heads import (
-    END_OF_HEAD,
-    MAX_HEAD_BYTES,
-    Head,
-    Origin,
-    looks_like_http,
-)
-from relaycli.recorder.transport.tunnels import LOST, connect, send_head, splice
+from relaycli.recorder.transport.heads import Head, looks_like_http
+from relaycli.recorder.transport.tunnels import send_head, splice
 
 _HOST = "127.0.0.1"
 _TLS_RECORD = b"\x16"
@@ -51,17 +52,18 @@ class Proxy(HoldsResources):
         host, self._inner_port = inner.getsockname()[:2]
         self._inner_host = {"0.0.0.0": _HOST, "::": "::1"}.get(host, host)
         self._authority = Authority()
-        login = f"relay:{secrets.token_hex(16)}"
-        self._login = b"Basic " + b64encode(login.encode())
+        password = secrets.token_hex(16)
+        self._login = basic_login("relay", password)
         with self._opening():
             self._socket = self._resources.enter_context(listen(_HOST, 0))
             folder = Path(self._resources.enter_context(TemporaryDirectory(prefix="relay-")))
             self.variables = self._authority.trust_variables(folder, environment)
         self.port: int = self._socket.getsockname()[1]
+        url = f"http://relay:{password}@{_HOST}:{self.port}"
         # The user's own exceptions apply from here on, so that a local model is seen too.
         settings = {
-            "http_proxy": f"http://{login}@{_HOST}:{self.port}",
-            "https_proxy": f"http://{login}@{_HOST}:{self.port}",
+            "http_proxy": url,
+            "https_proxy": url,
             "no_proxy": f"{_HOST}:{self._inner_port}",
         }
         self.variables |= settings | {name.upper(): value for name, value in settings.items()}
@@ -83,13 +85,13 @@ class Proxy(HoldsResources):
                         client, 407, "This proxy is only for the command that relay runs."
                     )
                 elif head.method == "CONNECT":
-                    await self._open_tunnel(client, Origin.of(f"https://{head.target}"))
+                    await self._answer_connect(client, Origin.of(f"https://{head.target}"))
                 else:
                     await self._pass_request(
                         client, Origin.of(head.target), head.for_its_server(), is_last=True
                     )
 
-    async def _open_tunnel(self, client: BufferedByteStream, origin: Origin) -> None:
+    async def _answer_connect(self, client: BufferedByteStream, origin: Origin) -> None:
         connections = self._application.tape.connections
         is_recorded = connections.treatment(origin) == "record"
         if origin.port == 443 and not is_recorded:
@@ -121,13 +123,10 @@ class Proxy(HoldsResources):
         if refusal := connections.let_through(origin):
             return None if is_established else await _refuse(client, 403, refusal)
         try:
-            server = await connect(origin, self._trust)
+            server = await open_tunnel(origin, self._trust)
         except LOST:
-            return (
-                None
-                if is_established
-                else await _refuse(client, 502, f"Cannot connect to {origin.name}")
-            )
+            failure = f"Cannot connect to {origin.name}"
+            return None if is_established else await _refuse(client, 502, failure)
         if not is_established:
             await client.send(_ESTABLISHED)
         return await splice(client, server)
@@ -139,9 +138,8 @@ class Proxy(HoldsResources):
         connections = self._application.tape.connections
         has_length = is_last and not (head.is_upgrade or head.header("transfer-encoding"))
         most_sent = int(head.header("content-length") or 0) if has_length else math.inf
-        is_own = origin.port == self._inner_port and plain_host(origin.host) == plain_host(
-            self._inner_host
-        )
+        is_own_host = plain_host(origin.host) == plain_host(self._inner_host)
+        is_own = is_own_host and origin.port == self._inner_port
         # codex falls back on HTTP, which can be recorded, if its WebSocket is refused.
         is_unrecordable = head.is_upgrade and not head.path.endswith("/responses")
         if is_own or (connections.treatment(origin, head) == "record" and not is_unrecordable):

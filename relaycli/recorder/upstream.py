@@ -5,12 +5,12 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 from urllib.parse import unquote, urlsplit
 
-import anyio
 import httpx2
 
 from relaycli.core.errors import UsageError
 from relaycli.core.redaction import secrets_among
-from relaycli.plumbing.network import NetworkSettingsError, is_this_machine, open_client
+from relaycli.plumbing.http_transport import Transport
+from relaycli.plumbing.network import NetworkSettingsError, is_this_machine
 from relaycli.plumbing.urls import url_for_display
 from relaycli.recorder.requests import ProgramRequest
 from relaycli.recorder.responses import Arrival, relative_headers
@@ -36,7 +36,7 @@ class Providers:
         self.all_keys = [*self.known_keys, *secrets_among(environment)]
         """With the keys of any other service."""
         self.trust = cache(partial(clients_trust, dict(environment)))
-        self._clients: dict[str, httpx2.AsyncClient] = {}
+        self._transport = Transport(self.trust)
 
     def require_others_than(self, port: int) -> None:
         """Raise `UsageError` if a request would come straight back to relay's own port."""
@@ -48,8 +48,7 @@ class Providers:
                 )
 
     async def aclose(self) -> None:
-        for client in self._clients.values():
-            await client.aclose()
+        await self._transport.aclose()
 
     @asynccontextmanager
     async def ask(
@@ -64,8 +63,7 @@ class Providers:
             arrival = Arrival(response.status_code, relative_headers(headers, server.url))
             yield arrival, _chunks(response, arrival)
         finally:
-            with anyio.CancelScope(shield=True):
-                await response.aclose()
+            await response.aclose()
 
     async def _send(self, request: ProgramRequest, server: VendorServer) -> httpx2.Response:
         # A signature may cover the host as the client wrote it.
@@ -81,20 +79,11 @@ class Providers:
                 content=request.body,
                 extensions={"target": target.encode("latin-1")},
             )
-            return await self._client(server).send(outgoing, stream=True)
+            return await self._transport.handle_async_request(outgoing)
         except (httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingsError) as error:
-            # The text of a local protocol error may quote a header, and so a key.
-            is_local = isinstance(error, httpx2.LocalProtocolError)
-            cause = type(error).__name__ if is_local or not str(error) else error
+            cause = str(error) or type(error).__name__
             message = f"relay got no response from {url_for_display(server.url)}: {cause}"
             raise ApiError(502, "provider_unreachable", message, retryable=True) from None
-
-    def _client(self, server: VendorServer) -> httpx2.AsyncClient:
-        if server.url not in self._clients:
-            self._clients[server.url] = open_client(
-                server.url, certificates=self.trust() if server.url.startswith("https") else None
-            )
-        return self._clients[server.url]
 
 
 @cache

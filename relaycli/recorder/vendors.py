@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from relaycli.config.fields import http_url
 from relaycli.core.errors import UsageError
+from relaycli.plumbing.connecting import Origin
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.recorder.transport.heads import Origin
 from relaycli.wire import gemini
 from relaycli.wire.chat import server as openai_server
 from relaycli.wire.hosts import ModelHost, model_host

@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.sync.server import serve
 
-from relaycli.recorder.transport.heads import Head, Origin
+from relaycli.plumbing.connecting import Origin
+from relaycli.recorder.transport.heads import Head
 from relaycli.store.loose_match import loose_form
 from relaycli.wire import aws_events
 from tests.support.command import relay, start_relay

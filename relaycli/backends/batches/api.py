@@ -11,7 +11,7 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.members import WireError
 
 # For silence, not for a whole transfer. A service may think for long about a large upload.
-_TIMEOUT = httpx2.Timeout(600, connect=30)
+_SILENCE_SECONDS = 600
 
 
 class BatchApi(Endpoint):
@@ -47,12 +47,8 @@ class BatchApi(Endpoint):
         with self.typed_errors():
             url = httpx2.URL(f"{base}{path}{mark}{query}")
             url = url.copy_merge_params(params) if params else url
-            async with (
-                self._connect().borrowed() as client,
-                client.stream(
-                    method, url, headers=all_headers, timeout=_TIMEOUT, **sent
-                ) as response,
-            ):
+            request = httpx2.Request(method, url, headers=all_headers, **sent)
+            async with await self._send(request, _SILENCE_SECONDS) as response:
                 if not response.is_success:
                     raise self._status_error(
                         response, (await response.aread()).decode(errors="replace")

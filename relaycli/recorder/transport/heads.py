@@ -2,47 +2,10 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
-from relaycli.config.recording import plain_host
-
-END_OF_HEAD = b"\r\n\r\n"
-MAX_HEAD_BYTES = 256 * 1024
+from relaycli.plumbing.connecting import END_OF_HEAD
 
 _REQUEST_LINE = re.compile(rb"([A-Z-]{3,20}) (\S+) (HTTP/1\.[01])")
-_PORTS = {"http": 80, "https": 443}
-
-
-class Origin(NamedTuple):
-    """A server. `host` is as the client wrote it, without brackets."""
-
-    scheme: str
-    host: str
-    port: int
-
-    @classmethod
-    def of(cls, url: str) -> "Origin":
-        """Read the start of a URL. Raises `ValueError`."""
-        parts = urlsplit(url)
-        if parts.scheme not in _PORTS or not re.fullmatch(
-            r"[\w.:-]{1,253}", parts.hostname or "", re.ASCII
-        ):
-            raise ValueError("it names no server")
-        return cls(parts.scheme, parts.hostname or "", parts.port or _PORTS[parts.scheme])
-
-    @property
-    def address(self) -> str:
-        """The host and the port, as a tunnel is asked for."""
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def url(self) -> str:
-        return f"{self.scheme}://{self.address.removesuffix(f':{_PORTS[self.scheme]}')}"
-
-    @property
-    def name(self) -> str:
-        """What cassettes and messages call it."""
-        return self._replace(host=plain_host(self.host)).url.partition("//")[2]
 
 
 class Head(NamedTuple):
