@@ -61,7 +61,7 @@ def test_the_project_example(upstream, monkeypatch):
 
 
 def test_the_codec_example():
-    [source] = blocks("python", ROOT / "docs/harnesses.md")
+    [source] = (block for block in blocks("python", ROOT / "docs/extending.md") if "codec" in block)
     use = """
 from relaycli import ModelInvocationRequest
 request = ModelInvocationRequest(messages=[{"role": "user", "content": "hi"}])
