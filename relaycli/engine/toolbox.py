@@ -52,10 +52,10 @@ async def open_tools(
             load = partial(_load, name, settings, servers, credentials or Credentials({}))
             tools = await _load_or_replay(name, settings, load, cassette)
             offered[name] = [_configured(tool, settings) for tool in tools]
-        yield _told_apart(offered, config) if offered else []
+        yield _with_unique_names(offered, config) if offered else []
 
 
-def _told_apart(
+def _with_unique_names(
     offered: dict[str, list[DiscoverableTool]], config: Config
 ) -> list[DiscoverableTool]:
     """Apply each MCP server's `only` and `prefix`. Where names still clash, its own name is one."""
@@ -102,14 +102,14 @@ async def _load(
     from relaycli.tools.command import command_tool
     from relaycli.tools.function import function_tool, load_function
 
-    require_extra("mcp")
-    from relaycli.tools.mcp import mcp_tools
-
     if settings is None:
         # Reading files again is free, and they may have changed. A new time would change every row.
         origin = name if name == "current_time" else None
         return [replace(function_tool(BUILT_IN_FUNCTIONS[name]), origin=origin)]
     if isinstance(settings, McpServerSettings):
+        require_extra("mcp")
+        from relaycli.tools.mcp import mcp_tools
+
         server = settings.url or settings.command or ()
         started = mcp_tools(
             server,

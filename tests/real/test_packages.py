@@ -90,6 +90,12 @@ def test_the_slim_package_is_small_and_does_the_three_jobs(slim):
         assert done.returncode == 0, done.stderr
 
 
+def test_a_tool_that_is_no_mcp_server_needs_no_extra(slim, upstream):
+    target = "-m", "openai-compatible:m", "--base-url", upstream.url
+    done = slim.run("relay", "run", "ask", "hi", "--tool", "read_file", *target)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(
     ("command", "extra"),
     [
