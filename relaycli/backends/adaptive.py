@@ -99,7 +99,7 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
             body = with_options(body, self._provider_options, self._overriding_options)
             native = dialect.native_schema(request)
             # Under structured output the text is a call's arguments, not the answer.
-            reader = self._reader(replace(options, on_text=None) if native else options)
+            reader = self._reader(options._replace(on_text=None) if native else options)
             try:
                 with options.cancellable(), _reporting_abandonment(request, reader, options):
                     result = await self._attempt(body, reader, options)
@@ -133,7 +133,7 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
         )
 
     def _with_own_state(self, message: ModelMessage) -> ModelMessage:
-        """Reasoning goes back only to the server and the model that wrote it."""
+        """Drop a message's provider state, unless this server and model wrote it."""
         state = message.provider_state
         is_foreign = state and state.data.get("origin", self._origin) != self._origin
         return message.replace(provider_state=None) if is_foreign else message
@@ -153,7 +153,7 @@ def _is_bad_generation(error: BaseException) -> bool:
 def _reporting_abandonment(
     request: ModelInvocationRequest, reader: ReplyReader, options: ModelInvocationOptions
 ) -> Iterator[None]:
-    """A provider bills for what its model wrote, whether or not all of it arrived."""
+    """Report an attempt that fails after the model began, since the provider still bills it."""
     try:
         yield
     except BaseException as error:

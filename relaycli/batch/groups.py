@@ -25,9 +25,9 @@ class Groups(HoldsResources):
         assert stage.grouping
         self._step, self._earlier = stage.grouping, [step.name for step in stage.steps]
         self.columns = [*self._step.group_by, COUNT]
-        self._doubts: dict[str, str] = {}
+        self._failures: dict[str, str] = {}
         """For the keys that are known of a failed row, why it failed."""
-        self._doubted_names: set[tuple[str, ...]] = set()
+        self._known_key_names: set[tuple[str, ...]] = set()
         with self._opening():
             self._table = sqlite3.connect("")
             self._resources.callback(self._table.close)
@@ -41,7 +41,7 @@ class Groups(HoldsResources):
         if not isinstance(result := outcome.result, StepsResult):
             assert outcome.error
             cells = {n: cell for n, cell in outcome.input.items() if n not in self._earlier}
-            return self._doubt(
+            return self._note_failure(
                 outcome, {**(outcome.error.values_so_far or cells)}, str(outcome.error)
             )
         values = result.values
@@ -51,7 +51,7 @@ class Groups(HoldsResources):
                 cure = ", or name an earlier step as `vars: {input: …}`"
                 raise UsageError(advised("A group takes no file. Use ", Advice.AS_TEXT, cure))
         except UsageError as error:
-            return self._doubt(outcome, values, error.message)
+            return self._note_failure(outcome, values, error.message)
         if member is not None:
             key, text = self._add_group(self._keys(values)), well_formed(as_text(member["input"]))
             self._table.execute("INSERT INTO members VALUES (?, ?)", (key, text))
@@ -59,11 +59,11 @@ class Groups(HoldsResources):
 
     def rows(self) -> Iterator[JsonObject]:
         """Yield each group as a row, in order of first appearance."""
-        for doubt in map(parse_json, self._doubts):
-            is_whole = len(doubt) == len(self._step.group_by)
-            if not is_whole and not any(doubt.items() <= keys.items() for keys in self._all_keys()):
-                # Or the failure would show nowhere.
-                self._add_group(dict.fromkeys(self._step.group_by) | doubt)
+        for some in map(parse_json, self._failures):
+            is_whole = len(some) == len(self._step.group_by)
+            if not is_whole and not any(some.items() <= keys.items() for keys in self._all_keys()):
+                # A failed row that fits no group gets its own, so that its failure shows.
+                self._add_group(dict.fromkeys(self._step.group_by) | some)
         for (key,) in self._table.execute("SELECT key FROM groups ORDER BY rowid"):
             keys = parse_json(key)
             found = self._table.execute(
@@ -71,9 +71,9 @@ class Groups(HoldsResources):
             )
             members = [text for (text,) in found]
             cells = {name: keys[name] for name in self._step.group_by} | {COUNT: len(members)}
-            known = (canonical_json({n: keys[n] for n in names}) for names in self._doubted_names)
-            if doubt := min(filter(None, map(self._doubts.get, known)), default=None):
-                yield RowWithContent(cells | {"input": ""}, UsageError(doubt))
+            known = (canonical_json({n: keys[n] for n in names}) for names in self._known_key_names)
+            if failure := min(filter(None, map(self._failures.get, known)), default=None):
+                yield RowWithContent(cells | {"input": ""}, UsageError(failure))
             else:
                 yield cells | {"input": "\n\n".join(members)}
 
@@ -85,16 +85,16 @@ class Groups(HoldsResources):
         self._table.execute("INSERT OR IGNORE INTO groups VALUES (?)", (key,))
         return key
 
-    def _doubt(self, outcome: RowOutcome, values: JsonObject, cause: str) -> None:
+    def _note_failure(self, outcome: RowOutcome, values: JsonObject, cause: str) -> None:
         with suppress(UsageError):  # The condition may need the step that failed.
             if not is_chosen(self._step, values, self._null_steps(values)):
                 return
         keys = self._keys(values)
         if len(keys) == len(self._step.group_by):
             self._add_group(keys)
-        self._doubted_names.add(tuple(keys))
+        self._known_key_names.add(tuple(keys))
         message = f"Row {outcome.row} may belong to this group, and failed: {cause}"
-        self._doubts.setdefault(canonical_json(keys), message)
+        self._failures.setdefault(canonical_json(keys), message)
 
     def _null_steps(self, values: JsonObject) -> list[str]:
         return [name for name in self._earlier if name in values and values[name] is None]

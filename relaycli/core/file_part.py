@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from relaycli.core.errors import UnsendableFileError, UsageError
-from relaycli.core.inputs import opened
+from relaycli.core.inputs import opened, read_bytes
 from relaycli.core.json_model import JsonModel, NotSerialized
 from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
 from relaycli.plumbing.jsontext import JsonObject
@@ -47,8 +47,6 @@ class FilePart(JsonModel):
     @classmethod
     def from_path(cls, path: str | os.PathLike[str]) -> Self:
         """Like `from_bytes`, for a file."""
-        from relaycli.core.inputs import read_bytes
-
         with opened(Path(path)) as file:
             return cls.from_bytes(read_bytes(file, path), Path(path).name)
 

@@ -89,7 +89,7 @@ def discounted(usd: float | None, *, batched: bool) -> float | None:
 
 
 def _billed_output(usage: ModelUsage, prompt: int) -> int:
-    """Gemini and xAI leave reasoning out of the output count, but not out of the total."""
+    """Return the output tokens with reasoning, which Gemini and xAI count only in the total."""
     output, reasoning = usage.output_tokens or 0, usage.reasoning_tokens or 0
     return max(
         output + reasoning if reasoning > output else output, (usage.total_tokens or 0) - prompt

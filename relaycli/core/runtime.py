@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import anyio
 
@@ -98,7 +98,7 @@ class CallContext(NamedTuple):
     reuse: PromptReuse | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelInvocationOptions:
     """Cancellation, callbacks and retry policy for one call. None of it is digested."""
 
@@ -144,6 +144,12 @@ class ModelInvocationOptions:
     """Whether a recorded result will do, or is worth paying for again."""
 
     _context: CallContext = CallContext()  # noqa: RUF009
+
+    def _replace(self, **changes: Any) -> Self:
+        """A quick `dataclasses.replace`, since most layers change the options of each call."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **changes)
+        return copy
 
     def cancellable(self) -> AbstractContextManager[None]:
         """Return a context in which `cancel` interrupts the work, if it is set."""

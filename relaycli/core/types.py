@@ -205,7 +205,7 @@ class ModelInvocationRequest(JsonModel):
         return [part for message in self.messages for part in message.files]
 
     def require_files_among(self, kinds: Collection[FileKind], taker: str, cure: str = "") -> None:
-        """For a back end that would drop a file of another kind, and answer all the same."""
+        """Raise for a file of another kind, which the back end would drop in silence."""
         if part := next((part for part in self.files if part.kind not in kinds), None):
             raise UnsendableFileError(f"{taker} cannot take {part.label}. {cure}".rstrip())
 

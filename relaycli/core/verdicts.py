@@ -1,4 +1,4 @@
-"""Reading what a check gives. Most of what is true to Python is so whatever it says."""
+"""Reading a check's result. Truthiness will not do: `"no"` and `{"pass": False}` are true."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -110,7 +110,7 @@ def _variable_for(name: str) -> str:
 
 
 def _local_server_url(address: str) -> str:
-    """These servers show their address without `/v1`, and `OLLAMA_HOST` may be a bare host."""
+    """Complete a local server's address. It may lack `/v1`, or be a bare host."""
     if "://" not in address:
         bare = urlsplit(f"//{address}")
         host = bare.netloc if bare.hostname else f"127.0.0.1{bare.netloc}"

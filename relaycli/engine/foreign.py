@@ -1,7 +1,6 @@
-"""The border around runtimes that relay did not write: other packages', and the caller's own."""
+"""Guarding against runtimes that relay did not write: other packages', and the caller's own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from relaycli.backends.provider import Provider
 from relaycli.backends.settings import ProviderSettings
@@ -51,8 +50,7 @@ class Foreign(Layer):
 
             return pass_on
 
-        own_options = replace(
-            options,
+        own_options = options._replace(
             on_text=watched(options.on_text) if options.on_text else None,
             on_reasoning=watched(options.on_reasoning),
         )

@@ -45,7 +45,7 @@ def _as_own(message: MessageLike) -> ModelMessage | None:
 
 
 def _as_json(message: object) -> JsonObject:
-    """The vendors' SDKs return pydantic objects, which callers put back in their histories."""
+    """Convert a mapping, or a pydantic object such as the vendors' SDKs return, to JSON."""
     if not isinstance(message, Mapping | BaseModel):
         raise UsageError(f"A message is a string or a mapping, not {type(message).__name__}")
     return dict(_plain(message))

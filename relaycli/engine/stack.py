@@ -131,9 +131,8 @@ def build_stack(
         from relaycli.layers.emulation import Emulation
 
         stack = Emulation(stack, strict_schemas=provider.strict_schemas)
-    if redactor := Redactor(
-        [credentials.key(profile), *credentials.header_secrets(profile.headers)]
-    ):
+    keys = [credentials.key(profile), *credentials.header_secrets(profile.headers)]
+    if redactor := Redactor(keys):
         from relaycli.layers.redaction import Redaction
 
         stack = Redaction(stack, redactor)
@@ -218,11 +217,10 @@ def _configured_check(settings: AvailabilitySettings) -> AvailabilityCheck:
             if settings.url:
                 return await answers(settings.url)
             try:
-                return not (
-                    await run_process(settings.command or (), cwd=settings.folder)
-                ).exit_code
+                finished = await run_process(settings.command or (), cwd=settings.folder)
             except OSError:
                 return False
+            return finished.exit_code == 0
         return False
 
     return with_availability_cache(check, settings.ttl_ms)

@@ -1,7 +1,6 @@
 """One model step: send a request, and judge the reply. The turn and the server both use it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
@@ -59,8 +58,7 @@ class ModelStep:
         on_reasoning: Callable[[str], object] = ignore,
     ) -> JudgedReply:
         """Send `request` and judge the reply. `on_text` gets the text of one that streams."""
-        options = replace(
-            self._options,
+        options = self._options._replace(
             on_text=on_text,
             on_reasoning=on_reasoning,
             splits_reasoning=True,

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
@@ -103,7 +103,7 @@ class CircuitBreaker(Layer):
             options.on_abandoned(attempt)
 
         context = options._context._replace(is_waited_out=partial(self._waits_out, call))
-        own = replace(call.watch.options, paced=True, on_abandoned=note_abandoned, _context=context)
+        own = call.watch.options._replace(paced=True, on_abandoned=note_abandoned, _context=context)
         self._unthrottled.add(call)
         try:
             while True:

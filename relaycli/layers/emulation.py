@@ -1,7 +1,6 @@
 """Free choice among tools, and any schema, on back ends that fill in just one forced tool."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -83,7 +82,7 @@ class Emulation(Layer):
             tool_choice=ModelToolChoice(type="tool", name=tool.name),
         )
         try:
-            result = await self.inner.invoke(request, replace(options, on_text=None))
+            result = await self.inner.invoke(request, options._replace(on_text=None))
         except UnstructuredReplyError as error:
             # A reply that missed the schema is paid for: it may do as text, or be repaired.
             result = error.reply

@@ -1,7 +1,6 @@
 """Candidates in order of preference: the first that answers wins."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import anyio
 
@@ -29,7 +28,7 @@ class Fallback(Layer):
         watch = TextWatch(options)
         causes: dict[str, ModelInvocationError] = {}
         for name, successor in zip(names, [*names[1:], None], strict=True):
-            own_options = replace(watch.options, has_fallback=successor is not None)
+            own_options = watch.options._replace(has_fallback=successor is not None)
             try:
                 return await self._candidates[name].invoke(request, own_options)
             except ModelInvocationError as error:

@@ -1,4 +1,4 @@
-"""Requests and replies that have one clear meaning, but not the form that was agreed.
+"""Mending requests and replies whose meaning is clear, but whose form is wrong.
 
 This is below the cassette, so that recordings keep their digests and replay as they were made.
 """
@@ -70,7 +70,7 @@ def _parsed(text: str) -> Any:
 
 
 def _with_value_parsed(call: ModelToolCall, tool: ModelTool) -> ModelToolCall:
-    """Models write a list into the wrapper as a string."""
+    """Parse a wrapped value that the model wrote as a JSON string, if that makes it valid."""
     schema = tool.input_schema
     if call.name != tool.name or not is_wrapper(schema) or not isinstance(call.input, dict):
         return call

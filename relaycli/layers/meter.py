@@ -1,7 +1,5 @@
 """The meter: the one layer that every attempt passes on its way to a back end."""
 
-from dataclasses import replace
-
 from relaycli.core.errors import UnstructuredReplyError
 from relaycli.core.events import Charge, Sending
 from relaycli.core.rates import Rates, discounted
@@ -51,8 +49,7 @@ class Meter(Layer):
                 context.emit(Charge(self._model_id, context.recipe, reply, abandoned))
             return reply
 
-        own = replace(
-            options,
+        own = options._replace(
             on_abandoned=lambda attempt: options.on_abandoned(charge(attempt, abandoned=True)),
             # The back end may be another stack, whose meter must not charge the run again.
             _context=context._replace(emit=ignore, recipe=""),

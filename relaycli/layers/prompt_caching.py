@@ -7,7 +7,6 @@ import math
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from itertools import accumulate
 
 import anyio
@@ -59,8 +58,7 @@ class PromptCaching(Layer):
                 on_begun()
                 options.on_activity()
 
-            watched = replace(
-                options,
+            watched = options._replace(
                 on_activity=on_activity,
                 on_keep_alive=options.on_keep_alive or options.on_activity,
             )

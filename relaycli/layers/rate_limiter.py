@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import get_args
 
@@ -46,7 +46,7 @@ class Ticket:
 
 
 class RateLimiter:
-    """Spaces calls by a limit set by hand, by servers' rate-limit headers, and by their 429s.
+    """Spaces calls by a configured limit, by servers' rate-limit headers, and by their 429s.
 
     A server throttles when its bucket is empty. So what it accepted between two 429s, over the
     time between them, is the rate at which the bucket fills.
@@ -66,7 +66,7 @@ class RateLimiter:
         self._best_rates = dict(self._totals)
 
     async def admit(self, demand: Demand, *, paced: bool) -> Ticket:
-        """Wait until a call of this size may go. Unless `paced`, only the limit by hand counts.
+        """Wait until a call of this size may go. Unless `paced`, only the configured limit counts.
 
         During a long pause it raises the 429 that began it: the caller decides whether to wait.
         """
@@ -83,9 +83,8 @@ class RateLimiter:
     def throttle(self, ticket: Ticket, error: ModelInvocationError) -> None:
         """After a 429, pause all calls, and work out the rate at which they may go on."""
         now, ticket.is_throttled = anyio.current_time(), True
-        if (
-            ticket.sent_at > self._throttled_at
-        ):  # Calls that were already under way say nothing new.
+        # Calls that were already under way say nothing new.
+        if ticket.sent_at > self._throttled_at:
             self._throttled_before, self._throttled_at = self._throttled_at, now
             has_stalled = not self._accepted() and any(not t.is_throttled for t in self._tickets)
             self._pause = min(max(self._pause * 2, 1), _MAX_UNNAMED_PAUSE) if has_stalled else 1
@@ -123,7 +122,7 @@ class RateLimiter:
 
     def _wait(self, demand: Demand, paced: bool) -> float:
         now = anyio.current_time()
-        moments = [self._room_by_hand(demand["tokens"], now)]
+        moments = [self._room_as_configured(demand["tokens"], now)]
         if paced:
             if self._last_429 and (left := self._paused_until - now) > MAX_WAIT_SECONDS:
                 code, message = self._last_429.code, self._last_429.message
@@ -131,7 +130,7 @@ class RateLimiter:
             moments += [self._paused_until, self._next_at, *self._room_as_reported(demand)]
         return max(moments) - now
 
-    def _room_by_hand(self, tokens: float, now: float) -> float:
+    def _room_as_configured(self, tokens: float, now: float) -> float:
         if not self._tokens_per_minute:
             return now
         while self._last_minute and self._last_minute[0].sent_at <= now - _MINUTE:
@@ -193,7 +192,7 @@ class RateLimited(Layer):
         with options.waiting():
             ticket = await self._limiter.admit(self._demand(request), paced=paced)
         if paced:
-            options = replace(options, on_allowances=partial(self._limiter.report, ticket))
+            options = options._replace(on_allowances=partial(self._limiter.report, ticket))
         try:
             result = await self.inner.invoke(request, options)
         except ModelInvocationError as error:
@@ -205,7 +204,7 @@ class RateLimited(Layer):
         return result
 
     def _demand(self, request: ModelInvocationRequest) -> Demand:
-        """The next reply is taken to be like the last: as long, and as much of it cached."""
+        """Estimate what a call takes from each limit, supposing that its reply is like the last."""
         sent, cap, last = request_tokens(request), request.max_output_tokens, self._last_usage
         received = min(last.output_tokens or _USUAL_OUTPUT_TOKENS, cap or math.inf)
         uncached = sent

@@ -1,7 +1,5 @@
 """Setting apart the reasoning that a model writes into its text."""
 
-from dataclasses import replace
-
 from relaycli.core.reasoning import ReasoningSplitter, split_reasoning, split_think
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -19,7 +17,7 @@ class InlineReasoning(Layer):
         prompt, splitter = request.prompt_text, None
         if options.splits_reasoning and options.on_text:
             splitter = ReasoningSplitter(options.on_text, options.on_reasoning, prompt)
-            options = replace(options, on_text=splitter.feed, splits_reasoning=False)
+            options = options._replace(on_text=splitter.feed, splits_reasoning=False)
         result = await self.inner.invoke(request, options)
         if splitter:
             splitter.close()

@@ -1,7 +1,6 @@
 """Masking a key that a server echoes in its reply, before anything can print or record it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
@@ -46,7 +45,7 @@ class Redaction(Layer):
         on_text = text.feed if options.on_text else None
         try:
             result = await self.inner.invoke(
-                request, replace(options, on_text=on_text, on_reasoning=reasoning.feed)
+                request, options._replace(on_text=on_text, on_reasoning=reasoning.feed)
             )
         except ModelInvocationError as error:
             if (masked := self._redactor.text(error.message)) == error.message:

@@ -40,7 +40,7 @@ class TextWatch:
     def __init__(self, options: ModelInvocationOptions) -> None:
         self.has_sent_text = False
         self._on_text = options.on_text
-        self.options = replace(options, on_text=self._pass_on) if options.on_text else options
+        self.options = options._replace(on_text=self._pass_on) if options.on_text else options
 
     def _pass_on(self, piece: str) -> None:
         self.has_sent_text = True
@@ -70,7 +70,7 @@ class Retry(Layer):
                 is_retryable=options.retry.is_retryable or default.is_retryable,
                 backoff_ms=options.retry.backoff_ms or default.backoff_ms,
             )
-            options = replace(options, retry=policy)
+            options = options._replace(retry=policy)
         watch = TextWatch(options)
         retries = 0
         while True:

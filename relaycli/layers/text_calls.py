@@ -45,13 +45,17 @@ def calls_in_text(text: str, tools: Iterable[ModelTool], prompt: str) -> TextCal
     except ValueError:
         return None
     names = {name for name, _ in calls}
-    if not names or names - {tool.name for tool in tools} or any(_is_in(prompt, n) for n in names):
+    if (
+        not names
+        or names - {tool.name for tool in tools}
+        or any(_is_called_in(prompt, n) for n in names)
+    ):
         return None
     return TextCalls(text[: start or 0].strip(), calls)
 
 
-def _is_in(prompt: str, name: str) -> bool:
-    """A call that a document holds must not run because the model repeats it, in whatever form."""
+def _is_called_in(prompt: str, name: str) -> bool:
+    """Whether the prompt holds a call of this tool, which must not run just for being quoted."""
     quoted = re.escape(name)
     return bool(
         re.search(rf"""name\\?["']\s*:\s*\\?["']{quoted}\\?["']|{quoted}\[ARGS\]""", prompt)

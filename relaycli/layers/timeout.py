@@ -1,7 +1,5 @@
 """Limits on waiting: for a sign of life, and for the reply to grow."""
 
-from dataclasses import replace
-
 import anyio
 from anyio.lowlevel import current_token
 
@@ -45,7 +43,7 @@ class Timeout(Layer):
         if self._slow_starter:
             await self._slow_starter.start(options)
         watch = _Watchdog(self._seconds, self._first_seconds, options)
-        options = replace(options, on_activity=watch.progress, on_keep_alive=watch.keep_alive)
+        options = options._replace(on_activity=watch.progress, on_keep_alive=watch.keep_alive)
         result = None
         async with background_tasks() as group:
             group.start_soon(until_cancelled, watch.run, group.cancel_scope)

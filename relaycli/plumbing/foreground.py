@@ -70,7 +70,7 @@ def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Co
 
 
 def die_of_interrupt() -> None:
-    """A shell leaves its loop or script only if Ctrl-C killed the command that it waited for."""
+    """End this process by SIGINT. Only then does a shell leave its loop or script."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.raise_signal(signal.SIGINT)
 

@@ -146,7 +146,7 @@ class _Connection:
 
     @property
     def was_closed_by_server(self) -> bool:
-        """An idle connection has nothing to read but its end."""
+        """Whether an idle connection is readable, which can only mean that it has ended."""
         return bool(self._readable.poll(0))
 
     async def send(self, request: httpx2.Request) -> tuple[int, list[tuple[bytes, bytes]]]:
@@ -232,7 +232,7 @@ class _ResponseParser:
         return b"".join(body)
 
     def feed(self, data: bytes) -> None:
-        """A fault is kept for `raise_fault`, so that what came before it is still read."""
+        """Parse more bytes. A fault waits for `raise_fault`, so what came before it is read."""
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:

@@ -21,12 +21,10 @@ MAX_EVALUATION_MEMORY_BYTES = 1024 * MIB
 MAX_WAIT_SECONDS = 60
 # How long a batch sits out a limit or an outage.
 DEFAULT_WAIT_SECONDS = 900.0
+# How long calls in flight may go on once nobody waits for them. They are being paid for.
+GRACE_SECONDS = 30
 
 
 def in_mib(size: int) -> str:
     """Format a size in bytes as MiB, or as GiB from there on."""
     return f"{size / MIB:g} MiB" if size < 1024 * MIB else f"{size / MIB / 1024:g} GiB"
-
-
-# How long calls in flight may go on once nobody waits for them. They are being paid for.
-GRACE_SECONDS = 30

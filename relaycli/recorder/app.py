@@ -141,7 +141,7 @@ class PassThrough:
             return None
         stored = await self._stored(request, tape)
         async with tape.lock_request(stored):
-            if response := tape.play(stored, partial(self._as_in_oldest, request, tape)):
+            if response := tape.play(stored, partial(self._legacy_form, request, tape)):
                 log.outcome = "replayed"
                 tape.first_miss.forget()
             elif tape.is_replay:
@@ -159,9 +159,9 @@ class PassThrough:
         )
         return await in_daemon_thread(reduce) if len(request.body) > _LARGE_BODY else reduce()
 
-    def _as_in_oldest(self, request: ProgramRequest, tape: Tape) -> StoredRequest:
+    def _legacy_form(self, request: ProgramRequest, tape: Tape) -> StoredRequest:
         return stored_request(
-            request, tape.masks, self.providers.known_keys, as_in_oldest=True, repeat=tape.repeat
+            request, tape.masks, self.providers.known_keys, legacy=True, repeat=tape.repeat
         )
 
     async def _record(

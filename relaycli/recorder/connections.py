@@ -15,7 +15,7 @@ _NOT_HTTP = "only HTTP that goes through relay's proxy can be replayed"
 
 
 class Connections:
-    """Those of one tape. `held` gives the cassette's hosts, and `on_refusal` gets each refusal."""
+    """Decides on one tape's connections. `held` returns the hosts that its cassette has."""
 
     def __init__(
         self,

@@ -117,9 +117,8 @@ def handed_out(response: JsonObject) -> list[str]:
     with suppress(ValueError):
         query = urlsplit(response["headers"].get("location", "")).query
         found += take_parameters(parse_qs(query), ())
-        found += re.findall(
-            r"(?i)(?:signature|sig|token|credential)=([^&]+)", query
-        )  # Still encoded.
+        # The same values, still percent-encoded.
+        found += re.findall(r"(?i)(?:signature|sig|token|credential)=([^&]+)", query)
     return [secret.replace("\\/", "/") for secret in found]
 
 

@@ -25,33 +25,33 @@ def decoded(body: bytes, content_encoding: str, limit: int) -> bytes:
     return body
 
 
-def _gzip(body: bytes, most: int) -> bytes:
+def _gzip(body: bytes, max_size: int) -> bytes:
     content = bytearray()
-    while body and len(content) < most:
+    while body and len(content) < max_size:
         member = zlib.decompressobj(zlib.MAX_WBITS | 32)
-        content += member.decompress(body, most - len(content))
+        content += member.decompress(body, max_size - len(content))
         body = member.unused_data
     return bytes(content)
 
 
-def _zstd(body: bytes, most: int) -> bytes:
+def _zstd(body: bytes, max_size: int) -> bytes:
     if sys.version_info >= (3, 14):
         from compression.zstd import ZstdDecompressor
     else:
         from backports.zstd import ZstdDecompressor
 
     content = bytearray()
-    while body and len(content) < most:
+    while body and len(content) < max_size:
         frame = ZstdDecompressor()
-        content += frame.decompress(body, most - len(content))
+        content += frame.decompress(body, max_size - len(content))
         body = frame.unused_data
     return bytes(content)
 
 
-def _brotli(body: bytes, most: int) -> bytes:
+def _brotli(body: bytes, max_size: int) -> bytes:
     import brotli  # type: ignore[import-untyped]
 
-    return bytes(brotli.Decompressor().process(body, output_buffer_limit=most))
+    return bytes(brotli.Decompressor().process(body, output_buffer_limit=max_size))
 
 
 _DECODERS: dict[str, Callable[[bytes, int], bytes]] = {

@@ -23,7 +23,7 @@ Recorder = Callable[[Callable[[], JsonObject], float], object]
 
 
 class Forwarding:
-    """With a `recorder`, the call goes on if the program leaves, since it is being paid for."""
+    """Forwards one request. With a `recorder`, the paid call goes on if the program leaves."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Locks by name, among the processes of one user."""
+"""Locks on requests, among the processes of one user."""
 
 import fcntl
 import hashlib
@@ -15,26 +15,36 @@ from relaycli.plumbing.storage import cache_folder
 _POLL_SECONDS = 0.02
 
 
-@asynccontextmanager
-async def among_processes(name: str) -> AsyncIterator[None]:
-    """Hold a lock, which is one byte of a file in the cache. With no cache, there is none."""
-    digest = hashlib.sha256(name.encode(errors="replace")).digest()
-    place, descriptor = int.from_bytes(digest[:7]), None
-    with suppress(OSError):
-        descriptor = _opened(cache_folder("locks") / "requests")
-        while not _try_to_lock(descriptor, place):  # noqa: ASYNC110
-            await anyio.sleep(_POLL_SECONDS)
-    try:
-        yield
-    finally:
+class ProcessLocks:
+    """The locks on one cassette's requests. Each is a byte of a file in the cache, if any."""
+
+    def __init__(self, cassette: Path) -> None:
+        self._cassette = cassette.resolve()
+        self._descriptor: int | None = None
         with suppress(OSError):
-            if descriptor is not None:
-                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, place)
+            self._descriptor = _opened(cache_folder("locks") / "requests")
+
+    @asynccontextmanager
+    async def hold(self, key: str) -> AsyncIterator[None]:
+        """Wait until no other process holds this request's lock, and hold it for the block."""
+        if self._descriptor is None:
+            yield
+            return
+        digest = hashlib.sha256(f"{self._cassette} {key}".encode(errors="replace")).digest()
+        place = int.from_bytes(digest[:7])
+        with suppress(OSError):
+            while not _try_to_lock(self._descriptor, place):  # noqa: ASYNC110
+                await anyio.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, place)
 
 
 @cache
 def _opened(path: Path) -> int:
-    """It stays open, since closing any descriptor of it would release all the process's locks."""
+    """Open the file once and for all: closing any descriptor of it would release every lock."""
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 

@@ -137,24 +137,26 @@ class Proxy(HoldsResources):
         """Decide by a connection's first request. `is_last` says that no other may follow it."""
         connections = self._application.tape.connections
         has_length = is_last and not (head.is_upgrade or head.header("transfer-encoding"))
-        most_sent = int(head.header("content-length") or 0) if has_length else math.inf
+        max_request_bytes = int(head.header("content-length") or 0) if has_length else math.inf
         is_own_host = plain_host(origin.host) == plain_host(self._inner_host)
         is_own = is_own_host and origin.port == self._inner_port
         # codex falls back on HTTP, which can be recorded, if its WebSocket is refused.
         is_unrecordable = head.is_upgrade and not head.path.endswith("/responses")
         if is_own or (connections.treatment(origin, head) == "record" and not is_unrecordable):
-            return await self._hand_over(client, None if is_own else origin, head, most_sent)
+            return await self._hand_over(
+                client, None if is_own else origin, head, max_request_bytes
+            )
         if refusal := connections.let_through(origin, head):
             return await _refuse(client, 403, refusal)
-        return await splice(client, await send_head(origin, head, self._trust), most_sent)
+        return await splice(client, await send_head(origin, head, self._trust), max_request_bytes)
 
     async def _hand_over(
-        self, client: ByteStream, origin: Origin | None, head: Head, most_sent: float
+        self, client: ByteStream, origin: Origin | None, head: Head, max_request_bytes: float
     ) -> None:
         inner = await anyio.connect_tcp(self._inner_host, self._inner_port)
         with self._application.coming_from(inner.extra(SocketAttribute.local_address), origin):
             await inner.send(head.encode())
-            await splice(client, inner, most_sent)
+            await splice(client, inner, max_request_bytes)
 
 
 async def _read_head(client: BufferedByteStream) -> Head:

@@ -38,18 +38,18 @@ class RenamedTape(Tape):
         return ()
 
     def play(
-        self, request: StoredRequest, as_in_oldest: Callable[[], StoredRequest]
+        self, request: StoredRequest, legacy_form: Callable[[], StoredRequest]
     ) -> JsonObject | None:
         for former in self._former:
             with suppress(RelayError):  # A damaged one is not this test's fault.
-                if (response := former.play(request, as_in_oldest)) and self._takes(former):
+                if (response := former.play(request, legacy_form)) and self._takes(former):
                     self.matcher.set_count(
                         request.match_key, former.matcher.count(request.match_key)
                     )
                     if self.exchanges is not None:
                         self.exchanges.append((request.json, response))
                     return response
-        return super().play(request, as_in_oldest)
+        return super().play(request, legacy_form)
 
     async def finish(self, grace_seconds: float) -> None:
         await super().finish(grace_seconds)

@@ -67,12 +67,12 @@ def stored_request(
     masks: Masks,
     other_keys: Collection[str | None] = (),
     *,
-    as_in_oldest: bool = False,
+    legacy: bool = False,
     repeat: int = 0,
 ) -> StoredRequest:
     """Reduce a request to what shapes its answer. Raises `ApiError` if its body is unreadable.
 
-    `as_in_oldest` gives the form in which records with no time have it, to look for one of those.
+    `legacy` gives the less thoroughly masked form that records with no time have, to find those.
     """
     query, body = parse_qs(request.query, keep_blank_values=True), _body_fields(request)
     head = {"vendor": request.vendor.name, "method": request.method, "path": unquote(request.path)}
@@ -82,7 +82,7 @@ def stored_request(
         *sorted(header_secrets(request.headers, _ACCOUNT_HEADERS), key=len),
         *(credentials.take_mcp_secrets(body["json"]) if isinstance(body.get("json"), dict) else ()),
     ]
-    if not as_in_oldest:
+    if not legacy:
         keys += credentials.take_parameters(query, other_keys)
         keys += credentials.take_fields(body.get("json"), is_for_model=is_for_model)
         keys += credentials.take_parts(body.get("parts", []))
@@ -100,7 +100,7 @@ def stored_request(
     }
     plain = without_labels(head | {name: v for name, v in optional.items() if v} | body)
     reach: Reach = "everything" if request.is_to_unknown_host and not is_for_model else "values"
-    masker = Masker(masks, [*keys, *other_keys], "strings" if as_in_oldest else reach)
+    masker = Masker(masks, [*keys, *other_keys], "strings" if legacy else reach)
     # Values are numbered as they come, which must not depend on the order of a client's keys.
     text = canonical_json(plain)
     if (masked := masker.mask_request(text)) == text:

@@ -17,7 +17,7 @@ from relaycli.store.masks.masker import Masker
 from relaycli.wire import aws_events
 
 BASE = "<base-url>"
-"""Stands for relay's own address, which is another in each run."""
+"""Stands for relay's own address, which differs from run to run."""
 ADDRESS_HEADERS = ("location", "x-goog-upload-url", "x-goog-upload-control-url")
 
 # Any other header may be a cookie, or may name the account.

@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.02
 
 
 class SharedTape(Tape):
-    """Whoever sends a request first records it, and the others replay that.
+    """A tape on which whoever sends a request first records it, and the others replay that.
 
     Otherwise each would pay, and go on with an answer that the next one's supersedes. In `claims`,
     a folder of the run, each request has a file: it is the lock, and is empty until it is recorded.

@@ -1,4 +1,4 @@
-"""What a cassette's exchanges come to as a whole: their hosts, their masks and their loose keys."""
+"""An overview of a cassette's exchanges: their hosts, their masks and their loose keys."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ class Survey:
         self.vendors: set[str] = set()
         self.masks: list[str] = []
         """The built-in masks of the latest exchange."""
-        self.has_oldest = False
+        self.has_legacy_records = False
         """Whether it has records with no time, which were masked less thoroughly."""
         self._cassette = cassette
         self._ignored = ignored
@@ -55,7 +55,7 @@ class Survey:
             if isinstance(record, RecordedExchange) and record.offset < self._cassette.size:
                 self.vendors.add(str(record.request_json.get("vendor")))
                 self.masks = record.masks
-                self.has_oldest |= not record.has_time
+                self.has_legacy_records |= not record.has_time
                 self._current.add(record, record.offset)
                 self._unkeyed.append(record.offset)
                 if not record.is_abandoned:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 
 import anyio
@@ -18,7 +18,7 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import counted, timestamp
 from relaycli.recorder.connections import Connections
 from relaycli.recorder.credentials import handed_out
-from relaycli.recorder.locks import among_processes
+from relaycli.recorder.locks import ProcessLocks
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.responses import masked, restored
 from relaycli.recorder.survey import Survey
@@ -158,11 +158,8 @@ class Tape:
     @asynccontextmanager
     async def lock_request(self, request: StoredRequest) -> AsyncIterator[None]:
         """Make an equal request, of any run, wait for the answer that is being paid for."""
-        async with self.matcher.lock_request(request.match_key), AsyncExitStack() as locks:
-            if self.mode == "auto" and self.path:
-                await locks.enter_async_context(
-                    among_processes(f"{self.path.resolve()} {request.match_key}")
-                )
+        key, locks = request.match_key, self._process_locks
+        async with self.matcher.lock_request(key), locks.hold(key) if locks else nullcontext():
             yield
 
     def may_replay(self, request: StoredRequest) -> bool:
@@ -170,14 +167,14 @@ class Tape:
         return self.has_records
 
     def play(
-        self, request: StoredRequest, as_in_oldest: Callable[[], StoredRequest]
+        self, request: StoredRequest, legacy_form: Callable[[], StoredRequest]
     ) -> JsonObject | None:
         """Return the response that is next for this request, with the live request's values."""
         if not self.may_replay(request):
             return None
         record = self._next_record(request)
-        if not record and self._survey and self._survey.has_oldest:
-            older = as_in_oldest()
+        if not record and self._survey and self._survey.has_legacy_records:
+            older = legacy_form()
             if older.match_key != request.match_key and (record := self._next_record(older)):
                 request = older
         if not (record := record or self._loose_record(request)):
@@ -298,6 +295,10 @@ class Tape:
         key = loose_form(request.json, self.settings.ignore).key
         self._loose_counts[key] += 1
         return self._loose_counts[key] - 1
+
+    @cached_property
+    def _process_locks(self) -> ProcessLocks | None:
+        return ProcessLocks(self.path) if self.mode == "auto" and self.path else None
 
     @cached_property
     def _survey(self) -> Survey | None:

@@ -100,11 +100,10 @@ def proxied(origin: Origin, path: str) -> tuple[VendorServer, str]:
 
     A request to one of the three is stored alike whichever way it came. Others go by their host.
     """
+    url = origin.url + path
     for vendor in VENDORS:
-        if f"{origin.url}{path}/".startswith(f"{vendor.own_url}/"):
-            return VendorServer(vendor, vendor.own_url), f"{origin.url}{path}".removeprefix(
-                vendor.own_url
-            )
+        if f"{url}/".startswith(f"{vendor.own_url}/"):
+            return VendorServer(vendor, vendor.own_url), url.removeprefix(vendor.own_url)
     is_gemini, is_messages = "enerateContent" in path, path.endswith("/messages")
     like = VENDORS[2 if is_gemini else 1 if is_messages else 0]
     error_body = _aws_error_body if path.startswith("/model/") else like.error_body
@@ -127,7 +126,7 @@ def url_variables(origin: str) -> dict[str, str]:
 
 
 def placeholder_keys(environment: Mapping[str, str], hosts: Iterable[str] = ()) -> dict[str, str]:
-    """A replay needs no key, but SDKs refuse to start without one. `hosts` are the cassette's."""
+    """Return made-up keys for a replay of these hosts, since SDKs do not start without one."""
     vendors: list[Vendor | ModelHost] = [*VENDORS, *filter(None, map(model_host, hosts))]
     names = (name for vendor in vendors for name in vendor.key_variables)
     return {name: PLACEHOLDER_KEY for name in names if not environment.get(name)}

@@ -101,7 +101,7 @@ class Estimate:
         return known_window(self._profile)
 
     def _as_sent(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
-        """A PDF that goes as its text takes far fewer tokens."""
+        """Convert a request's files as the stack would. A PDF as text takes far fewer tokens."""
         profile, provider = self._profile, self._profile.provider_record
         is_known = profile.accepts is not None or profile.provider not in ("google", "litellm")
         if not (request.files and is_known):  # Only litellm itself knows what its model takes.

@@ -80,7 +80,7 @@ class Map:
         self.bill = Bill()
         """This map's share of what the run has paid."""
         self.events = Events(self.bill.note, run.events.emit)
-        self.concurrency = min(concurrency, _most_at_once(concurrency))
+        self.concurrency = min(concurrency, _concurrency_limit(concurrency))
         self.is_short_of_descriptors = self.concurrency < concurrency
         self._run = run
         self._recipe = recipe
@@ -255,7 +255,7 @@ class Map:
         return not (self._is_halted or self._crash or self._run.stop.cancelled)
 
 
-def _most_at_once(wanted: int) -> int:
+def _concurrency_limit(wanted: int) -> int:
     """How many calls the process has file descriptors for. It first asks for more."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = wanted * _DESCRIPTORS_A_CALL + _SPARE_DESCRIPTORS

@@ -218,7 +218,7 @@ class ProviderBatchMap(Map):
             self.fatal_error = self.fatal_error or error
 
     def _is_fatal(self, error: ModelInvocationError) -> bool:
-        """The other results are paid for, so only a cancellation stops their collection."""
+        """Only a cancellation is fatal, since the other results are already paid for."""
         return error.code == "ABORTED"
 
     def _without_repeats(self, options: SessionOptions, row_id: str) -> SessionOptions:

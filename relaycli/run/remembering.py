@@ -1,7 +1,6 @@
 """Answering a request that a run makes again from what it got the first time."""
 
 import pickle
-from dataclasses import replace
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
@@ -24,7 +23,7 @@ class Remembering(Layer):
         if key in self._replies:
             kept: ModelInvocationResult = pickle.loads(self._replies[key])
             return kept
-        options = replace(options, _context=options._context._replace(row=self._row_id))
+        options = options._replace(_context=options._context._replace(row=self._row_id))
         result = await self.inner.invoke(request, options)
         self._replies[key] = pickle.dumps(result)
         return result

@@ -20,7 +20,7 @@ class Reporting(Layer):
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         context = options._context._replace(emit=self._events.emit, recipe=self._recipe)
-        return await self.inner.invoke(request, replace(options, _context=context))
+        return await self.inner.invoke(request, options._replace(_context=context))
 
 
 def reporting_to(events: Events, options: SessionOptions) -> SessionOptions:

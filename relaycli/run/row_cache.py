@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -234,7 +233,10 @@ def _fingerprint_with_server(profile: ModelProfile, runner: Runner) -> str:
 
 
 def _successors(runner: Runner, target: str) -> Successors:
-    """Other profiles count too, so that what they made answers no profile without headers."""
+    """Map fingerprints from before headers counted to today's.
+
+    Other profiles are included, so that their old answers never go to a profile with no headers.
+    """
     own = runner.candidates(target)
     older = {fingerprint(p): _fingerprint_with_server(p, runner) for p in own.values()}
     alike = {n: p for n, p in (runner.profiles | own).items() if isinstance(p, ModelProfile)}
@@ -249,7 +251,7 @@ class _TakesAnyRecord(Layer):
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        return await self.inner.invoke(request, replace(options, accepts=None))
+        return await self.inner.invoke(request, options._replace(accepts=None))
 
 
 def _tool_origins(tools: Iterable[DiscoverableTool]) -> dict[str, str]:

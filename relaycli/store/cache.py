@@ -169,7 +169,7 @@ class CachedRow:
         return Repeats(at, lambda: max((call.occurrence for call in self._calls()), default=0))
 
     def wants_file(self, sha256: str) -> bool:
-        """Never: the cache is only asked by a run that has the files."""
+        """Return false: the cache stores no file, since a run that asks it has them all."""
         return False
 
     def miss(self, explanation: str = "") -> ReplayMissError:
@@ -210,7 +210,7 @@ class CachedRow:
             self._records[record.key] = record
 
     def _migrated(self, record: Record) -> Record:
-        """A record with no time is from before a profile's headers counted in its fingerprint."""
+        """Give today's fingerprint to a record with no time, from before headers counted in it."""
         if not isinstance(record, Invocation) or "at" in (own := record.data.get("relay", {})):
             return record
         if not (successor := self._successors.get((record.profile, record.key[1]))):

@@ -156,7 +156,7 @@ class Cassette:
         return self.miss(explain_miss(self, request, target) if self.may_explain_miss() else "")
 
     def may_explain_miss(self) -> bool:
-        """Explaining a miss reads the whole file, which a run of misses must not do for each."""
+        """Whether one more miss may be explained. That reads the whole file, so it is rationed."""
         self._bytes_read_to_explain += self.size
         return self._bytes_read_to_explain - self.size <= _BYTES_READ_TO_EXPLAIN
 
@@ -185,7 +185,7 @@ class Cassette:
         return (line for line in RecordReader(self._file, offset) if isinstance(line, Record))
 
     def _check_writable(self) -> None:
-        """Fail now, not after paying for a call."""
+        """Raise now if the file cannot be written, and not after a call is paid for."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with cassette_file.locked(self.path):

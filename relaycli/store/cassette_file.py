@@ -109,7 +109,7 @@ def open_for_reading(path: Path) -> BinaryIO:
 
 
 def require_regular_files(*paths: Path) -> None:
-    """For those who read a file twice, which a pipe would not survive."""
+    """Raise `UsageError` unless each file can be read twice, which a pipe cannot."""
     for path in paths:
         open_for_reading(path).close()
         if not path.is_file():
@@ -138,12 +138,12 @@ def read_cassette(path: Path, file: BinaryIO | None = None) -> Iterator[Record |
 
 def record_at(file: BinaryIO, offset: int, number: int = 0) -> Record:
     """Read a record again. This leaves the file's position alone, so any thread may do it."""
-    line, end = b"", b""
-    while not end and (
-        chunk := os.pread(file.fileno(), len(line) + _CHUNK_BYTES, offset + len(line))
-    ):
-        head, end, _ = chunk.partition(b"\n")
+    line = b""
+    while chunk := os.pread(file.fileno(), len(line) + _CHUNK_BYTES, offset + len(line)):
+        head, line_break, _ = chunk.partition(b"\n")
         line += head
+        if line_break:
+            break
     return typed_record(parse_line(line), number, offset)
 
 

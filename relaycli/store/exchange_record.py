@@ -115,7 +115,7 @@ class RecordedExchange(Record):
 
 
 def _is_sound(response: JsonObject, tags: dict[str, int]) -> bool:
-    """A part of the wrong type raises."""
+    """Whether a stored response is well formed. A part of the wrong type raises."""
     b64decode(response.get("base64", ""))
     "".join([response.get("text", ""), *response.get("events", ())])
     headers = "".join([*response["headers"], *response["headers"].values()])

@@ -46,6 +46,13 @@ END;
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+# Unlike REPLACE, this leaves the index alone, so a batch writes one page for each call.
+_SAVE_SPENDING = """
+INSERT INTO spending VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+ON CONFLICT (entry, recipe, model, day) DO UPDATE
+SET (last_at, calls, unpriced_calls, input_tokens, output_tokens, usd, is_estimate)
+    = (?5, ?6, ?7, ?8, ?9, ?10, ?11)
+"""
 
 Grouping = Literal["day", "recipe", "model"]
 _GROUP_KEYS = {
@@ -137,10 +144,7 @@ class Log:
             )
             entry_id = entry.id or added.lastrowid
             assert entry_id
-            self._db.executemany(
-                "REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                ((entry_id, *part) for part in spending),
-            )
+            self._db.executemany(_SAVE_SPENDING, ((entry_id, *part) for part in spending))
         return entry_id
 
     def is_first_time(self, note: str) -> bool:

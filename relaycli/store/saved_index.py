@@ -72,7 +72,7 @@ def _path_for(cassette: Path) -> Path:
 
 
 def _checksum(content: bytes, status: os.stat_result) -> bytes:
-    """Changes with the index, with the rules for match keys, and with the cassette.
+    """Return a checksum of the index, the rules for match keys, and the cassette's state.
 
     No program can set a ctime back.
     """

@@ -38,12 +38,7 @@ def current_records(
             caller_id = record.id if isinstance(record, Invocation) and record.calls_tools else None
             latest[record.key] = position, caller_id
     kept = {position for position, _ in latest.values()}.union(exchanges)
-    kept |= {
-        files.get(digest)
-        for at in senders.keys() & kept
-        if at is not None
-        for digest in senders[at]
-    }
+    kept |= {files.get(each) for at, digests in senders.items() if at in kept for each in digests}
     caller_ids = {caller_id for _, caller_id in latest.values()}
     for position, record in numbered():
         is_orphan = isinstance(record, ToolRunRecord) and record.invocation_id not in caller_ids

@@ -9,8 +9,8 @@ BARE_JSON = "bare"
 """The name given to JSON that stands in a stream with no field name."""
 
 
-# Nearly every chunk of a stream is this, and needs no splitting into lines.
-_ONE_EVENT = re.compile(rb"data: (\{[^\r\n]*)\n\n")
+# Nearly every event of a stream is like this, and needs no splitting into lines.
+_PLAIN_EVENT = re.compile(rb"data: (\{[^\r\n]*)\n\n")
 
 
 class Event(NamedTuple):
@@ -21,7 +21,7 @@ class Event(NamedTuple):
 
 
 class EventParser:
-    """Unlike a standard parser, this keeps errors that come as an `error:` line or as bare JSON."""
+    """Parses server-sent events, and also errors that come as an `error:` line or as bare JSON."""
 
     def __init__(self) -> None:
         self._unfinished = bytearray()
@@ -30,10 +30,19 @@ class EventParser:
 
     def feed(self, chunk: bytes) -> Iterator[Event]:
         """Yield the events that `chunk` completes."""
-        is_between_events = not (self._unfinished or self._name or self._data)
-        if is_between_events and (whole := _ONE_EVENT.fullmatch(chunk)):
-            yield Event("", whole[1].decode(errors="replace"))
-            return
+        start = 0
+        if not (self._unfinished or self._name or self._data):
+            while plain := _PLAIN_EVENT.match(chunk, start):
+                start = plain.end()
+                yield Event("", plain[1].decode(errors="replace"))
+        if start < len(chunk):
+            yield from self._feed_lines(chunk[start:])
+
+    def close(self) -> Iterator[Event]:
+        """Yield what the stream left without a blank line after it."""
+        return self.feed(b"\n\n")
+
+    def _feed_lines(self, chunk: bytes) -> Iterator[Event]:
         # A carriage return at the very end may be half of a line break.
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
         if not end:
@@ -55,10 +64,6 @@ class EventParser:
             elif line.lstrip().startswith((b"{", b"[")) or self._name == BARE_JSON:
                 self._name = BARE_JSON
                 self._data.append(line)
-
-    def close(self) -> Iterator[Event]:
-        """Yield what the stream left without a blank line after it."""
-        return self.feed(b"\n\n")
 
     def _dispatch(self) -> Iterator[Event]:
         name, data = self._name, b"\n".join(self._data)

@@ -103,7 +103,7 @@ def clients_trust(environment: Mapping[str, str]) -> ssl.SSLContext:
 
 
 def _system_authorities() -> str:
-    """Python's clients use certifi's, and others the system's."""
+    """Return certifi's certificates, which Python's clients use, and the system's."""
     both = _read(certifi.where()) + _read(ssl.get_default_verify_paths().openssl_cafile)
     return "\n".join(dict.fromkeys(_PEM.findall(both)))
 
@@ -116,7 +116,7 @@ def _read(path: str | None) -> str:
 
 @contextmanager
 def _as_path(content: bytes) -> Iterator[str]:
-    """OpenSSL takes a key only by a file's name, so it gets a pipe's."""
+    """Yield the path of a pipe that holds `content`. OpenSSL takes a key only by a path."""
     reading, writing = os.pipe()
     try:
         os.write(writing, content)

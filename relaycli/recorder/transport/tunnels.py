@@ -18,11 +18,11 @@ async def send_head(origin: Origin, head: Head, trust: Trust) -> ByteStream:
     return stream
 
 
-async def splice(client: ByteStream, server: ByteStream, most_sent: float = math.inf) -> None:
-    """Pass bytes both ways until the server has ended. The client may send `most_sent` of them."""
+async def splice(client: ByteStream, server: ByteStream, max_sent: float = math.inf) -> None:
+    """Pass bytes both ways until the server has ended. The client may send `max_sent` of them."""
 
     async def send_up() -> None:
-        left = most_sent
+        left = max_sent
         try:
             async for data in client:
                 if (left := left - len(data)) < 0:  # Its next request may be for another server.

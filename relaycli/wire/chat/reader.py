@@ -27,7 +27,7 @@ _READ_MEMBERS = frozenset(
 
 
 def _add_fragment(details: list[JsonObject], fragment: JsonObject) -> None:
-    """OpenRouter streams a reasoning block in pieces. The signature ends it and covers all."""
+    """Join a piece of OpenRouter's reasoning to its block, which a signature ends."""
     name = _STREAMED_MEMBER_OF_DETAIL.get(member(fragment, "type", str))
     last = details[-1] if details else {}
     is_same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
@@ -121,7 +121,7 @@ class ChatCompletionReader(ReplyReader):
             self.ended = True
 
     def _stop_for(self, reason: str) -> None:
-        """The first reason that is no success stands, whatever follows."""
+        """Set the stop reason, unless an earlier one has said that the reply fell short."""
         if is_success(self._stop_reason):
             self._stop_reason = reason
 
