@@ -1,4 +1,4 @@
-"""Sending recorded requests to another model. No tool runs: each request holds its history."""
+"""Sending recorded requests to another model. No tool is run, as requests hold their results."""
 
 import pickle
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -35,8 +35,9 @@ class CallsToAsk(HoldsResources):
         self._models: set[str] = set()
         self._lost: dict[str, None] = {}
         with self._opening():
-            opened = (RecordedCalls(path, self._note) for path in paths)
-            self._cassettes = [self._resources.enter_context(each) for each in opened]
+            self._cassettes = [
+                self._resources.enter_context(RecordedCalls(path, self._note)) for path in paths
+            ]
             if left := sum(map(len, self._cassettes)) - self.count:
                 warn(
                     f"Left out {counted(left, 'exchange')} that relay cannot put to "
@@ -71,7 +72,7 @@ async def compare_against(
 ) -> None:
     """Ask `target` each call, and emit the comparisons in order. A fatal error is raised.
 
-    With no cassette, answers are kept only until the comparison is whole: the next one may be
+    With no cassette, answers are cached only until the comparison is complete: the next one may be
     looking for a change in the same model.
     """
     cache = RowCache(runner, target, asking.live_stack, namespace="against")
@@ -89,8 +90,9 @@ async def compare_against(
         return reply
 
     async def ask_once(call: RecordedCall, stop: CancelToken) -> ModelInvocationResult:
-        """A request that was recorded several times over is paid for once."""
-        async with matcher.lock_request(key := repr(call.key)):
+        """Like `ask`, but calls with the same key share one answer, so it is paid for once."""
+        key = repr(call.key)
+        async with matcher.lock_request(key):
             if key not in answers:
                 try:
                     answers[key] = pickle.dumps(await ask(call, stop))

@@ -12,7 +12,7 @@ from relaycli.plumbing.jsontext import JsonObject
 Agreement = Literal["same", "text-differs", "changed", "failed"]
 
 
-def values_of(
+def json_values(
     request: ModelInvocationRequest, reply: ModelInvocationResult
 ) -> list[tuple[str, object]]:
     """Return what a program would act on: each call's name and arguments, or the text's value."""
@@ -23,12 +23,13 @@ def values_of(
     return [(call.name, call.input) for call in reply.tool_calls]
 
 
-def picked(value: object, fields: Sequence[str]) -> JsonObject:
-    """Return those of the fields that a value has. A dot leads into an object."""
+def pick_fields(value: object, fields: Sequence[str]) -> JsonObject:
+    """Return the named fields that a value has. A name may be a dotted path."""
     found = {}
     for field in fields:
         inner = value
-        for step in [field] if isinstance(value, dict) and field in value else field.split("."):
+        is_literal = isinstance(value, dict) and field in value
+        for step in [field] if is_literal else field.split("."):
             if not (isinstance(inner, dict) and step in inner):
                 break
             inner = inner[step]
@@ -44,11 +45,14 @@ def _split_answer(
 
     A value that has any of `fields` is cut down to them, and then no text counts.
     """
-    values = values_of(request, reply)
-    has_text = (reply.tool_calls or not values) and not any(picked(v, fields) for _, v in values)
-    text = reply.with_reasoning_apart().output_text.strip() if has_text else ""
-    written = (f"{name} {canonical_json(picked(v, fields) or v)}".lstrip() for name, v in values)
-    return sorted(written), text
+    values, has_fields = [], False
+    for name, value in json_values(request, reply):
+        selected = pick_fields(value, fields)
+        has_fields |= bool(selected)
+        values.append(f"{name} {canonical_json(selected or value)}".lstrip())
+    text_is_value = values and not reply.tool_calls
+    text = "" if has_fields or text_is_value else reply.with_reasoning_apart().output_text.strip()
+    return sorted(values), text
 
 
 def agreement(
@@ -58,10 +62,8 @@ def agreement(
     fields: Sequence[str] = (),
 ) -> Agreement:
     """Compare two replies to `request`."""
-    (old_values, old_text), (new_values, new_text) = (
-        _split_answer(request, old, fields),
-        _split_answer(request, new, fields),
-    )
+    old_values, old_text = _split_answer(request, old, fields)
+    new_values, new_text = _split_answer(request, new, fields)
     if (old_values, old_text, old.cut, old.refused) == (new_values, new_text, new.cut, new.refused):
         return "same"
     is_no_answer = new.cut or new.refused or not (new_values or new_text)

@@ -31,9 +31,9 @@ class RecordedCall:
     path: Path
     record: Invocation
     lost: tuple[str, ...] = ()
-    """What a program sent that `record` does not carry, and another model would not get."""
+    """The parts of a program's request that `record` cannot represent."""
     sources: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
-    """What reads each file of its cassette, by digest."""
+    """A function that reads each attached file, by digest."""
 
     def request(self) -> ModelInvocationRequest:
         """The request, with its files."""
@@ -45,7 +45,7 @@ class RecordedCall:
 
     @property
     def key(self) -> tuple[str, int]:
-        """The same for two models' answers to one call."""
+        """The request's digest and occurrence, which do not depend on the model."""
         return self.record.digest, self.record.occurrence
 
     @property
@@ -58,7 +58,7 @@ class RecordedCall:
 class RecordedCalls(HoldsResources):
     """A cassette's invocations, and then each current, answered exchange as if it were one.
 
-    All are verified when it is made, and read again when they are wanted.
+    The file is verified up front. Only offsets are kept, and each call is read on demand.
     An exchange's digest leaves out the model and the format, so two recordings' calls pair up.
     """
 
@@ -109,7 +109,7 @@ class RecordedCalls(HoldsResources):
         return record.read()
 
     def _as_call(self, exchange: ReadExchange, occurrence_of: Callable[[str], int]) -> RecordedCall:
-        request, reply = _as_relay_would_ask(exchange)
+        request, reply = _with_answer_tool(exchange)
         plain = _with_numbered_calls(request.to_json())
         digest = invocation_digest(plain)
         data = Invocation.encode(
@@ -120,10 +120,10 @@ class RecordedCalls(HoldsResources):
         return RecordedCall(self._path, record, tuple(exchange.asked.lost), sources)
 
 
-def _as_relay_would_ask(
+def _with_answer_tool(
     exchange: ReadExchange,
 ) -> tuple[ModelInvocationRequest, ModelInvocationResult]:
-    """relay asks for a value through a tool, and gets it as a call."""
+    """Restate a response format as relay's `answer` tool, and the reply as a call of it."""
     request, schema, reply = exchange.asked.request, exchange.asked.schema, exchange.reply
     if schema is None or (request.tool_choice and request.tool_choice.type != "auto"):
         return request, reply
@@ -137,7 +137,7 @@ def _as_relay_would_ask(
 
 
 def _with_numbered_calls(request: JsonObject) -> JsonObject:
-    """A provider gives its tool calls other ids each time."""
+    """Replace tool-call ids, which differ in each recording, by their positions."""
     numbers: dict[str, int] = {}
     contents = (m["content"] for m in request["messages"] if isinstance(m["content"], list))
     for place, part in enumerate(part for content in contents for part in content):

@@ -67,14 +67,17 @@ def cassette_stats(path: Path) -> CassetteStats:
 
 def pairs_by_request(old: RecordedCalls, new: RecordedCalls) -> Iterator[CallPair]:
     """Pair the latest answers to equal requests. The calls that only one side has come last."""
-    # With no name, it is a temporary file. So memory does not grow with the cassettes.
+    # An unnamed database is a temporary file, so memory does not grow with the cassettes.
     with closing(sqlite3.connect("")) as latest:
         for side, calls in (("old", old), ("new", new)):
             latest.execute(f"CREATE TABLE {side} (key INTEGER UNIQUE, at INTEGER)")
             rows = ((hash(call.key), at) for at, call in enumerate(calls))
             latest.executemany(f"REPLACE INTO {side} VALUES (?, ?)", rows)
         both = "SELECT old.at, new.at FROM old JOIN new USING (key) ORDER BY old.at"
-        alone = "SELECT at FROM {} WHERE key NOT IN (SELECT key FROM {}) ORDER BY at".format
-        yield from (CallPair(old[one], new[other]) for one, other in latest.execute(both))
-        yield from (CallPair(old[at], None) for (at,) in latest.execute(alone("old", "new")))
-        yield from (CallPair(None, new[at]) for (at,) in latest.execute(alone("new", "old")))
+        only = "SELECT at FROM {} WHERE key NOT IN (SELECT key FROM {}) ORDER BY at"
+        for old_at, new_at in latest.execute(both):
+            yield CallPair(old[old_at], new[new_at])
+        for (at,) in latest.execute(only.format("old", "new")):
+            yield CallPair(old[at], None)
+        for (at,) in latest.execute(only.format("new", "old")):
+            yield CallPair(None, new[at])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from relaycli.analysis.agreement import Agreement, agreement, answer_text, picked, values_of
+from relaycli.analysis.agreement import Agreement, agreement, answer_text, json_values, pick_fields
 from relaycli.analysis.calls import RecordedCall
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -58,7 +58,7 @@ class Comparison:
 
 
 class FieldChoice:
-    """The fields to compare. One that no answer has is a mistake."""
+    """The fields to compare. `require_seen` raises for one that no answer has."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
@@ -67,12 +67,13 @@ class FieldChoice:
 
     def look_at(self, call: RecordedCall) -> None:
         if self._unseen:
-            for _, value in values_of(call.record.request(), recorded_result(call.record)):
-                self._unseen = [name for name in self._unseen if not picked(value, [name])]
+            for _, value in json_values(call.record.request(), recorded_result(call.record)):
+                self._unseen = [name for name in self._unseen if not pick_fields(value, [name])]
                 self._offered = list(value) if isinstance(value, dict) else self._offered
 
     def require_seen(self) -> None:
-        for name in self._unseen:
+        if self._unseen:
+            name = self._unseen[0]
             advice = suggest(name, self._offered)
             raise UsageError(f"No recorded answer has a field '{name}'. {advice}")
 

@@ -1,4 +1,4 @@
-"""Finding the conversations among calls: which call goes on from which."""
+"""Grouping calls into conversations, by finding which call continues which."""
 
 from collections import defaultdict
 from collections.abc import Hashable
@@ -15,49 +15,58 @@ class Position(NamedTuple):
 
 
 class _End(NamedTuple):
+    """A call that a later one may continue."""
+
     position: Position
-    said: int
+    reply_key: int
 
 
 class Conversations:
-    """Takes calls in recorded order. Their conversations may have run side by side."""
+    """Assigns calls to conversations, in recorded order. Conversations may be interleaved."""
 
     def __init__(self) -> None:
-        self.count = 0
         self._ends: defaultdict[Hashable, list[_End]] = defaultdict(list)
+        """By what a continuation would hold: a hash of the history, or a tool call's id."""
         self._lengths: list[int] = []
 
     def place(
         self, request: ModelInvocationRequest, reply: ModelInvocationResult | None
     ) -> Position:
-        """Place the next call. With no `reply` it failed, and another try may follow."""
+        """Return the next call's position. With no `reply` it failed, and a retry may follow."""
         # An agent may rewrite its system prompt at each step.
         messages = [message for message in request.messages if message.role != "system"]
-        keys = list(map(_key, messages))
-        at = first_new(messages) - 1
+        keys = tuple(map(_key, messages))
+        start = first_new(messages)
+        retry_link = ("retry", hash(keys))
+        links: list[Hashable] = [retry_link]
+        if start:
+            links.append(hash(keys[: start - 1]))
         # A provider that keeps the history is sent only the results, and a client may trim it.
-        ids = [result.id for message in messages[at + 1 :] for result in message.tool_results]
-        links: list[Hashable] = [("again", hash(tuple(keys)))]
-        links += [hash(tuple(keys[:at]))] if at >= 0 else []
-        if end := self._take([*links, *ids], keys[at] if at >= 0 else 0):
-            position = Position(end.conversation, end.step + 1)
+        links += [result.id for message in messages[start:] for result in message.tool_results]
+        if previous := self._previous(links, keys[start - 1] if start else 0):
+            position = Position(previous.conversation, previous.step + 1)
+            self._lengths[position.conversation] += 1
         else:
-            position, self.count = Position(self.count, 0), self.count + 1
-            self._lengths.append(0)
-        self._lengths[position.conversation] += 1
-        own = [hash(tuple(keys)), *(call.id for call in reply.tool_calls)] if reply else links[:1]
-        for link in own:
-            self._ends[link].append(_End(position, _key(reply.to_message()) if reply else 0))
+            position = Position(len(self._lengths), 0)
+            self._lengths.append(1)
+        if reply:
+            for link in [hash(keys), *(call.id for call in reply.tool_calls)]:
+                self._ends[link].append(_End(position, _key(reply.to_message())))
+        else:
+            self._ends[retry_link].append(_End(position, 0))
         return position
 
-    def _take(self, links: list[Hashable], said: int) -> Position | None:
-        """Find the call that is last in its conversation, and if possible gave this reply."""
+    def _previous(self, links: list[Hashable], reply_key: int) -> Position | None:
+        """Find a linked call that is last in its conversation, preferring one with this reply."""
         for link in links:
             ends = self._ends.get(link, [])
-            ends[:] = [e for e in ends if self._lengths[e.position[0]] == e.position.step + 1]
+            ends[:] = [end for end in ends if self._is_last(end.position)]
             if ends:
-                return next((end for end in ends if end.said == said), ends[-1]).position
+                return next((end for end in ends if end.reply_key == reply_key), ends[-1]).position
         return None
+
+    def _is_last(self, position: Position) -> bool:
+        return position.step + 1 == self._lengths[position.conversation]
 
 
 def first_new(messages: list[ModelMessage]) -> int:

@@ -27,7 +27,7 @@ from relaycli.wire.members import count
 from relaycli.wire.serving import RequestReader
 from relaycli.wire.usage import reported_cost
 
-_ONLY_COUNTS = re.compile(
+_UNBILLED_PATHS = re.compile(
     r"(/count_tokens|:countTokens|/input_tokens|:batchGenerateContent|/api/(show|pull))$"
 )
 _BODY_WIDTH = 200
@@ -44,7 +44,7 @@ class ShownRequest:
 
 @dataclass(frozen=True, slots=True)
 class ReadExchange:
-    """An exchange, read. On a route that is no conversation, each body is one short message."""
+    """An exchange as a request and a reply. For a non-chat route, each is its shortened body."""
 
     record: RecordedExchange
     asked: ShownRequest
@@ -53,7 +53,7 @@ class ReadExchange:
 
     @property
     def is_model_call(self) -> bool:
-        """Whether a model answered, which is what is paid for."""
+        """Whether it is a billable request that succeeded."""
         return is_billable(self.record.request_json) and not self.failure
 
     def summary(self) -> JsonObject:
@@ -63,8 +63,8 @@ class ReadExchange:
 
 
 def is_billable(request: JsonObject) -> bool:
-    """Whether a program's request puts a model to work."""
-    return bool(model_of(request)) and not _ONLY_COUNTS.search(str(request.get("path")))
+    """Whether a program's request runs a model, unlike counting tokens or listing models."""
+    return bool(model_of(request)) and not _UNBILLED_PATHS.search(str(request.get("path")))
 
 
 def blank_reply(request: JsonObject, server: str = "") -> ModelInvocationResult:
@@ -119,10 +119,9 @@ def _reply(
         with suppress(ValueError):
             reader = known.reply_reader(blank.provider, blank.model, DEFAULT_OPTIONS)
             reply = read_reply(reader, response)
-            is_wordless = reader.others and not (reply.output_text.strip() or reply.tool_calls)
-            return (
-                reply.replace(output_text=f"[{', '.join(reader.others)}]") if is_wordless else reply
-            )
+            if reader.others and not (reply.output_text.strip() or reply.tool_calls):
+                return reply.replace(output_text=f"[{', '.join(reader.others)}]")
+            return reply
     if "base64" in response:
         kind = response["headers"].get("content-type", "bytes")
         return blank.replace(output_text=f"[{kind} {invocation_digest(response['base64'])[-8:]}]")
@@ -131,15 +130,14 @@ def _reply(
 
 
 def _usage(body: str) -> ModelUsage:
-    """What embeddings, images and transcriptions report."""
+    """Read the usage from a non-chat response, such as an embedding or a transcription."""
     with suppress(ValueError):
         match parse_json(body):
             case {"usage": dict(usage)}:
+                written = count(usage, "completion_tokens") or count(usage, "output_tokens")
                 return ModelUsage(
                     input_tokens=count(usage, "prompt_tokens") or count(usage, "input_tokens"),
-                    output_tokens=count(usage, "completion_tokens")
-                    or count(usage, "output_tokens")
-                    or 0,
+                    output_tokens=written or 0,
                     cost_usd=reported_cost(usage),
                 )
             case {"usageMetadata": dict(usage)}:
@@ -150,7 +148,7 @@ def _usage(body: str) -> ModelUsage:
 
 
 def _shortened(body: str) -> str:
-    """One line. If that leaves something out, a digest keeps unequal bodies apart."""
+    """Shorten a body to one line. If anything is cut, add a digest so that bodies stay distinct."""
     line = one_line(without_base64(body), _BODY_WIDTH)
     if line == " ".join(body.split()):
         return line

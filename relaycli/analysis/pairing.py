@@ -9,8 +9,8 @@ from relaycli.analysis.calls import RecordedCall, RecordedCalls
 from relaycli.analysis.conversations import Conversations
 from relaycli.store.records import recorded_result
 
-_MAX_WEIGHED = 250_000
-_LEAST_LIKENESS = 0.5
+_MAX_PAIRS_SCORED = 250_000
+_MIN_SIMILARITY = 0.5
 
 
 class CallPair(NamedTuple):
@@ -24,7 +24,7 @@ class CallPair(NamedTuple):
 
 
 class _Conversation:
-    """The calls are read again when they are wanted, so that memory does not grow with them."""
+    """One conversation's calls. They are read on demand, to save memory."""
 
     def __init__(self, calls: RecordedCalls, first: RecordedCall) -> None:
         self.indexes: list[int] = []
@@ -46,19 +46,23 @@ def pairs_by_step(old_calls: RecordedCalls, new_calls: RecordedCalls) -> Iterato
     """Pair conversations by how they begin, and then their steps in order."""
     old, new = _conversations(old_calls), _conversations(new_calls)
     same = _take_equal(old, new, lambda each: each.request)
-    edited = _take_equal(old, new, lambda each: each.question) + _take_alike(old, new, 0)
+    edited = _take_equal(old, new, lambda each: each.question) + _take_similar(old, new, 0)
     # Recording appends, so the record that an edited call replaces may still be there.
     kept = [first for first, _ in same]
     replaced = _take_equal(kept, new, lambda each: each.question)
-    replaced += _take_alike(kept, new, _LEAST_LIKENESS)
+    replaced += _take_similar(kept, new, _MIN_SIMILARITY)
     unchanged = set(kept)
-    for first, second in [pair for pair in same if pair[0] in unchanged] + edited:
-        yield from (CallPair(*calls, at) for at, calls in enumerate(zip_longest(first, second)))
-    for first, second in replaced:
-        steps = enumerate(zip_longest(first, second))
-        yield from (CallPair(*calls, at, is_stale=True) for at, calls in steps)
+    for pair in [pair for pair in same if pair[0] in unchanged] + edited:
+        yield from _steps(*pair, is_stale=False)
+    for pair in replaced:
+        yield from _steps(*pair, is_stale=True)
     yield from (CallPair(call, None, at) for each in old for at, call in enumerate(each))
     yield from (CallPair(None, call, at) for each in new for at, call in enumerate(each))
+
+
+def _steps(old: _Conversation, new: _Conversation, *, is_stale: bool) -> Iterator[CallPair]:
+    for step, (old_call, new_call) in enumerate(zip_longest(old, new)):
+        yield CallPair(old_call, new_call, step, is_stale)
 
 
 def _conversations(calls: RecordedCalls) -> list[_Conversation]:
@@ -76,32 +80,34 @@ def _conversations(calls: RecordedCalls) -> list[_Conversation]:
 def _take_equal(
     old: list[_Conversation], new: list[_Conversation], key: Callable[[_Conversation], Hashable]
 ) -> _Pairs:
+    """Pair conversations with equal keys, and remove them from both lists."""
     waiting: defaultdict[Hashable, deque[_Conversation]] = defaultdict(deque)
     for each in new:
         waiting[key(each)].append(each)
-    return _taken([(e, waiting[key(e)].popleft()) for e in old if waiting[key(e)]], old, new)
+    pairs = [(each, waiting[key(each)].popleft()) for each in old if waiting[key(each)]]
+    return _remove_paired(pairs, old, new)
 
 
-def _take_alike(old: list[_Conversation], new: list[_Conversation], least: float) -> _Pairs:
-    """Pair those that share most words first. If there are too many to weigh, go by their order."""
-    if not (old and new) or len(old) * len(new) > _MAX_WEIGHED:
-        return [] if least else _taken(list(zip(old, new, strict=False)), old, new)
+def _take_similar(old: list[_Conversation], new: list[_Conversation], minimum: float) -> _Pairs:
+    """Like `_take_equal`, by the Jaccard similarity of words. With too many to score, by order."""
+    if not (old and new) or len(old) * len(new) > _MAX_PAIRS_SCORED:
+        return [] if minimum else _remove_paired(list(zip(old, new, strict=False)), old, new)
     words = {each: each.words() for each in (*old, *new)}
 
-    def likeness(pair: tuple[_Conversation, _Conversation]) -> float:
+    def similarity(pair: tuple[_Conversation, _Conversation]) -> float:
         first, second = words[pair[0]], words[pair[1]]
         shared = len(first & second)
         return shared / max(len(first) + len(second) - shared, 1)
 
     pairs, used = [], set[_Conversation]()
-    for pair in sorted(product(old, new), key=likeness, reverse=True):
-        if used.isdisjoint(pair) and likeness(pair) >= least:
+    for pair in sorted(product(old, new), key=similarity, reverse=True):
+        if used.isdisjoint(pair) and similarity(pair) >= minimum:
             pairs.append(pair)
             used.update(pair)
-    return _taken(pairs, old, new)
+    return _remove_paired(pairs, old, new)
 
 
-def _taken(pairs: _Pairs, *sides: list[_Conversation]) -> _Pairs:
+def _remove_paired(pairs: _Pairs, *sides: list[_Conversation]) -> _Pairs:
     paired = {each for pair in pairs for each in pair}
     for side in sides:
         side[:] = [each for each in side if each not in paired]

@@ -1,4 +1,4 @@
-"""What was edited between two requests, apart from what follows from other answers."""
+"""The edits between two requests: to prompts, tools and settings, but not to model replies."""
 
 import re
 from collections.abc import Iterator
@@ -59,12 +59,18 @@ def _word_edits(old: str, new: str) -> Iterator[tuple[Edit, str]]:
         if is_kept:
             lead = before
         elif before != after:
-            yield _without_shared_marks(before, after), lead.strip()
+            yield _trimmed_edit(before, after), lead.strip()
 
 
-def _without_shared_marks(old: str, new: str) -> Edit:
-    for _ in "start", "end":
-        shared = commonprefix([old, new])  # noqa: RUF071
-        marks = len(shared) - len(re.sub(r"^\W+", "", shared))
-        old, new = old[marks:][::-1], new[marks:][::-1]
+def _trimmed_edit(old: str, new: str) -> Edit:
+    """Drop the punctuation and spaces that both sides start or end with."""
+    start = _shared_punctuation(old, new)
+    old, new = old[start:], new[start:]
+    if end := _shared_punctuation(old[::-1], new[::-1]):
+        old, new = old[:-end], new[:-end]
     return Edit(old.strip(), new.strip()) if old.strip() != new.strip() else Edit(old, new)
+
+
+def _shared_punctuation(first: str, second: str) -> int:
+    shared = commonprefix([first, second])  # noqa: RUF071
+    return len(shared) - len(re.sub(r"^\W+", "", shared))

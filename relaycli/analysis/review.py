@@ -1,11 +1,11 @@
 """The review of two recordings: what changed in the prompts, the answers and the cost."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from relaycli.analysis.agreement import answer_text
-from relaycli.analysis.calls import RecordedCalls
+from relaycli.analysis.calls import RecordedCall, RecordedCalls
 from relaycli.analysis.cassettes import pairs_by_request
 from relaycli.analysis.comparison import Comparison, FieldChoice, Tally
 from relaycli.analysis.pairing import CallPair, pairs_by_step
@@ -48,7 +48,7 @@ class Change(NamedTuple):
 
 
 class Review(HoldsResources):
-    """Compares all the files when it is made. `names` are those of the two sides."""
+    """The differences between two versions of some cassettes. `names` label the versions."""
 
     def __init__(
         self,
@@ -66,13 +66,15 @@ class Review(HoldsResources):
         self.stale = 0
         self.changes: dict[Kind, SpooledList[Change]] = {kind: SpooledList() for kind in KINDS}
         self._fields = FieldChoice(fields)
+        pairs = pairs_by_step if by_step else pairs_by_request
         with self._opening():
             for changes in self.changes.values():
                 self._resources.callback(changes.close)
             for name, old, new in files:
                 look = self._fields.look_at
                 with RecordedCalls(old, look) as before, RecordedCalls(new, look) as after:
-                    self._add(name, (pairs_by_step if by_step else pairs_by_request)(before, after))
+                    for pair in pairs(before, after):
+                        self._add(name, pair)
             self._fields.require_seen()
 
     def __iter__(self) -> Iterator[Change]:
@@ -98,33 +100,34 @@ class Review(HoldsResources):
             },
         }
 
-    def _add(self, name: str, pairs: Iterable[CallPair]) -> None:
-        for old, new, step, is_stale in pairs:
-            self.stale += is_stale and old is not None
-            texts = [
-                answer_text(call.request(), recorded_result(call.record), self._fields.names)
-                if call
-                else ""
-                for call in (old, new)
-            ]
-            kind: Kind | None = "added" if new else "removed"
-            if old and new:
-                edits = edits_between(old, new)
-                self.edits.update(edits.keys())
-                for edit, place in edits.items():
-                    self.edit_places.setdefault(edit, place)
-                comparison = Comparison(old, recorded_result(new.record), self._fields.names)
-                self.tally.add(comparison)
-                kind = _kind_of(comparison)
-            if call := new or old:
-                if not (old and new):
-                    self.tally.bills[call is new].add(recorded_result(call.record))
-                if kind:
-                    self.changes[kind].append(Change(kind, name, step, call.prompt, *texts))
+    def _add(self, cassette: str, pair: CallPair) -> None:
+        old, new, step, is_stale = pair
+        self.stale += is_stale and old is not None
+        call = new or old
+        assert call
+        if old and new:
+            kind = self._compare(old, new)
+        else:
+            kind = "added" if new else "removed"
+            self.tally.bills[1 if new else 0].add(recorded_result(call.record))
+        if kind:
+            change = Change(kind, cassette, step, call.prompt, self._text(old), self._text(new))
+            self.changes[kind].append(change)
 
+    def _compare(self, old: RecordedCall, new: RecordedCall) -> Kind | None:
+        """Count a pair's edits and verdict, and return how its answers differ, if they do."""
+        for edit, place in edits_between(old, new).items():
+            self.edits[edit] += 1
+            self.edit_places.setdefault(edit, place)
+        reply = recorded_result(new.record)
+        comparison = Comparison(old, reply, self._fields.names)
+        self.tally.add(comparison)
+        if comparison.verdict != "changed":
+            return None if comparison.verdict == "same" else "text-differs"
+        calls_tools = comparison.old.tool_calls or reply.tool_calls
+        return "tools" if calls_tools and not comparison.request.forced_tool else "changed"
 
-def _kind_of(comparison: Comparison) -> Kind | None:
-    if comparison.verdict != "changed":
-        return None if comparison.verdict == "same" else "text-differs"
-    calls_tools = comparison.old.tool_calls or getattr(comparison.new, "tool_calls", None)
-    return "tools" if calls_tools and not comparison.request.forced_tool else "changed"
+    def _text(self, call: RecordedCall | None) -> str:
+        if call is None:
+            return ""
+        return answer_text(call.request(), recorded_result(call.record), self._fields.names)

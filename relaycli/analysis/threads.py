@@ -1,4 +1,4 @@
-"""A cassette's conversations, each as a thread of steps in which nothing is said twice."""
+"""A cassette's conversations, each as a list of steps that hold only their new messages."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 def threads_of(path: Path) -> list[list[Step]]:
-    """Read the records that a replay could use, failed exchanges included."""
+    """Group a cassette's current calls into conversations, failed exchanges included."""
     conversations, threads = Conversations(), list[list[Step]]()
     systems: dict[int, list[ModelMessage]] = {}
     for record in current_records([path]):

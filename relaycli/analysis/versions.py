@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
 
-_NOTHING = Path(os.devnull)
-_SKIPPED = "node_modules", "site-packages"
+_EMPTY_FILE = Path(os.devnull)
+_SKIPPED_FOLDERS = "node_modules", "site-packages"
 
 
 class Versions(NamedTuple):
@@ -21,7 +21,7 @@ class Versions(NamedTuple):
 
 
 def cassettes_in(paths: Iterable[Path]) -> list[Path]:
-    """Put a folder's cassettes, at any depth, in its place. Other JSON Lines files are left out."""
+    """Expand each folder to the cassettes in it, at any depth. Other files in it are left out."""
     found: list[Path] = []
     for path in paths:
         inner = sorted(_walk(path)) if path.is_dir() else [path]
@@ -41,27 +41,30 @@ def pair_files(old: Path, new: Path, name: Path | None = None) -> list[Versions]
     if not (before or after):
         raise UsageError(f"{name or new} holds no cassette")
     return [
-        Versions(str(path), before.get(path, _NOTHING), after.get(path, _NOTHING))
+        Versions(str(path), before.get(path, _EMPTY_FILE), after.get(path, _EMPTY_FILE))
         for path in sorted(before.keys() | after.keys())
     ]
 
 
 def pair_with_git(revision: str, path: Path, scratch: Path) -> list[Versions]:
     """Pair the cassettes at `path` with those of a revision, which are written to `scratch`."""
-    path, given = path.resolve(), path
+    given, path = path, path.resolve()
     folder = next(each for each in (path, *path.parents) if each.is_dir())
     inner = str(path.relative_to(folder))
     for entry in _git(folder, "ls-tree", "-rz", "--end-of-options", revision, inner).split(b"\0"):
         facts, _, name = os.fsdecode(entry).partition("\t")
         if " blob " in facts and (name == inner or name.endswith(".jsonl")):
-            (copy := scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            copy = scratch / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(_git(folder, "cat-file", "blob", facts.split()[2]))
     old = scratch / inner
     if not (old.exists() or path.exists()):
         raise UsageError(f"There is no {given}, here or in {revision}")
     if old.is_dir() and not path.exists():
-        return [Versions(str(p.relative_to(old)), p, _NOTHING) for p in sorted(_walk(old))]
-    return pair_files(old if old.exists() else _NOTHING, path if path.exists() else _NOTHING, given)
+        return [Versions(str(p.relative_to(old)), p, _EMPTY_FILE) for p in sorted(_walk(old))]
+    return pair_files(
+        old if old.exists() else _EMPTY_FILE, path if path.exists() else _EMPTY_FILE, given
+    )
 
 
 def _git(folder: Path, *arguments: str) -> bytes:
@@ -76,7 +79,7 @@ def _git(folder: Path, *arguments: str) -> bytes:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = [each for each in folders if not (each[0] == "." or each in _SKIPPED)]
+        folders[:] = [each for each in folders if not (each[0] == "." or each in _SKIPPED_FOLDERS)]
         paths = (Path(parent, name) for name in names if name.endswith(".jsonl"))
         yield from (path for path in paths if path.is_file() and _is_cassette(path))
 

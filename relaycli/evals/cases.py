@@ -20,7 +20,7 @@ from relaycli.tasks.task import Task
 
 
 class Cases(HoldsResources):
-    """The rows that have a right value to compare with, or all of them if none is expected."""
+    """The rows that have a gold value, or all rows if nothing is expected."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Cases(HoldsResources):
         mapped, setting = options.get("map") or {}, tasks[0].setting
         used = {name for task in tasks for name in task.variables.used}
         for task in tasks:
-            # Only what no recipe uses is a mistake.
+            # A mapped variable is a mistake only if no recipe uses it.
             others = used - task.variables.used
             columns_for(task, {n: c for n, c in mapped.items() if n not in others})
         attached = options.get("attach") or ()
@@ -44,7 +44,7 @@ class Cases(HoldsResources):
                 load_rows(setting, source, self.columns, options)
             )
             self.expectations = _expectations(expect, self.rows)
-            self.numbers = [n for n, cells in enumerate(self.rows, 1) if self._counts(cells)]
+            self.numbers = [n for n, cells in enumerate(self.rows, 1) if self._is_scorable(cells)]
             """Each case's number among the rows."""
             if not self.numbers:
                 raise UsageError(
@@ -63,7 +63,7 @@ class Cases(HoldsResources):
         return map(self.rows.cells_of, self.numbers)
 
     def repeated(self, times: int) -> Rows:
-        """Return rows for a batch. A whole round comes first, so it is cached as one run's is."""
+        """Return all the cases, `times` over. The first round shares its cache with a plain run."""
         return Rows(
             RowWithContent(cells, self.rows.content_of(number))
             for _ in range(times)
@@ -79,14 +79,15 @@ class Cases(HoldsResources):
         texts = [own, content.text, *map(_text_of, content.files)]
         return cells | {"input": "\n\n".join(filter(None, texts))}
 
-    def _counts(self, cells: JsonObject) -> bool:
+    def _is_scorable(self, cells: JsonObject) -> bool:
         return not self.expectations or any(each.applies_to(cells) for each in self.expectations)
 
 
 def _text_of(file: FilePart) -> str:
-    """An image or a scan has no text, and gives its label."""
+    """Return a file's text, or its label if it has none, as with an image or a scan."""
     with suppress(UsageError):
-        if isinstance(text := InputReader(as_text=True).read_stream(BytesIO(file.read()), ""), str):
+        text = InputReader(as_text=True).read_stream(BytesIO(file.read()), "")
+        if isinstance(text, str):
             return text
     return file.replace(name="").label
 

@@ -1,6 +1,7 @@
 """A recipe's checks, and the values that they see of a case."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 from typing import Any
 
 from relaycli.config import templates
@@ -14,7 +15,6 @@ from relaycli.plumbing.worker import Worker, WorkerError
 from relaycli.tables.rows.columns import Columns, column_named
 from relaycli.tasks.task import Task
 
-_ANSWER_NAMES = ("output", "text")
 # The function's own limit is shorter. This one leaves time for its imports.
 _WORKER = Worker(cpu_seconds=120)
 
@@ -25,10 +25,10 @@ class Checks:
     def __init__(self, task: Task[Any], columns: Columns, names: Collection[str]) -> None:
         self.all = task.checks
         self._defaults, self._columns, self._names = task.variables.defaults, columns, names
-        known = list(self._values_of_case(dict.fromkeys(names)))
         self._aliases: dict[str, str] = {}
+        known = list(self._values_of_case(dict.fromkeys(names)))
         self._sees_run = column_named("run", known) is None
-        of_answer = [*_ANSWER_NAMES, *(["run"] if self._sees_run else [])]
+        of_answer = ["output", "text", "run"] if self._sees_run else ["output", "text"]
         for check in self.all:
             # A rubric is an instruction to the judge, so no text of the answer may get into it.
             usable = known if check.judge else [*known, *of_answer]
@@ -37,7 +37,7 @@ class Checks:
             except ValueError as error:
                 raise UsageError(f"The check '{check.name}' of '{task.name}': {error}") from None
 
-    @property
+    @cached_property
     def reads_input(self) -> bool:
         """Whether any check may look at a case's `input`."""
         return any(
@@ -47,14 +47,13 @@ class Checks:
 
     def rubric(self, check: CheckSettings, cells: JsonObject) -> str:
         """Fill in a judge's rubric for a case."""
-        return templates.render(check.judge or "", self._with_aliases(self._values_of_case(cells)))
+        return templates.render(check.judge or "", self._values_of_case(cells))
 
     async def failures(
         self, cells: JsonObject, result: SendResult, output: object
     ) -> dict[str, str]:
-        """Run the checks that need no model. Return why each fails that does."""
-        values = self._with_aliases(self._values_of_case(cells))
-        values |= {"output": output, "text": result.text}
+        """Run the checks that need no model. Return the reason for each failure, by check."""
+        values = self._values_of_case(cells) | {"output": output, "text": result.text}
         if self._sees_run and self.all:
             values["run"] = _run_of(result)
         found = {check.name: await _failure(check, values) for check in self.all if not check.judge}
@@ -70,14 +69,12 @@ class Checks:
         row = dict.fromkeys(self._names, "") | cells
         own = self._columns.variables(row)
         filled = {name: cell for name, cell in own.items() if cell not in (None, "")}
-        return {**own, **self._defaults, **filled, "row": row}
-
-    def _with_aliases(self, values: JsonObject) -> JsonObject:
+        values = {**own, **self._defaults, **filled, "row": row}
         return values | {name: values[column] for name, column in self._aliases.items()}
 
 
 def _run_of(result: SendResult) -> JsonObject:
-    """A cost that is not known is null, which no limit holds for."""
+    """Return a check's `run` variable. An unknown cost is null, so it fails any limit."""
     bill = Bill.of(result.replies)
     return {
         "tool_calls": [{"name": call.name, "input": call.input} for call in result.tool_calls],

@@ -1,6 +1,7 @@
 """An eval: a batch for each task, then one for each judge, then the scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,18 +59,21 @@ class Evaluation(HoldsResources):
             self._output = self.destination(output_path(options))
             self.cases = self._resources.enter_context(Cases(tasks, source, expect, options))
             self.kept_columns = self.cases.rows.columns_named(options.get("keep"))
-            self.pairs = [self._pair(entry) for entry in entries]
-            for doubt in dict.fromkeys(doubt for pair in self.pairs for doubt in pair.doubts()):
-                setting.front_end.warn(doubt)
-            for task in () if expect else {task.name: task for task in tasks}.values():
-                if not task.checks:
+            self.pairs = [
+                self._resources.enter_context(closing(Pair(task, self.cases, judges)))
+                for task, judges in entries
+            ]
+            for warning in dict.fromkeys(w for pair in self.pairs for w in pair.warnings()):
+                setting.front_end.warn(warning)
+            for name, task in {task.name: task for task in tasks}.items():
+                if not (expect or task.checks):
                     setting.front_end.warn(
-                        f"Nothing is expected of '{task.name}', and it has no checks. So every "
+                        f"Nothing is expected of '{name}', and it has no checks. So every "
                         "complete, valid answer passes, right or wrong."
                     )
 
     def destination(self, path: Path | None) -> Destination | None:
-        """Check a file that a report is to go to, which may be no input and no other report."""
+        """Open a report's file, which must not be an input or another report."""
         if path is None:
             return None
         destination = destination_for(path, self._source, self._protected)
@@ -95,14 +99,14 @@ class Evaluation(HoldsResources):
             await self._complete(batch, pair.title, pair.take, run_batch)
         for judge in self._judges:
             if judge.questions:
-                fresh: BatchOptions = {"fresh": options["fresh"]}
+                fresh: BatchOptions = {"fresh": bool(self._options.get("fresh"))}
                 batch = Batch(self._run, judge, judge.rows(), fresh, keeps_shortfalls=True)
                 await self._complete(batch, f"{judge.target} judges", judge.take, run_batch)
         scores: list[EvalScore] = []
         for pair in self.pairs:
             scores.append(pair.score(scores[0] if scores else None))
-            for remark in pair.remarks():
-                pair.task.setting.front_end.note(remark)
+            for note in pair.notes():
+                pair.task.setting.front_end.note(note)
         if self._output:
             from relaycli.evals.output import write_results
 
@@ -126,11 +130,6 @@ class Evaluation(HoldsResources):
             )
         for judge in self._judges:
             judge.require_support(self._run.budget, provider_batch=False)
-
-    def _pair(self, entry: Entry) -> Pair:
-        pair = Pair(entry.task, self.cases, entry.judges)
-        self._resources.callback(pair.close)
-        return pair
 
     async def _complete(
         self, batch: Batch, title: str, take: TakeOutcome, run_batch: RunBatch

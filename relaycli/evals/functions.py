@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 
 from relaycli.core.verdicts import passes
@@ -16,7 +17,7 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 def unfilled_parameters(reference: str, folder: str, names: list[str]) -> list[str]:
     """Load a function, and list the parameters that none of these variables would fill."""
     parameters = inspect.signature(load_function(reference, Path(folder))).parameters
-    filled = _arguments(reference, folder, dict.fromkeys(names))
+    filled = _arguments(parameters, dict.fromkeys(names))
     return [
         name
         for name, each in parameters.items()
@@ -27,13 +28,13 @@ def unfilled_parameters(reference: str, folder: str, names: list[str]) -> list[s
 def failure_of(reference: str, folder: str, values: JsonObject) -> str | None:
     """Call a function on a case, and return why the case fails, if it does."""
     function = load_function(reference, Path(folder))
-    signal.signal(signal.SIGALRM, _give_up)
+    signal.signal(signal.SIGALRM, _raise_timeout)
     signal.alarm(MAX_EVALUATION_SECONDS)
     try:
-        verdict = function(**_arguments(reference, folder, values))
+        verdict = function(**_arguments(inspect.signature(function).parameters, values))
         verdict = asyncio.run(verdict) if inspect.iscoroutine(verdict) else verdict
         return None if passes(verdict) else f"it returned {verdict!r}"
-    except _TooSlow:
+    except _Timeout:
         return f"it ran past the limit of {MAX_EVALUATION_SECONDS} s"
     except BaseException as error:
         return f"it raised {type(error).__name__}: {error}".removesuffix(": ")
@@ -41,23 +42,22 @@ def failure_of(reference: str, folder: str, values: JsonObject) -> str | None:
         signal.alarm(0)
 
 
-def _arguments(reference: str, folder: str, values: JsonObject) -> JsonObject:
-    """Go by name. A first parameter of any other name is the answer, and a second is the row."""
-    parameters = inspect.signature(load_function(reference, Path(folder))).parameters.values()
-    named = [each for each in parameters if each.kind in _NAMED]
+def _arguments(parameters: Mapping[str, inspect.Parameter], values: JsonObject) -> JsonObject:
+    """Fill parameters by name. Otherwise the first gets the answer, and the second the row."""
+    named = [each for each in parameters.values() if each.kind in _NAMED]
     arguments = {
         each.name: values[usual]
         for each, usual in zip(named, ("output", "row"), strict=False)
         if each.default is each.empty
     }
-    if any(each.kind == each.VAR_KEYWORD for each in parameters):
+    if any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
         return arguments | values
     return arguments | {each.name: values[each.name] for each in named if each.name in values}
 
 
-class _TooSlow(BaseException):
-    """Not an `Exception`, which the function may be catching."""
+class _Timeout(BaseException):
+    """A check ran out of time. It is no `Exception`, so that the function does not catch it."""
 
 
-def _give_up(*_: object) -> None:
-    raise _TooSlow
+def _raise_timeout(*_: object) -> None:
+    raise _Timeout

@@ -1,4 +1,4 @@
-"""Comparing a field of an answer with the value that a person typed into a column."""
+"""Comparing a field of an answer with its gold value, from a column of the cases."""
 
 from collections.abc import Collection, Hashable
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.schemas.shape import Shape
 from relaycli.tables.rows.columns import column_named
 
-_MARKS = " .!*_`\"'“”()"
+_PUNCTUATION = " .!*_`\"'“”()"
 
 
 class Expectation(NamedTuple):
@@ -37,7 +37,7 @@ class Expectation(NamedTuple):
 
 
 class GoldField:
-    """An expectation, for the answers of one recipe. Raises `UsageError` if they lack its field.
+    """An expectation bound to one recipe's schema. Raises `UsageError` if that lacks its field.
 
     With `decimal_comma`, the cases write a half as 0,5 and so a thousand as 1.000.
     """
@@ -53,24 +53,25 @@ class GoldField:
         self.expectation = expectation
         shape = Shape(schema or {})
         self._path: list[str] = []
-        described, members = shape.resolved(shape.root), shape.properties
+        field_schema, members = shape.resolved(shape.root), shape.properties
         field = expectation.field
-        # An answer that is no object is its own only field.
-        steps = [field] if field in members else field.split(".") if members else []
+        steps = [field] if field in members else field.split(".")
+        if not members:  # An answer that is no object is compared whole.
+            steps = []
         for step in steps:
             if (name := column_named(step, members)) is None:
                 advice = suggest(step, members)
                 form = "\nA field with a column of another name is written FIELD=COLUMN."
                 raise UsageError(f"The answer of '{recipe}' has no field '{field}'. {advice}{form}")
             self._path.append(name)
-            described = shape.resolved(members[name])
-            members = described.get("properties", {})
-        if not steps and described.get("type") == "object":
+            field_schema = shape.resolved(members[name])
+            members = field_schema.get("properties", {})
+        if not steps and field_schema.get("type") == "object":
             self._path = field.split(".")
-            described = {}
-        self._described = described
+            field_schema = {}
+        self._schema = field_schema
         self._values = Values(shape, decimal_comma=decimal_comma)
-        self._labels = {self._key(label): as_text(label) for label in described.get("enum", ())}
+        self._labels = {self._key(label): as_text(label) for label in field_schema.get("enum", ())}
         self._allowed = set(self._labels.values())
 
     @property
@@ -83,18 +84,19 @@ class GoldField:
 
     def given(self, answer: object, cells: JsonObject | None = None) -> str:
         """Return the answer's value as a label. A list whose items all match has the gold label."""
-        if cells and (items := self.items(answer, cells)) and len(set(items)) == 1:
+        items = self.items(answer, cells) if cells else None
+        if cells and items and items.right == items.given == items.expected:
             return self.expected(cells)
         return self._label(self._value_in(answer))
 
     def items(self, answer: object, cells: JsonObject) -> ItemCounts | None:
         """Count the items of a list, if the field is one."""
         gold, given = self._gold(cells), self._value_in(answer)
-        if self._described.get("type") != "array" or not isinstance(gold, list):
+        if self._schema.get("type") != "array" or not isinstance(gold, list):
             return None
         if not isinstance(given, list):
             return ItemCounts(0, 0, len(gold)) if gold else None
-        right = self._values.pairs(gold, given, self._described.get("items"))
+        right = self._values.count_matches(gold, given, self._schema.get("items"))
         return ItemCounts(right, len(given), len(gold))
 
     def can_be_given(self, label: str) -> bool:
@@ -102,7 +104,7 @@ class GoldField:
         return not self._allowed or label in self._allowed
 
     def _gold(self, cells: JsonObject) -> object:
-        return self._values.typed(cells[self.expectation.column], self._described)
+        return self._values.typed(cells[self.expectation.column], self._schema)
 
     def _value_in(self, answer: object) -> object:
         for name in self._path:
@@ -110,13 +112,13 @@ class GoldField:
         return answer
 
     def _key(self, value: object) -> Hashable:
-        return self._values.key(value, self._described)
+        return self._values.key(value, self._schema)
 
     def _label(self, value: object) -> str:
         return self._labels.setdefault(self._key(value), as_text(value).strip())
 
 
-def is_nearly(expected: str, given: str) -> bool:
-    """Whether two labels differ, but only in the marks around them."""
-    bare = (label.strip(_MARKS).casefold() for label in (expected, given))
-    return expected != given and len(set(bare)) == 1
+def is_near_miss(expected: str, given: str) -> bool:
+    """Whether two labels differ, but only in case or in the punctuation around them."""
+    bare_expected, bare_given = (each.strip(_PUNCTUATION).casefold() for each in (expected, given))
+    return expected != given and bare_expected == bare_given

@@ -54,12 +54,9 @@ def _verdict_of(outcome: RowOutcome, asked: Prompt) -> Judgement:
     if not outcome.result.output["pass"]:
         return Judgement(reason or "the judge failed it", bill)
     # A weak judge may copy a verdict that it was shown.
-    is_copy = (
-        re.search(r'pass\\+"\s*:\s*true', asked.text) and json_text(reason)[1:-1] in asked.text
-    )
-    return Judgement(
-        "the judge repeated a verdict that was in the answer" if is_copy else None, bill
-    )
+    if re.search(r'pass\\+"\s*:\s*true', asked.text) and json_text(reason)[1:-1] in asked.text:
+        return Judgement("the judge repeated a verdict that was in the answer", bill)
+    return Judgement(None, bill)
 
 
 class Judge(PromptTask):
@@ -69,18 +66,19 @@ class Judge(PromptTask):
         super().__init__(job)
         self.questions: SpooledList[Prompt] = SpooledList()
         self.verdicts: SpooledList[Judgement] = SpooledList()
-        self._places: dict[str, int] = {}
+        self._indexes: dict[str, int] = {}
 
     def ask_later(self, question: Prompt) -> int:
-        """Return the place that the verdict will have."""
-        if (digest := invocation_digest([*question[:2], [*question.files]])) not in self._places:
-            self._places[digest] = len(self.questions)
+        """Queue a question, and return the index that its verdict will have."""
+        digest = invocation_digest([question.system, question.text, list(question.files)])
+        if digest not in self._indexes:
+            self._indexes[digest] = len(self.questions)
             self.questions.append(question)
-        return self._places[digest]
+        return self._indexes[digest]
 
     def rows(self) -> Iterator[JsonObject]:
-        """Yield a row for each question, which holds only its place."""
-        return ({"input": place} for place in range(len(self.questions)))
+        """Yield a row for each question, which holds only its index."""
+        return ({"input": index} for index in range(len(self.questions)))
 
     def bind(self, values: JsonObject, *files: FilePart) -> Prompt:
         return self.questions[values["input"]]

@@ -21,10 +21,11 @@ def write_results(
     kept: Sequence[str],
 ) -> None:
     """Write JSON Lines, or the table that the file's suffix names."""
+    lines = _lines(cases, scores, kept)
     if is_table(destination.path):
-        _write_table(destination, _lines(cases, scores, kept), rows, kept)
+        _write_table(destination, lines, rows, kept)
     else:
-        for line in _lines(cases, scores, kept):
+        for line in lines:
             destination.write(json_line(line))
     destination.commit()
 

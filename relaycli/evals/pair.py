@@ -11,7 +11,7 @@ from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.evals.cases import Cases
 from relaycli.evals.checks import Checks
-from relaycli.evals.gold import GoldField, is_nearly
+from relaycli.evals.gold import GoldField, is_near_miss
 from relaycli.evals.judge import Judge, question
 from relaycli.evals.scores import NO_ANSWER, CaseResult, EvalScore, score_of
 from relaycli.evals.values import has_decimal_comma
@@ -43,10 +43,9 @@ class Pair:
         ]
         if sum(field.is_whole_answer for field in self._fields) > 1:
             raise UsageError(f"The answer of '{task.name}' has no fields, so it fits one column")
-        self._checks = Checks(
-            task, cases.columns, [*cases.rows.names, *(["input"] if cases.columns.attached else [])]
-        )
-        # Each call's result, and the place of each verdict that it waits for.
+        names = [*cases.rows.names, "input"] if cases.columns.attached else [*cases.rows.names]
+        self._checks = Checks(task, cases.columns, names)
+        # Each call's result, and the index of each pending verdict by its check.
         self._calls: SpooledList[tuple[CaseResult, dict[str, int]]] = SpooledList()
         self._latencies = array("d")
         self._near_misses: Counter[str] = Counter()
@@ -54,19 +53,19 @@ class Pair:
     def close(self) -> None:
         self._calls.close()
 
-    def doubts(self) -> Iterator[str]:
-        """Say what would make the score mislead."""
+    def warnings(self) -> Iterator[str]:
+        """Yield a warning for each thing that would make the score misleading."""
         for field in self._fields:
             name, column = field.expectation
             if self._cases.columns.is_used(column):
                 yield f"'{column}' goes into the prompt, so the model is shown the right value."
             # This also has each label spelled as the cases spell it, and not as a model does.
             labels = {field.expected(c) for c in self._cases if field.expectation.applies_to(c)}
-            if strange := sorted(label for label in labels if not field.can_be_given(label)):
-                listed = one_line(", ".join(strange), 100)
+            if invalid := sorted(label for label in labels if not field.can_be_given(label)):
+                listed = one_line(", ".join(invalid), 100)
                 yield f"'{column}' has values that the schema does not allow for '{name}': {listed}"
 
-    def remarks(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str]:
         """After the run, say which wrong answers a person might count as right."""
         for name, times in self._near_misses.items():
             yield (
@@ -75,9 +74,9 @@ class Pair:
             )
 
     async def take(self, outcome: RowOutcome) -> None:
-        """Score the next call, as far as that takes no judge."""
+        """Score the next outcome, and queue its questions for the judges."""
         result, cells = outcome.result, outcome.input
-        case, awaited = CaseResult(), {}
+        case, pending = CaseResult(), {}
         self._bill.add_bill(Bill.of(outcome.replies))
         if result:
             self._latencies.append(sum(step.reply.latency_ms for step in result.steps))
@@ -88,7 +87,7 @@ class Pair:
             if self._checks.reads_input and self._cases.rows.content_of(number):
                 seen = self._cases.with_document(number)
             case.failed_checks = await self._checks.failures(seen, result, case.output)
-            awaited = self._ask_judges(number, seen, result, case)
+            pending = self._ask_judges(number, seen, result, case)
         elif outcome.error:
             case.error = outcome.error.summary
         for field in self._fields:
@@ -96,18 +95,18 @@ class Pair:
                 name, expected = field.expectation.field, field.expected(cells)
                 given = field.given(case.output, cells) if result else NO_ANSWER
                 case.labels[name] = expected, given
-                if is_nearly(expected, given):
+                if is_near_miss(expected, given):
                     self._near_misses[name] += 1
                 if items := field.items(case.output, cells):
                     case.items[name] = items
-        self._calls.append((case, awaited))
+        self._calls.append((case, pending))
 
     def result_of(self, index: int) -> CaseResult:
-        """Return a case's result over all its repeats, once the judges have spoken."""
+        """Return a case's result over all its repeats, once the judges have run."""
         repeats = []
         for place in range(index, len(self._calls), len(self._cases)):
-            case, awaited = self._calls[place]
-            for name, at in awaited.items():
+            case, pending = self._calls[place]
+            for name, at in pending.items():
                 verdict = self._judges[name].verdicts[at]
                 if verdict.failure:
                     case.failed_checks[name] = verdict.failure
@@ -117,7 +116,7 @@ class Pair:
 
     def score(self, first: EvalScore | None) -> EvalScore:
         judging = Bill()
-        asked = {(self._judges[n], at) for _, awaited in self._calls for n, at in awaited.items()}
+        asked = {(self._judges[n], at) for _, pending in self._calls for n, at in pending.items()}
         for judge, at in asked:
             judging.add_bill(judge.verdicts[at].bill)
         return score_of(
@@ -135,13 +134,13 @@ class Pair:
     ) -> dict[str, int]:
         if not self._judges:
             return {}
-        cases, awaited = self._cases, {}
+        cases, pending = self._cases, {}
         cells, content = cases.rows.cells_of(number), cases.rows.content_of(number)
         task = self.task.statement(input_for(self.task, cells, content, cases.columns))
         for check in (check for check in self._checks.all if check.judge):
             try:
                 asked = question(self._checks.rubric(check, seen), task, result.text)
-                awaited[check.name] = self._judges[check.name].ask_later(asked)
+                pending[check.name] = self._judges[check.name].ask_later(asked)
             except UsageError as error:
                 case.failed_checks[check.name] = str(error)
-        return awaited
+        return pending

@@ -1,8 +1,9 @@
-"""What became of each case, and the score that they add up to."""
+"""Each case's result, and the score that they add up to."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import add
 from statistics import median
 from typing import NamedTuple
 
@@ -21,8 +22,10 @@ class ItemCounts(NamedTuple):
     given: int = 0
     expected: int = 0
 
-    def plus(self, other: "ItemCounts") -> "ItemCounts":
-        return ItemCounts(*map(sum, zip(self, other, strict=True)))
+
+def _add_items(totals: dict[str, ItemCounts], more: Mapping[str, ItemCounts]) -> None:
+    for name, counts in more.items():
+        totals[name] = ItemCounts(*map(add, totals.get(name, ItemCounts()), counts))
 
 
 @dataclass(slots=True)
@@ -56,15 +59,15 @@ class CaseResult:
 
     @classmethod
     def of_repeats(cls, repeats: Sequence["CaseResult"]) -> "CaseResult":
-        """Join a case's repeats. Whatever failed in one of them has failed."""
+        """Merge a case's repeats. A field or a check that failed in any of them has failed."""
         worst = min(repeats, key=lambda each: (not each.error, each.passed))
         joined = cls(worst.text, worst.output, worst.error, dict(worst.labels))
         for each in [*repeats, worst]:
             joined.labels |= {name: (a, b) for name, (a, b) in each.labels.items() if a != b}
             joined.failed_checks |= each.failed_checks
             joined.is_unjudged |= each.is_unjudged
-        for name, counts in (item for each in repeats for item in each.items.items()):
-            joined.items[name] = counts.plus(joined.items.get(name, ItemCounts()))
+        for each in repeats:
+            _add_items(joined.items, each.items)
         joined.is_unsteady = len({each.passed for each in repeats}) > 1
         return joined
 
@@ -78,7 +81,7 @@ class Case(NamedTuple):
 
 
 class FieldScore(NamedTuple):
-    """How often each label was given, by the label that was expected."""
+    """One field's confusion matrix: counts by expected label, and then by given label."""
 
     confusion: Mapping[str, Mapping[str, int]]
     items: ItemCounts | None = None
@@ -89,11 +92,8 @@ class FieldScore(NamedTuple):
         """For a list, the share of the given items that are right."""
         if self.items is None:
             return None
-        return (
-            self.items.right / self.items.given
-            if self.items.given
-            else float(not self.items.expected)
-        )
+        right, given, expected = self.items
+        return right / given if given else float(not expected)
 
     @property
     def recall(self) -> float | None:
@@ -128,7 +128,7 @@ class FieldScore(NamedTuple):
 
 
 class Contrast(NamedTuple):
-    """The cases that only one of two pairs passed, and the chance of so uneven a split."""
+    """The cases that only one of two pairs passed, with McNemar's p-value."""
 
     better: int
     worse: int
@@ -222,7 +222,7 @@ def score_of(
     confusions: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
     items: dict[str, ItemCounts] = {}
     for result in results:
-        items |= {name: n.plus(items.get(name, ItemCounts())) for name, n in result.items.items()}
+        _add_items(items, result.items)
         passes.append(result.passed)
         errors += bool(result.error or result.is_unjudged)
         unsteady += result.is_unsteady

@@ -1,4 +1,4 @@
-"""How sure a score is."""
+"""Confidence intervals, significance and F1 for scores."""
 
 import math
 from collections import Counter
@@ -10,15 +10,15 @@ _Z = NormalDist().inv_cdf(1 - SIGNIFICANCE / 2)
 
 
 def wilson_interval(passed: int, cases: int) -> tuple[float, float]:
-    """Return the 95% interval of a share. Unlike the usual one, it holds near 0 and 1."""
+    """Return Wilson's 95% interval of a proportion, which stays accurate near 0 and 1."""
     middle = passed + _Z**2 / 2
-    reach = _Z * math.sqrt(passed * (cases - passed) / cases + _Z**2 / 4)
-    low, high = ((middle + side * reach) / (cases + _Z**2) for side in (-1, 1))
+    margin = _Z * math.sqrt(passed * (cases - passed) / cases + _Z**2 / 4)
+    low, high = ((middle + side * margin) / (cases + _Z**2) for side in (-1, 1))
     return low if passed else 0.0, high if passed < cases else 1.0
 
 
 def mcnemar_p(better: int, worse: int) -> float:
-    """Return the chance of a split at least this uneven, were neither side the better one."""
+    """Return the two-sided p-value of McNemar's exact test."""
     split = better + worse
     ways = tail = 1
     for taken in range(min(better, worse)):

@@ -1,4 +1,4 @@
-"""When a value that a person typed equals one that a model gave, by the type of its field."""
+"""Comparing gold values with a model's, by the type of their field."""
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,27 +11,27 @@ from relaycli.plumbing.jsontext import as_text, parse_json
 from relaycli.schemas.shape import Shape
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
-_AROUND_A_FIGURE = re.compile(r"[\s$€£¥']")
+_CURRENCY_AND_SPACING = re.compile(r"[\s$€£¥']")
 _EXACT = Context(prec=MAX_PREC)
 _BOOLEANS = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
 
 
 def has_decimal_comma(cell: object) -> bool:
-    """Whether a cell is a figure in which the comma cannot part thousands."""
-    figure = _AROUND_A_FIGURE.sub("", cell) if isinstance(cell, str) else ""
-    return bool(re.fullmatch(r"-?(\d{1,3}(\.\d{3})+,\d+|\d+,\d{1,2})", figure))
+    """Whether a cell is a number whose comma can only be a decimal comma."""
+    number = _CURRENCY_AND_SPACING.sub("", cell) if isinstance(cell, str) else ""
+    return bool(re.fullmatch(r"-?(\d{1,3}(\.\d{3})+,\d+|\d+,\d{1,2})", number))
 
 
 class Values:
-    """Reads and compares the values of one schema. `described` is always a part of it."""
+    """Reads and compares the values of one schema. A method's `schema` is a part of it."""
 
     def __init__(self, shape: Shape, *, decimal_comma: bool) -> None:
         self._shape = shape
         self._decimal_comma = decimal_comma
 
-    def typed(self, cell: object, described: object) -> object:
+    def typed(self, cell: object, schema: object) -> object:
         """Read a cell as a value of its field's type, in the ways that spreadsheets show those."""
-        own = self._shape.resolved(described)
+        own = self._shape.resolved(schema)
         kind = own.get("type")
         if isinstance(cell, str) and kind in ("array", "object"):
             cell = _parsed(cell, kind)
@@ -43,11 +43,11 @@ class Values:
             return [cell] if kind == "array" and cell is not None else cell
         if kind == "boolean":
             return _BOOLEANS.get(cell.strip().lower(), cell)
-        return self._figure(cell) if kind in ("number", "integer") else cell
+        return self._plain_number(cell) if kind in ("number", "integer") else cell
 
-    def key(self, value: object, described: object) -> Hashable:
-        """Return what equal values have in common. Text that looks like a number stays text."""
-        own = self._shape.resolved(described)
+    def key(self, value: object, schema: object) -> Hashable:
+        """Return a key that is equal for equal values. Text that looks like a number stays text."""
+        own = self._shape.resolved(schema)
         if isinstance(value, list):
             return "list", *sorted(repr(self.key(item, own.get("items"))) for item in value)
         if isinstance(value, dict):
@@ -59,43 +59,41 @@ class Values:
         # Not a float, in which two long account numbers would be equal.
         return Decimal(text).normalize(_EXACT)
 
-    def pairs(self, gold: Sequence[object], given: Sequence[object], described: object) -> int:
-        """Return the most items that can be paired. An object needs only the gold one's members."""
-
-        def keys_like(right: object) -> list[Hashable]:
-            names = right.keys() if isinstance(right, dict) and right else None
-            cut = (
-                {n: i.get(n) for n in names} if names and isinstance(i, dict) else i for i in given
-            )
-            return [self.key(item, described) for item in cut]
-
+    def count_matches(self, gold: Sequence[object], given: Sequence[object], schema: object) -> int:
+        """Return the size of a maximum matching. Objects are compared on the gold one's members."""
         fits, by_members = [], dict[Hashable, list[Hashable]]()
         for right in gold:
             members = frozenset(right) if isinstance(right, dict) else None
             if members not in by_members:
-                by_members[members] = keys_like(right)
-            wanted = self.key(right, described)
+                by_members[members] = [self.key(_only(members, item), schema) for item in given]
+            wanted = self.key(right, schema)
             fits.append([at for at, key in enumerate(by_members[members]) if key == wanted])
         partners: dict[int, int] = {}
-        return sum(_finds_partner(one, fits, partners, set()) for one in range(len(gold)))
+        return sum(_augment(one, fits, partners, set()) for one in range(len(gold)))
 
-    def _figure(self, cell: str) -> str:
-        figure = _AROUND_A_FIGURE.sub("", cell)
-        if self._decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", figure):
-            return figure.replace(".", "")
-        is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", figure)
-        is_fraction = re.fullmatch(r"-?[\d.]+,\d+", figure)
+    def _plain_number(self, cell: str) -> str:
+        number = _CURRENCY_AND_SPACING.sub("", cell)
+        if self._decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", number):
+            return number.replace(".", "")
+        is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", number)
+        is_fraction = re.fullmatch(r"-?[\d.]+,\d+", number)
         if is_fraction and (self._decimal_comma or not is_grouped):
-            return figure.replace(".", "").replace(",", ".")
+            return number.replace(".", "").replace(",", ".")
         if is_grouped:
-            return figure.replace(",", "")
-        return figure if _NUMBER.fullmatch(figure) else cell
+            return number.replace(",", "")
+        return number if _NUMBER.fullmatch(number) else cell
 
 
-def _is_text(described: Mapping[str, Any], text: str) -> bool:
-    if kind := described.get("type"):
+def _only(members: frozenset[str] | None, item: object) -> object:
+    if members and isinstance(item, dict):
+        return {name: item.get(name) for name in members}
+    return item
+
+
+def _is_text(schema: Mapping[str, Any], text: str) -> bool:
+    if kind := schema.get("type"):
         return bool(kind == "string")
-    if labels := described.get("enum"):
+    if labels := schema.get("enum"):
         return all(isinstance(label, str) for label in labels)
     return bool(re.match(r"0\d", text))  # A code, such as 02134.
 
@@ -107,17 +105,15 @@ def _parsed(cell: str, kind: object) -> object:
     return [item.strip() for item in re.split("[,;|]", cell)] if kind == "array" else cell
 
 
-def _finds_partner(
-    one: int, fits: list[list[int]], partners: dict[int, int], tried: set[int]
-) -> bool:
-    """Take a free partner, or one whose present partner can move to another."""
+def _augment(one: int, fits: list[list[int]], partners: dict[int, int], tried: set[int]) -> bool:
+    """Match a gold item by an augmenting path: take a free item, or rematch one's partner."""
     if (free := next((other for other in fits[one] if other not in partners), None)) is not None:
         partners[free] = one
         return True
     for other in fits[one]:
         if other not in tried and fits[partners[other]] != fits[one]:
             tried.add(other)
-            if _finds_partner(partners[other], fits, partners, tried):
+            if _augment(partners[other], fits, partners, tried):
                 partners[other] = one
                 return True
     return False
