@@ -108,7 +108,8 @@ class AnswerFormat:
     def __init__(self, schema: AnswerSchema, tool_name: str = ANSWER_TOOL) -> None:
         self._schema, schema = schema, json_schema_of(schema)
         # A tool's arguments must be an object, so any other value is wrapped in one.
-        self._is_wrapped = schema.get("type", "properties" in schema and "object") != "object"
+        is_object = schema["type"] == "object" if "type" in schema else "properties" in schema
+        self._is_wrapped = not is_object
         self.tool = ModelTool(
             name=tool_name,
             description=_DESCRIPTION,
@@ -137,7 +138,7 @@ class AnswerFormat:
                 return Answer(value, faults=["the answer is not JSON"])
         else:
             try:
-                # Mending has had its turn. A recording that holds a repair must still ask for it.
+                # Not lenient: `Mending` has run, and a recorded repair must still be asked for.
                 value = parse_json_answer(reply.output_text, lenient=False)
             except ValueError:
                 return Answer(reply.output_text, faults=["the answer is not JSON"])
@@ -147,7 +148,7 @@ class AnswerFormat:
 
 
 def validated(value: object, schema: AnswerSchema) -> Answer:
-    """Hold a JSON value to a schema."""
+    """Validate a JSON value against a schema."""
     if faults := violations(value, json_schema_of(schema)):
         return Answer(as_text(value), value, faults)
     text = json_text(value)
@@ -157,7 +158,7 @@ def validated(value: object, schema: AnswerSchema) -> Answer:
 
 
 def _as_instance(model: type[BaseModel], text: str) -> Answer:
-    """A class may have validators that its JSON Schema does not express."""
+    """Parse a value with its class, whose validators may check more than its JSON Schema does."""
     try:
         return Answer(text, model.model_validate_json(text))
     except ValidationError as error:
@@ -171,8 +172,7 @@ def _wrapped(schema: JsonSchema) -> JsonSchema:
     wrapped = closed_object(value=inner) | root
     for node in subschemas(wrapped):
         target = node.get("$ref", "")
-        if target.partition("/")[0] == "#" and not target.startswith(
-            ("#/$defs/", "#/definitions/")
-        ):
+        is_definition = target.startswith(("#/$defs/", "#/definitions/"))
+        if target.partition("/")[0] == "#" and not is_definition:
             node["$ref"] = f"#/properties/value{target[1:]}"
     return wrapped

@@ -1,6 +1,8 @@
 """The schema for one part of a long input, and the merging of the parts' values."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from relaycli.core.digest import canonical_json
@@ -8,8 +10,8 @@ from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.schemas.validation import violations
 
-# What only the whole answer has to meet.
-_OF_THE_WHOLE = (
+# Constraints that the merged answer must meet, but a part's need not.
+_WHOLE_ONLY = (
     *("required", "minProperties", "dependentRequired", "dependentSchemas", "dependencies"),
     *("if", "then", "else", "minItems", "contains", "minContains", "prefixItems"),
 )
@@ -19,7 +21,7 @@ _MAX_DEPTH = 8
 Path = tuple[str, ...]
 
 
-def target_of(node: Any, root: JsonSchema) -> JsonSchema:
+def _dereferenced(node: Any, root: JsonSchema) -> JsonSchema:
     """Return a schema with its own local `$ref` followed."""
     for _ in range(_MAX_DEPTH):
         if not (isinstance(node, dict) and str(node.get("$ref")).startswith("#")):
@@ -27,7 +29,8 @@ def target_of(node: Any, root: JsonSchema) -> JsonSchema:
         target: Any = root
         for step in node["$ref"].split("/")[1:]:
             target = target.get(step.replace("~1", "/"), {}) if isinstance(target, dict) else {}
-        node = {**target, **{key: value for key, value in node.items() if key != "$ref"}}
+        siblings = {key: value for key, value in node.items() if key != "$ref"}
+        node = target | siblings if isinstance(target, dict) else siblings  # It may be `true`.
     return node if isinstance(node, dict) else {}
 
 
@@ -35,7 +38,7 @@ def part_schema(schema: JsonSchema) -> JsonSchema:
     """Make each field optional, and let it be null. An array's items stay as they are."""
 
     def relaxed(node: object, depth: int) -> JsonSchema:
-        own = {k: v for k, v in target_of(node, schema).items() if k not in _OF_THE_WHOLE}
+        own = {k: v for k, v in _dereferenced(node, schema).items() if k not in _WHOLE_ONLY}
         if depth < _MAX_DEPTH:
             if "properties" in own:
                 own["properties"] = {
@@ -58,7 +61,7 @@ def part_schema(schema: JsonSchema) -> JsonSchema:
 
 
 class Conflict(NamedTuple):
-    """A field on which the parts differ. `values` has what each that holds it gave."""
+    """A field on which the parts differ. `values` are those that they gave."""
 
     path: Path
     schema: JsonSchema
@@ -76,7 +79,7 @@ class Merger:
     def question(self) -> JsonSchema:
         """Return the schema of the answer that settles the conflicts."""
         fields = {_name(each.path): each.schema for each in self.conflicts}
-        shared = {key: self._root[key] for key in _DEFINITIONS if key in self._root}
+        shared = _definitions_of(self._root)
         return {"type": "object", "properties": fields, "required": list(fields), **shared}
 
     def candidates(self) -> JsonObject:
@@ -86,31 +89,32 @@ class Merger:
     def settle(self, answer: JsonObject) -> None:
         """Put the answer to `question` into `value`."""
         for path, _, _ in self.conflicts:
-            holder = wrapped = {"": self.value}
-            for name in ("", *path)[:-1]:
-                holder = holder[name]
-            holder[("", *path)[-1]] = answer[_name(path)]
-            self.value = wrapped[""]
+            if path:
+                reduce(getitem, path[:-1], self.value)[path[-1]] = answer[_name(path)]
+            else:
+                self.value = answer[_name(path)]
 
     def _merged(self, given: Sequence[object], node: object, path: Path) -> Any:
-        described = self._not_null(node)
+        schema = self._not_null(node)
         values: list[Any] = [value for value in given if value not in (None, "")]
         if values and all(isinstance(value, dict) for value in values):
-            return self._merged_object(values, described, path)
+            return self._merged_object(values, schema, path)
         if values and all(isinstance(value, list) for value in values):
             items = [item for value in values for item in value]
-            items = _distinct(items) if described.get("uniqueItems") else items
-            if len(items) > described.get("maxItems", len(items)):
-                self.conflicts.append(Conflict(path, described, list(filter(None, values))))
+            items = _distinct(items) if schema.get("uniqueItems") else items
+            if len(items) > schema.get("maxItems", len(items)):
+                self.conflicts.append(Conflict(path, schema, list(filter(None, values))))
             return items
         if len(distinct := _distinct(values)) > 1:
-            self.conflicts.append(Conflict(path, described, distinct))
+            self.conflicts.append(Conflict(path, schema, distinct))
         if values:
             return values[0]
-        return "" if "" in given else [] if described.get("type") == "array" else None
+        if "" in given:
+            return ""
+        return [] if schema.get("type") == "array" else None
 
-    def _merged_object(self, values: list[JsonObject], described: JsonSchema, path: Path) -> Any:
-        members, required = described.get("properties", {}), described.get("required", ())
+    def _merged_object(self, values: list[JsonObject], schema: JsonSchema, path: Path) -> Any:
+        members, required = schema.get("properties", {}), schema.get("required", ())
         merged = {}
         for name in dict.fromkeys([*members, *(name for value in values for name in value)]):
             own, given = members.get(name, {}), [value[name] for value in values if name in value]
@@ -123,14 +127,17 @@ class Merger:
         return merged
 
     def _not_null(self, node: object) -> JsonSchema:
-        own = target_of(node, self._root)
+        own = _dereferenced(node, self._root)
         branches = [each for each in own.get("anyOf", ()) if each != {"type": "null"}]
-        return target_of(branches[0], self._root) if len(branches) == 1 else own
+        return _dereferenced(branches[0], self._root) if len(branches) == 1 else own
 
 
 def _may_be_null(node: object, root: JsonSchema) -> bool:
-    shared = {key: root[key] for key in _DEFINITIONS if key in root}
-    return not violations(None, target_of(node, root) | shared)
+    return not violations(None, _dereferenced(node, root) | _definitions_of(root))
+
+
+def _definitions_of(root: JsonSchema) -> JsonSchema:
+    return {key: root[key] for key in _DEFINITIONS if key in root}
 
 
 def _name(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""Matching a schema's patterns, in bounded time. Python's own `re` may never come back."""
+"""Matching a schema's patterns, in bounded time. Python's own `re` has no timeout."""
 
 import copy
 import re
@@ -25,7 +25,7 @@ def compiled(pattern: str) -> "Pattern[str] | None":
     """Compile a pattern, in Python's syntax or JavaScript's. Return `None` if it is neither."""
     import regex
 
-    if _written_out_size(pattern) > _MAX_REPEATS:
+    if _expanded_size(pattern) > _MAX_REPEATS:
         return None
     try:
         return regex.compile(_from_javascript(pattern))
@@ -33,8 +33,8 @@ def compiled(pattern: str) -> "Pattern[str] | None":
         return None
 
 
-def _written_out_size(pattern: str) -> int:
-    """The library writes out each repeat's least count, so nested counts multiply its memory."""
+def _expanded_size(pattern: str) -> int:
+    """Estimate a pattern's compiled size. `regex` unrolls repeats, so nested counts multiply."""
     groups, last = [0], 0
     for token in re.finditer(r"\{(\d{1,30})[,\d]*\}|\\.|\[(?:\\.|[^\]\\])*\]|.", pattern):
         if token[0] == "(":
@@ -78,7 +78,7 @@ def with_names_matched(schema: JsonSchema, value: object) -> JsonSchema:
 
 
 class _Matched(str):
-    """A harmless pattern that shows in messages as the one that it stands for."""
+    """A pattern that lists the names which the original matches, and prints as the original."""
 
     original: str
 

@@ -24,7 +24,7 @@ _METADATA_KEYWORDS = (
     *("$schema", "$id", "$anchor", "$comment", "$defs", "definitions"),
     *("title", "description", "discriminator"),
 )
-# What the engines behind the CLIs and the grammar all read alike.
+# The regex syntax that the CLIs' engines and the grammar all read alike.
 _COMMON_PATTERN = re.compile(
     r"(?:[\w ^$.*+?|)@:/,#-]|\((?!\?)|\\[dws.]|\{\d+(?:,\d*)?\}|\[\^?[\w .@:/+%-]+\])*", re.ASCII
 )
@@ -121,9 +121,10 @@ class _Rewriter:
 
 
 def _step(node: Any, token: str) -> Any:
-    return node[
-        int(token) if isinstance(node, list) else token.replace("~1", "/").replace("~0", "~")
-    ]
+    """Follow one token of a JSON Pointer."""
+    if isinstance(node, list):
+        return node[int(token)]
+    return node[token.replace("~1", "/").replace("~0", "~")]
 
 
 def _take_constraints(rest: JsonSchema) -> JsonSchema:

@@ -8,7 +8,7 @@ from relaycli.schemas.plain import DEFINITIONS, plain_schema
 
 
 class Shape:
-    """A schema, with `$ref`, `allOf` and "or null" seen through."""
+    """A view of a schema that resolves `$ref`, merges `allOf` and drops the null from unions."""
 
     def __init__(self, schema: JsonSchema) -> None:
         self._definitions: dict[str, JsonSchema] = {}
@@ -16,9 +16,9 @@ class Shape:
         with suppress(ModelInvocationError):
             self.root = plain_schema(schema, self._definitions)
         own = schema.get("properties") or {}
-        taken_in = self.root.get("properties", {})
-        names = [*own, *(taken_in if schema.keys() & {"allOf", "$ref"} else ())]
-        self.properties = {name: taken_in.get(name, own.get(name)) for name in names}
+        merged = self.root.get("properties", {})
+        names = [*own, *(merged if schema.keys() & {"allOf", "$ref"} else ())]
+        self.properties = {name: merged.get(name, own.get(name)) for name in names}
 
     def resolved(self, schema: object) -> JsonSchema:
         for _ in range(2 * len(self._definitions) + 2):  # A definition may refer to itself.

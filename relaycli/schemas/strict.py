@@ -1,7 +1,7 @@
-"""A plain schema tightened to OpenAI's strict rules, and the answer loosened again.
+"""Converting a plain schema to OpenAI's strict form, and its answers back.
 
 An optional field becomes a required one that may be null. What the rules cannot say at all, such
-as an object with free keys, travels as JSON in a string.
+as an object with free keys, is sent as JSON in a string.
 """
 
 from contextlib import suppress
@@ -46,13 +46,13 @@ class StrictSchema:
 
     def __init__(self, plain: JsonSchema) -> None:
         self.is_faithful = True
-        """False if some part has to travel as JSON in a string."""
+        """False if some part has to be sent as JSON in a string."""
         self._root = {keyword: value for keyword, value in plain.items() if keyword != "$defs"}
         self._definitions: dict[str, JsonSchema] = plain.get("$defs", {})
-        self._tight_definitions = {name: self._tight(d) for name, d in self._definitions.items()}
-        self.schema = self._tight(self._root)
+        self._strict_definitions = {name: self._strict(d) for name, d in self._definitions.items()}
+        self.schema = self._strict(self._root)
         if self._definitions:
-            self.schema["$defs"] = self._tight_definitions
+            self.schema["$defs"] = self._strict_definitions
 
     def restore(self, answer: Any) -> Any:
         """The answer as the plain schema means it. What fits neither schema stays as it is."""
@@ -61,14 +61,14 @@ class StrictSchema:
     def _resolved(self, node: JsonSchema) -> JsonSchema:
         return self._definitions[node["$ref"].removeprefix(DEFINITIONS)] if "$ref" in node else node
 
-    def _travels_as_text(self, node: JsonSchema, seen: frozenset[str] = frozenset()) -> bool:
+    def _is_sent_as_string(self, node: JsonSchema, seen: frozenset[str] = frozenset()) -> bool:
         if reference := node.get("$ref"):
-            return reference in seen or self._travels_as_text(
+            return reference in seen or self._is_sent_as_string(
                 self._resolved(node), seen | {reference}
             )
         if "anyOf" in node:
             # Otherwise nothing would tell JSON in a string from a string.
-            return any(self._travels_as_text(branch, seen) for branch in node["anyOf"])
+            return any(self._is_sent_as_string(branch, seen) for branch in node["anyOf"])
         types = _types(node)
         return (
             not types
@@ -76,50 +76,48 @@ class StrictSchema:
             or ("array" in types and "items" not in node)
         )
 
-    def _tight(self, node: JsonSchema) -> JsonSchema:
-        said = description_of(node)
+    def _strict(self, node: JsonSchema) -> JsonSchema:
+        description = description_of(node)
         if "$ref" in node:
             # Nothing may stand beside a reference.
-            return {**said, "anyOf": [{"$ref": node["$ref"]}]} if said else node
-        if self._travels_as_text(node):
+            return {**description, "anyOf": [{"$ref": node["$ref"]}]} if description else node
+        if self._is_sent_as_string(node):
             self.is_faithful = False
-            shape = {keyword: value for keyword, value in node.items() if keyword not in said}
+            shape = {key: value for key, value in node.items() if key != "description"}
             note = f"JSON that fits {json_text(shape)}" if shape else "Any JSON value"
-            return described({"type": "string", **said}, f"{note}, written out in a string.")
+            return described({"type": "string", **description}, f"{note}, written out in a string.")
         if "anyOf" in node:
-            return {**said, "anyOf": [self._tight(branch) for branch in node["anyOf"]]}
+            return {**description, "anyOf": [self._strict(branch) for branch in node["anyOf"]]}
         types = _types(node)
         members = ("properties", "required", "additionalProperties", "items")
-        tight = {keyword: value for keyword, value in node.items() if keyword not in members}
-        tight["type"] = types if types[1:] else types[0]
+        strict = {keyword: value for keyword, value in node.items() if keyword not in members}
+        strict["type"] = types if len(types) > 1 else types[0]
         if "array" in types:
-            tight["items"] = self._tight(node["items"])
+            strict["items"] = self._strict(node["items"])
         if "object" in types:
-            fields = {name: self._tight_field(node, name) for name in _fields(node)}
-            tight |= {"properties": fields, "required": list(fields), "additionalProperties": False}
-        return tight
+            fields = {name: self._strict_field(node, name) for name in _fields(node)}
+            strict.update(properties=fields, required=list(fields), additionalProperties=False)
+        return strict
 
-    def _tight_field(self, node: JsonSchema, name: str) -> JsonSchema:
-        field = self._tight(_fields(node)[name])
+    def _strict_field(self, node: JsonSchema, name: str) -> JsonSchema:
+        field = self._strict(_fields(node)[name])
         if name in node.get("required", ()):
             return field
         if "anyOf" in field:
-            return (
-                field if _NULL in field["anyOf"] else {**field, "anyOf": [*field["anyOf"], _NULL]}
-            )
-        said = {"description": field.pop("description")} if "description" in field else {}
-        return {**said, "anyOf": [field, _NULL]}
+            branches = field["anyOf"]
+            return field if _NULL in branches else {**field, "anyOf": [*branches, _NULL]}
+        description = {"description": field.pop("description")} if "description" in field else {}
+        return {**description, "anyOf": [field, _NULL]}
 
     def _restored(self, value: Any, node: JsonSchema) -> Any:
-        if self._travels_as_text(node):
+        if self._is_sent_as_string(node):
             with suppress(ValueError):
                 return parse_json(value) if isinstance(value, str) else value
             return value
         node = self._resolved(node)
         if "anyOf" in node:
-            return self._restored(
-                value, min(node["anyOf"], key=lambda b: self._count_violations(value, b))
-            )
+            closest = min(node["anyOf"], key=lambda branch: self._count_violations(value, branch))
+            return self._restored(value, closest)
         if isinstance(value, list) and "items" in node:
             return [self._restored(item, node["items"]) for item in value]
         if not isinstance(value, dict):
@@ -132,12 +130,12 @@ class StrictSchema:
         }
 
     def _count_violations(self, value: Any, branch: JsonSchema) -> int:
-        return len(violations(value, {**self._tight(branch), "$defs": self._tight_definitions}))
+        return len(violations(value, {**self._strict(branch), "$defs": self._strict_definitions}))
 
     def _null_means_absent(self, node: JsonSchema, name: str) -> bool:
         field = _fields(node).get(name)
         if field is None or name in node.get("required", ()):
             return False
-        if self._travels_as_text(field):
+        if self._is_sent_as_string(field):
             return True
         return bool(violations(None, {**field, "$defs": self._definitions}))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MAX_VIOLATIONS = 8
 _MAX_VIOLATION_LENGTH = 300
-# Keywords that some draft has, and that resemble others.
+# Valid keywords that would be taken for typos of others.
 _LOOK_ALIKES = {"minContains", "maxContains", "additionalItems", "dependencies", "$dynamicAnchor"}
 _EXCLUSIVE_BOUNDS = ("exclusiveMinimum", "exclusiveMaximum")
 
@@ -28,14 +28,14 @@ def _dialect(schema: JsonSchema) -> "type[Validator]":
     return validator_for(schema, default=Draft202012Validator)
 
 
-def _as_meant(schema: JsonSchema) -> JsonSchema:
+def _normalised(schema: JsonSchema) -> JsonSchema:
     """Restate the keywords that the schema's own draft would misread."""
-    if _dialect(schema) is _dialect({}):
-        return modernised(schema)
-    from jsonschema import Draft4Validator
+    from jsonschema import Draft4Validator, Draft202012Validator
 
+    if (dialect := _dialect(schema)) is Draft202012Validator:
+        return modernised(schema)
     bounds = (node.get(key) for node in subschemas(schema) for key in _EXCLUSIVE_BOUNDS)
-    is_mislabelled = _dialect(schema) is not Draft4Validator and bool in map(type, bounds)
+    is_mislabelled = dialect is not Draft4Validator and bool in map(type, bounds)
     return modernised(schema, only_nullable=not is_mislabelled)
 
 
@@ -44,7 +44,7 @@ def _validator(schema_text: str) -> "Validator":
     from jsonschema.validators import extend
     from referencing import Registry
 
-    schema = _as_meant(parse_json(schema_text))
+    schema = _normalised(parse_json(schema_text))
     kind: type[Validator] = extend(  # type: ignore[no-untyped-call]
         _dialect(schema), {"multipleOf": _multiple_of, "pattern": _pattern}
     )
@@ -78,7 +78,7 @@ def schema_fault(schema: JsonSchema) -> str | None:
     formats = FormatChecker(())
     formats.checks("regex")(lambda pattern: not isinstance(pattern, str) or bool(compiled(pattern)))
     try:
-        schema = _as_meant(schema)
+        schema = _normalised(schema)
         _dialect(schema).check_schema(schema, format_checker=formats)  # type: ignore[call-arg]
         dangling = next(_dangling_references(schema), None)
     except SchemaError as error:

@@ -1,5 +1,6 @@
 import pytest
 
+from relaycli.schemas.parts import Merger, part_schema
 from relaycli.schemas.validation import schema_fault, violations
 
 
@@ -20,3 +21,9 @@ def test_violations(value, schema, fits):
 @pytest.mark.parametrize("schema", [{"$id": 7}, {"$schema": []}, {"$ref": "#/nowhere"}])
 def test_a_schema_that_cannot_be_used(schema):
     assert schema_fault(schema)
+
+
+def test_a_part_schema_follows_a_reference_to_a_boolean_schema():
+    schema = {"properties": {"note": {"$ref": "#/$defs/anything"}}, "$defs": {"anything": True}}
+    assert violations({"note": 1}, part_schema(schema)) == []
+    assert Merger(schema, [{"note": 1}, {}]).value == {"note": 1}
