@@ -39,7 +39,7 @@ _CONFIGS = pytest.StashKey[dict[Path, LoadedConfig]]()
 
 
 class _FixtureFrontEnd(FrontEnd):
-    """Under capture, the fixture's calls go straight to their provider, to be recorded once."""
+    """The fixture's front end. Its calls bypass any capture, so that they are recorded once."""
 
     wording: ClassVar[Wording] = {
         Advice.ANY_MODEL: "@pytest.mark.relay(model=…) names the model that a test replays.",
@@ -81,7 +81,7 @@ class RelayFixture(CaptureFixture):
     `IncompleteAnswerError` for an answer that falls short.
     """
 
-    _mistake = UsageError
+    _error = UsageError
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
         super().__init__(request)
@@ -159,9 +159,8 @@ class RelayFixture(CaptureFixture):
             options["schema"] = job.options.schema  # It may have been a file's name.
         _ = self.runner  # Says what to do if the cassette is missing.
         async with job.open() as opened:
-            result = (
-                await opened._replace(options=replace(opened.options, **options)).turn(prompt).run()
-            )
+            with_options = opened._replace(options=replace(opened.options, **options))
+            result = await with_options.turn(prompt).run()
         result.raise_for_shortfall()
         return result
 

@@ -1,4 +1,4 @@
-"""The probe of cancellation: the call ends at once, and no process or server works on for it."""
+"""The cancellation probe: the call must end at once, and leave nothing running."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.plumbing.process import run_process
 from relaycli.plumbing.tasks import background_tasks
 
-_PROMPT_SECONDS = 5
+_SECONDS_TO_END = 5
 _BUSY_MS = 10_000
 _SHORT_PROMPT = "Say hello."
 
@@ -29,7 +29,7 @@ async def cancellation(trial: Trial) -> Finding:
         return finding
     if left := (call.processes - known) & (await _processes()).keys():
         return Finding("fail", f"processes were left running: {', '.join(map(str, sorted(left)))}")
-    # All that shows of a server that writes on is that the next call waits its turn.
+    # A server that keeps generating shows only in that the next call has to wait.
     after = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
     if after.latency_ms > 3 * usual.latency_ms + _BUSY_MS:
         times = f"{after.latency_ms:,.0f} ms, against {usual.latency_ms:,.0f} ms before"
@@ -50,12 +50,12 @@ class _CancelledCall:
         self._cancelled_at = math.inf
 
     async def run(self) -> Finding | None:
-        """What kept the call from ending as a cancelled one should, if anything did."""
+        """Make the call. Return a finding, unless it ended promptly when it was cancelled."""
         async with background_tasks() as group:
             group.start_soon(self._cancel, group.cancel_scope)
             return await self._call()
         return Finding(
-            "fail", f"the call was still running {_PROMPT_SECONDS} s after it was cancelled"
+            "fail", f"the call was still running {_SECONDS_TO_END} s after it was cancelled"
         )
 
     async def _call(self) -> Finding | None:
@@ -72,14 +72,14 @@ class _CancelledCall:
             return None
         return Finding("inconclusive", "the reply was whole before it could be cancelled")
 
-    async def _cancel(self, whole: anyio.CancelScope) -> None:
+    async def _cancel(self, scope: anyio.CancelScope) -> None:
         with anyio.move_on_after(self._wait):
             await self._under_way.wait()
         # Afterwards, an orphan could no longer be traced to us.
         self.processes = _descendants(await _processes())
         self._cancelled_at = anyio.current_time()
         self._token.cancel()
-        whole.deadline = self._cancelled_at + _PROMPT_SECONDS
+        scope.deadline = self._cancelled_at + _SECONDS_TO_END
 
 
 async def _processes() -> dict[int, int]:

@@ -1,7 +1,7 @@
 """Whether a runtime keeps the protocol. Nothing that it returns is trusted to be well typed."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pydantic.alias_generators import to_camel
@@ -32,7 +32,7 @@ class _Report:
 
     def to_json(self) -> JsonObject:
         """Return the report with camelCase keys."""
-        checks = [{"name": c.name, "passed": c.passed, "detail": c.detail} for c in self.checks]
+        checks = [asdict(check) for check in self.checks]
         return {"runtimeId": self.runtime_id, "passed": self.passed, "checks": checks}
 
 

@@ -30,15 +30,15 @@ from relaycli.engine.stack import accepted_files, build_stack, create_backend
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.run.reporting import Reporting
 
-# Room to reason, and an end for a model that loops.
+# Enough for a reasoning model, while it stops one that loops.
 _MAX_OUTPUT_TOKENS = 1024
-# On a processor, each loop of that length would take minutes.
+# On a CPU, each loop of that length would take minutes.
 _MAX_LOCAL_OUTPUT_TOKENS = 192
 _TOKEN_PARAMETER = re.compile(r"max_\w*tokens")
 
 
 class Observer(Protocol):
-    """Is told how an examination goes, and words its errors."""
+    """Receives an examination's progress, and formats its errors."""
 
     def explain(self, error: Exception) -> str: ...
     def status(self, status: Status) -> None: ...
@@ -139,9 +139,7 @@ class Examination:
             self._ready = self._prepare()
         except ModelInvocationError as error:
             # Only the lack of a usable key keeps a runtime from being built.
-            self._give_up(
-                observer.explain(UsageError(advised(f"{error}.\n", Advice.NAME_KEY_VARIABLE)))
-            )
+            self._give_up(UsageError(advised(f"{error}.\n", Advice.NAME_KEY_VARIABLE)))
 
     @property
     def most_calls(self) -> int:
@@ -156,7 +154,7 @@ class Examination:
             if self._ready and await self._check_contract(self._ready[0]):
                 await self._run_probes(self._ready[1])
         except ModelInvocationError as error:
-            self._give_up(self._observer.explain(error))
+            self._give_up(error)
         finally:
             with anyio.CancelScope(shield=True):
                 for backend in self._backends:
@@ -164,7 +162,7 @@ class Examination:
         return self._report
 
     async def _check_contract(self, runtime: _Observed) -> bool:
-        """Whether the probes are worth running."""
+        """Run the contract checks, and return whether the probes are worth running."""
         self._observer.status(Status("contract"))
         for _ in range(self._plan.contract_runs):
             report = await check_runtime_conformance(runtime)
@@ -172,7 +170,7 @@ class Examination:
                 break
         self._report.checks = list(report.checks)
         if error := runtime.last_error:
-            self._give_up(self._observer.explain(error))
+            self._give_up(error)
             # A reasoning model may refuse the limit of one token, and nothing else.
             return error.status == 400 and bool(_TOKEN_PARAMETER.search(str(error)))
         return all(check.name != "invoke" for check in report.checks)
@@ -192,9 +190,9 @@ class Examination:
     def _probes(self, trial: Trial) -> list[Probe]:
         return [probe for probe in self._plan.probes if probe.applies_to(trial)]
 
-    def _give_up(self, reason: str) -> None:
+    def _give_up(self, error: Exception) -> None:
         others = [check for check in self._report.checks if check.name != "invoke"]
-        self._report.checks = [*others, Check("invoke", False, reason)]
+        self._report.checks = [*others, Check("invoke", False, self._observer.explain(error))]
 
     def _prepare(self) -> tuple[_Observed, Trial]:
         backend = self._open(self._profile)

@@ -13,7 +13,7 @@ from relaycli.core.media import FileKind
 from relaycli.core.types import ModelMessage
 
 _QUESTION = "What number is written here? Reply with that alone."
-# Any model spends more on a picture. The marks that a server leaves in its place take fewer.
+# Any image takes more tokens than this, and the placeholder for a dropped one takes fewer.
 _FEWEST_IMAGE_TOKENS = 30
 _REJECTIONS = (400, 404, 415, 422, 500, 501)  # llama.cpp's is a 500.
 
@@ -31,7 +31,7 @@ async def pdf(trial: Trial) -> Finding:
 async def _probe(
     trial: Trial, kind: FileKind, draw: Callable[[str], bytes], fewest_tokens: int
 ) -> Finding:
-    if not trial.accepted_files or kind not in await trial.accepted_files():
+    if kind not in await trial.accepted_files():
         return Finding("unsupported", f"it declares no {kind} input")
     number = str(1000 + secrets.randbelow(9000))
     try:

@@ -110,7 +110,7 @@ PROBES = (
     Probe("usage", protocol.usage, 2, ("usage",)),
     Probe("unknown-model", protocol.unknown_model, 1),
     LONG_PROMPT,
-    # Last, since a server that writes on would hold up the others.
+    # Last, since a server that keeps generating would hold up the others.
     Probe("cancellation", cancellation, 3, ("abort",)),
 )
 

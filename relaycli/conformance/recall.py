@@ -18,13 +18,12 @@ from relaycli.conformance.trial import (
     growth,
     prompt_sizes,
     quoted,
-    user,
 )
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.types import ModelInvocationResult, ModelMessage
 
-_ALONE = "Reply with that alone."
-QUESTION = f"What is the code word? {_ALONE}"
+_ANSWER_ONLY = "Reply with that alone."
+QUESTION = f"What is the code word? {_ANSWER_ONLY}"
 # Enough for its loss to show in a token count.
 _PADDING_WORDS = 60
 _SCRIPTS = (
@@ -37,7 +36,7 @@ _SCRIPTS = (
 def _recalls(reply: ModelInvocationResult, *values: str) -> bool:
     """Whether the reply holds the values, and not for having echoed the prompt."""
     said = unicodedata.normalize("NFC", reply.output_text).lower()
-    echoes = any(sent.lower() in said for sent in (_ALONE, filler(1)))
+    echoes = any(sent.lower() in said for sent in (_ANSWER_ONLY, filler(1)))
     return not echoes and all(value.lower() in said for value in values)
 
 
@@ -46,7 +45,7 @@ def _is_exactly(reply: ModelInvocationResult, value: str) -> bool:
     return reply.output_text.strip(string.whitespace + string.punctuation).lower() == value.lower()
 
 
-def _too_weak(reply: ModelInvocationResult, wanted: str) -> Finding:
+def _inconclusive(reply: ModelInvocationResult, wanted: str) -> Finding:
     ending = ", cut at the token limit" if reply.cut else ""
     return Finding("inconclusive", f"asked for {wanted}, got {quoted(reply.output_text)}{ending}")
 
@@ -59,51 +58,52 @@ async def text(trial: Trial) -> Finding:
     if _recalls(reply, code):
         return Finding("pass", f"answered {quoted(reply.output_text)}")
     if reply.cut:
-        return _too_weak(reply, code)
+        return _inconclusive(reply, code)
     question = "What is the capital of France?"
     other = await trial.ask(question)
     if prompt in reply.output_text and question in other.output_text:
         return Finding("fail", "two different questions were both echoed")
     if other.output_text == reply.output_text:
         return Finding("fail", f"two different questions both got {quoted(reply.output_text)}")
-    return _too_weak(reply, code)
+    return _inconclusive(reply, code)
 
 
-async def recalled(
-    trial: Trial, place: str, holding: Callable[[str], Sequence[ModelMessage]], **fields: Any
+async def check_recall(
+    trial: Trial, place: str, messages_with: Callable[[str], Sequence[ModelMessage]], **fields: Any
 ) -> Finding:
-    """Judge a conversation that has a note in `place`, and asks for the note's code word."""
+    """Check that the model recalls a code word from a note that is put in `place`."""
     # A weak model gets through one control by luck now and then.
     for _ in range(2):
         code = fresh_code()
         note = f"{filler(_PADDING_WORDS)}\nThe code word is {code}."
-        reply = await trial.ask(holding(note), **fields)
+        reply = await trial.ask(messages_with(note), **fields)
         if _recalls(reply, code):
             return Finding("pass", f"{code} came back from {place}")
         control = await trial.ask(f"{note}\n{QUESTION}", **fields)
         if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
             return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
         if reply.cut or not _is_exactly(control, code):
-            return _too_weak(reply, code)
+            return _inconclusive(reply, code)
     return Finding("fail", f"twice the model found a code in the last message, but not in {place}")
 
 
 async def system_prompt(trial: Trial) -> Finding:
     """Check that the system prompt reaches the model."""
 
-    def holding(note: str) -> list[ModelMessage]:
-        return [ModelMessage(role="system", content=note), user(QUESTION)]
+    def messages_with(note: str) -> list[ModelMessage]:
+        return [ModelMessage(role="system", content=note), ModelMessage.from_user(QUESTION)]
 
-    return await recalled(trial, "the system prompt", holding)
+    return await check_recall(trial, "the system prompt", messages_with)
 
 
 async def earlier_turn(trial: Trial) -> Finding:
     """Check that earlier messages reach the model."""
 
-    def holding(note: str) -> list[ModelMessage]:
-        return [user(note), ModelMessage(role="assistant", content="Noted."), user(QUESTION)]
+    def messages_with(note: str) -> list[ModelMessage]:
+        reply = ModelMessage(role="assistant", content="Noted.")
+        return [ModelMessage.from_user(note), reply, ModelMessage.from_user(QUESTION)]
 
-    return await recalled(trial, "an earlier turn", holding)
+    return await check_recall(trial, "an earlier turn", messages_with)
 
 
 async def non_ascii(trial: Trial) -> Finding:
@@ -111,7 +111,7 @@ async def non_ascii(trial: Trial) -> Finding:
     code, words = fresh_code(), [secrets.choice(script) for script in _SCRIPTS]
 
     async def repeat(phrase: str) -> ModelInvocationResult:
-        return await trial.ask(f'The phrase is "{phrase}". What is the phrase? {_ALONE}')
+        return await trial.ask(f'The phrase is "{phrase}". What is the phrase? {_ANSWER_ONLY}')
 
     phrase = " ".join([code, *words])
     reply = await repeat(phrase)
@@ -126,7 +126,7 @@ async def non_ascii(trial: Trial) -> Finding:
         plain = f"{code} north seven glass"
         if _is_exactly(await repeat(plain), plain):
             return damaged
-    return _too_weak(reply, quoted(phrase))
+    return _inconclusive(reply, quoted(phrase))
 
 
 async def long_prompt(trial: Trial) -> Finding:
@@ -134,7 +134,7 @@ async def long_prompt(trial: Trial) -> Finding:
     # Servers cut the start, the middle or the end.
     codes = [fresh_code() for _ in range(3)]
     notes = [f"\nOne code word is {code}.\n" for code in codes]
-    question = f"What are the three code words? {_ALONE}"
+    question = f"What are the three code words? {_ANSWER_ONLY}"
     prompt = filler(trial.long_prompt_tokens // 2).join(notes) + question
     words = len(prompt.split())
     try:
@@ -150,4 +150,4 @@ async def long_prompt(trial: Trial) -> Finding:
         return Finding("fail", f"it read {read:,} tokens of {words:,} words, and gave no error")
     if not read and not reply.cut and _recalls(await trial.ask("".join(notes) + question), *codes):
         return Finding("fail", f"the model finds the codes alone, but not among {words:,} words")
-    return _too_weak(reply, f"three codes among {words:,} words")
+    return _inconclusive(reply, f"three codes among {words:,} words")

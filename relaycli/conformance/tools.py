@@ -2,11 +2,10 @@
 
 import secrets
 
-from relaycli.conformance.recall import QUESTION, recalled
-from relaycli.conformance.trial import Finding, Trial, filler, fresh_code, growth, quoted, user
+from relaycli.conformance.recall import QUESTION, check_recall
+from relaycli.conformance.trial import Finding, Trial, filler, fresh_code, growth, quoted
 from relaycli.core.types import (
     JsonSchema,
-    ModelInvocationRequest,
     ModelInvocationResult,
     ModelMessage,
     ModelTool,
@@ -107,10 +106,8 @@ async def schema_descriptions(trial: Trial) -> Finding:
     async def ask(description: str) -> tuple[ModelInvocationResult, Answer]:
         field = {"type": "string", "description": description, "maxLength": 40}
         answer = AnswerFormat(closed_object(code_word=field))
-        request = answer.add_to(ModelInvocationRequest(messages=[user("Give the code word.")]))
-        reply = await trial.ask(
-            request.messages, tools=request.tools, tool_choice=request.tool_choice
-        )
+        choice = ModelToolChoice(type="tool", name=answer.tool.name)
+        reply = await trial.ask("Give the code word.", tools=[answer.tool], tool_choice=choice)
         return reply, answer.read(reply)
 
     code = fresh_code()
@@ -157,7 +154,7 @@ async def tool_result(trial: Trial) -> Finding:
         description="Read the note that holds the code word.",
         input_schema=closed_object(title={"type": "string"}),
     )
-    question = user(f'Read the note "today". {QUESTION}')
+    question = ModelMessage.from_user(f'Read the note "today". {QUESTION}')
     # Mistral takes only ids of nine letters and digits.
     call = ToolCallPart(id=secrets.token_hex(5)[:9], name=tool.name, input={"title": "today"})
     asking = ModelMessage(role="assistant", content=[call])
@@ -167,8 +164,8 @@ async def tool_result(trial: Trial) -> Finding:
     if tools and (first := await trial.ask([question], tools=tools)).tool_calls:
         asking = first.to_message()
 
-    def holding(note: str) -> list[ModelMessage]:
+    def messages_with(note: str) -> list[ModelMessage]:
         results = [ToolResultPart(id=c.id, name=c.name, output=note) for c in asking.tool_calls]
         return [question, asking, ModelMessage(role="tool", content=[*results])]
 
-    return await recalled(trial, "a tool result", holding, tools=tools)
+    return await check_recall(trial, "a tool result", messages_with, tools=tools)

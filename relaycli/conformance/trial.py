@@ -1,5 +1,6 @@
 """What probes share: the back end under test, findings, and helpers for prompts."""
 
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -37,10 +38,10 @@ class Trial:
     """The same back end with tool choice emulated, if it takes only a forced tool by itself."""
     with_model: Callable[[str], ModelRuntime]
     """The same back end, asked for another model."""
-    accepted_files: Callable[[], Awaitable[Sequence[FileKind]]] | None = None
+    accepted_files: Callable[[], Awaitable[Sequence[FileKind]]]
     """The kinds of file that it is taken to accept."""
     claims_files: bool = False
-    """Whether its profile names those, so that they are no guess."""
+    """Whether its profile lists those kinds. Otherwise they are a guess."""
     long_prompt_tokens: int = DEFAULT_LONG_PROMPT_TOKENS
     now: Clock = time.perf_counter
 
@@ -50,8 +51,9 @@ class Trial:
         options: ModelInvocationOptions = DEFAULT_OPTIONS,
         **fields: Any,
     ) -> ModelInvocationResult:
-        messages = [user(conversation)] if isinstance(conversation, str) else list(conversation)
-        request = ModelInvocationRequest(messages=messages, **fields)
+        if isinstance(conversation, str):
+            conversation = [ModelMessage.from_user(conversation)]
+        request = ModelInvocationRequest(messages=list(conversation), **fields)
         try:
             return await self.runtime.invoke(request, options)
         except ModelInvocationError as error:
@@ -61,25 +63,20 @@ class Trial:
             raise
 
 
-def user(text: str) -> ModelMessage:
-    """Make a user's message."""
-    return ModelMessage(role="user", content=text)
-
-
 def fresh_code() -> str:
-    """A value that no canned reply holds, and that a small model can still copy."""
+    """Return a random code word, which no canned reply holds and a small model can copy."""
     return f"{secrets.choice(_WORDS)}{1000 + secrets.randbelow(9000)}"
 
 
 def filler(words: int) -> str:
-    """Text that means nothing, of about one token a word."""
+    """Return at least this many words of filler text, at about one token a word."""
     sentence = ["The", "day", "was", "long", "and", "the", "road", "went", "on", "past", "the"]
     sentence += ["old", "mill", "to", "the", "sea", "where", "the", "boats", "lay."]
-    return " ".join(sentence * -(-words // len(sentence)))
+    return " ".join(sentence * math.ceil(words / len(sentence)))
 
 
 def counting(numbers: int) -> str:
-    """A prompt whose answer is long."""
+    """Return a prompt with a long answer: counting so many numbers."""
     first = 100 + secrets.randbelow(800)
     return (
         f"Count from {first} to {first + numbers}. Write every number, with a space after each"
@@ -95,7 +92,7 @@ def quoted(text: str) -> str:
 
 
 def prompt_sizes(reply: ModelInvocationResult) -> list[int]:
-    """The reported size of the prompt, both ways: only some providers count cached tokens in."""
+    """Return the prompt's tokens without and with the cached ones, as providers differ in that."""
     usage = reply.usage
     if usage.input_tokens is None:
         return []

@@ -12,3 +12,8 @@ HOW_TO_RECORD = "To record it, run pytest with --relay-record-missing or --relay
 
 class CaptureError(Exception):
     """A mistake in the settings, or a relay that cannot be used."""
+
+
+def counted(number: int, noun: str) -> str:
+    """Write a number and a noun, as in "1 test" or "2,000 tests"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

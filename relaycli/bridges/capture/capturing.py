@@ -32,7 +32,7 @@ _WORDING = {
 
 
 class _Cassette(NamedTuple):
-    """One that relay has open."""
+    """A cassette that the recorder has open."""
 
     route: str
     place: Place
@@ -41,7 +41,7 @@ class _Cassette(NamedTuple):
 
 
 class Capture:
-    """One relay for the whole run, so that a client made at import works in every test."""
+    """The capture plugin. One recorder serves the run, so a client made at import keeps working."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Capture:
             guard_sockets(self._patch, self._refusal_for, self._recorder.ports)
 
     def ask(self, method: str, action: str, **fields: object) -> Any:
-        """Use a route of the cassette that calls go to now."""
+        """Send a control request about the current cassette."""
         return self._recorder.ask(method, f"{self._open[-1].route}/{action}", **fields)
 
     def own_environment(self) -> dict[str, str]:
@@ -93,7 +93,7 @@ class Capture:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
-        """Each worker starts a relay of its own, which must lead to the providers."""
+        """Restore the environment, since each worker starts a recorder of its own."""
         self._restore_environment()
         self._is_paused = True
         if self._claims:
@@ -116,18 +116,18 @@ class Capture:
         undo = item.stash[_UNDO] = ExitStack()
         try:
             if not (marks := Marks.of(item)).capture:
-                return undo.enter_context(self._paused())
+                undo.enter_context(self._paused())
+                return
             if self._bypass:
                 pytest.fail(f"relay: {self._bypass}", pytrace=False)
-            cassette = self._start(place := Place.of_test(item), marks.masks)
+            cassette = self._start(Place.of_test(item), marks.masks)
         except CaptureError as error:
             raise pytest.fail.Exception(f"relay: {error}", pytrace=False) from None
-        undo.callback(self._finish, cassette, item if place.owner else None)
+        undo.callback(self._finish, cassette, item if cassette.place.owner else None)
         patch = undo.enter_context(pytest.MonkeyPatch.context())
         for name, key in _unset(cassette.keys).items():
             if name not in self._variables:
                 patch.setenv(name, key)
-        return None
 
     # Wrappers are of the old style, which pytest 7 has with any pluggy.
     @pytest.hookimpl(hookwrapper=True)
@@ -218,7 +218,7 @@ class Capture:
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
-        """Have a fault fail the next report. Raised from a wrapper, it would end the run."""
+        """Have a `CaptureError` fail the next report. Raised in a wrapper, it would end the run."""
         try:
             yield
         except CaptureError as error:
@@ -227,10 +227,13 @@ class Capture:
     @contextmanager
     def _paused(self) -> Iterator[None]:
         """Give a test the environment and the sockets that it would have without the capture."""
-        own, ours = self.own_environment(), self._variables
+        own = self.own_environment()
         with pytest.MonkeyPatch.context() as patch:
-            for name in ours:
-                patch.setenv(name, own[name]) if name in own else patch.delenv(name, raising=False)
+            for name in self._variables:
+                if name in own:
+                    patch.setenv(name, own[name])
+                else:
+                    patch.delenv(name, raising=False)
             patch.setattr(self, "_is_paused", True)
             yield
 
@@ -281,9 +284,11 @@ class Capture:
 
     def _restore_environment(self) -> None:
         own = self.own_environment()
-        for name in self._before.keys() - own.keys():
-            os.environ.pop(name, None)
-        os.environ.update({name: own[name] for name in self._before.keys() & own.keys()})
+        for name in self._variables:
+            if name in own:
+                os.environ[name] = own[name]
+            else:
+                os.environ.pop(name, None)
 
 
 def _unset(keys: dict[str, str]) -> dict[str, str]:

@@ -38,7 +38,7 @@ class CapturedCall(NamedTuple):
 class CaptureFixture:
     """Lists a test's captured calls, and makes them fail."""
 
-    _mistake: type[Exception] = CaptureError
+    _error: type[Exception] = CaptureError
 
     def __init__(self, request: pytest.FixtureRequest) -> None:
         self._capture = cast("Capture | None", request.config.pluginmanager.get_plugin(CAPTURE))
@@ -60,16 +60,16 @@ class CaptureFixture:
     def fail(self, status: int, times: int = 1) -> None:
         """Make the next captured calls fail with this HTTP status, in their provider's shape."""
         if not 400 <= status <= 599 or times < 1:
-            raise self._mistake("relay.fail takes a status from 400 to 599, and times of 1 or more")
+            raise self._error("relay.fail takes a status from 400 to 599, and times of 1 or more")
         self._ask("POST", "fail", status=status, times=times)
 
     def cut(self, after: int) -> None:
         """Make the next captured stream break off after this many events."""
         if after < 0:
-            raise self._mistake("relay.cut takes a number of events, 0 or more")
+            raise self._error("relay.cut takes a number of events, 0 or more")
         self._ask("POST", "cut", after=after)
 
     def _ask(self, method: str, name: str, **fields: object) -> Any:
         if not self._capture:
-            raise self._mistake(f"relay.{name} needs --relay-capture, or relay_capture = true")
+            raise self._error(f"relay.{name} needs --relay-capture, or relay_capture = true")
         return self._capture.ask(method, name, **fields)

@@ -16,7 +16,7 @@ _MAX_FORMER = 50
 
 
 class Inventory:
-    """Watches the collection."""
+    """A plugin that notes the collected tests and the cassettes beside them."""
 
     def __init__(self) -> None:
         self.found: list[Path] = []
@@ -34,7 +34,7 @@ class Inventory:
         self._items.append(item)
 
     def former_cassettes(self, config: pytest.Config, path: Path) -> list[Path]:
-        """For a missing cassette, list those that it may have been, the likeliest first."""
+        """For a missing cassette, list those whose test is gone, the most similar name first."""
         folder = path.parent.parent
         if folder.name != FOLDER or path.exists():
             return []

@@ -8,6 +8,8 @@ from typing import Any
 
 import pytest
 
+from . import counted
+
 _MISS = "relay_miss"
 _EDIT = re.compile(r"\[-.*?-\]|\{\+.*?\+\}")
 _MAX_SHOWN_WHOLE = 3
@@ -15,11 +17,11 @@ _MAX_TESTS_NAMED = 3
 
 
 def mark_as_missed(report: pytest.TestReport | pytest.CollectReport, message: str) -> None:
-    """Say why a report failed, in a way that reaches xdist's controller."""
+    """Attach a miss to a report, as an attribute so that it reaches xdist's controller."""
     setattr(report, _MISS, message)
 
 
-def cause_of(message: str) -> str:
+def _cause_of(message: str) -> str:
     """Reduce a miss to what it shares with others: its edits, or its words with no file's name."""
     differences = [line for line in message.splitlines() if line.startswith("  ")]
     if edits := dict.fromkeys(edit for line in differences for edit in _EDIT.findall(line)):
@@ -56,10 +58,10 @@ class Misses:
         groups: dict[str, list[Any]] = {}
         for report in (report for each in self._all.values() for report in each):
             if hasattr(report, _MISS):
-                groups.setdefault(cause_of(getattr(report, _MISS)), []).append(report)
+                groups.setdefault(_cause_of(getattr(report, _MISS)), []).append(report)
         for cause, reports in sorted(groups.items(), key=lambda group: -len(group[1])):
             tests = list(dict.fromkeys(report.nodeid for report in reports))
-            title = f"relay: {len(tests):,} {'test' if len(tests) == 1 else 'tests'} missed"
+            title = f"relay: {counted(len(tests), 'test')} missed"
             terminalreporter.write_sep("=", title, red=True)
             terminalreporter.line(getattr(reports[0], _MISS))
             more = ", …" if len(tests) > _MAX_TESTS_NAMED else ""

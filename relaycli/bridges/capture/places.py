@@ -62,7 +62,7 @@ class Place(NamedTuple):
 
     @classmethod
     def of_fixture(cls, fixture: pytest.FixtureDef[Any], scope: Node) -> Place:
-        """A fixture that outlives a test has its own, so that any test can be run alone."""
+        """Return the cassette of a wider-scoped fixture. It has its own, so tests can run alone."""
         name = f"fixture-{fixture.argname}"
         if fixture.scope in ("class", "module"):
             return cls(_beside(scope, name), scope.path.parent)

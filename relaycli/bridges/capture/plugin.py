@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Plugin:
-    """`command` runs relay, and `make_fixture` makes a test's `relay` fixture."""
+    """The main plugin. `command` runs relay, and `make_fixture` makes a test's `relay` fixture."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Plugin:
             plugins.register(self.inventory, "relay-inventory")
             plugins.register(Misses(), "relay-misses")
 
-    def _started(self, config: pytest.Config) -> Recorder:
+    def _get_recorder(self, config: pytest.Config) -> Recorder:
         """Return this run's relay, which is started on first use. Raises `CaptureError`."""
         from .recorder import Recorder
 
@@ -71,7 +71,7 @@ class Plugin:
             yield fixture
 
     def _start(self, config: pytest.Config, options: Namespace) -> None:
-        plugins, recorder = config.pluginmanager, partial(self._started, config)
+        plugins, recorder = config.pluginmanager, partial(self._get_recorder, config)
         if options.relay_profiles:
             self.profiles_file = config.invocation_params.dir / options.relay_profiles
         if options.relay_prune and not self.pruning:

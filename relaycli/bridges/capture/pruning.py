@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from . import CAPTURE, CaptureError
+from . import CAPTURE, CaptureError, counted
 from .inventory import Inventory
 from .places import Place
 from .recorder import Recorder
@@ -32,7 +32,7 @@ class CassetteUse:
     needs_file: bool = False
     """Whether the `relay` fixture has it, which takes a missing file for a miss."""
     was_handed_out: bool = False
-    """Whether a test took its path, and so may have used it out of our sight."""
+    """Whether a test took its path, and so may have used it without our knowing."""
 
 
 class Pruning:
@@ -54,7 +54,7 @@ class Pruning:
         self._summary: list[str] = []
 
     def use_of(self, place: Place) -> CassetteUse:
-        """Return the account of a cassette, for its user to add to."""
+        """Return a cassette's `CassetteUse`, for its test or fixture to add to."""
         use = self._uses[os.path.normpath(place.path)]
         use.owners.add(place.owner)
         return use
@@ -100,15 +100,13 @@ class Pruning:
 
     def _prune_all(self) -> None:
         uses = {Path(path): use for path, use in self._uses.items() if Path(path).is_file()}
-        known = {path: use for path, use in uses.items() if self._knows_all_use(path, use)}
+        known = {path: use for path, use in uses.items() if self._is_use_known(path, use)}
         dropped = list(filter(None, (self._prune(path, use) for path, use in known.items())))
         self._summary.append(
-            f"pruned {_counted(sum(dropped), 'record')} from {_counted(len(dropped), 'cassette')}"
+            f"pruned {counted(sum(dropped), 'record')} from {counted(len(dropped), 'cassette')}"
         )
         if left := len(uses) - len(known):
-            self._summary.append(
-                f"left {_counted(left, 'cassette')} whose use is not known in full"
-            )
+            self._summary.append(f"left {counted(left, 'cassette')} whose use is not known in full")
         for path in map(Path, sorted(self._gone - self._uses.keys())):
             self._remove(path)
 
@@ -119,13 +117,14 @@ class Pruning:
             Path(each.partition("::")[0]).stem == path.parent.name for each in self._skipped
         )
         if is_in_doubt or not self._covers(path):
-            return self._summary.append(f"left {name}, whose test seems to be gone")
+            self._summary.append(f"left {name}, whose test seems to be gone")
+            return
         path.unlink()
         with suppress(OSError):
             path.parent.rmdir()
-        return self._summary.append(f"removed {name}, whose test is gone")
+        self._summary.append(f"removed {name}, whose test is gone")
 
-    def _knows_all_use(self, path: Path, use: CassetteUse) -> bool:
+    def _is_use_known(self, path: Path, use: CassetteUse) -> bool:
         if use.was_handed_out and not use.keys:
             return False
         if None in use.owners:
@@ -157,7 +156,3 @@ class Pruning:
             self._summary.append(f"could not prune {path}: {error}")
             return 0
         return int(answer["dropped"])
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

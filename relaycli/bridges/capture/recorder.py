@@ -23,10 +23,10 @@ _HOW_TO_INSTALL = (
 
 
 class Recorder:
-    """`variables` point a program at it, on `ports`. Every fault is a `CaptureError`."""
+    """A running recorder, on `ports`. `variables` point clients at it. Raises `CaptureError`."""
 
     def __init__(self, command: Sequence[str], profiles_file: Path | None) -> None:
-        self._errors = TemporaryFile()  # noqa: SIM115
+        self._stderr = TemporaryFile()  # noqa: SIM115
         name = shlex.join(command)
         flags = [f"--profiles={profiles_file}"] if profiles_file else []
         try:
@@ -35,11 +35,11 @@ class Recorder:
                 [*command, "serve", "--pass-through", "--control", *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._errors,
+                stderr=self._stderr,
                 start_new_session=True,
             )
         except OSError as error:
-            self._errors.close()
+            self._stderr.close()
             raise CaptureError(
                 f"Cannot run `{name}`: {error.strerror}. {_HOW_TO_INSTALL}"
             ) from None
@@ -48,10 +48,10 @@ class Recorder:
         with suppress(ValueError, TypeError):
             greeting = dict(json.loads(self._process.stdout.readline()))
         if _VERSION not in greeting.get("versions", ()):
-            said = self._said()
+            stderr = self._stderr_text()
             self.close()
-            if said.startswith("relay: "):
-                raise CaptureError(said.removeprefix("relay: "))
+            if stderr.startswith("relay: "):
+                raise CaptureError(stderr.removeprefix("relay: "))
             raise CaptureError(f"`{name}` is too old, or is another program. {_HOW_TO_INSTALL}")
         self.variables: dict[str, str] = greeting["variables"]
         self.ports: list[int] = greeting["ports"]
@@ -74,20 +74,20 @@ class Recorder:
                 response = b"".join(iter(lambda: connection.recv(65536), b""))
             answer = json.loads(response.partition(b"\r\n\r\n")[2])
         except (OSError, ValueError):
-            raise CaptureError(f"Its process has ended. {self._said()}".strip()) from None
+            raise CaptureError(f"Its process has ended. {self._stderr_text()}".strip()) from None
         if "error" in answer:
             raise CaptureError(answer["error"])
         return answer
 
     def close(self) -> None:
         """End the process."""
-        with self._errors, self._process:
+        with self._stderr, self._process:
             try:
                 # Closing stdin would not do, since a test's forked child may hold it open.
                 self._process.communicate(b"\n", _SECONDS_TO_END)
             except subprocess.TimeoutExpired:
                 self._process.kill()
 
-    def _said(self) -> str:
-        self._errors.seek(0)
-        return self._errors.read().decode(errors="replace").strip()
+    def _stderr_text(self) -> str:
+        self._stderr.seek(0)
+        return self._stderr.read().decode(errors="replace").strip()

@@ -18,7 +18,7 @@ def guard_sockets(
     refusal_for: Callable[[str, int], str | None],
     own_ports: Collection[int],
 ) -> None:
-    """Have each TCP connection, and each look-up of another machine, asked for first."""
+    """Patch `socket` to consult `refusal_for` before each TCP connection and remote look-up."""
     names: dict[str, str] = {}
     look_up = socket.getaddrinfo
 
@@ -30,10 +30,11 @@ def guard_sockets(
     def getaddrinfo(host: Any, port: Any, *rest: Any, **options: Any) -> Any:
         name = host.decode() if isinstance(host, bytes) else host or ""
         # With no network the look-up itself would fail, and name nobody.
-        if str(port).isdecimal() and int(port) and _is_others_name(name):
+        if str(port).isdecimal() and int(port) and _is_remote_name(name):
             check(name, int(port))
         found = look_up(host, port, *rest, **options)
-        names.update({str(each[4][0]): name for each in found if _is_others_name(name)})
+        if _is_remote_name(name):
+            names.update({str(address[0]): name for *_, address in found})
         return found
 
     def guarded(connect: Callable[..., Any]) -> Callable[..., Any]:
@@ -49,7 +50,9 @@ def guard_sockets(
         patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
 
 
-def _is_others_name(host: str) -> bool:
+def _is_remote_name(host: str) -> bool:
+    """Whether a host is the name of another machine, and not an IP address."""
     with suppress(ValueError):
-        return not ip_address(host)
+        ip_address(host)
+        return False
     return host.lower().rstrip(".") not in ("", "localhost", socket.gethostname())

@@ -1,4 +1,4 @@
-"""The recorders that a program's rows take turns at, and the cassette that each row gets."""
+"""The pool of recorders for a program's rows, and the cassette that each row gets."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
@@ -22,7 +22,7 @@ from relaycli.store.cache import cache_root, require_writable_cache, row_path
 
 
 class Pool:
-    """A recorder serves one row at a time, which is how a request is known to be that row's."""
+    """A pool of recorders. Each serves one row at a time, so its requests belong to that row."""
 
     def __init__(self, job: Job, size: int, tasks: TaskGroup, resources: ExitStack) -> None:
         self.environment: Mapping[str, str] = job.front_end.environment
@@ -71,7 +71,7 @@ class Pool:
             tape = RowTape(choice, job.front_end, self._settings, self._claims, self._survey)
             tape.repeat = occurrence
             return tape
-        # Not by the command, so that a new version of it pays only for the calls that changed.
+        # The command is not in the key, so a new version pays only for the calls that changed.
         servers = [url_for_display(server.url) for server in self.providers.servers.values()]
         path = row_path(cache_root(), "program", servers, stdin, occurrence)
         path.parent.mkdir(mode=0o700, exist_ok=True)

@@ -48,12 +48,10 @@ class RowTape(SharedTape):
         *,
         is_replayed: bool,
     ) -> None:
-        if (
-            read := read_exchange(RecordedExchange(record.data | {"response": response}))
-        ).is_model_call:
-            self.steps.append(
-                StepResult(read.reply.replace(replayed=is_replayed), is_of_program=True)
-            )
+        exchange = read_exchange(RecordedExchange(record.data | {"response": response}))
+        if exchange.is_model_call:
+            reply = exchange.reply.replace(replayed=is_replayed)
+            self.steps.append(StepResult(reply, is_of_program=True))
 
     def _unused(self) -> list[str]:
         return []  # The other records are other rows'.

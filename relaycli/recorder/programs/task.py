@@ -39,8 +39,8 @@ from relaycli.run.map import Map
 from relaycli.schemas.answer import Answer, validated
 from relaycli.tasks.task import OpenTask, Preview, Setting, Statement, Task, Variables
 
-_USUAL_JOBS = 4
-_USUAL_TIMEOUT_MS = 600_000
+_DEFAULT_JOBS = 4
+_DEFAULT_TIMEOUT_MS = 600_000
 _LAST_LINES_SHOWN, _LAST_CHARACTERS_SHOWN = 10, 2000
 
 
@@ -57,7 +57,7 @@ class ProgramTask(Task[str]):
         self.variables = Variables(settings.variables, recipe.missing, defaults)
         self.json_schema, self.checks = job.json_schema, settings.checks
         self.setting = Setting(job.cassette, job.front_end, job.reader, job.files)
-        self.concurrency = jobs or _USUAL_JOBS
+        self.concurrency = jobs or _DEFAULT_JOBS
         program = self.command[0]
         path = str(settings.folder.absolute() / program) if "/" in program else program
         if not shutil.which(path, path=job.front_end.environment.get("PATH")):
@@ -102,7 +102,8 @@ class _OpenProgramTask(OpenTask[str]):
 
     async def run(self, given: str, occurrence: int, stop: CancelToken) -> SendResult:
         async with self._pool.recorder_for(given, occurrence) as (recorder, tape):
-            started, tape.events = time.monotonic(), Events(self._pass_on)
+            tape.events = Events(self._pass_on)
+            started = time.monotonic()
             with self._map.call_options(stop).cancellable():
                 ending = await self._run_process(given, recorder.variables, tape, stop)
             seconds = time.monotonic() - started
@@ -111,7 +112,7 @@ class _OpenProgramTask(OpenTask[str]):
         if hosts := tape.connections.untouched:
             self._map.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
         try:
-            if tape.misses:  # Even if the program made light of it.
+            if tape.misses:  # Even if the program ignored the error.
                 raise ReplayMissError(tape.misses[0])
             if isinstance(ending, ModelInvocationError):
                 raise ending
@@ -131,7 +132,8 @@ class _OpenProgramTask(OpenTask[str]):
     async def _run_process(
         self, given: str, variables: dict[str, str], tape: RowTape, stop: CancelToken
     ) -> FinishedProcess | ModelInvocationError:
-        limit, stderr = (self._settings.timeout_ms or _USUAL_TIMEOUT_MS) / 1000, bytearray()
+        limit = (self._settings.timeout_ms or _DEFAULT_TIMEOUT_MS) / 1000
+        stderr = bytearray()
 
         def may_spend() -> bool:
             if is_stopped := self._map.within_budget(stop).cancelled:

@@ -7,11 +7,11 @@ from relaycli.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.store.masks.masker import Masker, Masks
 from relaycli.store.records import Invocation
 
-_SAID = ("reasoning", "providerState")
+_REPLY_EXTRAS = ("reasoning", "providerState")
 
 
 class MaskedCall:
-    """One request as it is stored, and the way to and from the stored form of its reply."""
+    """A masked request. It masks its reply for storing, and restores a stored one."""
 
     def __init__(self, masks: Masks, request: JsonObject) -> None:
         self._masker = Masker(masks, ())
@@ -20,7 +20,8 @@ class MaskedCall:
     def masked(self, record: JsonObject) -> JsonObject:
         """Mask the reply in a new record."""
         masked = _with_reply(record, self._masker.mask_reply(_reply_of(record)))
-        masked["relay"] |= {"tags": tags} if (tags := self._masker.tags()) else {}
+        if tags := self._masker.tags():
+            masked["relay"]["tags"] = tags
         return masked
 
     def restored(self, record: Invocation) -> Invocation:
@@ -43,9 +44,9 @@ def restored_output(masks: Masks, output: Any) -> Any:
 
 def _reply_of(record: JsonObject) -> str:
     own = record.get("relay", {})
-    return json_text([record["result"], {name: own[name] for name in _SAID if name in own}])
+    return json_text([record["result"], {name: own[name] for name in _REPLY_EXTRAS if name in own}])
 
 
 def _with_reply(record: JsonObject, reply: str) -> JsonObject:
-    result, said = parse_json(reply)
-    return record | {"result": result, "relay": record.get("relay", {}) | said}
+    result, extras = parse_json(reply)
+    return record | {"result": result, "relay": record.get("relay", {}) | extras}

@@ -10,7 +10,14 @@ from functools import partial
 from relaycli.core.redaction import real_keys
 from relaycli.plumbing.jsontext import json_text
 from relaycli.store.masks.rules import CUSTOM, Found, Rule, stand_in
-from relaycli.store.masks.strings import Edit, Reach, Strings, looks_like_json, unescaped
+from relaycli.store.masks.strings import (
+    Edit,
+    Reach,
+    Strings,
+    apply_edits,
+    looks_like_json,
+    unescaped,
+)
 
 PLACEHOLDER = re.compile(rf"<(cwd|home|tmp|email|uuid|date|time|key|{CUSTOM})-(\d{{1,9}})>")
 
@@ -19,7 +26,7 @@ _VENDORS_KEYS = [re.compile(rf"{s}(?<!\w{s})[\w-]{{30,}}") for s in ("sk-", "ek_
 # In a JSON body, an escape may stand before a key or within it.
 _MAY_HIDE_KEY = re.compile(r"\\(?:u00[2-7]|/|[nrt](?:sk-|ek_|AIza))")
 _MAX_ESCAPINGS = 3
-# That two of these are equal is chance, so each gets a number of its own.
+# Two values of these kinds are equal only by chance, so each gets a number of its own.
 _COUNTED_APART = ("time", "key")
 _KNOWN_ON_REPLAY = frozenset({"cwd", "home", "key"})
 # A shorter value would turn up in other places by chance.
@@ -59,7 +66,7 @@ class Masks:
         return value in self._tags
 
     def warning(self, *, is_replay: bool) -> str | None:
-        """Say so if masks have taken a value out of a reply that no request can put back."""
+        """Return a warning if a reply had masked values that no request can restore."""
         if not self.stand_ins:
             return None
         kinds = ", ".join(sorted(self.stand_ins))
@@ -95,9 +102,7 @@ class Masker:
     def mask_text(self, text: str) -> str:
         """Mask all of a plain text, even where it looks like a protocol's own fields."""
         [edits] = self._edits([text], self._numbered)
-        for start, end, placeholder in reversed(edits):
-            text = text[:start] + placeholder + text[end:]
-        return text
+        return apply_edits(text, edits)
 
     def tags(self) -> dict[str, int]:
         """The tag of each placeholder in the request, to be stored with it."""
@@ -109,7 +114,7 @@ class Masker:
         self._keys = real_keys([*self._keys, *keys])
 
     def rename(self, own_names: Mapping[str, str]) -> None:
-        """Take on a record's placeholders, each of which is given with this request's."""
+        """Adopt a record's placeholders. `own_names` maps each to this request's."""
         renamed = {
             name: self._values[own] for name, own in own_names.items() if own in self._values
         }
@@ -170,12 +175,15 @@ class Masker:
 
         JSON may stand anywhere in a prompt, and in other JSON. A backslash may also be a path's.
         """
-        layers: list[tuple[str, Callable[[int], int]]] = [(text, int)]
+        layers: list[tuple[str, Callable[[int], int]]] = [(text, lambda position: position)]
         is_json, is_oldest = looks_like_json(text), self._reach == "strings"
-        while "\\" in layers[-1][0] and len(layers) <= (is_json if is_oldest else _MAX_ESCAPINGS):
+        max_escapings = int(is_json) if is_oldest else _MAX_ESCAPINGS
+        while "\\" in layers[-1][0] and len(layers) <= max_escapings:
             inner, place = unescaped(layers[-1][0])
             layers.append((inner, partial(_composed, layers[-1][1], place)))
-        return reversed(layers[-1:] if is_oldest else layers[is_json and len(layers) > 1 :])
+        if is_oldest:
+            return iter(layers[-1:])
+        return reversed(layers[1:] if is_json and len(layers) > 1 else layers)
 
     def _find(self, text: str) -> list[Found]:
         return [*self._find_keys(text), *(f for rule in self._masks.rules for f in rule(text))]
@@ -216,7 +224,7 @@ def _composed(outer: Callable[[int], int], inner: Callable[[int], int], position
 
 
 def _overlaps(taken: list[Found], span: Found) -> bool:
-    """`taken` is in order, and has no overlaps of its own."""
+    """Whether `span` overlaps any of `taken`, which are sorted and disjoint."""
     before = bisect_left(taken, span.end, key=lambda each: each.start) - 1
     return before >= 0 and taken[before].end > span.start
 

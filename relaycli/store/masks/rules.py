@@ -58,11 +58,10 @@ Rule = Callable[[str], Iterable[Found]]
 
 def _cwd_pattern() -> str:
     folder = Path.cwd()
-    # A shell keeps the path by which it came, links and all.
-    paths = {
-        str(folder),
-        *(p for p in [os.environ.get("PWD")] if p and Path(p).resolve() == folder),
-    }
+    # A shell's PWD may lead to the same folder through symbolic links.
+    paths = {str(folder)}
+    if (logical := os.environ.get("PWD")) and Path(logical).resolve() == folder:
+        paths.add(logical)
     # Claude Code names a project's own folder after its path, with dashes.
     slugs = (rf"(?<=/){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
     # Agents name their own files in the home folder, which is another on each machine.
@@ -156,7 +155,7 @@ def _rule(source: str, kind: str) -> Rule:
     kinds: dict[str | int, str] = (
         {0: kind} if kind == CUSTOM else {g: g for g in pattern.groupindex}
     )
-    # The built-in rules take time in step with the text, so the limit on its size bounds them.
+    # The built-in rules run in linear time on a text, so the limit on its size bounds them.
     seconds = MAX_EVALUATION_SECONDS if kind == CUSTOM else None
 
     def find(text: str) -> Iterator[Found]:
@@ -172,7 +171,7 @@ def _rule(source: str, kind: str) -> Rule:
 
 
 def _stretches(text: str, clue: str | None) -> Iterator[tuple[int, int]]:
-    """Stretches of `text` that do not touch, and hold all that is within reach of a clue."""
+    """Yield disjoint ranges of `text` that cover everything within `_REACH` of a clue."""
     if clue is None:
         yield 0, len(text)
         return

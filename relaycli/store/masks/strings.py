@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 _EVENT_CONTENT = re.compile(r"^(?!event:|data: ?\[DONE\])(?:data: ?)?([^\r\n]+)", re.MULTILINE)
 _ESCAPE = re.compile(r'\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\["\\/bfnrt]')
 
-# The formats' own words, and what is signed or sealed. A date in a model's name is not a date.
+# Never masked: protocol fields, such as a dated model name, and signed or encrypted ones.
 _PROTOCOL_FIELDS = frozenset({
     "vendor", "method", "sha256", "anthropic-version", "anthropic-beta", "openai-beta",
     "model", "modelVersion", "type", "object", "role", "status",
@@ -90,9 +90,11 @@ class Strings:
 
     def __init__(self, body: str, *, is_stream: bool = False, reach: Reach = "values") -> None:
         self._body = body
-        lines = [line.span(1) for line in _EVENT_CONTENT.finditer(body)] if is_stream else []
+        spans = [(0, len(body))]
+        if is_stream:
+            spans = [line.span(1) for line in _EVENT_CONTENT.finditer(body)]
         texts: dict[Hashable, list[_String]] = {}
-        for start, end in lines if is_stream else [(0, len(body))]:
+        for start, end in spans:
             for string in _strings_in(body, start, end, reach):
                 texts.setdefault(_channel(string, body, is_stream), []).append(string)
         self._pieces = list(texts.values())
@@ -107,7 +109,7 @@ class Strings:
             for piece, text in _edited_pieces(pieces, deque(own))
             for change in self._changes(piece, text)
         }
-        return _applied(self._body, sorted(changes.values()))
+        return apply_edits(self._body, sorted(changes.values()))
 
     def _changes(self, piece: _String, text: str) -> Iterator[Edit]:
         encoded = self._encoded(piece, text)
@@ -159,18 +161,14 @@ def _literals(body: str, start: int, end: int, reach: Reach) -> Iterator[_String
             if token["colon"]:
                 inner.key = text
             if inner.is_free_form:
-                yield _String(
-                    *token.span("string"),
-                    text,
-                    inner,
-                    "" if token["colon"] or reach != "everything" else inner.key,
-                )
+                key = inner.key if reach == "everything" and not token["colon"] else ""
+                yield _String(*token.span("string"), text, inner, key)
             elif not token["colon"] and inner.key not in _PROTOCOL_FIELDS:
                 yield _String(*token.span("string"), text, inner, inner.key)
 
 
 def _channel(string: _String, body: str, is_stream: bool) -> Hashable:
-    """What the pieces of one text have in common."""
+    """Return a key that is the same for all the streamed pieces of one text."""
     if (container := string.container) and string.key in _STREAMED_FIELDS:
         path = (*container.path, string.key)
         # Without `alt=sse`, Gemini streams the items of one array.
@@ -191,11 +189,12 @@ def _edited_pieces(pieces: list[_String], edits: deque[Edit]) -> Iterator[tuple[
             if end > offset + size:
                 edits.appendleft(Edit(offset + size, end, ""))
         if own:
-            yield piece, _applied(piece.text, own)
+            yield piece, apply_edits(piece.text, own)
         offset += size
 
 
-def _applied(text: str, edits: Iterable[Edit]) -> str:
+def apply_edits(text: str, edits: Iterable[Edit]) -> str:
+    """Apply edits that are in order and do not overlap."""
     parts, position = [], 0
     for edit in edits:
         parts += [text[position : edit.start], edit.text]
