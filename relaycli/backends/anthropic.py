@@ -54,8 +54,8 @@ class AnthropicRuntime(HttpRuntime[Dialect]):
     ) -> None:
         self._client = client
         self._lacks_key = settings.api_key is None and client is None
-        settings = _with_origin(settings)
-        dialect = replace(_declared(settings), streams=client is None)
+        settings = _with_base_url(settings)
+        dialect = replace(_known_dialect(settings), streams=client is None)
         super().__init__(settings, dialect, ROUTE, _headers(settings.api_key), now)
 
     def _encode(
@@ -84,7 +84,7 @@ class AnthropicRuntime(HttpRuntime[Dialect]):
             reader.read_reply(reply)
 
 
-def _with_origin(settings: ProviderSettings) -> ProviderSettings:
+def _with_base_url(settings: ProviderSettings) -> ProviderSettings:
     base_url = (settings.base_url or _ANTHROPIC.base_url or "").rstrip("/").removesuffix("/v1")
     return replace(settings, base_url=base_url)
 
@@ -93,21 +93,20 @@ def _headers(key: str | None) -> dict[str, str]:
     return {"anthropic-version": _API_VERSION} | ({"x-api-key": key} if key else {})
 
 
-def _declared(settings: ProviderSettings) -> Dialect:
-    """What the model is known to take, by its name."""
+def _known_dialect(settings: ProviderSettings) -> Dialect:
+    """Return the dialect that the model is known to speak, going by its name."""
     options, cap = settings.provider_options, settings.default_max_output_tokens
+    thinking = options.get("thinking")
     dialect = Dialect(
         tool_schemas="plain_roots",
         cache_marks="cache_control",
-        thinking_budget=count(options.get("thinking"), "budget_tokens") or 0,
+        thinking_budget=count(thinking, "budget_tokens") or 0,
         default_cap=None if "max_tokens" in options else cap or _DEFAULT_MAX_OUTPUT_TOKENS,
     )
     if not (named := re.search(_MODEL_NAME, settings.model)):
         return dialect
     family, version = named[1], (int(named[2]), int(named[3] or 0))
-    thinks_first = (
-        isinstance(options.get("thinking"), dict) and "budget_tokens" in options["thinking"]
-    )
+    thinks_first = isinstance(thinking, dict) and "budget_tokens" in thinking
     return replace(
         dialect,
         may_force_tools=version < _NEVER_FORCED_FROM.get(family, (math.inf,)) and not thinks_first,
@@ -119,7 +118,7 @@ def _declared(settings: ProviderSettings) -> Dialect:
 
 async def _create_message(client: MessagesClient, body: JsonObject) -> object:
     try:
-        reply = await client.create(**_as_arguments(client, body))
+        reply = await client.create(**_sdk_arguments(client, body))
     except ModelInvocationError:
         raise
     except Exception as error:
@@ -127,8 +126,8 @@ async def _create_message(client: MessagesClient, body: JsonObject) -> object:
     return reply if isinstance(reply, dict) else reply.model_dump(exclude_none=True)
 
 
-def _as_arguments(client: MessagesClient, body: JsonObject) -> JsonObject:
-    """The SDK takes the members that it has no parameter for, such as `temperature`, apart."""
+def _sdk_arguments(client: MessagesClient, body: JsonObject) -> JsonObject:
+    """Move the members that the SDK has no parameter for into its `extra_body`."""
     named = inspect.signature(client.create).parameters
     if "extra_body" not in named or body.keys() <= named.keys():
         return body
@@ -155,7 +154,7 @@ def create_batch_service(settings: ProviderSettings) -> "BatchService":
     from relaycli.backends.batches.anthropic import AnthropicBatches
     from relaycli.backends.batches.api import BatchApi
 
-    return AnthropicBatches(BatchApi(_with_origin(settings), ROUTE, _headers(settings.api_key)))
+    return AnthropicBatches(BatchApi(_with_base_url(settings), ROUTE, _headers(settings.api_key)))
 
 
 def create_anthropic_runtime(

@@ -28,7 +28,7 @@ def parse_model_runtime_profile(value: str) -> ModelRuntimeProfile:
     profile, _, model = (part.strip() for part in value.partition(":"))
     if not profile or not model:
         raise UsageError("runtime profile must use PROFILE:MODEL")
-    return ModelRuntimeProfile(_known(profile), model)
+    return ModelRuntimeProfile(_canonical_name(profile), model)
 
 
 def create_model_runtime_profile(
@@ -55,7 +55,7 @@ def create_model_runtime_profile(
     retryable error. For `local`, a relative folder of weights is taken from `cwd`. The runtimes
     of `openai` and `anthropic` also have `invoke_batch`.
     """
-    name = _known(profile)
+    name = _canonical_name(profile)
     provider = get_provider(name)
     if provider.key_variables and api_key is None:
         raise UsageError(f"{name} runtime requires an API key")
@@ -87,7 +87,7 @@ def create_model_runtime_profile(
     return runtime
 
 
-def _known(profile: str) -> str:
+def _canonical_name(profile: str) -> str:
     if name := provider_name(profile):
         return name
     raise UsageError(f"unknown runtime profile: {profile}")

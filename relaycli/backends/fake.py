@@ -31,7 +31,7 @@ class FakeModelRuntime:
         self.requests: list[ModelInvocationRequest] = []
         self.batch_requests: list[list[ModelInvocationRequest]] = []
         self.physical_invocation_count = 0
-        self._queue = deque(map(_typed, results))
+        self._queue = deque(map(_validated, results))
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         """Declare native tools and physical batches, but no streaming."""
@@ -79,7 +79,7 @@ class FakeModelRuntime:
         return FulfilledOutcome(value=queued.model_copy(deep=True))
 
 
-def _typed(queued: _Queued | Mapping[str, Any]) -> _Queued:
+def _validated(queued: _Queued | Mapping[str, Any]) -> _Queued:
     if not isinstance(queued, Mapping):
         return queued
     kind = ModelInvocationFailure if "code" in queued else ModelInvocationResult

@@ -47,23 +47,23 @@ def listed_rates(provider: str, model: str, tier: str | None = None) -> Rates | 
     """Return a model's prices as they are now, in a service tier, if they are known."""
     price_list = price_list_of(provider)
     period = int(time.time() // _VALID_SECONDS)
-    return _cached(price_list, model, tier, period) if price_list else None
+    return _cached_rates(price_list, model, tier, period) if price_list else None
 
 
 @lru_cache(maxsize=128)
-def _cached(price_list: str, model: str, tier: str | None, period: int) -> Rates | None:
-    """Importing the library would take a third of a whole run, so what it says is kept on disk."""
+def _cached_rates(price_list: str, model: str, tier: str | None, period: int) -> Rates | None:
+    """Look rates up through a cache on disk, since the library is slow to import."""
     package = find_spec("genai_prices")
     assert package and package.origin  # noqa: PT018
     stamp = f"{period} {Path(package.origin).stat().st_mtime_ns}"
-    name = hashlib.sha256(json_bytes([price_list, model, tier])).hexdigest()[:16]
+    name = f"{hashlib.sha256(json_bytes([price_list, model, tier])).hexdigest()[:16]}.json"
     # An estimate is never worth a failure: a damaged or unwritable cache only costs time.
     with suppress(OSError, ValueError, TypeError):
-        kept_stamp, kept = parse_json((cache_folder("prices") / f"{name}.json").read_bytes())
-        if kept_stamp == stamp:
-            return Rates(*kept) if kept else None
+        cached_stamp, cached = parse_json((cache_folder("prices") / name).read_bytes())
+        if cached_stamp == stamp:
+            return Rates(*cached) if cached else None
     rates = _look_up(price_list, model, tier)
-    with suppress(OSError), replacing(cache_folder("prices") / f"{name}.json") as file:
+    with suppress(OSError), replacing(cache_folder("prices") / name) as file:
         file.write(json_bytes([stamp, rates and list(rates)]))
     return rates
 

@@ -1,4 +1,4 @@
-"""A profile's `provider_options`: taking them out of their wrapping, and adding them to a body."""
+"""Flattening a profile's `provider_options`, and merging them into a request body."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ from relaycli.plumbing.jsontext import JsonObject
 
 _SHARED_OBJECTS = ("output_config", "text", "stream_options")
 _SHARED_LISTS = ("tools", "include")
-_RELAYS_OWN = (
+_NOT_OVERRIDABLE = (
     "model",
     "messages",
     "input",
@@ -25,14 +25,15 @@ _RELAYS_OWN = (
 
 def unwrapped(options: Mapping[str, Any], provider: str) -> JsonObject:
     """Lift out options that are nested under the provider's name, as the Vercel AI SDK has them."""
-    nests = {name: _provider_of(name) for name, value in options.items() if isinstance(value, dict)}
-    own = [options[name] for name, owner in nests.items() if provider in (name, owner)]
+    groups = [name for name, value in options.items() if isinstance(value, dict)]
+    own = [name for name in groups if provider in (name, _provider_of(name))]
     if not own or (provider in PROVIDERS and PROVIDERS[provider].reads_nested_options):
         return dict(options)
-    plain = {
-        k: v for k, v in options.items() if not nests.get(k) and not (k in nests and k == provider)
-    }
-    return plain | {name: value for nest in own for name, value in nest.items()}
+    nested = {*own, *filter(_provider_of, groups)}
+    flat = {name: value for name, value in options.items() if name not in nested}
+    for name in own:
+        flat |= options[name]
+    return flat
 
 
 def _provider_of(name: str) -> str | None:
@@ -59,7 +60,7 @@ def with_options(
         elif name in _SHARED_LISTS and isinstance(theirs, list):
             merged[name] = ours + [item for item in theirs if item not in ours]
         elif name in overriding and theirs != ours:
-            if name in (*_RELAYS_OWN, *_SHARED_LISTS, *_SHARED_OBJECTS):
+            if name in (*_NOT_OVERRIDABLE, *_SHARED_LISTS, *_SHARED_OBJECTS):
                 message = f": this request has its own '{name}', which cannot be replaced"
                 raise UsageError(advised(Advice.PROVIDER_OPTIONS, message))
             merged[name] = theirs

@@ -1,8 +1,6 @@
-"""How many tokens a model takes in, as lists of models or its own server say."""
+"""Context windows, from lists of models or from the model's own server."""
 
-import re
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,21 +41,27 @@ def listed_window(provider: str, model: str) -> int | None:
 
 
 async def served_window(settings: ProviderSettings) -> int | None:
-    """Ask the model's server. Whatever goes wrong shows when the model is called."""
+    """Ask the model's server for its window. Errors are left for the first call to report."""
     with suppress(ModelInvocationError, UsageError, OSError, ValueError):
         if settings.provider == "local":
             return await in_daemon_thread(lambda: _window_of_weights(settings))
         if settings.provider == "ollama":
-            root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
-            native = replace(settings, base_url=root)
-            # Only a model that is loaded has a window, and no prompt only loads it.
-            if not (window := _window_among(await _ask(native, "/api/ps"), settings.model)):
-                await _ask(native, "/api/generate", {"model": settings.model})
-            return window or _window_among(await _ask(native, "/api/ps"), settings.model)
+            return await _ollama_window(settings)
         if settings.base_url:
             route = "/v1/models" if settings.provider == "anthropic" else "/models"
             return _window_among(await _ask(settings, route), settings.model)
     return None
+
+
+async def _ollama_window(settings: ProviderSettings) -> int | None:
+    from relaycli.backends.openai.local_servers import for_ollama_api
+
+    native = for_ollama_api(settings)
+    if window := _window_among(await _ask(native, "/api/ps"), settings.model):
+        return window
+    # Only a loaded model has a window. A request without a prompt loads it.
+    await _ask(native, "/api/generate", {"model": settings.model})
+    return _window_among(await _ask(native, "/api/ps"), settings.model)
 
 
 async def _ask(settings: ProviderSettings, route: str, body: JsonObject | None = None) -> Any:
@@ -100,7 +104,7 @@ def _window_of_weights(settings: ProviderSettings) -> int | None:
 
 @cache
 def _litellm_models() -> JsonObject:
-    """Importing litellm takes seconds, so its list is read as a file."""
+    """Read litellm's list of models as a file, since importing litellm takes seconds."""
     with suppress(OSError, ValueError):
         if (package := find_spec("litellm")) and package.origin:
             name = "model_prices_and_context_window_backup.json"

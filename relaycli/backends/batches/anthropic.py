@@ -22,15 +22,15 @@ from relaycli.wire.errors import provider_error
 from relaycli.wire.members import WireError, count, member
 
 _OUTCOMES = ("succeeded", "errored", "canceled", "expired")
-_UNRUN = {"canceled": CANCELLED, "expired": EXPIRED}
+_NOT_RUN = {"canceled": CANCELLED, "expired": EXPIRED}
 _OPENING, _CLOSING = b'{"requests":[', b"]}"
 
 
 class AnthropicBatches(BatchService):
-    """Posts all requests at once.
+    """Creates a batch by posting all its requests at once.
 
-    A batch takes no metadata, so after a doubt ours is sought by its size and age. The ticket is
-    the account's newest batch from before, which dates ours by the server's own clock.
+    A batch takes no metadata, so an unconfirmed one is searched for by its size and age. The ticket
+    is the time and id of the account's previous batch, which dates ours by the server's clock.
     """
 
     MAX_REQUESTS = 100_000
@@ -60,19 +60,19 @@ class AnthropicBatches(BatchService):
         length = {"content-length": str(size + len(_OPENING + _CLOSING))}
         return self._id(await self.api.call("POST", "/batches", content=body(), headers=length))
 
-    def may_be(self, submission: Submission, listed: JsonObject) -> bool:
+    def could_match(self, submission: Submission, listed: JsonObject) -> bool:
         since, _, earlier_id = submission.ticket.rpartition(" ")
         with suppress(ValueError, TypeError):
             created = datetime.fromisoformat(member(listed, "created_at", str))
             if listed.get("id") == earlier_id or created < datetime.fromisoformat(since):
                 return False
-        return _counted(listed, "processing", *_OUTCOMES) == submission.count
+        return _request_count(listed, "processing", *_OUTCOMES) == submission.count
 
     def read_state(self, batch: JsonObject) -> BatchState:
         if not (status := member(batch, "processing_status", str)):
             raise WireError("the batch has no status")
         results = f"/batches/{path_segment(member(batch, 'id', str))}/results"
-        return BatchState(status == "ended", _counted(batch, *_OUTCOMES), [results])
+        return BatchState(status == "ended", _request_count(batch, *_OUTCOMES), [results])
 
     def read_result(self, result: JsonObject) -> object:
         outcome = member(result, "result", dict)
@@ -80,9 +80,9 @@ class AnthropicBatches(BatchService):
             return outcome.get("message")
         if kind == "errored":
             raise provider_error(outcome.get("error"))
-        raise ModelInvocationError(*_UNRUN.get(kind, NO_RESULT))
+        raise ModelInvocationError(*_NOT_RUN.get(kind, NO_RESULT))
 
 
-def _counted(batch: JsonObject, *states: str) -> int:
+def _request_count(batch: JsonObject, *states: str) -> int:
     counts = member(batch, "request_counts", dict)
     return sum(count(counts, state) or 0 for state in states)

@@ -1,4 +1,4 @@
-"""Sitting out a batch service's own limits and outages."""
+"""Retrying through a batch service's rate limits and outages."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ _FIRST_SECONDS = 0.5
 
 
 class Backoff:
-    """Counts failures in a row. `wait` gives the seconds for which they may go on."""
+    """Exponential back-off. `wait` gives the seconds for which failures in a row are retried."""
 
     def __init__(self, options: ModelInvocationOptions, wait: Callable[[], float]) -> None:
         self._options = options
@@ -29,19 +29,19 @@ class Backoff:
 
     async def pause_after(self, error: ModelInvocationError) -> None:
         """Sleep until the next try, or raise `error` if there is to be none."""
-        now, asked = anyio.current_time(), error.retry_after or 0
+        now, retry_after = anyio.current_time(), error.retry_after or 0
         self._failures, self._since = self._failures + 1, min(self._since, now)
         left = self._since + self._wait() - now
-        is_usual = self._failures < _MIN_TRIES and asked <= MAX_WAIT_SECONDS
-        if not error.retryable or (asked >= left and not is_usual):
+        is_early_try = self._failures < _MIN_TRIES and retry_after <= MAX_WAIT_SECONDS
+        if not error.retryable or (retry_after >= left and not is_early_try):
             raise error
-        if self._failures >= _MIN_TRIES or asked > MAX_WAIT_SECONDS:
+        if self._failures >= _MIN_TRIES or retry_after > MAX_WAIT_SECONDS:
             self._options.on_notice(f"Waiting: {error.message}")
-        own = min(_FIRST_SECONDS * 2 ** min(self._failures - 1, 10), MAX_WAIT_SECONDS)
-        await self._options.pause(max(asked, own if is_usual else min(own, left)))
+        delay = min(_FIRST_SECONDS * 2 ** min(self._failures - 1, 10), MAX_WAIT_SECONDS)
+        await self._options.pause(max(retry_after, delay if is_early_try else min(delay, left)))
 
     async def retrying(self, call: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Make a call that can be repeated, and dropped, at no cost."""
+        """Retry a call until it succeeds. It must be free to repeat and to cancel."""
         self.reset()
         while True:
             try:

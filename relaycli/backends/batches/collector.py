@@ -31,8 +31,9 @@ class _Watch:
     submission: Submission
     settles_at: float
     batch_ids: list[str] = field(default_factory=list)
-    """Its batch, or after a doubt all that may be."""
+    """Its batch or, if it is unconfirmed, all that could match."""
     foreign: set[str] = field(default_factory=set)
+    """Batches that turned out to be someone else's."""
     done: int = 0
     is_over: bool = False
 
@@ -54,9 +55,9 @@ class Collector:
         self._backoff = backoff
         self._options = options
         self._results = Spool()
-        self._endings: dict[str, Unanswered] = {}
+        self._unanswered: dict[str, Unanswered] = {}
         self.has_seen_a_batch = False
-        self.answered: set[str] = set()
+        self.failed_creations: set[str] = set()
         """The nonces of failed creations that the service is known to have finished with."""
         self.collected: set[str] = set()
         """The nonces of the batches whose results are all here."""
@@ -65,35 +66,36 @@ class Collector:
         self._results.close()
 
     def has(self, key: str) -> bool:
-        return key in self._results or key in self._endings
+        return key in self._results or key in self._unanswered
 
     def reply(self, key: str) -> object:
         """Return a collected reply, or raise the failure that came in its place."""
         if key in self._results:
             return self._service.read_result(parse_json(self._results[key]))
-        raise ModelInvocationError(*self._endings[key])
+        raise ModelInvocationError(*self._unanswered[key])
 
-    def fail(self, submission: Submission, ending: Unanswered) -> None:
-        """Let this be the outcome of those of its requests that have no result."""
+    def fail(self, submission: Submission, reason: Unanswered) -> None:
+        """Fail those of a submission's requests that have no result."""
         missing = (key for key in submission.requests if key not in self._results)
-        self._endings.update(dict.fromkeys(missing, ending))
+        self._unanswered.update(dict.fromkeys(missing, reason))
 
     async def collect(
         self, submissions: Iterable[Submission]
     ) -> list[tuple[Submission, BatchState]]:
-        """Wait for all of these. Return those that were turned away for a full queue.
+        """Wait for the batches to end. Return those that the account's queue limit rejected.
 
         They leave the journal, as does one that was never created, so they can be sent again.
         """
-        started, turned_away = anyio.current_time(), []
-        running = watches = [_Watch(each, started + self._settling(each)) for each in submissions]
+        started = anyio.current_time()
+        watches = [_Watch(each, started + self._settling_seconds(each)) for each in submissions]
+        running, over_limit = watches, []
         total = sum(watch.submission.count for watch in watches)
         while True:
             for watch in running:
                 if state := await self._check(watch):
-                    turned_away.append((watch.submission, state))
+                    over_limit.append((watch.submission, state))
             if not (running := [watch for watch in running if not watch.is_over]):
-                return turned_away
+                return over_limit
             label = f"the provider has done {sum(w.done for w in watches):,} of {total:,} requests"
             if not all(watch.batch_ids for watch in running):
                 label = "making sure that an interrupted creation left no batch"
@@ -101,11 +103,11 @@ class Collector:
             pause = (anyio.current_time() - started) / 10
             await self._options.pause(min(max(pause, _MIN_POLL_SECONDS), _MAX_POLL_SECONDS))
 
-    def _settling(self, submission: Submission) -> float:
-        """Seconds in which a batch that is in doubt may yet appear."""
+    def _settling_seconds(self, submission: Submission) -> float:
+        """Return how long an unconfirmed batch may take to appear."""
         if self._journal.age(submission) > _LONGEST_CREATION_SECONDS:
             return 0
-        if submission.nonce in self.answered:
+        if submission.nonce in self.failed_creations:
             return _LISTING_LAG_SECONDS
         return _SETTLING_SECONDS + submission.size / MIB * _SETTLING_SECONDS_A_MIB
 
@@ -125,7 +127,7 @@ class Collector:
             is_known = submission.batch_id or self._service.KEEPS_NONCE
             if is_known or any(key in self._results for key in submission.requests):
                 watch.is_over = True
-                self.fail(submission, state.ending)
+                self.fail(submission, state.unanswered)
                 self.collected.add(submission.nonce)
                 return None
             watch.batch_ids.remove(batch_id)
@@ -142,7 +144,7 @@ class Collector:
         watch.batch_ids = [each for each in found if each not in watch.foreign]
         if is_settled and not watch.batch_ids:
             if submission.account != self._account:
-                raise self._out_of_reach(submission, "is not found")
+                raise self._collection_error(submission, "is not found")
             watch.is_over = True
             self._journal.remove(submission)
 
@@ -155,10 +157,12 @@ class Collector:
                 lines = sum([await self._download(submission, each) for each in state.result_paths])
                 if lines < state.done:  # A download can stop short and seem whole.
                     problem = f"gave only {lines:,} of its {state.done:,} results"
-                    raise self._out_of_reach(submission, problem)
+                    raise self._collection_error(submission, problem)
         except ModelInvocationError as error:
             if error.status == 404:
-                raise self._out_of_reach(submission, f"is not found ({error.message})") from None
+                raise self._collection_error(
+                    submission, f"is not found ({error.message})"
+                ) from None
             raise
         return state
 
@@ -176,11 +180,11 @@ class Collector:
                         self._results[key] = line
         return lines
 
-    def _out_of_reach(self, submission: Submission, problem: str) -> ModelInvocationError:
-        said = f"The batch {submission.batch_id or submission.nonce} {problem}."
+    def _collection_error(self, submission: Submission, problem: str) -> ModelInvocationError:
+        message = f"The batch {submission.batch_id or submission.nonce} {problem}."
         if is_other_account := submission.account != self._account:
-            said += " It was sent with another key."
-        said = f"{said} {self._journal.how_to_give_up(submission)}".rstrip()
+            message += " It was sent with another key."
+        message = f"{message} {self._journal.how_to_give_up(submission)}".rstrip()
         if is_other_account and not self.has_seen_a_batch:
-            return ModelInvocationError("AUTHENTICATION_FAILED", said)
-        return ModelInvocationError("PROVIDER_UNAVAILABLE", said, retryable=True)
+            return ModelInvocationError("AUTHENTICATION_FAILED", message)
+        return ModelInvocationError("PROVIDER_UNAVAILABLE", message, retryable=True)

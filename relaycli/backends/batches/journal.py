@@ -21,12 +21,12 @@ _POLL_SECONDS = 0.05
 
 
 def owner_of(key: str) -> str:
-    """Return whom a request's key belongs to."""
+    """Return the owner, such as a row, that a request's key starts with."""
     return key.partition("_")[0]
 
 
 class Submission(JsonModel):
-    """One batch. With no `batch_id`, it is in doubt: it may or may not have been created."""
+    """One batch. With no `batch_id` it is unconfirmed: it may or may not have been created."""
 
     schema_version: Literal[1] = 1
     nonce: str
@@ -53,7 +53,7 @@ class Journal:
         self._by_request: dict[str, Submission] = {}
         self._uncollected_by_owner: dict[str, Submission] = {}
 
-    def holding(self, key: str) -> Submission | None:
+    def submission_with(self, key: str) -> Submission | None:
         """Return the submission that has a request, as of when the journal was last locked."""
         return self._by_request.get(key)
 

@@ -21,8 +21,8 @@ from relaycli.wire.errors import provider_error
 from relaycli.wire.members import WireError, count, member
 
 _NONCE = "relay_nonce"
-_ENDINGS = {"completed": NO_RESULT, "expired": EXPIRED, "cancelled": CANCELLED}
-_UNRUN = {"batch_expired": EXPIRED, "batch_cancelled": CANCELLED}
+_ENDED = {"completed": NO_RESULT, "expired": EXPIRED, "cancelled": CANCELLED}
+_NOT_RUN = {"batch_expired": EXPIRED, "batch_cancelled": CANCELLED}
 _MAX_REASONS = 3
 
 
@@ -54,7 +54,7 @@ class OpenAIBatches(BatchService):
         }
         return self._id(await self.api.call("POST", "/batches", content=json_bytes(batch)))
 
-    def may_be(self, submission: Submission, listed: JsonObject) -> bool:
+    def could_match(self, submission: Submission, listed: JsonObject) -> bool:
         return member(listed, "metadata", dict).get(_NONCE) == submission.nonce
 
     def read_state(self, batch: JsonObject) -> BatchState:
@@ -65,16 +65,16 @@ class OpenAIBatches(BatchService):
         files = (member(batch, name, str) for name in ("output_file_id", "error_file_id"))
         paths = [f"/files/{path_segment(file)}/content" for file in files if file]
         if status != "failed":
-            return BatchState(status in _ENDINGS, done, paths, _ENDINGS.get(status, NO_RESULT))
+            return BatchState(status in _ENDED, done, paths, _ENDED.get(status, NO_RESULT))
         errors = member(member(batch, "errors", dict), "data", list)
         reasons = list(dict.fromkeys(member(error, "message", str) for error in errors))
-        said = " ".join(reasons[:_MAX_REASONS]) or "no reason given"
+        message = " ".join(reasons[:_MAX_REASONS]) or "no reason given"
         if not any(member(error, "code", str) == "token_limit_exceeded" for error in errors):
-            ending = Unanswered("INVALID_REQUEST", f"the batch was rejected: {said}")
-            return BatchState(True, done, paths, ending)
-        stated = re.search(r"Limit: (\d[\d,]*)", said)
+            rejected = Unanswered("INVALID_REQUEST", f"the batch was rejected: {message}")
+            return BatchState(True, done, paths, rejected)
+        stated = re.search(r"Limit: (\d[\d,]*)", message)
         limit = int(stated[1].replace(",", "")) if stated else math.inf
-        return BatchState(True, ending=Unanswered("RATE_LIMITED", said), queue_limit=limit)
+        return BatchState(True, unanswered=Unanswered("RATE_LIMITED", message), queue_limit=limit)
 
     def read_result(self, result: JsonObject) -> object:
         response = member(result, "response", dict)
@@ -85,6 +85,6 @@ class OpenAIBatches(BatchService):
         if status is not None and status >= 400:
             raise provider_error(body or result, status)
         if error := member(result, "error", dict):
-            unrun = _UNRUN.get(str(error.get("code")))
-            raise ModelInvocationError(*unrun) if unrun else provider_error(result)
+            not_run = _NOT_RUN.get(str(error.get("code")))
+            raise ModelInvocationError(*not_run) if not_run else provider_error(result)
         return body

@@ -35,8 +35,9 @@ _FINAL_STATUSES = (500, 503, 529)
 
 
 class BatchQueue:
-    """A round is: `reply_to` for each request while `gathering`, then `submit` and `collect`.
+    """Sends requests to a batch service in rounds.
 
+    A round is `reply_to` for each request while `gathering`, then `submit` and `collect`.
     Once a batch exists, failures of the service are waited out for `wait` seconds.
     """
 
@@ -56,15 +57,15 @@ class BatchQueue:
         self._options = options
         self._account = hashlib.sha256(json_bytes(settings.secrets)).hexdigest()[:8]
         self._unsent: dict[str, Spool] = {}
-        self._round_bytes = self._fitting_bytes = math.inf
+        self._round_bytes = self._limit_bytes = math.inf
 
         def seconds_to_wait() -> float:
             return wait if self._collector.has_seen_a_batch else 0
 
-        self._calls, self._creations, self._full_queue = (
-            Backoff(options, seconds_to_wait) for _ in range(3)
-        )
-        self._collector = Collector(service, journal, self._account, self._calls, options)
+        self._call_backoff = Backoff(options, seconds_to_wait)
+        self._creation_backoff = Backoff(options, seconds_to_wait)
+        self._queue_backoff = Backoff(options, seconds_to_wait)
+        self._collector = Collector(service, journal, self._account, self._call_backoff, options)
 
     @property
     def collected(self) -> set[str]:
@@ -108,13 +109,13 @@ class BatchQueue:
 
     async def collect(self) -> None:
         """Wait for this round's batches to end, and take their results."""
-        turned_away = await self._collector.collect(self.awaited.values())
+        over_limit = await self._collector.collect(self.awaited.values())
         self.awaited.clear()
-        if turned_away:
-            await self._make_room(*turned_away[0])
+        if over_limit:
+            await self._shrink_rounds(*over_limit[0])
         else:
-            self._full_queue.reset()
-            self._round_bytes = min(self._round_bytes * _GROWTH, self._fitting_bytes)
+            self._queue_backoff.reset()
+            self._round_bytes = min(self._round_bytes * _GROWTH, self._limit_bytes)
 
     async def cancel(self) -> None:
         """Ask the service to stop this round's batches."""
@@ -129,7 +130,7 @@ class BatchQueue:
         await self._service.api.aclose()
 
     def _gather(self, key: str, route: str, data: bytes) -> None:
-        if submission := self._journal.holding(key):
+        if submission := self._journal.submission_with(key):
             self.awaited[submission.nonce] = submission
         elif other := self._journal.uncollected_of(owner_of(key)):
             raise UsageError(
@@ -178,7 +179,7 @@ class BatchQueue:
                 route=route,
                 count=len(keys),
                 size=lines.tell(),
-                ticket=await self._calls.retrying(partial(self._service.prepare, lines)),
+                ticket=await self._call_backoff.retrying(partial(self._service.prepare, lines)),
                 requests=keys,
             )
             while not await self._create(submission, lines):
@@ -194,30 +195,32 @@ class BatchQueue:
             if was_rejected := _was_rejected(error):
                 self._journal.remove(self.awaited.pop(submission.nonce))
             elif error.status in _FINAL_STATUSES:
-                self._collector.answered.add(submission.nonce)
-            await self._creations.pause_after(error)
+                self._collector.failed_creations.add(submission.nonce)
+            await self._creation_backoff.pause_after(error)
             return not was_rejected
         self.awaited[submission.nonce] = submission = submission.replace(batch_id=batch_id)
         self._journal.save(submission)
-        self._creations.reset()
+        self._creation_backoff.reset()
         self._collector.has_seen_a_batch = True
         self._options._context.emit(BatchSent(batch_id, submission.count))
         return True
 
-    async def _make_room(self, submission: Submission, state: BatchState) -> None:
-        """After a batch was too much for the account's queue, send less at a time."""
-        self._fitting_bytes = (state.queue_limit or math.inf) * _BYTES_A_TOKEN
-        is_past_limit = submission.size > self._fitting_bytes
-        self._round_bytes = self._fitting_bytes if is_past_limit else submission.size / 2
+    async def _shrink_rounds(self, submission: Submission, state: BatchState) -> None:
+        """Send less at a time, after a batch was over the account's queue limit."""
+        self._limit_bytes = (state.queue_limit or math.inf) * _BYTES_A_TOKEN
+        is_past_limit = submission.size > self._limit_bytes
+        self._round_bytes = self._limit_bytes if is_past_limit else submission.size / 2
         if submission.count > 1:
             self._options.on_notice(
                 "The account's queue takes fewer tokens, so this goes in parts."
             )
         elif is_past_limit:
-            said = f"the request is too large for the account's queue: {state.ending.message}"
-            self._collector.fail(submission, Unanswered("INVALID_REQUEST", said))
+            message = (
+                f"the request is too large for the account's queue: {state.unanswered.message}"
+            )
+            self._collector.fail(submission, Unanswered("INVALID_REQUEST", message))
         else:  # Other batches must be filling it.
-            await self._full_queue.pause_after(ModelInvocationError(*state.ending))
+            await self._queue_backoff.pause_after(ModelInvocationError(*state.unanswered))
 
 
 def _was_rejected(error: ModelInvocationError) -> bool:

@@ -21,10 +21,7 @@ from relaycli.core.runtime import (
     ModelInvocationOptions,
     ModelRuntime,
 )
-from relaycli.core.types import (
-    ModelInvocationRequest,
-    ModelRuntimeCapabilities,
-)
+from relaycli.core.types import ModelInvocationRequest, ModelRuntimeCapabilities
 from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS, GRACE_SECONDS
 
 if TYPE_CHECKING:
@@ -75,9 +72,9 @@ class WithBatches(Layer):
             while True:
                 with queue.gathering():
                     for number, request in enumerate(requests):
-                        if number not in outcomes and (
-                            outcome := await _outcome(transport, number, request)
-                        ):
+                        if number in outcomes:
+                            continue
+                        if outcome := await _outcome(transport, number, request):
                             outcomes[number] = outcome
                 if len(outcomes) == len(requests):
                     return [outcomes[number] for number in range(len(requests))]

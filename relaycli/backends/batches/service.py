@@ -35,10 +35,10 @@ class BatchState(NamedTuple):
     done: int = 0
     """How many of its requests have succeeded or failed."""
     result_paths: Sequence[str] = ()
-    ending: Unanswered = NO_RESULT
-    """For the requests that the results leave out."""
+    unanswered: Unanswered = NO_RESULT
+    """The failure of each request that has no result."""
     queue_limit: float | None = None
-    """If it was turned away for the account's limit on queued tokens: that limit, or infinity."""
+    """If it was rejected for the account's limit on queued tokens: that limit, or infinity."""
 
 
 class BatchService(ABC):
@@ -59,14 +59,14 @@ class BatchService(ABC):
 
     @abstractmethod
     async def prepare(self, lines: BinaryIO) -> str:
-        """Do what can be repeated at no cost, and return the submission's `ticket`."""
+        """Do the steps before creation, which are free to repeat. Return the `ticket`."""
 
     @abstractmethod
     async def create(self, submission: Submission, lines: BinaryIO) -> str:
         """Create the batch and return its id. Each call that arrives is paid for."""
 
     @abstractmethod
-    def may_be(self, submission: Submission, listed: JsonObject) -> bool:
+    def could_match(self, submission: Submission, listed: JsonObject) -> bool:
         """Whether a listed batch may be the one that a submission created."""
 
     @abstractmethod
@@ -86,8 +86,10 @@ class BatchService(ABC):
         await self.api.call("POST", f"/batches/{path_segment(batch_id)}/cancel")
 
     async def search(self, submission: Submission) -> list[str]:
-        """Return the ids of the account's batches that `may_be` this submission's."""
-        return [self._id(each) async for each in self._listed() if self.may_be(submission, each)]
+        """Return the ids of the account's batches that `could_match` this submission's."""
+        return [
+            self._id(each) async for each in self._listed() if self.could_match(submission, each)
+        ]
 
     async def _listed(self) -> AsyncIterator[JsonObject]:
         params: dict[str, str | int] = {"limit": _PAGE_SIZE}

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
-from relaycli.backends.harness.failures import recognise
+from relaycli.backends.harness.failures import classify_error
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.transport import parsing, preparing
 from relaycli.backends.registry import PROVIDERS
@@ -120,8 +120,10 @@ class HarnessCodec(ABC):
     ) -> ModelInvocationError:
         """Build an error from the CLI's own report, or from stderr if it made none."""
         text = error_text or "\n".join(output.stderr.strip().split("\n")[-_STDERR_LINES:])
-        if known := recognise(self.name, self.login, text, kind=kind, status=status, wait=wait):
-            return known
+        if error := classify_error(
+            self.name, self.login, text, kind=kind, status=status, wait=wait
+        ):
+            return error
         ending = "failed" if error_text else f"exited with code {output.exit_code} and no answer"
         message = f"{self.name} {ending}: {text}" if text else f"{self.name} {ending}"
         return ModelInvocationError("RUNTIME_FAILURE", message)

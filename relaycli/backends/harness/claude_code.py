@@ -12,8 +12,8 @@ from relaycli.backends.harness.base import (
     harness_arguments,
     with_call,
 )
-from relaycli.backends.harness.claude_stream import LiveReply, Transcript
-from relaycli.backends.harness.events import CliEvent, read_events, total
+from relaycli.backends.harness.claude_stream import StreamWatcher, Transcript
+from relaycli.backends.harness.events import CliEvent, read_events, read_usage
 from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, Program, Watcher
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
 from relaycli.backends.settings import ProviderSettings
@@ -86,7 +86,7 @@ class ClaudeCodeCodec(HarnessCodec):
         )
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return LiveReply(options, is_text=request.forced_tool is None)
+        return StreamWatcher(options, is_text=request.forced_tool is None)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -102,7 +102,7 @@ class ClaudeCodeCodec(HarnessCodec):
         rejected = report["subtype"].text == "error_max_structured_output_retries"
         error_text = " ".join(error.text for error in report["errors"]) or report["result"].text
         if not (tool and rejected):
-            self._check(output, report, error_text)
+            self._raise_if_failed(output, report, error_text)
         if tool is None:
             return _with_turn_warnings(result, transcript)
         if report["structured_output"].value is not None:
@@ -116,7 +116,7 @@ class ClaudeCodeCodec(HarnessCodec):
             last_try,
         )
 
-    def _check(self, output: ProcessOutput, report: CliEvent, error_text: str) -> None:
+    def _raise_if_failed(self, output: ProcessOutput, report: CliEvent, error_text: str) -> None:
         if report["subtype"].text == "error_max_turns":
             raise self._failure(output, TOOL_LOOP_MESSAGE)
         if report["is_error"]:
@@ -161,13 +161,7 @@ def _schema_argument(tool: ModelTool) -> str:
 
 
 def _usage(usage: CliEvent) -> ModelUsage:
-    return ModelUsage(
-        input_tokens=usage["input_tokens"].count,
-        output_tokens=usage["output_tokens"].count,
-        total_tokens=total(usage["input_tokens"].count, usage["output_tokens"].count),
-        cache_read_tokens=usage["cache_read_input_tokens"].count,
-        cache_write_tokens=usage["cache_creation_input_tokens"].count,
-    )
+    return read_usage(usage, "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def _with_turn_warnings(

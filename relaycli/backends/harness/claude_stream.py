@@ -78,7 +78,7 @@ class Transcript:
             message.usage |= usage
 
 
-class LiveReply(Watcher):
+class StreamWatcher(Watcher):
     """Passes text and reasoning to the caller's callbacks as they arrive."""
 
     def __init__(self, options: ModelInvocationOptions, *, is_text: bool) -> None:

@@ -15,7 +15,7 @@ from relaycli.backends.harness.base import (
     with_call,
 )
 from relaycli.backends.harness.codex_schema import check_output_schema
-from relaycli.backends.harness.events import CliEvent, read_events, total
+from relaycli.backends.harness.events import CliEvent, read_events, read_usage
 from relaycli.backends.harness.program import (
     STOP,
     STOPPED_EXIT_CODE,
@@ -34,11 +34,7 @@ from relaycli.backends.settings import ProviderSettings
 from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.core.types import (
-    ModelInvocationRequest,
-    ModelInvocationResult,
-    ModelUsage,
-)
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
 from relaycli.plumbing.jsontext import json_text
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 
@@ -67,10 +63,10 @@ _INCOMPLETE = re.compile(
 )
 _FAILED_TOOL_CALL = "ERROR codex_core::tools::router"
 _WEBSOCKET = re.compile("websocket|wss?://", re.IGNORECASE)
-_HOPELESS = re.compile(r"status:? (?:401|429)\b|Connection refused")
+_NOT_WORTH_RETRYING = re.compile(r"status:? (?:401|429)\b|Connection refused")
 
 
-class _Retries(Watcher):
+class _RetryWatcher(Watcher):
     """Stops Codex's own retries, which no setting turns off and which may never end."""
 
     def __init__(self, options: ModelInvocationOptions, max_turns: float) -> None:
@@ -93,13 +89,13 @@ class _Retries(Watcher):
         return None if self._turns_left else STOP
 
     def _tolerates(self, cause: str) -> bool:
-        if _HOPELESS.search(cause) or _INCOMPLETE.search(cause):
+        if _NOT_WORTH_RETRYING.search(cause) or _INCOMPLETE.search(cause):
             return False
         if _WEBSOCKET.search(cause):
             return True  # After a few tries it falls back to HTTPS, which a proxy may allow.
-        lone_drop = self._may_recover and cause.startswith("stream disconnected")
+        is_first_drop = self._may_recover and cause.startswith("stream disconnected")
         self._may_recover = False
-        return lone_drop
+        return is_first_drop
 
 
 @dataclass(frozen=True)
@@ -136,7 +132,7 @@ class CodexCodec(HarnessCodec):
         return ProcessInvocation([*args, "-"], write_prompt(request, tool), files=files)
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Retries(options, MAX_TURNS if self.isolate else math.inf)
+        return _RetryWatcher(options, MAX_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
@@ -157,7 +153,8 @@ class CodexCodec(HarnessCodec):
             return self._result(output, request, text, ModelUsage(), incomplete[1])
         if not completed or output.exit_code != 0:
             raise self._failure_of_run(output, error_text)
-        result = self._result(output, request, text, _usage(completed["usage"]), "completed")
+        usage = read_usage(completed["usage"], "cached_input_tokens", "cache_write_input_tokens")
+        result = self._result(output, request, text, usage, "completed")
         if (tool := request.forced_tool) is None:
             return result
         try:
@@ -175,16 +172,6 @@ class CodexCodec(HarnessCodec):
             # Codex itself thought that another try might work.
             return ModelInvocationError("PROVIDER_UNAVAILABLE", error.message, status=error.status)
         return error
-
-
-def _usage(usage: CliEvent) -> ModelUsage:
-    return ModelUsage(
-        input_tokens=usage["input_tokens"].count,
-        output_tokens=usage["output_tokens"].count,
-        total_tokens=total(usage["input_tokens"].count, usage["output_tokens"].count),
-        cache_read_tokens=usage["cached_input_tokens"].count,
-        cache_write_tokens=usage["cache_write_input_tokens"].count,
-    )
 
 
 def create_codex_codec(model: str, schema_path: str | Path | None = None) -> CodexCodec:

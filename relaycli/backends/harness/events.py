@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from relaycli.core.types import ModelUsage
 from relaycli.plumbing.jsontext import parse_json
 
 
@@ -49,6 +50,18 @@ def read_events(stdout: str) -> list[CliEvent]:
         lines = stdout.split("\n")
         return [event for line in lines for event in read_events(line)] if lines[1:] else []
     return [document] if isinstance(document.value, dict) else list(document)
+
+
+def read_usage(usage: CliEvent, cache_read: str, cache_write: str) -> ModelUsage:
+    """Read token counts, given the CLI's names for those of the cache."""
+    sent, received = usage["input_tokens"].count, usage["output_tokens"].count
+    return ModelUsage(
+        input_tokens=sent,
+        output_tokens=received,
+        total_tokens=total(sent, received),
+        cache_read_tokens=usage[cache_read].count,
+        cache_write_tokens=usage[cache_write].count,
+    )
 
 
 def total(*counts: int | None) -> int | None:

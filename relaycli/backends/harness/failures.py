@@ -54,7 +54,7 @@ def rate_limited(
     name: str, text: str, status: int | None, wait: float | None
 ) -> ModelInvocationError:
     """Build a rate-limit error from fixed phrases. The CLI's text may name the user's account."""
-    exhausted = next((reason for said, reason in _EXHAUSTED.items() if _find(said, text)), None)
+    exhausted = next((reason for regex, reason in _EXHAUSTED.items() if _find(regex, text)), None)
     reason = exhausted or "rate limit reached"
     if reset := re.search(_RESET, text, re.IGNORECASE):
         reason += f"; {reset[0]}"
@@ -62,13 +62,13 @@ def rate_limited(
         wait = math.inf
     elif wait is None:
         # No CLI passes Retry-After on, and a login's limit seldom lifts within seconds.
-        wait = float(said[1]) if (said := _find(_WAIT, text)) else math.inf
+        wait = float(stated[1]) if (stated := _find(_WAIT, text)) else math.inf
     return ModelInvocationError(
         "RATE_LIMITED", f"{name} rate limited: {reason}", status=status, retry_after=wait
     )
 
 
-def recognise(
+def classify_error(
     name: str,
     login: str,
     text: str,

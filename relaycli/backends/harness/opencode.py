@@ -16,7 +16,7 @@ from relaycli.backends.harness.base import (
     with_call,
 )
 from relaycli.backends.harness.events import CliEvent, read_events, total
-from relaycli.backends.harness.failures import rate_limited, recognise
+from relaycli.backends.harness.failures import classify_error, rate_limited
 from relaycli.backends.harness.program import (
     STOP,
     ProcessInvocation,
@@ -100,11 +100,8 @@ class OpenCodeCodec(HarnessCodec):
             raise ModelInvocationError(
                 "INVALID_REQUEST", "OpenCode structured output requires explicit prompted opt-in"
             )
-        if tool := selected_tool(self.name, request):
-            shape = f"Write only JSON that fits this JSON Schema: {json_text(tool.input_schema)}"
-            stdin = write_prompt(request, tool, shape)
-        else:
-            stdin = write_prompt(request, None)
+        tool = selected_tool(self.name, request)
+        stdin = write_prompt(request, tool, shows_schema=True)
         files = attached_files(request, self.scratch)
         args = ["--pure", "run", *(f"--file={path}" for path in files)]
         args += ["--format", "json", "--model", self.model]
@@ -134,14 +131,14 @@ class OpenCodeCodec(HarnessCodec):
             ) from None
 
     def watch(self, request: ModelInvocationRequest, options: ModelInvocationOptions) -> Watcher:
-        return _Steps(options, MAX_TURNS if self.isolate else math.inf)
+        return _StepWatcher(options, MAX_TURNS if self.isolate else math.inf)
 
     def parse(
         self, output: ProcessOutput, request: ModelInvocationRequest
     ) -> ModelInvocationResult:
         events = read_events(output.stdout)
         steps = [event["part"] for event in events if _ends_step(event)]
-        self._check(output, events, steps)
+        self._raise_if_failed(output, events, steps)
         text = "".join(event["part"]["text"].text for event in events if event.type == "text")
         usage = ModelUsage.total(map(_usage, steps))
         result = self._result(output, request, text, usage, steps[-1]["reason"].text or None)
@@ -156,7 +153,9 @@ class OpenCodeCodec(HarnessCodec):
             raise UnstructuredReplyError(message, result, retryable=True) from None
         return with_call(result, "opencode-prompted-output", tool, value)
 
-    def _check(self, output: ProcessOutput, events: list[CliEvent], steps: list[CliEvent]) -> None:
+    def _raise_if_failed(
+        self, output: ProcessOutput, events: list[CliEvent], steps: list[CliEvent]
+    ) -> None:
         if _WRONG_AGENT in output.stderr:
             raise self._failure(output, "it did not load the agent that takes its tools away")
         if steps and steps[-1]["reason"].text == "content-filter":
@@ -201,7 +200,7 @@ class OpenCodeCodec(HarnessCodec):
 
 
 class OpenCodeRuntime(HarnessRuntime, KnowsItsModel):
-    """Unless OpenCode lists a model as taking a file, it sends a line of text in its place."""
+    """Checks files against what OpenCode lists for the model, since it would drop any others."""
 
     _kinds: Sequence[FileKind] | None = None
 
@@ -225,13 +224,13 @@ class OpenCodeRuntime(HarnessRuntime, KnowsItsModel):
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         if request.files:
-            cure = "If it can, list that among its `modalities` in OpenCode's config."
-            request.require_files_among(await self.accepted_files(options), self.id, cure)
+            remedy = "If it can, list that among its `modalities` in OpenCode's config."
+            request.require_files_among(await self.accepted_files(options), self.id, remedy)
         return await super().invoke(request, options)
 
 
-class _Steps(Watcher):
-    """Stops OpenCode where it would retry, wait or go round in circles."""
+class _StepWatcher(Watcher):
+    """Stops OpenCode where it would retry, wait or loop."""
 
     def __init__(self, options: ModelInvocationOptions, max_steps: float) -> None:
         self._options = options
@@ -258,7 +257,7 @@ class _Steps(Watcher):
             return STOP
         if not _is_failed_try(line):
             return None
-        known = recognise("", "", "".join(_LOGGED_ERROR.findall(line)))
+        known = classify_error("", "", "".join(_LOGGED_ERROR.findall(line)))
         if self._has_failed or (known and known.retryable):
             return STOP
         self._has_failed = True

@@ -67,22 +67,22 @@ class Watcher:
 class _LineSplitter:
     """Splits one pipe into lines for a `Watcher`."""
 
-    def __init__(self, read: Callable[[str], float | None], life: anyio.CancelScope) -> None:
+    def __init__(self, read: Callable[[str], float | None], scope: anyio.CancelScope) -> None:
         self.lines: list[str] = []
         self._read = read
-        self._life = life
-        self._held = bytearray()
+        self._scope = scope
+        self._partial_line = bytearray()
 
     def feed(self, chunk: bytes) -> None:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            if self._life.cancel_called:
+            if self._scope.cancel_called:
                 return
-            self.lines.append((self._held + end).decode(errors="replace"))
-            self._held.clear()
+            self.lines.append((self._partial_line + end).decode(errors="replace"))
+            self._partial_line.clear()
             if (seconds := self._read(self.lines[-1])) is not None:
-                self._life.deadline = anyio.current_time() + seconds
-        self._held += rest
+                self._scope.deadline = anyio.current_time() + seconds
+        self._partial_line += rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,15 +120,15 @@ class Program:
                 "RUNTIME_FAILURE", f"Harness working directory does not exist: {self.cwd}"
             )
         watcher = watcher or Watcher()
-        life = anyio.CancelScope()
-        stdout, stderr = _LineSplitter(watcher.stdout, life), _LineSplitter(watcher.stderr, life)
+        scope = anyio.CancelScope()
+        stdout, stderr = _LineSplitter(watcher.stdout, scope), _LineSplitter(watcher.stderr, scope)
         started = self.now()
         seconds = math.inf if self.timeout_ms is None else self.timeout_ms / 1000
-        with anyio.move_on_after(seconds) as deadline, life:
+        with anyio.move_on_after(seconds) as deadline, scope:
             done = await self._run_to_end(invocation, stdout, stderr)
         if deadline.cancelled_caught:
             raise RequestTimeoutError(f"Harness timed out after {seconds:g} s")
-        if life.cancel_called:
+        if scope.cancel_called:
             done = FinishedProcess(
                 "\n".join(stdout.lines), "\n".join(stderr.lines), STOPPED_EXIT_CODE
             )

@@ -30,7 +30,9 @@ def selected_tool(name: str, request: ModelInvocationRequest) -> ModelTool | Non
     raise ModelInvocationError("INVALID_REQUEST", message)
 
 
-def write_prompt(request: ModelInvocationRequest, tool: ModelTool | None, *more: str) -> str:
+def write_prompt(
+    request: ModelInvocationRequest, tool: ModelTool | None, *, shows_schema: bool = False
+) -> str:
     """Write the instructions and the conversation as one text."""
     lines = [_INSTRUCTION]
     if tool:
@@ -39,13 +41,16 @@ def write_prompt(request: ModelInvocationRequest, tool: ModelTool | None, *more:
             lines.append(f"Tool description: {tool.description}")
         if fields := list(_field_descriptions(tool.input_schema, "")):
             lines += ["Field descriptions:", *fields]
+        if shows_schema:
+            schema = json_text(tool.input_schema)
+            lines.append(f"Write only JSON that fits this JSON Schema: {schema}")
     numbers = count(1)
 
     def mark(_: FilePart) -> list[TextPart]:
         return [TextPart(text=f"[Attached file {next(numbers)}]")]
 
     messages = [message.with_files(mark).to_json() for message in request.messages]
-    return "\n".join([*lines, *more, "", json_text({"messages": messages})])
+    return "\n".join([*lines, "", json_text({"messages": messages})])
 
 
 def attached_files(request: ModelInvocationRequest, folder: Path) -> dict[Path, str | bytes]:

@@ -30,10 +30,7 @@ from relaycli.core.runtime import (
     ModelInvocationOptions,
     SlowToStart,
 )
-from relaycli.core.types import (
-    ModelInvocationRequest,
-    ModelInvocationResult,
-)
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.network import is_this_machine, proxy_address
 from relaycli.plumbing.threads import in_daemon_thread
@@ -58,7 +55,7 @@ KEY_ONLY_VENDORS = (
     *("fireworks_ai", "gemini", "groq", "hosted_vllm", "litellm_proxy", "lm_studio", "mistral"),
     *("nvidia_nim", "ollama", "ollama_chat", "openai", "openrouter", "together_ai", "xai"),
 )
-"""Those known to send the given key and no other. Some of the rest sign in by themselves."""
+"""Vendors known to send only the given key. Some others find credentials by themselves."""
 # For others litellm imitates structured output with a tool, which relay does better itself.
 _NATIVE_SCHEMA_VENDORS = ("anthropic", "azure", "gemini", "openai", "vertex_ai")
 _VENDORS_WITH_FILES = ("anthropic", "gemini")
@@ -79,7 +76,7 @@ def import_litellm() -> Any:
     return litellm
 
 
-async def _imported() -> Any:
+async def _import_in_thread() -> Any:
     try:
         return await in_daemon_thread(import_litellm)
     except Exception as error:
@@ -87,8 +84,8 @@ async def _imported() -> Any:
         raise ModelInvocationError("PROVIDER_UNAVAILABLE", message, False) from error
 
 
-def _route_as_relay_does(litellm: Any, base_url: str | None, vendor: str) -> None:
-    """litellm's several HTTP clients take their proxies only from the environment."""
+def _set_up_proxies(litellm: Any, base_url: str | None, vendor: str) -> None:
+    """Apply relay's proxy rules through the environment, where litellm's clients read them."""
     for name, address in os.environ.items():
         if name.lower().endswith("_proxy") and address != proxy_address(address):
             os.environ[name] = proxy_address(address)
@@ -152,9 +149,9 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
             return
         options.on_status(Status("Loading litellm"))
         with options.cancellable():
-            self._litellm = await _imported()
+            self._litellm = await _import_in_thread()
         self._vendor, self._name = self._resolve()
-        _route_as_relay_does(self._litellm, self._base_url, self._vendor)
+        _set_up_proxies(self._litellm, self._base_url, self._vendor)
         if self._vendor in _NATIVE_SCHEMA_VENDORS and self._litellm.supports_response_schema(
             self._name, self._vendor
         ):
@@ -178,7 +175,7 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
 
     @property
     def _owner(self) -> str:
-        """One vendor's signatures mean nothing to another."""
+        """The name that provider state is kept under. One vendor's is useless to another."""
         return f"{self._provider}/{self._vendor}"
 
     def _encode(
@@ -201,9 +198,9 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
 
     def _connection(self, vendor: str, name: str) -> JsonObject:
         base_url = self._base_url or (_GEMINI_URL if self._provider == "google" else None)
-        once = {"num_retries": 0, "max_retries": 0}
+        no_retries = {"num_retries": 0, "max_retries": 0}
         if base_url is None:
-            return {"model": self._route, "api_key": self._api_key or None, **once}
+            return {"model": self._route, "api_key": self._api_key or None, **no_retries}
         if vendor not in KEY_ONLY_VENDORS:
             raise ModelInvocationError(
                 "INVALID_REQUEST",
@@ -211,7 +208,7 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
                 f"Leave the base URL out, or use one of: {', '.join(KEY_ONLY_VENDORS)}.",
             )
         key = self._api_key or _NO_KEY
-        return {"model": f"{vendor}/{name}", "api_base": base_url, "api_key": key, **once}
+        return {"model": f"{vendor}/{name}", "api_base": base_url, "api_key": key, **no_retries}
 
     async def _send(
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
@@ -235,13 +232,13 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
         finally:
             with anyio.CancelScope(shield=True):
                 await reply.aclose()
-        reader.check_against(reply)
+        reader.correct_from(reply)
         # litellm reads nothing from a server that answers a request for a stream with plain JSON.
         if not (reader.ended or reader.has_started or options.on_text):
             raise ModelInvocationError("RUNTIME_FAILURE", _NO_STREAM, status=501)
 
     def _typed_errors(self, *, ours_only: bool = False) -> AbstractContextManager[None]:
-        """`ours_only` lets through what the caller's callbacks raise, such as a broken pipe."""
+        """Map errors to typed ones. `ours_only` lets those of the caller's callbacks through."""
         kinds = (ModelInvocationError, WireError) if ours_only else (Exception,)
         return typed_errors(self.id, self._redactor, kinds)
 

@@ -24,12 +24,12 @@ def typed_errors(
     try:
         yield
     except kinds as raised:
-        error = raised if isinstance(raised, ModelInvocationError) else _typed(raised, redactor)
+        error = raised if isinstance(raised, ModelInvocationError) else _convert(raised, redactor)
         name_server(error, where, redactor)
         raise error from None
 
 
-def _typed(error: Exception, redactor: Redactor) -> ModelInvocationError:
+def _convert(error: Exception, redactor: Redactor) -> ModelInvocationError:
     import httpx
 
     causes = list(_causes(error))

@@ -20,7 +20,7 @@ _GEMINI_METADATA = tuple(
     f"vertex_ai_{kind}_metadata" for kind in ("grounding", "url_context", "citation")
 )
 _SERVER_TOOLS, _SIGNATURES = "server_side_tool_invocations", "thought_signatures"
-# Those that are read here, and those that repeat a member of the message.
+# Fields that are read here, or that repeat a member of the message.
 _READ_FIELDS = (
     *(_SERVER_TOOLS, _SIGNATURES, "citation", "citations"),
     *("thinking_blocks", "reasoning", "reasoning_content", "reasoning_details", "refusal"),
@@ -67,12 +67,12 @@ class LitellmReader(ChatCompletionReader):
         self._name = name
         self._vendor_fields: dict[str, list[object]] = {}
 
-    def check_against(self, stream: Any) -> None:
+    def correct_from(self, stream: Any) -> None:
         """Undo the finish reason and usage that litellm adds to a stream that had none."""
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
         if isinstance(received := stream.received_finish_reason, str) and not is_success(received):
             self._stop_for(received)
-        reports = [c.usage for c in stream.chunks if _counted(getattr(c, "usage", None))]
+        reports = [c.usage for c in stream.chunks if _has_counts(getattr(c, "usage", None))]
         if reports:  # Its summary also leaves out OpenRouter's upstream charge.
             self._reported_usage |= {name: reports[-1].get(name) for name in _COST_FIELDS}
         else:
@@ -108,7 +108,7 @@ class LitellmReader(ChatCompletionReader):
         super()._read_call(call | state | {"id": call_id}, whole=whole)
 
     def _usage(self) -> ModelUsage:
-        if not _counted(self._reported_usage):
+        if not _has_counts(self._reported_usage):
             return ModelUsage()
         usage = super()._usage()
         if self.state_owner.endswith(("/gemini", "/vertex_ai")):
@@ -123,19 +123,19 @@ class LitellmReader(ChatCompletionReader):
 
     def _state(self) -> JsonObject:
         state = super()._state()
-        if blocks := _whole_blocks(state.get("message", {}).pop("thinking_blocks", [])):
+        if blocks := _join_thinking(state.get("message", {}).pop("thinking_blocks", [])):
             state["message"]["thinking_blocks"] = blocks
         if self._vendor_fields.get(_SERVER_TOOLS):
             state.setdefault("message", {})["provider_specific_fields"] = self._vendor_fields
         return state
 
 
-def _counted(usage: Any) -> bool:
-    """litellm writes zeros for usage that is absent."""
+def _has_counts(usage: Any) -> bool:
+    """Whether usage was really reported. litellm writes zeros where it was not."""
     return bool(usage and (usage.get("prompt_tokens") or usage.get("completion_tokens")))
 
 
-def _whole_blocks(pieces: list[JsonObject]) -> list[JsonObject]:
+def _join_thinking(pieces: list[JsonObject]) -> list[JsonObject]:
     """Join thinking blocks that streamed in pieces. The signature ends each."""
     blocks, thought = [], ""
     for piece in pieces:

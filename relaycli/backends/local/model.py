@@ -41,7 +41,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 
-# The likeliest token each time, and an end for a model that loops.
+# Greedy decoding, and a cap in case the model loops.
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
 _SAMPLING_NAMES = {
     "temperature": "temperature",
@@ -86,7 +86,7 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         self._folder = folder
         self._settings = settings
         self._now = now
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
         self._worker: _Worker | None = None
         self._kinds: Sequence[FileKind] = ()
 
@@ -96,8 +96,8 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
     async def start(self, options: ModelInvocationOptions = DEFAULT_OPTIONS) -> None:
         with options.cancellable():
             if not (self._worker and self._worker.alive):
-                async with self._turn:
-                    await self._loaded(options)
+                async with self._lock:
+                    await self._loaded_worker(options)
 
     async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]:
         await self.start(options)
@@ -113,18 +113,18 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         tool = request.forced_tool
         reply = _Reply(options, request.prompt_text, streams=tool is None)
         with options.cancellable():
-            async with self._turn:
-                worker = await self._loaded(options)
+            async with self._lock:
+                worker = await self._loaded_worker(options)
                 request.require_files_among(self._kinds, self._model)
                 started = self._now()
-                end = await worker.exchange(arguments, reply.take)
+                end = await worker.exchange(arguments, reply.add_chunk)
         text, reasoning = reply.finish()
         return ModelInvocationResult(
             provider="local",
             model=self._model,
             model_source="configured",
             output_text="" if tool else text,
-            tool_calls=[_call(tool.name, text)] if tool else [],
+            tool_calls=[_tool_call(tool.name, text)] if tool else [],
             usage=ModelUsage(**end["usage"]),
             latency_ms=elapsed_ms(started, self._now),
             stop_reason=end["stop_reason"],
@@ -135,7 +135,7 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         if self._worker:
             self._worker.stop()
 
-    async def _loaded(self, options: ModelInvocationOptions) -> "_Worker":
+    async def _loaded_worker(self, options: ModelInvocationOptions) -> "_Worker":
         if self._worker and self._worker.alive:
             return self._worker
         announced = False
@@ -172,7 +172,7 @@ class _Reply:
         self._reasoning: list[str] = []
         self._splitter = ReasoningSplitter(self._add_text, self._add_reasoning, prompt)
 
-    def take(self, chunk: JsonObject) -> None:
+    def add_chunk(self, chunk: JsonObject) -> None:
         self._options.on_activity()
         if chunk["reasoning"]:
             self._add_reasoning(chunk["reasoning"])
@@ -193,7 +193,7 @@ class _Reply:
         self._options.on_reasoning(piece)
 
 
-def _call(name: str, arguments: str) -> ModelToolCall:
+def _tool_call(name: str, arguments: str) -> ModelToolCall:
     with suppress(ValueError):
         return ModelToolCall.new(name, parse_json(arguments))
     return ModelToolCall.new(name, arguments)

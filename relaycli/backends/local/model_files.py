@@ -44,7 +44,7 @@ def _has_vision_config(folder: Path) -> bool:
     return b'"vision_config"' in (folder / "config.json").read_bytes()
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     return not _missing_files(folder) and sees_images(folder) == _has_vision_config(folder)
 
 
@@ -61,7 +61,7 @@ def _from_hub(model: str, on_progress: OnProgress) -> Path:
 
     try:
         config = try_to_load_from_cache(model, "config.json")
-        if isinstance(config, str) and _is_whole(Path(config).parent):
+        if isinstance(config, str) and _is_complete(Path(config).parent):
             return Path(config).parent
         return _download(model, on_progress)
     except errors.GatedRepoError as error:
@@ -107,7 +107,7 @@ def _download(model: str, on_progress: OnProgress) -> Path:
     missing = [name for name in _REQUIRED if name not in sizes] + ([] if weights else [_WEIGHTS])
     if missing:
         raise ModelInvocationError("INVALID_REQUEST", f"{model} has no {missing[0]}. {_WHAT_FITS}")
-    # A file appears only once it is whole and the weights come last, so they vouch for the rest.
+    # Files appear atomically and the weights come last, so having them means having the rest.
     names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in sizes] + weights
     done, total = 0, sum(sizes[name] for name in names)
 

@@ -20,7 +20,7 @@ from relaycli.plumbing.jsontext import JsonObject, as_text, json_text, well_form
 from relaycli.schemas.walk import subschemas
 from relaycli.wire.file_parts import chat_part
 
-# Free white space lets a model loop for good. What no grammar can hold is validated afterwards.
+# Free white space lets a model loop forever. What a grammar cannot express is validated later.
 _GRAMMAR_OPTIONS = {
     "whitespace_flexible": False,
     "item_separator": ", ",
@@ -46,10 +46,10 @@ def encode_prompt(request: ModelInvocationRequest) -> JsonObject:
         for part in message.parts
     ]
     if tool is None:
-        return {"messages": _merged(turns)}
-    grammar = {**_closed(tool.input_schema), "x-guidance": _GRAMMAR_OPTIONS}
+        return {"messages": _merge_turns(turns)}
+    grammar = {**_closed_schema(tool.input_schema), "x-guidance": _GRAMMAR_OPTIONS}
     return {
-        "messages": _merged([*turns, ("user", _instruction(tool))]),
+        "messages": _merge_turns([*turns, ("user", _instruction(tool))]),
         "grammar_type": "json_schema",
         "grammar": well_formed(json.dumps(grammar, ensure_ascii=False)),
     }
@@ -71,12 +71,12 @@ def _render(part: ModelMessageContentPart) -> str | FilePart:
 
 
 def _instruction(tool: ModelTool) -> str:
-    # A grammar only forbids: the model has to be told what the fields mean.
+    # The model never sees the grammar, so it has to be told what the fields mean.
     shape = f"Answer with JSON that fits this schema: {json_text(tool.input_schema)}"
     return f"{tool.description}\n{shape}" if tool.description else shape
 
 
-def _merged(turns: list[tuple[str, str | FilePart]]) -> list[JsonObject]:
+def _merge_turns(turns: list[tuple[str, str | FilePart]]) -> list[JsonObject]:
     """One message for each run of a role, since many chat templates want roles to alternate."""
     return [
         {"role": role, "content": _content([piece for _, piece in run])}
@@ -90,8 +90,8 @@ def _content(pieces: list[str | FilePart]) -> str | list[JsonObject]:
     return [*images, {"type": "text", "text": text}] if images else text
 
 
-def _closed(schema: JsonSchema) -> JsonSchema:
-    """Allow only the listed properties, where that is safe: small models invent more for good."""
+def _closed_schema(schema: JsonSchema) -> JsonSchema:
+    """Forbid unlisted properties where that is safe. Small models invent them without end."""
     closed = deepcopy(schema)
     nodes = list(subschemas(closed))
     objects = [node for node in nodes if node.get("properties")]

@@ -77,10 +77,11 @@ def _answer(runner: Any, arguments: JsonObject, emit: _Emit) -> None:
         held += choice.delta.content or ""
         found = [held.index(stop) for stop in stops if stop in held]
         finish = "stop" if found else choice.finish_reason
-        doubtful = 0 if finish else max(map(len, stops), default=0)
-        certain = min(found, default=max(len(held) - doubtful, 0))
-        emit("chunk", text=held[:certain], reasoning=choice.delta.reasoning_content or "")
-        held = held[certain:]
+        # The tail is held back, since it may be the start of a stop sequence.
+        tail = 0 if finish else max(map(len, stops), default=0)
+        end = min(found) if found else max(len(held) - tail, 0)
+        emit("chunk", text=held[:end], reasoning=choice.delta.reasoning_content or "")
+        held = held[end:]
         if finish in ("error", "canceled"):
             break
         if finish:

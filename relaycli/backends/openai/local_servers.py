@@ -1,4 +1,4 @@
-"""Failures that local servers answer with a 200."""
+"""Layers that detect the failures which local servers answer with a 200."""
 
 import re
 from dataclasses import replace
@@ -15,8 +15,14 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 _WINDOW_STEP = 1024
 
 
+def for_ollama_api(settings: ProviderSettings) -> ProviderSettings:
+    """Return the settings with the base URL of Ollama's own API, which has no `/v1`."""
+    root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
+    return replace(settings, base_url=root)
+
+
 class FinishCheck(Layer):
-    """Ollama gives no finish reason when it gives up on a reply."""
+    """Fails a reply with no finish reason, which is how Ollama gives up on one."""
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
@@ -33,9 +39,9 @@ class FinishCheck(Layer):
 class PromptCheck(Layer):
     """Warns when the server has read fewer tokens than the prompt must have."""
 
-    def __init__(self, inner: ModelRuntime, cure: str) -> None:
+    def __init__(self, inner: ModelRuntime, remedy: str) -> None:
         super().__init__(inner)
-        self._cure = cure
+        self._remedy = remedy
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
@@ -49,33 +55,30 @@ class PromptCheck(Layer):
             return result
         return result.with_warnings(
             f"PROMPT_TRUNCATED: the server read {read:,} tokens of a prompt of about "
-            f"{max(likely, fewest):,}. Shorten it, or {self._cure}."
+            f"{max(likely, fewest):,}. Shorten it, or {self._remedy}."
         )
 
 
 class VisionCheck(Layer):
-    """Ollama drops an image that its model cannot see, and answers all the same."""
+    """Rejects images for a model without vision, since Ollama would silently drop them."""
 
     def __init__(self, inner: ModelRuntime, settings: ProviderSettings) -> None:
         super().__init__(inner)
-        root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
-        self._show = Endpoint(
-            replace(settings, base_url=root), "/api/show", bearer(settings.api_key)
-        )
+        self._show = Endpoint(for_ollama_api(settings), "/api/show", bearer(settings.api_key))
         self._model = settings.model
-        self._may_see = False
+        self._is_checked = False
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        if request.files and not self._may_see:
+        if request.files and not self._is_checked:
             with options.cancellable():
                 match await self._show.look_up({"model": self._model}):
                     case {"capabilities": list(abilities)} if "vision" not in abilities:
                         raise UnsendableFileError(
                             f"{self.id} takes no images, and so no scans. Use a vision model."
                         )
-            self._may_see = True
+            self._is_checked = True
         return await self.inner.invoke(request, options)
 
     async def aclose(self) -> None:

@@ -1,4 +1,4 @@
-"""What each known provider of these formats takes."""
+"""Factories for the providers that speak OpenAI's formats, each with its dialect."""
 
 import re
 from dataclasses import replace
@@ -70,7 +70,7 @@ def _gpt_version(model: str) -> tuple[int, int]:
 
 
 def _cache_marks(model: str) -> CacheMarks | None:
-    """Other models cache a prompt's beginning by themselves, or not at all."""
+    """Return the model's style of cache marks, or `None` if it takes none."""
     model = model.lower().removeprefix("openai/")
     if "claude" in model:
         return "cache_control"

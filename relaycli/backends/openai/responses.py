@@ -11,7 +11,7 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.dialect import BaseDialect
 from relaycli.wire.members import count
 from relaycli.wire.responses import ROUTE
-from relaycli.wire.responses.chat_options import restated
+from relaycli.wire.responses.chat_options import from_chat_options
 from relaycli.wire.responses.client import Dialect, encode_request
 from relaycli.wire.responses.reader import ResponseReader
 
@@ -20,7 +20,7 @@ class ResponsesRuntime(HttpRuntime[Dialect]):
     """Sends requests to `/responses`, each with its whole history."""
 
     def __init__(self, settings: ProviderSettings, declared: BaseDialect) -> None:
-        options, self._option_warnings = restated(settings.provider_options)
+        options, self._option_warnings = from_chat_options(settings.provider_options)
         dialect = Dialect(
             tool_schemas=declared.tool_schemas,
             native_output=declared.native_output,

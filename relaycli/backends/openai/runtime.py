@@ -1,4 +1,4 @@
-"""Choosing between the two formats, for each request."""
+"""The runtime for chat completions, and the choice between it and the Responses API."""
 
 import re
 from collections.abc import Callable
@@ -6,16 +6,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from relaycli.backends.openai.chat import ChatRuntime
+from relaycli.backends.http_runtime import HttpRuntime, bearer
 from relaycli.backends.settings import Api, ProviderSettings
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, close_runtime
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.wire.chat.client import Dialect
+from relaycli.plumbing.jsontext import JsonObject
+from relaycli.wire.chat import ROUTE
+from relaycli.wire.chat.client import Dialect, encode_request
+from relaycli.wire.chat.reader import ChatCompletionReader
 from relaycli.wire.errors import server_words
 
 if TYPE_CHECKING:
@@ -26,6 +29,31 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 _BLAMES_THE_ROUTE = (
     r"(?i)responses|this api|not implemented|(unknown|unsupported|invalid) .*(url|route|endpoint)"
 )
+
+
+class ChatRuntime(HttpRuntime[Dialect]):
+    """Sends requests to `/chat/completions`."""
+
+    def __init__(self, settings: ProviderSettings, dialect: Dialect) -> None:
+        super().__init__(settings, dialect, ROUTE, bearer(settings.api_key))
+
+    def allow_reasoning_off(self) -> None:
+        """From now on, turn reasoning off if the server allows no tools beside it."""
+        self._dialect = replace(self._dialect, may_turn_reasoning_off=True)
+
+    def _encode(
+        self, request: ModelInvocationRequest, dialect: Dialect
+    ) -> tuple[JsonObject, list[str]]:
+        return encode_request(
+            request,
+            provider=self._provider,
+            model=self._model,
+            stream=dialect.streams,
+            dialect=dialect,
+        )
+
+    def _reader(self, options: ModelInvocationOptions) -> ChatCompletionReader:
+        return ChatCompletionReader(self._provider, self._model, options)
 
 
 class OpenAIRuntime:
@@ -70,32 +98,36 @@ class OpenAIRuntime:
 
     async def aclose(self) -> None:
         await self._chat.aclose()
-        await close_runtime(vars(self).get("_responses"))
+        if "_responses" in vars(self):
+            await self._responses.aclose()
 
     async def _try_responses(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions
     ) -> ModelInvocationResult:
-        """A gateway may serve such a model and still speak only chat completions."""
+        """Use the Responses API, and fall back to chat completions if the server lacks it."""
         has_begun = False
 
-        def note(attempt: ModelInvocationResult) -> None:
+        def on_abandoned(attempt: ModelInvocationResult) -> None:
             nonlocal has_begun
             has_begun = True
             options.on_abandoned(attempt)
 
         try:
-            return await self._responses.invoke(request, replace(options, on_abandoned=note))
+            return await self._responses.invoke(
+                request, replace(options, on_abandoned=on_abandoned)
+            )
         except ModelInvocationError as error:
-            is_blamed = error.status and re.search(_BLAMES_THE_ROUTE, server_words(error))
-            if has_begun or not (error.status in _NO_SUCH_ROUTE or is_blamed):
+            blames_route = error.status and re.search(_BLAMES_THE_ROUTE, server_words(error))
+            if has_begun or not (error.status in _NO_SUCH_ROUTE or blames_route):
                 raise
             rejection = error
         self._chat.allow_reasoning_off()
         try:
             result = await self._chat.invoke(request, options)
         except ModelInvocationError as error:
-            is_telling = rejection.status in _NO_SUCH_ROUTE or error.code != "INVALID_REQUEST"
-            raise (error if is_telling else rejection) from None
+            if error.code == "INVALID_REQUEST" and rejection.status not in _NO_SUCH_ROUTE:
+                raise rejection from None
+            raise error from None
         self._api = "chat"
         return result
 

@@ -1,4 +1,4 @@
-"""`provider_options` that were written for chat completions, restated for the Responses API."""
+"""Translating `provider_options` from chat completions to the Responses API."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +15,8 @@ _CHAT_ONLY = (
 )
 
 
-def restated(options: Mapping[str, Any]) -> tuple[JsonObject, list[str]]:
-    """Return the options, and a warning for each that this format has no place for."""
+def from_chat_options(options: Mapping[str, Any]) -> tuple[JsonObject, list[str]]:
+    """Return the translated options, and a warning for each that has no equivalent."""
     # The default would have the provider keep the conversation.
     own: JsonObject = {"store": False}
     own |= {name: value for name, value in options.items() if name not in _CHAT_ONLY}
@@ -36,10 +36,9 @@ def restated(options: Mapping[str, Any]) -> tuple[JsonObject, list[str]]:
 
 
 def _flattened(value: Any) -> Any:
-    """Chat completions keeps an object's members under the name of its type."""
-    if not isinstance(value, dict) or not isinstance(
-        inner := value.get(str(value.get("type"))), dict
-    ):
+    """Lift out the members that chat completions nests under the name of their type."""
+    inner = value.get(str(value.get("type"))) if isinstance(value, dict) else None
+    if not isinstance(inner, dict):
         return value
     defaults = {"strict": False} if inner.keys() & {"parameters", "schema"} else {}
     return {"type": value["type"], **defaults, **inner}
