@@ -12,18 +12,18 @@ from relaycli.wire.serving import ApiError
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Refuses requests from other sites' web pages, and requests without the token."""
+    """Rejects requests from other sites' web pages, and requests without the token."""
 
     host: str
     """The name or address that the server listens on."""
     token: str | None = field(repr=False)
 
     def check(self, headers: Mapping[str, str]) -> None:
-        if not self._is_ours(_hostname(f"//{headers.get('host', '')}")):
+        if not self._is_allowed_host(_hostname(f"//{headers.get('host', '')}")):
             raise ApiError(403, "forbidden_host", "The Host header does not name this server")
         if "origin" in headers and not is_loopback_host(_hostname(headers["origin"])):
             raise ApiError(403, "forbidden_origin", "Web pages of that Origin may not call relay")
-        if self.token and not _holds(headers, self.token):
+        if self.token and not _has_token(headers, self.token):
             raise ApiError(
                 401,
                 "invalid_api_key",
@@ -31,14 +31,14 @@ class Access:
                 "printed. Send it as 'Authorization: Bearer' or 'x-api-key'.",
             )
 
-    def _is_ours(self, name: str) -> bool:
-        """Guard against DNS rebinding, which needs a name and cannot use an address."""
+    def _is_allowed_host(self, name: str) -> bool:
+        """Whether a Host names this server. DNS rebinding needs a name, so addresses are safe."""
         if is_loopback_host(name) or name == self.host.lower():
             return True
-        return not is_loopback_host(self.host) and _is_address(name)
+        return not is_loopback_host(self.host) and _is_ip_address(name)
 
 
-def _holds(headers: Mapping[str, str], token: str) -> bool:
+def _has_token(headers: Mapping[str, str], token: str) -> bool:
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     offered = (bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
     return any(secrets.compare_digest(key.encode(), token.encode()) for key in offered)
@@ -51,7 +51,7 @@ def _hostname(url: str) -> str:
         return ""
 
 
-def _is_address(name: str) -> bool:
+def _is_ip_address(name: str) -> bool:
     try:
         ip_address(name)
     except ValueError:

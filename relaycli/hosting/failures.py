@@ -40,16 +40,18 @@ def api_error(error: Exception) -> ApiError:
         case RequestTimeoutError():
             return ApiError(504, "timeout", str(error), retryable=True)
         case ModelInvocationError():
-            is_hopeless = error.retry_after == math.inf
+            is_permanent = error.retry_after == math.inf
             # A client would take a bare 401 to mean that its own token is wrong.
-            whose = "The back end's login failed: " if error.code == "AUTHENTICATION_FAILED" else ""
+            prefix = (
+                "The back end's login failed: " if error.code == "AUTHENTICATION_FAILED" else ""
+            )
             own_code = error.provider_code if error.code == "INVALID_REQUEST" else None
             return ApiError(
                 _STATUS_OF_CODE[error.code],
                 own_code or error.code.lower(),
-                f"{whose}{error}",
-                retryable=error.retryable and not is_hopeless,
-                retry_after=None if is_hopeless else error.retry_after,
+                f"{prefix}{error}",
+                retryable=error.retryable and not is_permanent,
+                retry_after=None if is_permanent else error.retry_after,
             )
         case RelayError():
             return ApiError(500, "server_error", str(error))
@@ -57,12 +59,12 @@ def api_error(error: Exception) -> ApiError:
 
 
 def no_websocket() -> ApiError:
-    """On this status, a client that prefers WebSocket goes on over HTTP at once."""
+    """Return the 426 on which a client that prefers WebSocket falls back to HTTP at once."""
     return ApiError(426, "websocket_unsupported", "relay speaks HTTP, and no WebSocket")
 
 
 def retry_headers(error: ApiError) -> dict[str, str]:
-    """The official SDKs obey `x-should-retry` whatever the status."""
+    """Return the headers that tell the official SDKs whether and when to retry."""
     headers = {} if error.retryable else {"x-should-retry": "false"}
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))

@@ -1,4 +1,4 @@
-"""Keeping the first miss in front of a client that tries other forms of a refused request."""
+"""Reporting the first replay miss to a client that retries a request in other forms."""
 
 import time
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ _SECONDS_BETWEEN_TRIES = 5
 
 
 class FirstMiss:
-    """Answers a session's misses that follow each other at once with the first one's message."""
+    """Repeats a client's first miss for those that follow it within seconds."""
 
     def __init__(self) -> None:
         self._session: str | None = None
@@ -17,7 +17,7 @@ class FirstMiss:
         self._expires = 0.0
 
     def repeated(self, headers: Mapping[str, str]) -> str | None:
-        """The message of the miss that this request is another try of, if it is one."""
+        """Return the first miss's message, if this request is a retry of it."""
         is_same = self._session and self._session == headers.get(_SESSION_HEADER)
         if not is_same or time.monotonic() > self._expires:
             return None

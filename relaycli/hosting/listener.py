@@ -89,5 +89,5 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the caller's. uvicorn would raise them again once it has stopped."""
+        """Leave signals to the caller. uvicorn would raise them again once it has stopped."""
         yield

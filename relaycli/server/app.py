@@ -108,7 +108,8 @@ class Gateway:
             status = 405 if log.path in _METHODS else 404
             raise ApiError(status, "unknown_url", f"relay serves only {_LISTED_ROUTES}")
         if log.method == "GET":
-            return await exchange.respond(exchange.format.model_list(self._names))
+            await exchange.respond(exchange.format.model_list(self._names))
+            return
         asked = exchange.format.read_request(self._items.restore(await exchange.read_json()))
         log.model = asked.model
         log.target = asked.model if asked.model in self._names else self.default
@@ -118,7 +119,7 @@ class Gateway:
             headers, first = exchange.request.headers, self._first_miss
             message = first.repeated(headers) or first.keep(headers, str(miss))
             raise ApiError(400, "replay_miss", message) from None
-        return self._first_miss.forget()
+        self._first_miss.forget()
 
     async def _answer(self, exchange: Exchange, asked: ClientRequest, log: RequestLog) -> None:
         writer = exchange.format.writer(asked, log.target)
@@ -143,4 +144,7 @@ class Gateway:
         whole = None if asked.stream else writer.whole(log.reply)
         if isinstance(writer, ResponseWriter):
             self._items.keep(writer.items)
-        await (exchange.respond(whole) if whole else exchange.end_stream())
+        if whole:
+            await exchange.respond(whole)
+        else:
+            await exchange.end_stream()

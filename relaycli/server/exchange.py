@@ -50,8 +50,9 @@ class Exchange:
 
     @asynccontextmanager
     async def streaming(self, *, outlasts_client: bool = False) -> AsyncIterator[None]:
-        """Sends events as they are queued. If the client leaves, it raises `ClientDisconnect`:
-        at once, or with `outlasts_client` when the block has ended.
+        """Send events as they are queued, for the length of the block.
+
+        Raises `ClientDisconnect` when the client leaves or, with `outlasts_client`, at the end.
         """
         async with background_tasks() as group:
             group.start_soon(until_cancelled, self._watch, outlasts_client)
@@ -110,7 +111,7 @@ class Exchange:
 
 
 def _format_of(request: Request) -> ServerFormat:
-    """Other routes, and errors for unknown ones, are written as the client seems to expect."""
+    """Return the route's format or, for other routes, the one that the client seems to expect."""
     path = request.scope["path"]
     is_anthropic = path.startswith(anthropic_server.PATH) or "anthropic-version" in request.headers
     return FORMATS.get(path, anthropic_server if is_anthropic else openai_server)

@@ -74,7 +74,7 @@ class Responder:
     async def _ask_for_value(
         self, request: ModelInvocationRequest, answer_format: AnswerFormat
     ) -> ModelInvocationResult:
-        """Nothing streams, since no part of a value may go out before all of it is valid."""
+        """Ask for a structured answer, with one repair. Nothing streams before it is valid."""
         judged = await self._step.run(request)
         reply = judged.reply
         if judged.answer and judged.needs_repair:

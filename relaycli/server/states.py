@@ -1,6 +1,7 @@
 """Remembering the parts of a reply that clients do not send back."""
 
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
 from relaycli.core.digest import invocation_digest
@@ -18,14 +19,14 @@ from relaycli.wire.responses.requests import is_reference
 
 _V = TypeVar("_V")
 
-MAX_BYTES = 64 * MIB
+_MAX_BYTES = 64 * MIB
 _ENTRY_OVERHEAD_BYTES = 512
 
 
-class LruCache(Generic[_V]):
-    """Forgets what was used longest ago, once its entries come to more than `max_bytes`."""
+class _LruCache(Generic[_V]):
+    """A least-recently-used cache, limited by the total size of its entries."""
 
-    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self._room = max_bytes
         self._entries: OrderedDict[str, tuple[_V, int]] = OrderedDict()
 
@@ -34,10 +35,12 @@ class LruCache(Generic[_V]):
 
     def put(self, key: str, value: _V, size: int) -> None:
         size += _ENTRY_OVERHEAD_BYTES
-        self._room += self._entries.pop(key, (None, 0))[1] - size
+        _, replaced = self._entries.pop(key, (None, 0))
         self._entries[key] = value, size
+        self._room += replaced - size
         while self._room < 0:
-            self._room += self._entries.popitem(last=False)[1][1]
+            _, (_, evicted) = self._entries.popitem(last=False)
+            self._room += evicted
 
     def get(self, key: str) -> _V | None:
         if key not in self._entries:
@@ -49,14 +52,14 @@ class LruCache(Generic[_V]):
 class StateMemory:
     """Provider state, such as signed thinking, keyed by tool call and limited to `max_bytes`."""
 
-    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
-        self._states = LruCache[ProviderState](max_bytes)
+    def __init__(self, max_bytes: int = _MAX_BYTES) -> None:
+        self._states = _LruCache[ProviderState](max_bytes)
 
     def keep(self, reply: ModelInvocationResult) -> None:
         if not (state := reply.provider_state) or not reply.tool_calls:
             return
         size = len(json_bytes(state.data))
-        for key in (key for call in reply.tool_calls for key in _keys(call)):
+        for key in _keys(reply.tool_calls):
             self._states.put(key, state, size)
 
     def restore(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
@@ -65,7 +68,7 @@ class StateMemory:
         return request.replace(messages=[self._with_state(m) for m in request.messages])
 
     def _with_state(self, message: ModelMessage) -> ModelMessage:
-        for key in (key for call in message.tool_calls for key in _keys(call)):
+        for key in _keys(message.tool_calls):
             if state := self._states.get(key):
                 return message.replace(provider_state=state)
         return message
@@ -75,7 +78,7 @@ class ItemMemory:
     """The items of recent responses. By default, the AI SDK sends back only their ids."""
 
     def __init__(self) -> None:
-        self._items = LruCache[JsonObject]()
+        self._items = _LruCache[JsonObject](_MAX_BYTES)
 
     def keep(self, items: list[JsonObject]) -> None:
         for item in items:
@@ -92,6 +95,8 @@ class ItemMemory:
         return item
 
 
-def _keys(call: ModelToolCall | ToolCallPart) -> tuple[str, str]:
-    """Key by content as well as by id: some servers reuse ids, and some clients edit arguments."""
-    return invocation_digest([call.id, call.name, call.input]), call.id
+def _keys(calls: Iterable[ModelToolCall | ToolCallPart]) -> Iterator[str]:
+    """Yield each call's digest and id. Some servers reuse ids, and some clients edit arguments."""
+    for call in calls:
+        yield invocation_digest([call.id, call.name, call.input])
+        yield call.id

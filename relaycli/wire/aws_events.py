@@ -28,10 +28,8 @@ def as_events(body: bytes) -> list[str]:
         if at + size > len(body):
             break
         start = at + _PRELUDE.size
-        headers, payload = (
-            _headers(body[start : start + headers_size]),
-            body[start + headers_size : at + size - 4],
-        )
+        headers = _headers(body[start : start + headers_size])
+        payload = body[start + headers_size : at + size - 4]
         name = headers.get(":event-type") or _FAILURE + headers.get(":exception-type", "")
         match parse_json(payload):
             case {"bytes": str(wrapped)} if name == _WRAPPED:
@@ -72,5 +70,6 @@ def _headers(data: bytes) -> dict[str, str]:
         if data[kind_at : kind_at + 1] != bytes([_STRING]):
             raise ValueError("a frame's header is no text")
         end = kind_at + 3 + int.from_bytes(data[kind_at + 1 : kind_at + 3])
-        headers[data[at + 1 : kind_at].decode()], at = data[kind_at + 3 : end].decode(), end
+        headers[data[at + 1 : kind_at].decode()] = data[kind_at + 3 : end].decode()
+        at = end
     return headers

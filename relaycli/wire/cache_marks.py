@@ -58,7 +58,7 @@ def marked_tools(tools: list[JsonObject]) -> list[JsonObject]:
 
 
 def cache_options(request: ModelInvocationRequest, style: CacheMarks | None) -> JsonObject:
-    """Unless told otherwise, OpenAI also writes the end of each prompt, and charges for that."""
+    """Return the options that stop OpenAI from also caching, and billing, the prompt's end."""
     if style != "breakpoint" or not has_marks(request):
         return {}
     is_end_wanted = request.messages[-1].cache_mark == END_OF_MESSAGE
@@ -66,7 +66,7 @@ def cache_options(request: ModelInvocationRequest, style: CacheMarks | None) -> 
 
 
 def _split(blocks: list[JsonObject], at: int) -> tuple[list[JsonObject], list[JsonObject]]:
-    """No side gets a blank text, which providers refuse."""
+    """Split the last text at `at`, leaving no blank text, which providers reject."""
     text = blocks[-1].get("text") if blocks else None
     if not isinstance(text, str) or not text[at:].strip():
         return blocks, []

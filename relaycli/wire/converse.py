@@ -8,6 +8,7 @@ from relaycli.wire.reading import CallDraft, ReplyReader
 from relaycli.wire.serving import ClientRequest, RequestReader, read_sampling
 
 _SAMPLING_NAMES = {"temperature": "temperature", "top_p": "topP", "stop_sequences": "stopSequences"}
+_KNOWN_BLOCKS = {"text", "toolUse", "toolResult", "cachePoint", "reasoningContent"}
 _FILTERS = ("guardrail_intervened", "content_filtered")
 
 
@@ -55,11 +56,8 @@ def _texts(blocks: list[JsonObject], reader: RequestReader) -> list[str]:
     for block in blocks:
         if member(block, "text", str) or "json" in block:
             texts.append(block.get("text") or as_text(block["json"]))
-        elif kind := min(
-            block.keys() - {"text", "toolUse", "toolResult", "cachePoint", "reasoningContent"},
-            default="",
-        ):
-            texts.append(reader.stand_in(kind, block))
+        elif kind := min(block.keys() - _KNOWN_BLOCKS, default=""):
+            texts.append(reader.placeholder(kind, block))
     return texts
 
 
@@ -67,19 +65,19 @@ class ConverseReader(ReplyReader):
     """Reads a reply, whole or streamed. An event is known by its members."""
 
     def read_reply(self, reply: object) -> None:
-        for block in member(
-            member(member(reply, "output", dict), "message", dict), "content", list
-        ):
+        message = member(member(reply, "output", dict), "message", dict)
+        for block in member(message, "content", list):
             self._read_block(block)
         self.read_event(reply)
 
     def read_event(self, event: object) -> None:
-        if said := member(event, "message", str):
-            raise provider_error(said)
+        if error := member(event, "message", str):
+            raise provider_error(error)
         self._read_block(member(event, "start", dict) or member(event, "delta", dict))
         self._note_usage(member(event, "usage", dict))
         if reason := member(event, "stopReason", str):
-            self._stop_reason, self.ended = "content_filter" if reason in _FILTERS else reason, True
+            self._stop_reason = "content_filter" if reason in _FILTERS else reason
+            self.ended = True
 
     def _read_block(self, block: JsonObject) -> None:
         self._add_text(member(block, "text", str))

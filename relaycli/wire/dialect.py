@@ -54,36 +54,40 @@ class BaseDialect:
     native_output: Literal["never", "answers", "forced_tools"] = "never"
     """What is asked for through the server's own structured output, in place of a tool."""
     schema_shown: Literal["no", "as_system", "as_user"] = "no"
-    """A grammar only forbids: unless the server shows the model the schema, relay has to."""
+    """The role in which relay shows the schema, for a server that only enforces it."""
 
-    def after_rejection(self, request: ModelInvocationRequest, body: JsonObject, said: str) -> Self:
+    def after_rejection(
+        self, request: ModelInvocationRequest, body: JsonObject, error: str
+    ) -> Self:
         """Return the dialect to try after a server rejected `body`: this one if none would help."""
-        blames_streaming = re.search(r"(?i)\bstream(ing)?\b", said) and "stream_options" not in said
-        if body.get("stream") and blames_streaming and re.search(_NO_STREAMING, said):
+        blames_streaming = (
+            re.search(r"(?i)\bstream(ing)?\b", error) and "stream_options" not in error
+        )
+        if body.get("stream") and blames_streaming and re.search(_NO_STREAMING, error):
             return replace(self, streams=False)
-        if self.cache_marks and re.search(_BAD_MARK, said) and has_marks(request):
+        if self.cache_marks and re.search(_BAD_MARK, error) and has_marks(request):
             return replace(self, cache_marks=None)
         if self.native_schema(request):
-            if re.search(_BAD_FORMAT, said):
+            if re.search(_BAD_FORMAT, error):
                 return replace(self, native_output="never")
-            if self.schema_shown == "as_system" and re.search(r"(?i)system|must alternate", said):
+            if self.schema_shown == "as_system" and re.search(r"(?i)system|must alternate", error):
                 return replace(self, schema_shown="as_user")
-        if self.has_system_role and re.search(_NO_SYSTEM_ROLE, said):
+        if self.has_system_role and re.search(_NO_SYSTEM_ROLE, error):
             return replace(self, has_system_role=False)
-        if "tool_choice" in body and "tool_choice" in said:
+        if "tool_choice" in body and "tool_choice" in error:
             return replace(self, may_force_tools=False)
-        if "tools" in body and re.search(_BAD_TOOL_SCHEMA, said):
-            blames_root = "at the top level" in said and self.tool_schemas == "as_written"
+        if "tools" in body and re.search(_BAD_TOOL_SCHEMA, error):
+            blames_root = "at the top level" in error and self.tool_schemas == "as_written"
             return replace(self, tool_schemas="plain_roots" if blames_root else "outlines")
-        blamed = body.keys() & re.findall(_OPTION, said)
-        if blamed == {"temperature", "top_p"} and re.search(r"\bboth\b|only one", said):
+        blamed = body.keys() & re.findall(_OPTION, error)
+        if blamed == {"temperature", "top_p"} and re.search(r"\bboth\b|only one", error):
             return replace(self, takes_top_p_beside_temperature=False)
-        if re.search(_FIXED_OPTION, said):
+        if re.search(_FIXED_OPTION, error):
             return replace(self, rejected_options=self.rejected_options | blamed)
         return self
 
     def lasting(self, earlier: Self) -> Self:
-        """Return what to remember for later requests, without what was true of only this one."""
+        """Return the dialect to keep for later requests, without changes made for only this one."""
         return replace(self, native_output=earlier.native_output)
 
     def sampling(
@@ -144,12 +148,12 @@ class BaseDialect:
         return strict_form(json_text(schema))
 
     def _adapted(self, tool: ModelTool) -> ModelTool:
-        """What the server rejects in a schema moves into the tool's description."""
+        """Fit a tool's schema to the server, moving what it rejects into the description."""
         from relaycli.schemas.portable import NOT_AT_A_ROOT, outline, with_defaults_spelled_out
 
-        schema, moved = tool.input_schema, {}
         if self.tool_schemas == "as_written":
             return tool
+        schema = tool.input_schema
         if self.tool_schemas == "outlines":
             sent = outline(schema)
             moved = schema if sent != schema else {}
@@ -173,15 +177,15 @@ def _with_text(message: ModelMessage, text: str) -> ModelMessage:
 
 
 def _without_system_role(messages: list[ModelMessage]) -> list[ModelMessage]:
-    """Such models also want roles to alternate, so the text joins the user's first message."""
-    said = "\n\n".join(each.text for each in messages if each.role == "system")
+    """Merge system messages into the first user message, so that roles still alternate."""
+    system = "\n\n".join(each.text for each in messages if each.role == "system")
     rest = [each for each in messages if each.role != "system"]
-    if not said:
+    if not system:
         return rest
     if not rest or rest[0].role != "user":
-        return [ModelMessage(role="user", content=said), *rest]
+        return [ModelMessage(role="user", content=system), *rest]
     own = rest[0].content
-    content = f"{said}\n\n{own}" if isinstance(own, str) else [TextPart(text=said), *own]
+    content = f"{system}\n\n{own}" if isinstance(own, str) else [TextPart(text=system), *own]
     return [ModelMessage(role="user", content=content), *rest[1:]]
 
 
@@ -191,7 +195,7 @@ def tool_heading(tool: ModelTool) -> JsonObject:
 
 
 def schema_format(request: ModelInvocationRequest, native: "NativeSchema") -> JsonObject:
-    """Return what both of OpenAI's formats want to know of a schema."""
+    """Return the name, description and schema of a response format, for OpenAI's formats."""
     assert request.forced_tool
     strict = {"strict": True} if native.is_strict else {}
     return tool_heading(request.forced_tool) | {"schema": native.schema} | strict

@@ -9,7 +9,7 @@ from relaycli.core.errors import ModelInvocationError
 from relaycli.core.redaction import Redactor
 from relaycli.plumbing.jsontext import as_text
 from relaycli.wire.members import count
-from relaycli.wire.rate_limits import retry_after_seconds, wait_for_a_limit
+from relaycli.wire.rate_limits import implied_wait, retry_after_seconds
 
 PROMPT_TOO_LONG = "context_length_exceeded"
 """The `provider_code` of a prompt that is past the model's window, whoever says so."""
@@ -49,7 +49,7 @@ _TOO_LONG = (
     r"|length of all messages is too long|messages have \d+ tokens, which exceeds"
     r"|input length .*exceeds|too large for model with \d+ maximum context"
 )
-# Groq and its kin blame the request when the model wrote a bad call. The next try may be good.
+# Groq and others blame the request when the model wrote a bad call. The next try may be good.
 _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
 
 
@@ -70,27 +70,27 @@ def provider_error(
     if status is None:
         known = (_STATUS_OF_ERROR_TYPE.get(label) for label in labels)
         status = count(details, "code") or next(filter(None, known), None)
-    said = f"{labels} {details.get('details')} {message}"
+    text = f"{labels} {details.get('details')} {message}"
     if labels[0] in _BAD_GENERATION:
         return ModelInvocationError("RUNTIME_FAILURE", message, True, status=status)
-    if status == 400 and re.search(_BAD_KEY, said):
+    if status == 400 and re.search(_BAD_KEY, text):
         return ModelInvocationError("AUTHENTICATION_FAILED", message, status=status)
     if status == 429 and "Request too large" in message:  # No wait would make it fit.
         return ModelInvocationError("RATE_LIMITED", message, False, status=status)
     retry_after = retry_after_seconds(headers or {})
     if status == 429 and retry_after is None:
-        retry_after = wait_for_a_limit(as_text(error), headers or {})
-    if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, said):
+        retry_after = implied_wait(as_text(error), headers or {})
+    if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, text):
         retry_after = math.inf
     code = code_for_status(status) if status else "RUNTIME_FAILURE"
     failure = ModelInvocationError(code, message, status=status, retry_after=retry_after)
-    failure.provider_code = _own_code(labels[0], said)
+    failure.provider_code = _provider_code(labels[0], text)
     return failure
 
 
-def _own_code(code: str, said: str) -> str | None:
-    """Clients act on the code, as by shortening a history. Most servers have only words."""
-    if re.search(_TOO_LONG, said):
+def _provider_code(code: str, text: str) -> str | None:
+    """Return the code that clients act on. A prompt that is too long is known by its text."""
+    if re.search(_TOO_LONG, text):
         return PROMPT_TOO_LONG
     return code if re.fullmatch(r"[a-z]+(_[a-z]+)+", code) else None
 

@@ -57,8 +57,9 @@ def conversation_format(request: JsonObject) -> ConversationFormat | None:
 def provider_of(request: JsonObject, server: str = "") -> str:
     """Name who was asked: a provider that relay knows, or else the host."""
     vendor = str(request.get("vendor"))
-    known = model_host(server or vendor)
-    return known.name if known else "google" if vendor == "gemini" else vendor
+    if known := model_host(server or vendor):
+        return known.name
+    return "google" if vendor == "gemini" else vendor
 
 
 def read_reply(reader: ReplyReader, response: JsonObject) -> ModelInvocationResult:
@@ -72,7 +73,10 @@ def read_reply(reader: ReplyReader, response: JsonObject) -> ModelInvocationResu
         return reader.result(0)
     parser = EventParser()
     stream = "".join(response["events"]).encode(errors="replace")
-    for event in (*parser.feed(stream), *(() if response.get("cut") else parser.close())):
+    events = list(parser.feed(stream))
+    if not response.get("cut"):
+        events += parser.close()
+    for event in events:
         if event.data.strip() == END_MARKER:
             reader.read_end_marker()
         elif event.name == "error":

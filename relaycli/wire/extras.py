@@ -32,7 +32,8 @@ class Extras:
             for url, title in pages:
                 self._titles[url] = self._titles.get(url) or title
             if not pages and has_text(entry):
-                self.drop(entry.get("type") or name if isinstance(entry, dict) else name)
+                kind = entry.get("type") if isinstance(entry, dict) else None
+                self.drop(kind or name)
 
     def drop(self, name: object) -> None:
         """Note something that relay cannot give, under the provider's name for it."""
@@ -68,18 +69,16 @@ def has_text(value: object) -> bool:
     """Whether any string in a value is not empty. Some servers send every member, all blank."""
     if isinstance(value, dict):
         return any(map(has_text, value.values()))
-    return (
-        any(map(has_text, value))
-        if isinstance(value, list)
-        else isinstance(value, str) and bool(value)
-    )
+    if isinstance(value, list):
+        return any(map(has_text, value))
+    return isinstance(value, str) and bool(value)
 
 
 def _pages(value: Any) -> Iterator[tuple[str, str | None]]:
-    if _is_address(value):
+    if _is_url(value):
         yield value, None
     elif isinstance(value, dict):
-        if url := next(filter(_is_address, map(value.get, ("url", "uri", "retrievedUrl"))), None):
+        if url := next(filter(_is_url, map(value.get, ("url", "uri", "retrievedUrl"))), None):
             title = value.get("title")
             yield url, title if isinstance(title, str) and title else None
         else:
@@ -89,5 +88,5 @@ def _pages(value: Any) -> Iterator[tuple[str, str | None]]:
             yield from _pages(each)
 
 
-def _is_address(value: object) -> bool:
+def _is_url(value: object) -> bool:
     return isinstance(value, str) and value.startswith(("https://", "http://"))

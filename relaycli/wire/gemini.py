@@ -31,11 +31,11 @@ _STATUS_NAMES = {
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
 
 
-def read_request(body: object, reader: RequestReader | None = None) -> ClientRequest:
+def read_request(body: object, reader: RequestReader) -> ClientRequest:
     """Read a request body. Raises `WireError`."""
-    reader, fields = reader or RequestReader(), _camel_cased(body)
+    fields = _camel_cased(body)
     if fields.get("cachedContent"):
-        reader.refuse_stored_state("cachedContent")
+        reader.reject_stored_state("cachedContent")
     unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
     if system := member(fields, "systemInstruction", dict):
         _read_content(system | {"role": "system"}, reader, unanswered)
@@ -43,7 +43,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         _read_content(content, reader, unanswered)
     for tool in map(_camel_cased, member(fields, "tools", list)):
         for kind in tool.keys() - {"functionDeclarations"}:
-            reader.refuse("a tool of type", kind)
+            reader.reject("a tool of type", kind)
         for function in map(_camel_cased, member(tool, "functionDeclarations", list)):
             reader.add_tool(function | {"schema": _schema(function, "parameters")}, "schema")
     config = _camel_cased(member(fields, "generationConfig", dict))
@@ -61,7 +61,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
 
 
 def _camel_cased(fields: object) -> JsonObject:
-    """The API takes either spelling."""
+    """Return an object with its keys in camelCase. The API takes either spelling."""
     if not isinstance(fields, dict):
         raise WireError("expected an object")
     return {to_camel(name): value for name, value in fields.items()}
@@ -70,8 +70,8 @@ def _camel_cased(fields: object) -> JsonObject:
 def _read_content(
     content: JsonObject, reader: RequestReader, unanswered: defaultdict[str, deque[str]]
 ) -> None:
-    """Calls need have no ids. A result then belongs to the first open call of its name."""
-    said: list[TextPart | FilePart] = []
+    """Add one message. Calls may lack ids, so a result goes to the first open call of its name."""
+    parts: list[TextPart | FilePart] = []
     calls: list[ToolCallPart] = []
     for part in map(_camel_cased, member(content, "parts", list)):
         if call := member(part, "functionCall", dict):
@@ -84,23 +84,23 @@ def _read_content(
                 waiting.popleft() if waiting else "", json_text(result.get("response"))
             )
         elif "text" not in part:
-            said.append(_file(part, reader, is_users=content.get("role") in (None, "user")))
+            parts.append(_file(part, reader, is_users=content.get("role") in (None, "user")))
         elif not part.get("thought"):
-            said.append(TextPart(text=member(part, "text", str)))
-    texts = [part.text for part in said if isinstance(part, TextPart)]
+            parts.append(TextPart(text=member(part, "text", str)))
+    texts = [part.text for part in parts if isinstance(part, TextPart)]
     if (role := content.get("role")) == "model":
         reader.extend_reply("".join(texts), calls)
-    elif said and role == "system":
+    elif parts and role == "system":
         reader.add_system("\n".join(texts))
-    elif said:
-        reader.add_user(said)
+    elif parts:
+        reader.add_user(parts)
 
 
 def _file(part: JsonObject, reader: RequestReader, *, is_users: bool) -> TextPart | FilePart:
     with suppress(WireError):
         if is_users:
             return inline_file(member(member(part, "inlineData", dict), "data", str))
-    return TextPart(text=reader.stand_in(next(iter(part), "nothing"), part))
+    return TextPart(text=reader.placeholder(next(iter(part), "nothing"), part))
 
 
 def _schema(holder: JsonObject, stem: str) -> JsonObject:
@@ -109,7 +109,7 @@ def _schema(holder: JsonObject, stem: str) -> JsonObject:
 
 
 def _as_json_schema(schema: JsonObject) -> JsonObject:
-    """Gemini's own dialect writes types in capitals, and has `nullable`."""
+    """Convert Gemini's schema dialect, which has types in capitals and `nullable`."""
     converted = _camel_cased(schema)
     converted.pop("propertyOrdering", None)
     if kind := member(converted, "type", str).lower():
@@ -150,8 +150,8 @@ class ContentReader(ReplyReader):
         for part in member(member(candidate, "content", dict), "parts", list):
             if call := member(part, "functionCall", dict):
                 arguments = json_text(member(call, "args", dict))
-                names = f"call_{len(self._calls)}", member(call, "name", str)
-                self._calls.append(CallDraft(*names, [arguments]))
+                call_id = f"call_{len(self._calls)}"
+                self._calls.append(CallDraft(call_id, member(call, "name", str), [arguments]))
             else:
                 add = self._add_reasoning if part.get("thought") else self._add_text
                 add(member(part, "text", str))

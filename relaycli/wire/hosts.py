@@ -77,7 +77,7 @@ def model_host(host: str) -> ModelHost | None:
 
 
 def is_telemetry(path: str) -> bool:
-    """Whether a client reports on itself here. That differs on each run, and nothing awaits it."""
+    """Whether a path takes a client's telemetry, which differs on each run."""
     return re.search(r"/traces/ingest$|^/api/(event_logging|claude_code/metrics)", path) is not None
 
 

@@ -34,7 +34,7 @@ def read_request(body: object, reader: RequestReader) -> ClientRequest:
                 reader.add_result(unanswered.popleft() if unanswered else "", text)
             case _:
                 images = (
-                    reader.stand_in("image", each) for each in member(message, "images", list)
+                    reader.placeholder("image", each) for each in member(message, "images", list)
                 )
                 reader.add_user([TextPart(text=each) for each in (*images, text)])
     for tool in member(body, "tools", list):

@@ -34,12 +34,14 @@ def allowances(headers: Mapping[str, str]) -> list[Allowance]:
 
 
 def _allowance(headers: Mapping[str, str], name: str) -> Allowance:
-    """`name` is the header of what remains. Its siblings differ from it in that one word."""
+    """Read one limit, given the name of its "remaining" header."""
     limit, remaining = float(headers[name.replace("remaining", "limit")]), float(headers[name])
     unit: Unit = next((unit for word, unit in _UNITS.items() if word in name), "requests")
-    period = headers.get(name.replace("remaining", "renewalperiod"))
-    named = re.search(_WINDOW, name)
-    window = float(period) if period else int(named[1] or 1) * _SECONDS[named[2]] if named else None
+    window = None
+    if period := headers.get(name.replace("remaining", "renewalperiod")):
+        window = float(period)
+    elif named := re.search(_WINDOW, name):
+        window = int(named[1] or 1) * _SECONDS[named[2]]
     if (reset := headers.get(name.replace("remaining", "reset"))) is None:
         return Allowance(unit, limit, remaining, (window or 60) * (limit - remaining) / limit)
     seconds = _seconds_until(reset)
@@ -62,16 +64,16 @@ def retry_after_seconds(headers: Mapping[str, str]) -> float | None:
     return None
 
 
-def wait_for_a_limit(said: str, headers: Mapping[str, str]) -> float | None:
-    """The wait that a 429 implies when it has no `Retry-After`. `said` is its whole body."""
+def implied_wait(body: str, headers: Mapping[str, str]) -> float | None:
+    """The wait that a 429 implies when it has no `Retry-After`."""
     # Gemini says to retry in half a minute even when the day's quota is spent.
-    if re.search(r"quotaId\W+\w*PerDay", said):
+    if re.search(r"quotaId\W+\w*PerDay", body):
         return _seconds_to_midnight_pacific()
     # OpenRouter may put its header in the body.
-    in_body = re.search(r"(?i)x-ratelimit-reset\W+(\d+)", said)
+    in_body = re.search(r"(?i)x-ratelimit-reset\W+(\d+)", body)
     with suppress(ValueError, OverflowError):
         return _seconds_until(in_body[1] if in_body else headers.get("x-ratelimit-reset", ""))
-    if named := re.search(rf"(?:retryDelay\W+|try again in )((?:{DURATION_PART})+)", said):
+    if named := re.search(rf"(?:retryDelay\W+|try again in )((?:{DURATION_PART})+)", body):
         return parse_duration(named[1])
     return None
 

@@ -31,10 +31,10 @@ def provenance(reply: ModelInvocationResult) -> JsonObject:
     }
 
 
-def server_sent_event(data: JsonObject, name: str = "") -> bytes:
+def server_sent_event(event: JsonObject, name: str = "") -> bytes:
     """Encode a server-sent event, with a name if the format uses them."""
     # In ASCII, since some clients also split lines at U+2028.
-    text = json.dumps(data, separators=(",", ":"))
+    text = json.dumps(event, separators=(",", ":"))
     head = f"event: {name}\n" if name else ""
     return f"{head}data: {text}\n\n".encode()
 
@@ -63,7 +63,7 @@ class ReplyWriter(ABC):
 
 
 class ServerFormat(Protocol):
-    """What the module of a format offers."""
+    """What the `server` module of each format provides."""
 
     PATH: str
     STREAM_END: bytes

@@ -94,7 +94,7 @@ def error_location(where: str) -> Iterator[None]:
 
 
 def needs_stored_state(name: str, details: JsonObject | None = None) -> ApiError:
-    """Build the error for a request that leans on what a provider would have kept."""
+    """Build the error for a request that relies on state stored by the provider."""
     message = (
         f"'{name}' needs a server that stores conversations, and relay stores none. Send the "
         "whole history in each request, or use relay's pass-through."
@@ -120,19 +120,19 @@ class RequestReader:
         self.lost: list[str] = []
         self.is_lenient = lenient
         self._tools: dict[str, ModelTool] = {}
-        self._called: dict[str, str] = {}
+        self._call_names: dict[str, str] = {}
         self._left_out: dict[str, None] = {}
 
-    def refuse(self, what: str, name: str) -> None:
-        """Refuse a part of the request without which it would mean something else."""
+    def reject(self, what: str, name: str) -> None:
+        """Reject a part of the request that cannot be left out without changing its meaning."""
         shown = name[:_MAX_NAME_LENGTH]
         message = f"relay cannot pass on {what} '{shown}'; it carries text, files and functions"
-        self._lose(shown, WireError(message))
+        self._fail_or_note(shown, WireError(message))
 
-    def refuse_stored_state(self, name: str, details: JsonObject | None = None) -> None:
-        self._lose(name, needs_stored_state(name, details))
+    def reject_stored_state(self, name: str, details: JsonObject | None = None) -> None:
+        self._fail_or_note(name, needs_stored_state(name, details))
 
-    def _lose(self, name: str, error: Exception) -> None:
+    def _fail_or_note(self, name: str, error: Exception) -> None:
         if not self.is_lenient:
             raise error
         self.lost.append(name)
@@ -141,7 +141,7 @@ class RequestReader:
         self._left_out[name[:_MAX_NAME_LENGTH]] = None
 
     def leave_out_others(self, fields: JsonObject, known: Collection[str], of: str = "") -> None:
-        """An option that is null, off or empty asks for nothing."""
+        """Note each field that is not `known`, unless it is null, off or empty."""
         for name, value in fields.items():
             if value and name not in known:
                 self.leave_out(of + name)
@@ -170,7 +170,7 @@ class RequestReader:
             return read_file_part(part)
         except WireError:
             if self.is_lenient:
-                return self.stand_in(kind, part)
+                return self.placeholder(kind, part)
             raise
 
     def add_system(self, text: str) -> None:
@@ -183,45 +183,46 @@ class RequestReader:
 
     def _text_of_part(self, part: JsonObject) -> str:
         if (kind := required_text(part, "type")) not in _TEXT_FIELD_OF_PART:
-            return self.stand_in(kind, part)
+            return self.placeholder(kind, part)
         name = _TEXT_FIELD_OF_PART[kind]
         self.leave_out_others(part, ("type", name), "content.")
         return member(part, name, str)
 
-    def stand_in(self, kind: str, part: object) -> str:
-        """Refuse content such as audio. Where it is only shown, return a name for it."""
-        self.refuse("content of type", kind)
+    def placeholder(self, kind: str, part: object) -> str:
+        """Reject content such as audio. A lenient reader returns a placeholder for it."""
+        self.reject("content of type", kind)
         return f"[{kind} {invocation_digest(part)[-8:]}]"
 
     def add_message(self, message: ModelMessage) -> None:
         """Add a message that is already in relay's own form."""
-        self._called |= {call.id: call.name for call in message.tool_calls}
+        self._call_names |= {call.id: call.name for call in message.tool_calls}
         # A copy, since `add_result` may append to it.
         self.messages.append(message.model_copy(deep=message.role == "tool"))
 
     def add_reply(self, text: str, calls: list[ToolCallPart]) -> None:
-        self._called |= {call.id: call.name for call in calls}
-        said = [TextPart(text=text)] if text.strip() else []
-        reply = ModelMessage(role="assistant", content=[*said, *calls] if calls else text)
+        self._call_names |= {call.id: call.name for call in calls}
+        texts = [TextPart(text=text)] if text.strip() else []
+        reply = ModelMessage(role="assistant", content=[*texts, *calls] if calls else text)
         self.messages.append(reply)
 
     def extend_reply(self, text: str, calls: list[ToolCallPart]) -> None:
         """Add to the reply that is the last message, where a format sends one in several items."""
         last = self.messages[-1] if self.messages else None
         if not last or last.role != "assistant":
-            return self.add_reply(text, calls)
-        if isinstance(last.content, list) and not text:
-            self._called |= {call.id: call.name for call in calls}
-            return last.parts.extend(calls)
-        self.messages.pop()
-        return self.add_reply("\n\n".join(filter(None, [last.text, text])), last.tool_calls + calls)
+            self.add_reply(text, calls)
+        elif isinstance(last.content, list) and not text:
+            self._call_names |= {call.id: call.name for call in calls}
+            last.content.extend(calls)
+        else:
+            self.messages.pop()
+            self.add_reply("\n\n".join(filter(None, [last.text, text])), last.tool_calls + calls)
 
     def add_result(self, call_id: str, content: object, *, is_error: bool = False) -> None:
         given = ModelMessage(role="tool", content=list(self.parts_of(content)))
-        if call_id not in self._called:
+        if call_id not in self._call_names:
             fault = f"no earlier tool call has the id '{call_id[:_MAX_NAME_LENGTH]}'"
-            self._lose("a tool's call", WireError(fault))
-        name = self._called.get(call_id, "")
+            self._fail_or_note("a tool's call", WireError(fault))
+        name = self._call_names.get(call_id, "")
         result = ToolResultPart(id=call_id, name=name, output=given.text, is_error=is_error or None)
         last = self.messages[-1] if self.messages else None
         if not last or last.role != "tool" or isinstance(last.content, str):
@@ -242,17 +243,15 @@ class RequestReader:
     def request(
         self, choice: ModelToolChoice | None, limit: object, sampling: Sampling | None
     ) -> ModelInvocationRequest:
-        """With no `choice`, the client forbids all calls."""
+        """Check and build the request. No `choice` means that the client forbids all calls."""
         if all(message.role == "system" for message in self.messages):
             raise WireError("'messages' must hold a message besides the system's")
         if limit is not None and (type(limit) is not int or limit < 1):
             raise WireError("the token limit must be a whole number of at least 1")
-        if (
-            self.is_lenient
-            and choice
-            and not (choice.name in self._tools if choice.name else self._tools)
-        ):
-            choice = ModelToolChoice(type="auto")  # It is for one of the provider's own tools.
+        if self.is_lenient and choice:
+            is_declared = choice.name in self._tools if choice.name else bool(self._tools)
+            if not is_declared:  # It is for one of the provider's own tools.
+                choice = ModelToolChoice(type="auto")
         if choice and choice.type == "required" and not self._tools:
             raise WireError("'tool_choice' demands a call, but there are no tools")
         if choice and choice.name and choice.name not in self._tools:
@@ -297,13 +296,12 @@ def read_tool_choice(choice: object, reader: RequestReader) -> ModelToolChoice |
             return ModelToolChoice(type="auto")
         case "required":
             return ModelToolChoice(type="required")
-        case {"function": {"name": str(name)}} | {
-            "type": "function" | "custom",
-            "name": str(name),
-        } if name:
+        case {"function": {"name": str(name)}} if name:
+            return ModelToolChoice(type="tool", name=name)
+        case {"type": "function" | "custom", "name": str(name)} if name:
             return ModelToolChoice(type="tool", name=name)
         case {"type": str(kind)} if reader.is_lenient:  # A list of tools, or one of the provider's.
-            reader.refuse("a tool_choice of type", kind)
+            reader.reject("a tool_choice of type", kind)
             return ModelToolChoice(type="auto")
     raise WireError("'tool_choice' must be none, auto, required or one function")
 

@@ -42,27 +42,29 @@ class Dialect(BaseDialect):
     stream_usage: bool = True
     reasons_beside_tools: bool = True
     may_turn_reasoning_off: bool = True
-    """False while the Responses API, which needs no such sacrifice, is still to be tried."""
+    """False while the Responses API, which allows both, is still to be tried."""
     demands_reasoning: bool = False
     takes_reasoning_back: bool = True
     short_call_ids: bool = False
 
-    def after_rejection(self, request: ModelInvocationRequest, body: JsonObject, said: str) -> Self:
-        if "max_tokens" in body and "max_completion_tokens" in said:
+    def after_rejection(
+        self, request: ModelInvocationRequest, body: JsonObject, error: str
+    ) -> Self:
+        if "max_tokens" in body and "max_completion_tokens" in error:
             return replace(self, token_limit="max_completion_tokens")
-        if "max_completion_tokens" in body and "max_completion_tokens" in said:
+        if "max_completion_tokens" in body and "max_completion_tokens" in error:
             return replace(self, token_limit="max_tokens")
-        if "stream_options" in body and re.search("stream_options|include_usage", said):
+        if "stream_options" in body and re.search("stream_options|include_usage", error):
             return replace(self, stream_usage=False)
-        if "set reasoning_effort to 'none'" in said and "reasoning_effort" not in body:
+        if "set reasoning_effort to 'none'" in error and "reasoning_effort" not in body:
             return replace(self, reasons_beside_tools=not self.may_turn_reasoning_off)
-        if "reasoning_content" in said and "passed back" in said:
+        if "reasoning_content" in error and "passed back" in error:
             return replace(self, demands_reasoning=True)
-        if re.search(_BAD_ECHO, said) and any("reasoning" in each for each in body["messages"]):
+        if re.search(_BAD_ECHO, error) and any("reasoning" in each for each in body["messages"]):
             return replace(self, takes_reasoning_back=False)
-        if re.search(_BAD_CALL_ID, said) and any(m.tool_calls for m in request.messages):
+        if re.search(_BAD_CALL_ID, error) and any(m.tool_calls for m in request.messages):
             return replace(self, short_call_ids=True)
-        return super().after_rejection(request, body, said)
+        return super().after_rejection(request, body, error)
 
 
 STANDARD = Dialect()
@@ -82,7 +84,7 @@ def encode_request(
     ids = CallIds(lambda _: None) if dialect.short_call_ids else None
     messages: list[JsonObject] = []
     for each in dialect.messages(request):
-        messages += _encode(each, provider, ids)
+        messages += _encode_message(each, provider, ids)
         mark_last(messages, each.cache_mark, dialect.cache_marks)
     if not dialect.takes_reasoning_back:
         messages = [{k: v for k, v in each.items() if k != "reasoning"} for each in messages]
@@ -113,7 +115,9 @@ def _encode_call(call: ToolCallPart, ids: CallIds | None) -> JsonObject:
     }
 
 
-def _encode(message: ModelMessage, provider: str, ids: CallIds | None) -> Iterator[JsonObject]:
+def _encode_message(
+    message: ModelMessage, provider: str, ids: CallIds | None
+) -> Iterator[JsonObject]:
     texts, calls, has_results = [], [], False
     for part in message.parts:
         match part:

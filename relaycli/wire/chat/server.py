@@ -65,7 +65,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "function") != "function":
-                reader.refuse("a tool of type", kind)
+                reader.reject("a tool of type", kind)
                 continue
             reader.add_tool(member(tool, "function", dict), "parameters")
             reader.leave_out_others(tool, ("type", "function"), "tool.")
@@ -89,7 +89,7 @@ def _check_options(body: JsonObject, reader: RequestReader) -> None:
         raise WireError("'n' must be 1: relay gives one reply to a request")
     for name in _UNSUPPORTED_OPTIONS:
         if body.get(name) not in (None, []):
-            reader.refuse("the option", name)
+            reader.reject("the option", name)
     if body.get("parallel_tool_calls") is False:
         reader.leave_out("parallel_tool_calls")
     reader.leave_out_others(body, _OPTIONS)
@@ -199,14 +199,8 @@ def _write_usage(usage: ModelUsage) -> JsonObject | None:
     return written if usage.cost_usd is None else written | {"cost": usage.cost_usd}
 
 
-def writer(asked: ClientRequest, target: str) -> ReplyWriter:
-    """Return a writer for the reply to `asked`."""
-    return ChatCompletionWriter(asked, target)
-
-
-def frame(event: JsonObject) -> bytes:
-    """Encode one event of a stream."""
-    return server_sent_event(event)
+writer = ChatCompletionWriter
+frame = server_sent_event
 
 
 def error_body(error: ApiError) -> JsonObject:

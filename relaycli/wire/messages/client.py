@@ -39,7 +39,7 @@ _ROOM_FOR_THE_ANSWER = 4096
 
 @dataclass(frozen=True)
 class Dialect(BaseDialect):
-    """The ways in which models differ. Some are never forced; others not while they think."""
+    """The ways in which models of the Messages API differ."""
 
     default_cap: int | None = None
     """The API demands a cap. This one is for requests that have none."""
@@ -50,16 +50,18 @@ class Dialect(BaseDialect):
     stale_thinking: frozenset[str] = frozenset()
     """The signatures that were rejected: a block is bound to all that came before it."""
 
-    def after_rejection(self, request: ModelInvocationRequest, body: JsonObject, said: str) -> Self:
-        if re.search(_STALE_THINKING, said) and (signatures := _signatures(body)):
+    def after_rejection(
+        self, request: ModelInvocationRequest, body: JsonObject, error: str
+    ) -> Self:
+        if re.search(_STALE_THINKING, error) and (signatures := _signatures(body)):
             return replace(self, stale_thinking=self.stale_thinking | signatures)
         cap = self.cap_to_fit or self.default_cap
-        if cap and re.search(_CAP_TOO_HIGH, said) and request.max_output_tokens is None:
+        if cap and re.search(_CAP_TOO_HIGH, error) and request.max_output_tokens is None:
             lower = next((each for each in _LOWER_CAPS if each < cap), cap)
-            if "context" in said:
+            if "context" in error:
                 return replace(self, cap_to_fit=lower)
             return replace(self, default_cap=lower)
-        return super().after_rejection(request, body, said)
+        return super().after_rejection(request, body, error)
 
     def lasting(self, earlier: Self) -> Self:
         return replace(super().lasting(earlier), cap_to_fit=None)
@@ -79,17 +81,17 @@ def encode_request(
     messages = dialect.messages(request)
     ids = CallIds(lambda call_id: _NOT_ALLOWED_IN_IDS.sub("_", call_id))
     system = [message for message in messages if message.role == "system"]
-    said = "\n\n".join(message.text for message in system)
+    system_text = "\n\n".join(message.text for message in system)
     # The system prompt stands first for now, so that a mark can fall back to it.
-    turns: list[JsonObject] = [{"content": said}]
+    turns: list[JsonObject] = [{"content": system_text}]
     is_marked = mark_last(turns, system[0].cache_mark if system else None, dialect.cache_marks)
     for message in (each for each in messages if each.role != "system"):
         # The API rejects an empty turn, such as an earlier empty reply.
-        if (turn := _encode(message, provider, ids, dialect))["content"]:
+        if (turn := _encode_message(message, provider, ids, dialect))["content"]:
             turns.append(turn)
         is_marked |= mark_last(turns, message.cache_mark, dialect.cache_marks)
     body: JsonObject = {"model": model, "messages": turns[1:], **sampling}
-    if said:
+    if system_text:
         body["system"] = turns[0]["content"]
     if container := _open_container(messages, provider):
         body["container"] = container
@@ -134,7 +136,9 @@ def _encode_part(part: ModelMessageContentPart, ids: CallIds) -> JsonObject:
             assert_never(part)
 
 
-def _encode(message: ModelMessage, provider: str, ids: CallIds, dialect: Dialect) -> JsonObject:
+def _encode_message(
+    message: ModelMessage, provider: str, ids: CallIds, dialect: Dialect
+) -> JsonObject:
     role = "assistant" if message.role == "assistant" else "user"
     state = message.state_for(provider)
     blocks = state.get("interleaved") or state.get("thinking", [])
@@ -143,17 +147,14 @@ def _encode(message: ModelMessage, provider: str, ids: CallIds, dialect: Dialect
         # The calls are the message's own, since the results that follow name their ids.
         calls = (_encode_part(call, ids) for call in message.tool_calls)
         placed = [b | next(calls, {}) if b["type"] == "tool_use" else b for b in blocks]
-        return {"role": role, "content": [*filter(_is_whole, placed), *calls]}
+        # A block that got no id held a call that has since been taken out of the message.
+        placed = [block for block in placed if block["type"] != "tool_use" or "id" in block]
+        return {"role": role, "content": [*placed, *calls]}
     if isinstance(message.content, str) and not blocks:
         return {"role": role, "content": message.content}
     parts = [p for p in message.parts if not isinstance(p, TextPart) or p.text.strip()]
     parts.sort(key=lambda part: not isinstance(part, ToolResultPart))  # The API wants those first.
     return {"role": role, "content": [*blocks, *(_encode_part(part, ids) for part in parts)]}
-
-
-def _is_whole(block: JsonObject) -> bool:
-    """Not the place of a call that has since been taken out of its message."""
-    return block["type"] != "tool_use" or "id" in block
 
 
 def _signature(block: JsonObject) -> str | None:

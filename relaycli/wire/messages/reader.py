@@ -18,7 +18,7 @@ class MessageReader(ReplyReader):
         self._last_block = ""
         self._blocks: dict[int, JsonObject] = {}
         self._inputs: dict[int, CallDraft] = {}
-        """Those of relay's tools, and of the provider's own."""
+        """The arguments of tool calls by block, the provider's own tools included."""
         self._container = ""
 
     def read_reply(self, reply: object) -> None:
@@ -105,10 +105,8 @@ class MessageReader(ReplyReader):
     def _usage(self) -> ModelUsage:
         usage = self._reported_usage
         # The totals leave out the passes that did not write the reply, such as a compaction.
-        passes = usage.get("iterations")
-        passes = (
-            [each for each in passes if isinstance(each, dict)] if isinstance(passes, list) else []
-        )
+        listed = usage.get("iterations")
+        passes = [p for p in listed if isinstance(p, dict)] if isinstance(listed, list) else []
         by_other_models = [p for p in passes if p.get("model") not in (None, self._reported_model)]
         counted = ModelUsage.total(map(_counts, passes)) if len(passes) > 1 else _counts(usage)
         return counted.replace(
@@ -134,19 +132,19 @@ class MessageReader(ReplyReader):
 
 
 def _caller_of(call: JsonObject) -> JsonObject:
-    """A call that the provider's own code made must go back with the name of that code's run."""
+    """Return the `caller` to echo, for a call made by code that the provider ran."""
     caller = member(call, "caller", dict)
     return {"caller": caller} if caller.get("tool_id") else {}
 
 
 def _counts(usage: JsonObject) -> ModelUsage:
     sent, received = count(usage, "input_tokens"), count(usage, "output_tokens")
+    for_an_hour = count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
     return ModelUsage(
         input_tokens=sent,
         output_tokens=received,
         total_tokens=None if sent is None or received is None else sent + received,
         cache_read_tokens=count(usage, "cache_read_input_tokens"),
         cache_write_tokens=count(usage, "cache_creation_input_tokens"),
-        cache_write_1h_tokens=count(usage.get("cache_creation"), "ephemeral_1h_input_tokens")
-        or None,
+        cache_write_1h_tokens=for_an_hour or None,
     )

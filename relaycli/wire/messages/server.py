@@ -13,7 +13,7 @@ from relaycli.core.types import (
 )
 from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.wire.members import WireError, member
-from relaycli.wire.messages import ROUTE
+from relaycli.wire.messages import ROUTE, THINKING_BLOCKS
 from relaycli.wire.messages.client import SAMPLING_NAMES
 from relaycli.wire.replies import PieceKind, ReplyWriter, ending_of, provenance, server_sent_event
 from relaycli.wire.serving import (
@@ -61,10 +61,10 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     reader = reader or RequestReader()
     if body.get("thread"):
         # On this code, the SDK's tool runner goes on with the whole history.
-        reader.refuse_stored_state("thread", {"error_code": "thread_unsupported_request"})
+        reader.reject_stored_state("thread", {"error_code": "thread_unsupported_request"})
     for name in _UNSUPPORTED_OPTIONS:
         if body.get(name):
-            reader.refuse("the option", name)
+            reader.reject("the option", name)
     reader.leave_out_others(body, _OPTIONS)
     with error_location("system"):
         if system := reader.text_of(body.get("system")):
@@ -75,7 +75,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
             if (kind := member(tool, "type", str) or "custom") != "custom":
-                reader.refuse("a tool of type", kind)
+                reader.reject("a tool of type", kind)
                 continue
             reader.add_tool(tool, "input_schema")
     choice = _read_choice(member(body, "tool_choice", dict), reader)
@@ -99,7 +99,7 @@ def read_message(message: JsonObject, reader: RequestReader) -> None:
         case "system":
             reader.add_system(reader.text_of(content))
         case "assistant":
-            _, content = _take(content, "thinking", "redacted_thinking")
+            _, content = _take(content, *THINKING_BLOCKS)
             calls, content = _take(content, "tool_use")
             reader.add_reply(reader.text_of(content), [_read_call(c, reader) for c in calls])
         case "user":
@@ -247,9 +247,7 @@ def _write_usage(usage: ModelUsage) -> JsonObject:
     }
 
 
-def writer(asked: ClientRequest, target: str) -> ReplyWriter:
-    """Return a writer for the reply to `asked`."""
-    return MessageWriter(asked, target)
+writer = MessageWriter
 
 
 def frame(event: JsonObject) -> bytes:

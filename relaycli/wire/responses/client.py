@@ -36,15 +36,19 @@ class Dialect(BaseDialect):
     stale_reasoning: frozenset[str] = frozenset()
     """The ids of items that were rejected, as happens with another account's."""
 
-    def after_rejection(self, request: ModelInvocationRequest, body: JsonObject, said: str) -> Self:
-        if "include" in body and re.search(r"[`']include|Encrypted content is not supported", said):
+    def after_rejection(
+        self, request: ModelInvocationRequest, body: JsonObject, error: str
+    ) -> Self:
+        if "include" in body and re.search(
+            r"[`']include|Encrypted content is not supported", error
+        ):
             return replace(self, asks_for_reasoning=False)
-        if re.search(_STALE_REASONING, said):
-            sent = _own_item_ids(body["input"])
+        if re.search(_STALE_REASONING, error):
+            sent = _provider_item_ids(body["input"])
             return replace(self, stale_reasoning=self.stale_reasoning | sent)
-        if "max_output_tokens" in said and (least := re.search(r">= (\d{1,3})\b", said)):
+        if "max_output_tokens" in error and (least := re.search(r">= (\d{1,3})\b", error)):
             return replace(self, least_cap=int(least[1]))
-        return super().after_rejection(request, body, said)
+        return super().after_rejection(request, body, error)
 
 
 STANDARD = Dialect()
@@ -58,7 +62,7 @@ def encode_request(
     ids = CallIds(lambda call_id: call_id if len(call_id) <= _MAX_CALL_ID_LENGTH else None)
     items: list[JsonObject] = []
     for each in dialect.messages(request):
-        items += _encode(each, provider, ids, dialect)
+        items += _encode_message(each, provider, ids, dialect)
         mark_last(items, each.cache_mark, dialect.cache_marks, "input_text")
     body: JsonObject = {"model": model, "input": items, **sampling}
     body |= cache_options(request, dialect.cache_marks)
@@ -91,7 +95,7 @@ def _encode_tools(request: ModelInvocationRequest, dialect: Dialect) -> JsonObje
     return body
 
 
-def _encode(
+def _encode_message(
     message: ModelMessage, provider: str, ids: CallIds, dialect: Dialect
 ) -> Iterator[JsonObject]:
     texts, calls = [], []
@@ -112,7 +116,7 @@ def _encode(
                 assert_never(part)
     items = message.state_for(provider).get("items")
     # The server knows an item by its id, and wants all of a reply's items or none.
-    if items and dialect.stale_reasoning.isdisjoint(_own_item_ids(items)):
+    if items and dialect.stale_reasoning.isdisjoint(_provider_item_ids(items)):
         yield from _with_own_calls(items, iter(calls))
         return
     if message.files:
@@ -125,7 +129,7 @@ def _encode(
 
 
 def _with_own_calls(items: list[JsonObject], calls: Iterator[JsonObject]) -> Iterator[JsonObject]:
-    """The calls are the message's own, since the results that follow name their ids."""
+    """Yield stored items with the message's own calls, whose ids later results name."""
     for item in items:
         if item.get("type") != "function_call":
             yield item
@@ -134,7 +138,7 @@ def _with_own_calls(items: list[JsonObject], calls: Iterator[JsonObject]) -> Ite
     yield from calls
 
 
-def _own_item_ids(items: list[JsonObject]) -> set[str]:
-    """Reasoning, and the runs of the provider's own tools."""
+def _provider_item_ids(items: list[JsonObject]) -> set[str]:
+    """Return the ids of reasoning items, and of the runs of the provider's own tools."""
     portable = ("message", "function_call", "function_call_output")
     return {str(item.get("id")) for item in items if item.get("type") not in portable}

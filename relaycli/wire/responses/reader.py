@@ -56,7 +56,7 @@ class ResponseReader(ReplyReader):
                 raise provider_error(event)
 
     def read_end_marker(self) -> None:
-        """Only a last event with a status shows that a response is whole."""
+        """Close the stream. Only an event with a status shows that the reply is whole."""
         self.is_closed = True
 
     def _finish(self, response: JsonObject, status: str) -> None:
@@ -90,8 +90,9 @@ class ResponseReader(ReplyReader):
                     parts = member(item, "summary", list) or member(item, "content", list)
                     thoughts += [member(part, "text", str) for part in parts]
                 case "function_call":
-                    names = member(item, "call_id", str), member(item, "name", str)
-                    self._calls.append(CallDraft(*names, [as_text(item.get("arguments") or "")]))
+                    call_id, name = member(item, "call_id", str), member(item, "name", str)
+                    arguments = as_text(item.get("arguments") or "")
+                    self._calls.append(CallDraft(call_id, name, [arguments]))
                 case "compaction":  # It stands for the history, and only goes back.
                     pass
                 case kind:
@@ -165,7 +166,7 @@ def _awaits_client(items: list[JsonObject]) -> bool:
 
 
 def _as_input(item: JsonObject) -> JsonObject:
-    """The API refuses some of the nulls that it writes, and demands a summary."""
+    """Convert an output item to an input item, which may hold no nulls and needs a summary."""
     if item.get("type") == "image_generation_call":  # It also refuses the image's settings.
         return {name: item.get(name) for name in ("type", "id", "status", "result")}
     defaults: JsonObject = {"summary": []} if item.get("type") == "reasoning" else {}

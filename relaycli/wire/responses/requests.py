@@ -33,7 +33,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         raise WireError("the body must be a JSON object")
     reader = reader or RequestReader()
     for name in filter(body.get, _STATEFUL_OPTIONS):
-        reader.refuse_stored_state(name)
+        reader.reject_stored_state(name)
     reader.leave_out_others(body, _OPTIONS)
     if body.get("parallel_tool_calls") is False:
         reader.leave_out("parallel_tool_calls")
@@ -76,7 +76,7 @@ def is_reference(item: JsonObject) -> bool:
 def _read_item(item: JsonObject, reader: RequestReader, origins: dict[str, ToolOrigin]) -> None:
     match member(item, "type", str) or "message":
         case _ if is_reference(item):
-            reader.refuse_stored_state("item_reference")
+            reader.reject_stored_state("item_reference")
         case "message":
             _read_message(item, reader)
         case "function_call" | "custom_tool_call":
@@ -89,7 +89,7 @@ def _read_item(item: JsonObject, reader: RequestReader, origins: dict[str, ToolO
         case "reasoning":
             pass  # What the back end wants echoed stays with the server.
         case kind:
-            reader.refuse("an item of type", kind)
+            reader.reject("an item of type", kind)
 
 
 def _read_message(item: JsonObject, reader: RequestReader) -> None:
@@ -135,7 +135,7 @@ def _read_tool(
         case _ if kind == "tool_search" or "external_web_access" in tool:
             reader.leave_out(f"tools.{kind}")
         case _:
-            reader.refuse("a tool of type", kind)
+            reader.reject("a tool of type", kind)
 
 
 def _as_function(tool: JsonObject) -> JsonObject:

@@ -180,9 +180,7 @@ def _write_usage(usage: ModelUsage) -> JsonObject:
     }
 
 
-def writer(asked: ClientRequest, target: str) -> ReplyWriter:
-    """Return a writer for the reply to `asked`."""
-    return ResponseWriter(asked, target)
+writer = ResponseWriter
 
 
 def frame(event: JsonObject) -> bytes:
