@@ -10,7 +10,7 @@ from relaycli.core.types import JsonSchema, ModelMessage, ModelTool
 from relaycli.plumbing.jsontext import JsonObject
 
 active_redactor = ContextVar("active_redactor", default=Redactor(()))  # noqa: B039 (it is immutable)
-"""For a tool that cuts its output: half a key could no longer be masked afterwards."""
+"""Masks secrets in a tool's output before it is cut, since half a key cannot be masked."""
 
 
 class ToolError(Exception):
@@ -53,9 +53,9 @@ def discovered(
     tools: Iterable[DiscoverableTool], messages: Iterable[ModelMessage]
 ) -> list[DiscoverableTool]:
     """The tools with no keywords, or with one that the user or the model has said."""
-    said = "\n".join(m.text for m in messages if m.role in ("user", "assistant")).casefold()
+    text = "\n".join(m.text for m in messages if m.role in ("user", "assistant")).casefold()
 
-    def has_come_up(keywords: Sequence[str]) -> bool:
-        return not keywords or any(keyword.casefold() in said for keyword in keywords)
+    def is_offered(keywords: Sequence[str]) -> bool:
+        return not keywords or any(keyword.casefold() in text for keyword in keywords)
 
-    return [tool for tool in tools if has_come_up(tool.current_keywords())]
+    return [tool for tool in tools if is_offered(tool.current_keywords())]

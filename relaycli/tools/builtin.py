@@ -40,7 +40,7 @@ def read_file(path: str, start_line: int = 1) -> str:
 
 
 def _short_lines(file: Path) -> Iterator[str]:
-    """A line that is longer than a page counts as several, so that all of it can be reached."""
+    """Yield masked lines, splitting any that is longer than a page."""
     mask = active_redactor.get().text
     with file.open(encoding="utf-8", errors="replace") as lines:
         while line := mask(lines.readline(MAX_INPUT_BYTES)):

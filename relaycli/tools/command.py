@@ -35,8 +35,8 @@ def command_tool(
             limit = in_mib(MAX_PROCESS_OUTPUT_BYTES)
             raise ToolError(f"The output is past the limit of {limit}") from None
         if done.exit_code:
-            said = active_redactor.get().text(done.stderr.strip() or done.stdout)
-            last_lines = said.splitlines()[-_LAST_LINES_SHOWN:]
+            output = active_redactor.get().text(done.stderr.strip() or done.stdout)
+            last_lines = output.splitlines()[-_LAST_LINES_SHOWN:]
             raise ToolError("\n".join([f"Exit code {done.exit_code}", *last_lines]))
         return _structured_or_text(done.stdout.removesuffix("\n"))
 

@@ -16,6 +16,7 @@ from pydantic.fields import FieldInfo
 from relaycli.core.errors import UsageError
 from relaycli.core.json_model import faults_of
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.tasks import maybe_await
 from relaycli.plumbing.threads import in_daemon_thread
 from relaycli.schemas.walk import subschemas
 from relaycli.tools.base import DiscoverableTool, ToolError
@@ -51,7 +52,7 @@ def function_tool(
         fields = parameters.model_fields
         call = partial(function, **{str(fields[field].alias): value for field, value in values})
         result = call() if inspect.iscoroutinefunction(function) else await in_daemon_thread(call)
-        return await result if inspect.isawaitable(result) else result
+        return await maybe_await(result)
 
     return DiscoverableTool(
         name=name,
@@ -66,8 +67,11 @@ def function_tool(
 
 
 def _origin_of(function: Callable[..., Any]) -> str:
+    """Identify a function for the batch cache, by its name, source and the strings it holds."""
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    source, held = "", [*getattr(getattr(function, "__self__", None), "__dict__", {}).values()]
+    instance = getattr(function, "__self__", None)
+    held = list(getattr(instance, "__dict__", {}).values())
+    source = ""
     with suppress(OSError, TypeError, ValueError):
         held += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
         source = inspect.getsource(function)

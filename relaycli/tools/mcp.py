@@ -47,7 +47,7 @@ async def mcp_tools(
 
     # The SDK logs a traceback for each line of a banner, which Python prints if nobody listens.
     logging.getLogger("mcp").addHandler(_SILENCE)
-    # Nothing says which headers are secret, and a tool's result has no use for a long one.
+    # Nothing says which headers are secret, so every long value is masked.
     secret_names = [name for name, value in (headers or {}).items() if len(value) >= _TOKEN_LENGTH]
     secrets = [*secrets_among(environment or {}), *header_secrets(headers or {}, secret_names)]
     redactor = Redactor(secrets)
@@ -113,14 +113,17 @@ def selected(
 
 
 def portable_name(name: str) -> str:
-    """MCP allows more in a tool's name than the providers do."""
+    """Return a tool name that every provider accepts. MCP allows more."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_MAX_NAME_LENGTH]
 
 
 def _with_unique_names(tools: Iterable[DiscoverableTool]) -> list[DiscoverableTool]:
     named: dict[str, DiscoverableTool] = {}
     for number, tool in enumerate(tools, 1):
-        name = f"{tool.name[: _MAX_NAME_LENGTH - 6]}_{number}" if tool.name in named else tool.name
+        name, suffix = tool.name, number
+        while name in named:
+            name = f"{tool.name[: _MAX_NAME_LENGTH - 6]}_{suffix}"
+            suffix += 1
         named[name] = replace(tool, name=name)
     return list(named.values())
 

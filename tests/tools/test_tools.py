@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from relaycli import ToolError, command_tool, function_tool, mcp_tools
 from relaycli.tools.builtin import current_time, list_files, read_file, search_files
+from relaycli.tools.mcp import selected
 from tests.support.command import ROOT, free_port, wait_until
 
 
@@ -88,3 +89,8 @@ async def test_an_mcp_server_over_http():
                     await explode.execute({})
         finally:
             server.kill()
+
+
+def test_a_renamed_mcp_tool_does_not_replace_another():
+    tools = [function_tool(current_time, name=name) for name in ("a_b_3", "a.b", "a_b")]
+    assert [tool.name for tool in selected(tools, "server", "", None)] == ["a_b_3", "a_b", "a_b_4"]
