@@ -7,7 +7,13 @@ from relaycli.documents.conversion import Converted
 from relaycli.documents.markup import html_text
 
 _HEADERS = ("From", "Reply-To", "To", "Cc", "Bcc", "Date", "Subject")
-_AS_MAIL_MEANS = {"iso-8859-1": "cp1252", "windows-874": "cp874", "gb2312": "gb18030"}
+# What mail programs mean by these labels, where Python means less or knows none.
+_CHARSET_ALIASES = {
+    "iso-8859-1": "cp1252",
+    "iso-8859-8-i": "iso-8859-8",
+    "windows-874": "cp874",
+    "gb2312": "gb18030",
+}
 
 Attachment = tuple[str, bytes]
 
@@ -43,8 +49,8 @@ def _shown_parts(part: EmailMessage) -> list[EmailMessage]:
     if part.get_content_subtype() == "alternative":
         # The last is the richest, and is what a mail program shows. An invitation goes beside it.
         texts = [each for each in inner if each.get_content_subtype() != "calendar"]
-        worded = [each for each in texts if any(map(_has_words, _shown_parts(each)))]
-        inner = [*(worded or texts)[-1:], *(each for each in inner if each not in texts)]
+        with_text = [each for each in texts if any(map(_has_words, _shown_parts(each)))]
+        inner = [*(with_text or texts)[-1:], *(each for each in inner if each not in texts)]
     return [leaf for each in inner for leaf in _shown_parts(each)]
 
 
@@ -81,4 +87,4 @@ def _has_words(part: EmailMessage) -> bool:
 
 def _text_of(part: EmailMessage) -> str:
     charset = part.get_content_charset("utf-8")
-    return _content_of(part).decode(_AS_MAIL_MEANS.get(charset, charset), "replace")
+    return _content_of(part).decode(_CHARSET_ALIASES.get(charset, charset), "replace")

@@ -218,6 +218,12 @@ def test_a_number_that_is_negative_by_its_colour_keeps_its_sign():
     assert "| -5.00 |" in read("a.xlsx")[0]
 
 
+def test_a_message_in_logically_ordered_hebrew_is_read():
+    header = b"Content-Type: text/plain; charset=iso-8859-8-i\n\n"
+    Path("a.eml").write_bytes(header + "שלום".encode("iso-8859-8"))
+    assert read("a.eml") == ("שלום", [])
+
+
 def test_a_message_whose_page_is_only_a_picture_gives_its_plain_text():
     message = EmailMessage()
     message.set_content("Pay 9 €", cte="base64")
