@@ -10,7 +10,7 @@ from typing import Any
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
 
 Converted = tuple[str, list[str]]
-"""A file's text, and a clause for each thing that a reader would see and the text lacks."""
+"""A file's text, and its losses: a clause for each kind of content that the text lacks."""
 
 PICTURES_LEFT_OUT = "pictures are left out; a PDF would keep them"
 COMMENTS_LEFT_OUT = "comments are left out"
@@ -20,22 +20,22 @@ _MARKUP = re.compile(r"(?i)(\.(xml|rels|opf|ncx|x?html?)|mimetype)$")
 _PLAIN = "0123456789+-\u2212=()"
 _RAISED = str.maketrans(_PLAIN, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾")
 _LOWERED = str.maketrans(_PLAIN, "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎")
-# These say the same on the line: the ends of ordinals, trade marks and signs for footnotes.
-_SAME_ON_THE_LINE = r"(?i)st|nd|rd|th|er?|re|[eè]me|[ºª]|tm|\[.*\]|\W*"
+# These need no marking: ordinal suffixes, trade marks and footnote signs.
+_UNAMBIGUOUS_INLINE = r"(?i)st|nd|rd|th|er?|re|[eè]me|[ºª]|tm|\[.*\]|\W*"
 
 
-def off_the_line(text: str, *, is_raised: bool) -> str:
+def super_or_subscript(text: str, *, is_raised: bool) -> str:
     """Write a superscript or a subscript so that it cannot be read as part of a word or number."""
     bare = text.strip()
     if set(bare) <= set(_PLAIN):
         return text.translate(_RAISED if is_raised else _LOWERED)
-    if re.fullmatch(_SAME_ON_THE_LINE, bare):
+    if re.fullmatch(_UNAMBIGUOUS_INLINE, bare):
         return text
     return text.replace(bare, f"{'^' if is_raised else '_'}({bare})")
 
 
 def missing_text(shown: Iterable[str], converted: str) -> list[str]:
-    """Notice letters and digits that a file holds and its conversion lacks, whatever the cause."""
+    """Return a loss if the conversion lacks any letter or digit that the file shows."""
     lacking = Counter("".join(shown)) - Counter(converted)
     return [_UNREAD] if any(map(str.isalnum, lacking)) else []
 
@@ -67,4 +67,4 @@ def parse_xml(content: bytes) -> Any:
 
 
 class TooLargeError(ValueError):
-    """A sound file that is past a limit."""
+    """The file is valid, but past a size limit."""

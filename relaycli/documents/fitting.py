@@ -14,14 +14,14 @@ from relaycli.core.types import ModelInvocationRequest, TextPart
 from relaycli.documents import images
 from relaycli.documents.isolation import in_subprocess
 from relaycli.documents.pdf import document as pdf
-from relaycli.documents.pdf.page import Beyond
+from relaycli.documents.pdf.page import NonText
 from relaycli.plumbing.text import counted, file_size
 
 _MAX_PAGE_IMAGES = 100
 # Anthropic takes no larger image once there are more than a few, and models read none finer.
-_FEW_IMAGES, _MODEST_SIDE = 20, 2000
-_LEAST_IMAGE_SIZE = 50_000
-_LOSSES: dict[Beyond, str] = {
+_FEW_IMAGES, _REDUCED_SIDE = 20, 2000
+_MIN_IMAGE_SIZE = 50_000
+_LOSSES: dict[NonText, str] = {
     "small pictures": "the PDF's pictures are left out",
     "pictures": "the PDF's pictures are left out",
     "marks": "what is drawn or highlighted on the PDF is left out",
@@ -33,17 +33,16 @@ _SEES_NO_IMAGES = "this model takes no images. If it does, give its profile `acc
 class _Fitted(NamedTuple):
     parts: list[TextPart | FilePart]
     changes: list[str]
-    """They name no file, so that a batch can count the rows that have each."""
+    """Warnings. They name no file, so that a batch can count the rows that have each."""
 
 
 def checked(part: FilePart, name: object) -> FilePart:
-    """Return a part with its pages counted. Raise `UsageError` if it is no sound file."""
-    if part.kind == "pdf":
-        return part.replace(pages=in_subprocess(name, pdf.check, part.read()))
-    return part.replace(pages=in_subprocess(name, images.check, part.read()))
+    """Return a part with its pages counted. Raise `UsageError` if the file is unreadable."""
+    check = pdf.check if part.kind == "pdf" else images.check
+    return part.replace(pages=in_subprocess(name, check, part.read()))
 
 
-def paged(index: int, text: str, pages: int) -> str:
+def with_page_label(index: int, text: str, pages: int) -> str:
     """Put a page's number above its text, unless it is the only page."""
     return f"[Page {index + 1}]\n{text}" if pages > 1 else text
 
@@ -56,7 +55,7 @@ def fitted_request(
     # The files share the request, and only images and scans can be made to fit their share.
     limits = limits._replace(image_size=min(limits.image_size, limits.request_size // len(files)))
     if sum(part.pages or 1 for part in files) > _FEW_IMAGES:
-        limits = limits._replace(image_side=min(limits.image_side, _MODEST_SIDE))
+        limits = limits._replace(image_side=min(limits.image_side, _REDUCED_SIDE))
     fitted: dict[FilePart, _Fitted] = {}
     pages_left = limits.pdf_pages  # That limit is for the whole request too.
     for part, times in Counter(files).items():
@@ -90,7 +89,7 @@ def _fitted(part: FilePart, accepts: frozenset[FileKind], limits: FileLimits) ->
         raise UsageError(f"Cannot send {name}: {_SEES_NO_IMAGES}")
     if part.pages > _MAX_PAGE_IMAGES:
         raise UsageError(f"Cannot send {name}: it has over {_MAX_PAGE_IMAGES} pages, so split it.")
-    size = max(min(limits.image_size, limits.request_size // part.pages), _LEAST_IMAGE_SIZE)
+    size = max(min(limits.image_size, limits.request_size // part.pages), _MIN_IMAGE_SIZE)
     fitted = _Fitted([], [])
     for page in range(part.pages):
         image, losses = in_subprocess(
@@ -114,41 +113,36 @@ def _fitted_pdf(
         return _Fitted([part], [])
     pages = in_subprocess(name, pdf.read_pages, data)
     drawn = _pages_to_draw(pages, name, why, accepts)
-    side = min(limits.image_side, _MODEST_SIDE)
-    size = max(min(limits.image_size, limits.request_size // (len(drawn) or 1)), _LEAST_IMAGE_SIZE)
+    side = min(limits.image_side, _REDUCED_SIDE)
+    size = max(min(limits.image_size, limits.request_size // (len(drawn) or 1)), _MIN_IMAGE_SIZE)
     parts: list[TextPart | FilePart] = []
-    for at, (text, beyond) in enumerate(pages):
-        if text and beyond != "everything":
-            parts.append(TextPart(text=paged(at, text, len(pages))))
+    for at, (text, non_text) in enumerate(pages):
+        if text and non_text != "everything":
+            parts.append(TextPart(text=with_page_label(at, text, len(pages))))
         if at in drawn:
             image = in_subprocess(name, pdf.page_image, data, at, side, size)
             parts.append(FilePart.from_bytes(image, part.name).replace(pages=1))
     has_text = any(isinstance(each, TextPart) for each in parts)
-    kind = (
-        "scanned pages"
-        if all(pages[at][1] == "everything" for at in drawn)
-        else "pages that show more"
-    )
-    forms = compress(["its text", f"images of its {kind}"], [has_text, drawn])
-    changes = [f"this back end takes {why}, so it got {' and '.join(forms)}"]
-    return _Fitted(
-        parts, changes + left_out(page for at, page in enumerate(pages) if at not in drawn)
-    )
+    only_scans = all(pages[at][1] == "everything" for at in drawn)
+    kind = "scanned pages" if only_scans else "pages that show more"
+    forms = " and ".join(compress(["its text", f"images of its {kind}"], [has_text, drawn]))
+    losses = text_losses(page for at, page in enumerate(pages) if at not in drawn)
+    return _Fitted(parts, [f"this back end takes {why}, so it got {forms}", *losses])
 
 
-def left_out(pages: Iterable[tuple[str, Beyond]]) -> list[str]:
+def text_losses(pages: Iterable[tuple[str, NonText]]) -> list[str]:
     """Name what is lost if these pages go as their text."""
-    return list(dict.fromkeys(_LOSSES[beyond] for _, beyond in pages if beyond != "nothing"))
+    return list(dict.fromkeys(_LOSSES[non_text] for _, non_text in pages if non_text != "nothing"))
 
 
 def _pages_to_draw(
-    pages: list[tuple[str, Beyond]], name: str, why: str, accepts: frozenset[FileKind]
+    pages: list[tuple[str, NonText]], name: str, why: str, accepts: frozenset[FileKind]
 ) -> set[int]:
     """Choose the pages that go as images: all scans, and others that show more if there is room."""
-    scans = [at for at, (_, beyond) in enumerate(pages) if beyond == "everything"]
-    has_text = any(text and beyond != "everything" for text, beyond in pages)
+    scans = [at for at, (_, non_text) in enumerate(pages) if non_text == "everything"]
+    has_text = any(text and non_text != "everything" for text, non_text in pages)
     _require_sendable(len(scans), name, why, accepts, has_text=has_text)
-    others = [at for at, (_, beyond) in enumerate(pages) if beyond in ("marks", "pictures")]
+    others = [at for at, (_, non_text) in enumerate(pages) if non_text in ("marks", "pictures")]
     return {*scans, *others[: _MAX_PAGE_IMAGES - len(scans)]} if "image" in accepts else set()
 
 

@@ -21,8 +21,9 @@ _SHRINK_BY = 0.75
 def check(data: bytes) -> int:
     """Return the number of pages. Raise `ValueError` unless each decodes to its end."""
     with _opened(data) as image:
-        for page in range(pages := _pages_of(image)):
-            _turn_to(image, page)
+        pages = int(getattr(image, "n_frames", 1)) if image.format == "TIFF" else 1
+        for page in range(pages):
+            _seek_page(image, page)
             image.draft(None, (1, 1))  # A JPEG then decodes at an eighth of its size.
             image.load()
         return pages
@@ -31,30 +32,29 @@ def check(data: bytes) -> int:
 def fitted(
     data: bytes, page: int, side: int, size: int, takes_gif: bool
 ) -> tuple[bytes | None, list[str]]:
-    """Return a page that any server shows alike, within the limits, or `None` if this is one.
+    """Re-encode a page as a still, upright and opaque image within the limits.
 
-    That is still, upright, opaque and in plain colours. Also say what was lost.
+    Return its bytes, or `None` if it needs no change, and what was lost.
     """
     from PIL import ImageOps
 
     with _opened(data) as image:
-        _turn_to(image, page)
+        _seek_page(image, page)
         # A camera's JPEG may carry a preview as a second frame.
-        is_animated = image.format in ("GIF", "PNG", "WEBP") and getattr(
-            image, "is_animated", False
-        )
+        may_animate = image.format in ("GIF", "PNG", "WEBP")
+        is_animated = may_animate and getattr(image, "is_animated", False)
         is_upright = image.getexif().get(_ORIENTATION, 1) == 1
-        is_taken = image.format not in ("TIFF", "HEIF") and (takes_gif or image.format != "GIF")
+        is_accepted = image.format not in ("TIFF", "HEIF") and (takes_gif or image.format != "GIF")
         longest = max(image.size)
         fits = longest <= side and len(data) <= size
-        if fits and is_upright and is_taken and not is_animated and _is_plain(image):
+        if fits and is_upright and is_accepted and not is_animated and _is_plain(image):
             return None, []
         is_photo = image.format in ("JPEG", "MPO", "HEIF")
         image.draft(None, (side, side))
         upright = _in_plain_colours(ImageOps.exif_transpose(image))
-    smaller, sent = encoded(upright, side, size, is_photo=is_photo)
+    smaller, new_side = encoded(upright, side, size, is_photo=is_photo)
     losses = ["only the first frame of an animation was sent"] if is_animated else []
-    if sent < longest:
+    if new_side < longest:
         losses.append("an image was scaled down to fit this back end")
     return smaller, losses
 
@@ -83,7 +83,7 @@ def encoded(image: "Image", side: int, size: int, *, is_photo: bool) -> tuple[by
 
 
 def _is_plain(image: "Image") -> bool:
-    """Servers drop transparency, clip 16 bits and invert CMYK, each in a way of its own."""
+    """Whether it is opaque, and grey or RGB. Servers differ on alpha, 16 bits and CMYK."""
     if image.has_transparency_data:
         return image.convert("RGBA").getchannel("A").getextrema()[0] == 255
     return image.mode in ("1", "L", "P", "RGB")
@@ -104,11 +104,7 @@ def _in_plain_colours(image: "Image") -> "Image":
     return page
 
 
-def _pages_of(image: "Image") -> int:
-    return int(getattr(image, "n_frames", 1)) if image.format == "TIFF" else 1
-
-
-def _turn_to(image: "Image", page: int) -> None:
+def _seek_page(image: "Image", page: int) -> None:
     if page:
         image.seek(page)
     if image.width * image.height > MAX_IMAGE_PIXELS:

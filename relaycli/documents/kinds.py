@@ -43,11 +43,8 @@ def unreadable_kind(data: bytes, codec: str) -> str | None:
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
             return kind
-    is_wide = b"\0" in "a".encode(codec) or data.startswith(
-        (BOM_UTF16_LE, BOM_UTF16_BE, BOM_UTF32_BE)
-    )
-    if is_wide:
-        return None
+    if b"\0" in "a".encode(codec) or data.startswith((BOM_UTF16_LE, BOM_UTF16_BE, BOM_UTF32_BE)):
+        return None  # UTF-16 or UTF-32.
     with suppress(UnicodeError):
         data.decode()
         return None

@@ -3,22 +3,24 @@
 import re
 from typing import Any
 
-from relaycli.documents.conversion import Converted, off_the_line
+from relaycli.documents.conversion import Converted, super_or_subscript
 
-_UNSEEN_TAGS = ("script", "style", "template", "svg", "noscript")
+_INVISIBLE_TAGS = ("script", "style", "template", "svg", "noscript")
 _MAX_SPANNED = 100
 
 
 def html_text(html: str) -> Converted:
-    """Return what a web page says."""
+    """Convert a web page, with the values of its form controls."""
     soup = parse_html(html)
     for control in soup(["input", "select"]):
-        control.replace_with(_shown_by(control))
+        control.replace_with(_control_text(control))
     for shifted in soup(["sup", "sub"]):
-        for text in shifted(string=True) if not shifted.a else ():
-            text.replace_with(off_the_line(str(text), is_raised=shifted.name == "sup"))
+        if shifted.a:  # A link to a footnote.
+            continue
+        for text in shifted(string=True):
+            text.replace_with(super_or_subscript(str(text), is_raised=shifted.name == "sup"))
     has_pictures = any(not image.has_attr("alt") for image in soup("img"))
-    return soup_text(soup), ["pictures with no description are left out"] if has_pictures else []
+    return to_markdown(soup), ["pictures with no description are left out"] if has_pictures else []
 
 
 def parse_html(html: str) -> Any:
@@ -28,16 +30,16 @@ def parse_html(html: str) -> Any:
     return BeautifulSoup(html, "html.parser")
 
 
-def soup_text(soup: Any) -> str:
+def to_markdown(soup: Any) -> str:
     """Write a parsed page as Markdown."""
     from markdownify import MarkdownConverter
 
-    for tag in soup(_UNSEEN_TAGS):
+    for tag in soup(_INVISIBLE_TAGS):
         tag.decompose()
     for image in soup("img"):
         image.replace_with(str(image.get("alt", "")))
     for table in soup("table"):
-        _square_up(table, soup)
+        _unmerge_cells(table, soup)
     converter = MarkdownConverter(
         heading_style="atx",
         escape_asterisks=False,
@@ -47,7 +49,7 @@ def soup_text(soup: Any) -> str:
     return re.sub(r"\n{3,}", "\n\n", converter.convert_soup(soup)).strip()
 
 
-def _shown_by(control: Any) -> str:
+def _control_text(control: Any) -> str:
     if control.name == "select":
         chosen = control("option", selected=True)
         return ", ".join(each.get_text() for each in chosen) if chosen else str(control.get_text())
@@ -58,8 +60,8 @@ def _shown_by(control: Any) -> str:
     return str(control.get("value", "")) if is_filled_in else ""
 
 
-def _square_up(table: Any, soup: Any) -> None:
-    """Markdown has no merged cells. Without a cell in each place, values shift to other columns."""
+def _unmerge_cells(table: Any, soup: Any) -> None:
+    """Repeat a merged cell in each row that it spans, since Markdown has no merged cells."""
     above: dict[int, tuple[str, int]] = {}
     for row in (row for row in table("tr") if row.find_parent("table") is table):
         waiting, column = row(["td", "th"], recursive=False), 0

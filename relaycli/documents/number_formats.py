@@ -10,18 +10,18 @@ _PIECES = re.compile(
 )
 _SECTION = re.compile(r'(?:"[^"]*"|\\.|[^;])*')
 # Conditions, fractions, powers of ten and text are shown as their plain value.
-_NOT_FOLLOWED = re.compile(r"(?i)\[[<>=]|[#0?]\s*/\s*[#0?\d]|E[+-][0#]|general|^@$")
+_UNSUPPORTED = re.compile(r"(?i)\[[<>=]|[#0?]\s*/\s*[#0?\d]|E[+-][0#]|general|^@$")
 _WIDE = Context(prec=400, rounding=ROUND_HALF_UP)
 
 
 class Formatted(NamedTuple):
-    """A number whose cell shows it in another way."""
+    """A cell's number, and the text that its format displays."""
 
     value: object
     shown: str
 
     @property
-    def says_more(self) -> bool:
+    def has_unit(self) -> bool:
         """Whether it shows a unit, and not only other digits."""
         return re.search(r"[^\d\s.,()+-]", self.shown) is not None
 
@@ -30,7 +30,11 @@ def formatted(value: float, number_format: str) -> str | None:
     """Return a number as its format shows it, or `None` if that is the plain number."""
     if not (sections := _sections(number_format)):
         return None
-    at = 1 if value < 0 and len(sections) > 1 else 2 if value == 0 and len(sections) > 2 else 0
+    at = 0  # The sections are for positive numbers, negative ones and zero.
+    if value < 0 and len(sections) > 1:
+        at = 1
+    elif value == 0 and len(sections) > 2:
+        at = 2
     pieces = _PIECES.findall(sections[at])
     if sum(bool(digits) for *_, digits, _ in pieces) > 1:  # A mask, such as a telephone number's.
         return None
@@ -51,7 +55,7 @@ def shows_sign_by_colour(number_format: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _sections(number_format: str) -> list[str]:
-    if not number_format or _NOT_FOLLOWED.search(re.sub(r'"[^"]*"', "", number_format)):
+    if not number_format or _UNSUPPORTED.search(re.sub(r'"[^"]*"', "", number_format)):
         return []
     return [section for section in _SECTION.findall(number_format) if section]
 

@@ -10,9 +10,9 @@ from relaycli.documents.conversion import (
     PICTURES_LEFT_OUT,
     Converted,
     missing_text,
-    off_the_line,
     parse_xml,
     read_package,
+    super_or_subscript,
     write_package,
 )
 from relaycli.documents.number_formats import shows_sign_by_colour
@@ -92,8 +92,8 @@ def _with_minus(found: re.Match[bytes]) -> bytes:
     return re.sub(rb";(\[\w+\])", rb";\1-", found[0], count=1) if is_needed else found[0]
 
 
-def _losses(signs: dict[Any, str], *places: str | bytes) -> list[str]:
-    return [loss for sign, loss in signs.items() if any(re.search(sign, each) for each in places)]
+def _losses(table: dict[Any, str], *texts: str | bytes) -> list[str]:
+    return [loss for pattern, loss in table.items() if any(re.search(pattern, t) for t in texts)]
 
 
 def _spell_out(parts: dict[str, bytes], name: str) -> list[str]:
@@ -103,7 +103,7 @@ def _spell_out(parts: dict[str, bytes], name: str) -> list[str]:
     root = parse_xml(parts[name])
     etree.strip_elements(root, "{*}annotation", with_tail=False)  # It would run into the text.
     for text, is_raised in _shifted(root):
-        text.text = off_the_line(text.text or "", is_raised=is_raised)
+        text.text = super_or_subscript(text.text or "", is_raised=is_raised)
     parts[name] = etree.tostring(root, encoding="utf-8")
     if name.startswith("ppt/"):
         # A field, such as a slide's number, says nothing of its own.
@@ -120,7 +120,7 @@ def _spell_out(parts: dict[str, bytes], name: str) -> list[str]:
 
 
 def _shifted(root: Any) -> Iterator[tuple[Any, bool]]:
-    """Yield each element whose text is off the line, and whether it is raised."""
+    """Yield each superscript or subscript element, and whether it is a superscript."""
     for run in root.iter("{*}r"):
         properties, text = run.find("{*}rPr"), run.find("{*}t")
         if properties is None or text is None:
@@ -134,5 +134,6 @@ def _shifted(root: Any) -> Iterator[tuple[Any, bool]]:
         for style in root.iter(f"{_ODF_STYLE}text-properties")
     }
     for span in root.iter(f"{_ODF_TEXT}span"):
-        if not (place := places.get(span.get(f"{_ODF_TEXT}style-name"), "0")).startswith("0"):
+        place = places.get(span.get(f"{_ODF_TEXT}style-name"), "0")
+        if not place.startswith("0"):
             yield span, not place.startswith(("-", "sub"))

@@ -1,7 +1,7 @@
-"""A long input as one run of text, and where to cut it.
+"""Splitting a long input into parts.
 
-A cut is chosen by what stands at it, and not by how far along it is. So an edit moves no other cut,
-and only the parts around it change. The rules here are part of recorded digests.
+Cuts are content-defined, so an edit changes only the parts around it. The rules here are part of
+recorded digests.
 """
 
 import re
@@ -16,21 +16,19 @@ from relaycli.core.tokens import file_tokens, likely_tokens
 
 PAGE_LABEL = re.compile(r"^\[Page (\d+)\]\n", re.MULTILINE)
 
-_SENTENCE_END = r"""(?<=[.!?])["'\u201d\u2019)]*\s+|(?<=[\u3002\uff01\uff1f])"""
+_SENTENCE_END = re.compile(r"""(?<=[.!?])["'\u201d\u2019)]*\s+|(?<=[\u3002\uff01\uff1f])""")
+_WORD_END = re.compile(r"\s+")
 # The best places first: before a heading, a paragraph, a sentence, a line, a word, or anywhere.
 _CUTS = [
-    re.compile(pattern)
-    for pattern in (
-        r"\n(?=#{1,6} |--- .* ---\n)",
-        r"\n[ \t\r]*\n",
-        _SENTENCE_END,
-        r"\n",
-        r"\s+",
-        r"(?s)(?<=.)",
-    )
+    re.compile(r"\n(?=#{1,6} |--- .* ---\n)"),
+    re.compile(r"\n[ \t\r]*\n"),
+    _SENTENCE_END,
+    re.compile(r"\n"),
+    _WORD_END,
+    re.compile(r"(?s)(?<=.)"),
 ]
-_MOST_OVERLAP, _LEAST_OVERLAP = 1200, 240
-_PAGES_FOR_ONE_OF_OVERLAP = 8
+_MAX_OVERLAP, _MIN_OVERLAP = 1200, 240
+_MIN_PAGES_FOR_SCAN_OVERLAP = 8
 
 
 class Page(NamedTuple):
@@ -114,25 +112,26 @@ class Document:
         yield from self.split(Span(cut, span.end), size)
 
     def with_overlap(self, span: Span) -> Span:
-        """Go on past a span's end by a few sentences, so that what crosses it is seen whole."""
+        """Extend a span by a few sentences, so that text which crosses its end is seen whole."""
         if span.end == len(self.text):
             return span
-        if (following := self.pages[at := self.index_at(span.end)]).is_scan:
-            is_cheap = len(self.pages_in(span)) >= _PAGES_FOR_ONE_OF_OVERLAP
+        at = self.index_at(span.end)
+        if self.pages[at].is_scan:
+            is_cheap = len(self.pages_in(span)) >= _MIN_PAGES_FOR_SCAN_OVERLAP
             return Span(span.start, self.starts[at + 1]) if is_cheap else span
         length = span.end - span.start
-        room = min(max(length // 12, _LEAST_OVERLAP), _MOST_OVERLAP)
-        last = min(span.end + room, self.starts[at] + len(following.text))
-        ends = [found.end() for found in _CUTS[2].finditer(self.text, span.end, last)]
-        # The sentence that was cut is finished. Those after it must be worth their price.
+        room = min(max(length // 12, _MIN_OVERLAP), _MAX_OVERLAP)
+        last = min(span.end + room, self.starts[at + 1])
+        ends = [found.end() for found in _SENTENCE_END.finditer(self.text, span.end, last)]
+        # Always finish the sentence that was cut. Add more only within a twelfth of the length.
         cheap = [end for end in ends if end <= span.end + length // 12] or ends[:1]
-        words = [found.end() for found in _CUTS[4].finditer(self.text, span.end, last)]
+        words = [found.end() for found in _WORD_END.finditer(self.text, span.end, last)]
         return Span(span.start, max(cheap or words, default=last))
 
     def _best_cut(self, span: Span, size: Size) -> int | None:
         first, last = self.index_at(span.start), self.index_at(span.end - 1)
         if first < last:
-            # Halves, quarters and so on of a power of two: no text has a say in this.
+            # Cut at the page index that is a multiple of the largest power of two.
             bit = (first ^ last).bit_length() - 1
             return self.starts[last >> bit << bit]
         if self.pages[first].is_scan or size.is_pages:
@@ -141,8 +140,8 @@ class Document:
         margin = min(size.amount // 2, length // 4) + 1  # No part is tiny.
 
         def rank(cut: int) -> tuple[int, int]:
-            said = self.text[cut : cut + 32].encode(errors="replace")
-            return zlib.crc32(said), -abs(cut - middle)
+            following = self.text[cut : cut + 32].encode(errors="replace")
+            return zlib.crc32(following), -abs(cut - middle)
 
         for pattern in _CUTS:
             found = pattern.finditer(self.text, span.start + margin, span.end - margin)

@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from relaycli.documents.parts import PAGE_LABEL, Document, Span
 
-_SAME = str.maketrans(
+_PLAIN_PUNCTUATION = str.maketrans(
     dict.fromkeys('"`\u00ab\u00bb\u2018\u2019\u201a\u201c\u201d\u201e\u2039\u203a', "'")
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
     | dict.fromkeys("*|\u200b", " ")  # The first two are what a conversion to Markdown adds.
@@ -20,8 +20,8 @@ _HYPHENATION = r"(?<=[^\W\d])-\s*(?=[^\W\d])|\u00ad\s*"
 _LETTER = r"[^\W_\u0e00-\u10ff\u1780-\u17ff\u2e80-\uffff]"
 _NEEDLESS_SPACE = re.compile(rf"(?<!{_LETTER}) | (?!{_LETTER})")
 _RUN = re.compile(r"[^\s\u00ad-]+")
-_GOES_ON_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-\s*|\u00ad\s*)$")
-_GOES_ON_AFTER = re.compile(rf"{_LETTER}|-\s*[^\W\d]|\u00ad|'t\b")
+_WORD_CONTINUES_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-\s*|\u00ad\s*)$")
+_WORD_CONTINUES_AFTER = re.compile(rf"{_LETTER}|-\s*[^\W\d]|\u00ad|'t\b")
 _EDGE_LINES = 2
 
 
@@ -34,7 +34,7 @@ class QuoteFinder:
 
     def places(self, quote: str) -> list[Span]:
         """Return where a quote stands, in order."""
-        wanted = quote.translate(_SAME).strip(" \t\r\n'.,;:…")
+        wanted = quote.translate(_PLAIN_PUNCTUATION).strip(" \t\r\n'.,;:…")
         if not re.search(r"\w", wanted):
             return []
         found = list(self._plain.find(wanted)) or self._without_margins.find(wanted)
@@ -47,7 +47,7 @@ class QuoteFinder:
 
     @cached_property
     def _without_margins(self) -> "_Index":
-        """A quote that crosses to the next page leaves out the running header and footer."""
+        """The index without running headers and footers, for quotes that cross a page break."""
         document, letters = self._document, list(self._plain.text)
         first, last = (document.index_at(at) for at in (self._span.start, self._span.end - 1))
         around = range(max(first - 2, 0), min(last + 3, len(document.pages)))
@@ -72,10 +72,10 @@ def _edge_lines(document: Document, index: int) -> Iterator[tuple[str, Span]]:
 
 
 class _Index:
-    """A text with no spaces or hyphens, in which a quote is quickly found, and the way back."""
+    """Searches a text with its spaces and hyphens removed, and maps matches back to offsets."""
 
     def __init__(self, text: str) -> None:
-        self.text = text.translate(_SAME)
+        self.text = text.translate(_PLAIN_PUNCTUATION)
         self._starts, runs = array("Q"), []
         for run in _RUN.finditer(self.text):
             self._starts.append(run.start())
@@ -88,7 +88,9 @@ class _Index:
         while (at := self._packed.find(packed, at + 1)) >= 0:
             start, end = self._offset(at), self._offset(at + len(packed) - 1) + 1
             start -= quote.startswith("-")
-            if _as_read(self.text[start:end]) == _as_read(quote) and self._is_whole(start, end):
+            if _normalized(self.text[start:end]) == _normalized(quote) and self._is_whole(
+                start, end
+            ):
                 yield start, end
 
     def _offset(self, packed: int) -> int:
@@ -99,16 +101,20 @@ class _Index:
         return offset
 
     def _is_whole(self, start: int, end: int) -> bool:
-        """Or "lawful" would be found in "unlawful", and "100" in "100,000"."""
+        """Whether a match is whole words and numbers, unlike "100" in "100,000"."""
         text, before = self.text, self.text[max(start - 8, 0) : start]
-        if re.match(_LETTER, text[start]) and _GOES_ON_BEFORE.search(before) and before[-1] != " ":
+        if (
+            re.match(_LETTER, text[start])
+            and _WORD_CONTINUES_BEFORE.search(before)
+            and before[-1] != " "
+        ):
             return False
         if text[start].isdigit() and re.search(r"(\d[.,']|(?<!\w)-)$", before):
             return False
         if text[end - 1].isdigit() and re.match(r"[.,']\d", text[end : end + 2]):
             return False
-        return not (re.match(_LETTER, text[end - 1]) and _GOES_ON_AFTER.match(text, end))
+        return not (re.match(_LETTER, text[end - 1]) and _WORD_CONTINUES_AFTER.match(text, end))
 
 
-def _as_read(text: str) -> str:
+def _normalized(text: str) -> str:
     return _NEEDLESS_SPACE.sub("", " ".join(re.sub(_HYPHENATION, "", text).split())).casefold()

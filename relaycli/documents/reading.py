@@ -31,7 +31,7 @@ _WEB_SUFFIXES = (".html", ".htm", ".xhtml")
 
 
 class InputReader(NamedTuple):
-    """Knows a file by its content. Every fault is a `UsageError` that names the file."""
+    """Reads a file, telling its kind by content. Raises a `UsageError` that names the file."""
 
     encoding: str | None = None
     as_text: bool = False
@@ -51,7 +51,8 @@ class InputReader(NamedTuple):
 
             part = checked(FilePart.from_bytes(data), name)
             return self._pdf_text(data, name) if self.as_text and media_type == PDF else part
-        if not data.strip() and str(name).lower().endswith(DOCUMENT_SUFFIXES):
+        lower_name = str(name).lower()
+        if not data.strip() and lower_name.endswith(DOCUMENT_SUFFIXES):
             raise UsageError(f"{name} is empty")
         if convert := _converter_for(data):
             return self._usable(_in_subprocess(name, convert, data), name)
@@ -63,24 +64,22 @@ class InputReader(NamedTuple):
         if _is_mail(data, name) and (message := self._mail_text(data, name)):
             return message
         text = decoded(data, name, self.encoding)
-        if self.as_text and (
-            str(name).lower().endswith(_WEB_SUFFIXES) or re.match(_WEB_PAGE, text)
-        ):
+        if self.as_text and (lower_name.endswith(_WEB_SUFFIXES) or re.match(_WEB_PAGE, text)):
             from relaycli.documents.markup import html_text
 
             return self._usable(_in_subprocess(name, html_text, text), name)
         return text
 
     def _pdf_text(self, data: bytes, name: object) -> str:
-        from relaycli.documents.fitting import left_out, paged
+        from relaycli.documents.fitting import text_losses, with_page_label
         from relaycli.documents.pdf.document import read_pages
 
         pages = _in_subprocess(name, read_pages, data)
-        kept = [(at, text) for at, (text, beyond) in enumerate(pages) if beyond != "everything"]
+        kept = [(at, text) for at, (text, non_text) in enumerate(pages) if non_text != "everything"]
         if not any(text for _, text in kept):
             raise UsageError(f"{name} has no text, as a scan has none. Send the PDF itself.")
-        text = "\n\n".join(paged(at, text, len(pages)) for at, text in kept if text)
-        return self._usable((text, left_out(pages)), name)
+        text = "\n\n".join(with_page_label(at, text, len(pages)) for at, text in kept if text)
+        return self._usable((text, text_losses(pages)), name)
 
     def _mail_text(self, data: bytes, name: object) -> str | None:
         from relaycli.documents.mail import mail_text
@@ -90,13 +89,13 @@ class InputReader(NamedTuple):
         (text, losses), attachments = message
         inner = InputReader(self.encoding, True, lambda own, loss: losses.append(f"{own}: {loss}"))
         for own_name, content in attachments:
-            said: object = None
+            content_text: object = None
             with suppress(UsageError):
-                said = inner.read_stream(BytesIO(content), own_name)
-            if not isinstance(said, str):
-                said = "(not included)"
+                content_text = inner.read_stream(BytesIO(content), own_name)
+            if not isinstance(content_text, str):
+                content_text = "(not included)"
                 losses.append("attachments that have no text are only named")
-            text += "\n\n" + under_name(f"Attachment: {own_name}", said)
+            text += "\n\n" + under_name(f"Attachment: {own_name}", content_text)
         return self._usable((text, losses), name)
 
     def _usable(self, converted: "Converted", name: object) -> str:
@@ -138,6 +137,6 @@ def _is_mail(data: bytes, name: object) -> bool:
 
 
 def _in_subprocess(name: object, function: Callable[[_Given], _Result], given: _Given) -> _Result:
-    from relaycli.documents.isolation import in_subprocess
+    from relaycli.documents.isolation import in_subprocess  # Plain text never needs the worker.
 
     return in_subprocess(name, function, given)

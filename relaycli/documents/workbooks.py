@@ -28,7 +28,7 @@ def read_sheets(data: bytes) -> list[SheetData]:
         raise ValueError(
             f"it is damaged, has a password, or is no .xlsx workbook or the like ({error})"
         ) from None
-    shown, sheets = _shown(data), []
+    shown, sheets = _displayed_tables(data), []
     for about in workbook.sheets_metadata:
         if about.typ != SheetTypeEnum.WorkSheet:
             continue
@@ -51,7 +51,7 @@ def read_sheets(data: bytes) -> list[SheetData]:
 
 
 def plain_text(data: bytes, fault: str) -> str:
-    """Write a workbook's values as Markdown. If it is no workbook, raise for the first `fault`."""
+    """Write a workbook's values as Markdown. If it is no workbook, raise, quoting `fault`."""
     try:
         sheets = read_sheets(data)
     except ValueError:
@@ -85,19 +85,18 @@ def _cell(value: object, shown: str) -> Cell:
 def _texts_by_row(
     rows: list[tuple[int, list[Any]]], shown: list[list[list[str]]]
 ) -> dict[int, list[str]]:
-    """calamine has the values and anydoc their formats, but only for rows that are not hidden.
+    """Return the displayed text of a sheet's rows, and remove its table from `shown`.
 
-    Find the table of `shown` that is this sheet, and take it out.
+    calamine gives the values. anydoc gives their formatted text, but skips hidden rows.
     """
     values = {number: list(filter(_is_filled, row)) for number, row in rows}
     for table in shown:
         left, found = table[::-1], {}
+        has_all_rows = len(table) == len(rows)
         for number, row in values.items():
-            if (
-                left
-                and len(row) == len(left[-1])
-                and (len(table) == len(rows) or all(map(_may_show_as, row, left[-1])))
-            ):
+            if not left or len(row) != len(left[-1]):
+                continue
+            if has_all_rows or all(map(_could_display_as, row, left[-1])):
                 found[number] = left.pop()
         if table and not left:
             shown.remove(table)
@@ -105,7 +104,7 @@ def _texts_by_row(
     return {}
 
 
-def _may_show_as(value: object, shown: str) -> bool:
+def _could_display_as(value: object, shown: str) -> bool:
     if isinstance(value, str):
         return "".join(value.split()) == "".join(shown.split())
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -116,7 +115,7 @@ def _may_show_as(value: object, shown: str) -> bool:
     return abs(float(figure[0]) - number) * 10.0 ** len(figure[2] or "") <= 0.51
 
 
-def _shown(data: bytes) -> list[list[list[str]]]:
+def _displayed_tables(data: bytes) -> list[list[list[str]]]:
     """For each sheet, the text of the filled cells in each row that has any."""
     import anydoc
 

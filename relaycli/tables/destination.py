@@ -72,7 +72,7 @@ class Destination:
 
     @property
     def is_edited(self) -> bool:
-        """Whether a file is at `path` that is not, as far as is known, as relay last wrote it."""
+        """Whether the file at `path` differs both from the draft and from what relay last wrote."""
         with suppress(OSError):
             if not (self.would_replace and self.path.stat().st_size):
                 return False
@@ -80,19 +80,19 @@ class Destination:
             found = _digest(self.path)
             return (
                 found != hashlib.file_digest(self.draft, "sha256").digest()
-                and found != self._seal.read_bytes()
+                and found != self._checksum_path.read_bytes()
             )
         return True
 
-    def seal(self) -> None:
-        """Remember what is now at `path` as relay's own, so that it is replaced with no backup."""
+    def record_checksum(self) -> None:
+        """Store the file's checksum, so that it is replaced with no backup unless it is edited."""
         with suppress(OSError):
             if self.would_replace:
                 cache_folder("outputs")
-                self._seal.write_bytes(_digest(self.path))
+                self._checksum_path.write_bytes(_digest(self.path))
 
     @property
-    def _seal(self) -> Path:
+    def _checksum_path(self) -> Path:
         return cache_path("outputs") / hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:32]
 
     def back_up(self) -> Path:

@@ -69,20 +69,17 @@ class Frame:
 
     def _column(self, cells: list[Any], kind: object) -> Any:
         library = import_module(self._library)
-        name = (
-            _TYPES[kind][_LIBRARIES.index(self._library)]
-            if isinstance(kind, str) and kind in _TYPES
-            else None
-        )
+        name = None
+        if isinstance(kind, str) and kind in _TYPES:
+            name = _TYPES[kind][_LIBRARIES.index(self._library)]
         if kind == "integer":  # JSON Schema takes 4.0 for one.
             cells = [None if cell is None else int(cell) for cell in cells]
         try:
             if self._library == "pandas":
                 return library.Series(cells, dtype=name or object).array
             if self._library == "polars":
-                return library.Series(
-                    cells, dtype=name and getattr(library, name), strict=kind != "number"
-                )
+                dtype = getattr(library, name) if name else None
+                return library.Series(cells, dtype=dtype, strict=kind != "number")
             return library.array(cells, name)
         except (TypeError, ValueError, OverflowError):  # Values of mixed types are kept as JSON.
             return self._column([None if c is None else as_text(c) for c in cells], "string")

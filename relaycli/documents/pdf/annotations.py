@@ -1,4 +1,4 @@
-"""What is filled into a page's form, or typed and drawn onto the page. Neither is in its text."""
+"""A page's form values and annotations, which PDFium leaves out of its text."""
 
 import ctypes
 from collections.abc import Callable
@@ -22,19 +22,17 @@ def read_annotations(page: Any) -> tuple[list[tuple[str, Box]], bool]:
         is_hidden = raw.FPDFAnnot_GetFlags(annotation) & raw.FPDF_ANNOT_FLAG_HIDDEN
         if not is_hidden and kind not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP):
             if kind == raw.FPDF_ANNOT_WIDGET and page.formenv:
-                said = _field_value(page.formenv, annotation) or _EMPTY_FIELD
+                text = _field_value(page.formenv, annotation) or _EMPTY_FIELD
             else:
                 note = _wide_text(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
-                said = note and (note if kind == raw.FPDF_ANNOT_FREETEXT else f"[Note: {note}]")
+                text = note and (note if kind == raw.FPDF_ANNOT_FREETEXT else f"[Note: {note}]")
                 has_marks |= not note or kind not in (raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_TEXT)
-            (left, right), (bottom, top) = (
-                sorted((rect.left, rect.right)),
-                sorted((rect.bottom, rect.top)),
-            )
-            if said:  # A tall field's label is level with its first line.
-                written.append((" ".join(said.split()), (left, max(bottom, top - 24), right, top)))
+            left, right = sorted((rect.left, rect.right))
+            bottom, top = sorted((rect.bottom, rect.top))
+            if text:  # A tall field's label is level with its first line.
+                written.append((" ".join(text.split()), (left, max(bottom, top - 24), right, top)))
         raw.FPDFPage_CloseAnnot(annotation)
-    is_filled_in = any(said != _EMPTY_FIELD for said, _ in written)
+    is_filled_in = any(text != _EMPTY_FIELD for text, _ in written)
     return written if is_filled_in else [], has_marks
 
 

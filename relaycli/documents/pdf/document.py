@@ -8,19 +8,19 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from relaycli.documents.images import encoded
-from relaycli.documents.pdf.page import Beyond, read_page
+from relaycli.documents.pdf.page import NonText, read_page
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, MAX_INPUT_BYTES, MIB, in_mib
 
 _POINTS_PER_INCH = 72
 _MAX_DOTS_PER_INCH = 200
 _DEFLATED_STREAM = re.compile(rb"stream\r?\n(?=[\x08\x18\x28\x38\x48\x58\x68\x78])")
 _SLICE_BYTES = 4096
-_UNSTEADY = re.compile(rb"(?<=/CreationDate\(D:)[^)]*|(?<=/ID)\[<[0-9A-F]+><[0-9A-F]+>\]")
+_DATE_OR_ID = re.compile(rb"(?<=/CreationDate\(D:)[^)]*|(?<=/ID)\[<[0-9A-F]+><[0-9A-F]+>\]")
 
 
 def check(data: bytes) -> int:
     """Return the number of pages. Raise `ValueError` for a PDF that cannot be read."""
-    _refuse_bomb(data)
+    _check_expanded_size(data)
     with _opened(data) as document:
         return len(document)
 
@@ -33,7 +33,7 @@ def is_encrypted(data: bytes) -> bool:
         return bool(raw.FPDF_GetSecurityHandlerRevision(document) != -1)
 
 
-def read_pages(data: bytes) -> list[tuple[str, Beyond]]:
+def read_pages(data: bytes) -> list[tuple[str, NonText]]:
     """Return each page's text, and what it shows beyond that."""
     pages, length = [], 0
     with _opened(data) as document:
@@ -58,15 +58,16 @@ def only_pages(data: bytes, indexes: list[int]) -> bytes:
     from pypdfium2 import PdfDocument
 
     with _opened(data) as document, closing(PdfDocument.new()) as part:
-        for index in indexes if document.formenv else ():
-            with closing(document[index]) as page:
-                page.flatten()  # A copied page loses its form.
+        if document.formenv:  # A copied page loses its form.
+            for index in indexes:
+                with closing(document[index]) as page:
+                    page.flatten()
         part.import_pages(document, indexes)
         part.save(output := io.BytesIO())
-    return _UNSTEADY.sub(lambda found: re.sub(rb"[0-9A-F]", b"0", found[0]), output.getvalue())
+    return _DATE_OR_ID.sub(lambda found: re.sub(rb"[0-9A-F]", b"0", found[0]), output.getvalue())
 
 
-def _refuse_bomb(data: bytes) -> None:
+def _check_expanded_size(data: bytes) -> None:
     expanded = 0
     for stream in _DEFLATED_STREAM.finditer(data):
         inflater, at = zlib.decompressobj(), stream.end()

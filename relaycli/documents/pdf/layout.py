@@ -1,4 +1,4 @@
-"""Writing a page's text by where it stands, for pages on which its order does not say enough."""
+"""Laying out a page's text by position, for forms and tables whose file order would mislead."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 _LONGEST_CELL = 40
 _FIGURE = re.compile(r"([A-Z]{2,3}\s?)?\W{0,3}\d[\d\s.,'/-]*\W{0,2}(\s?[A-Z]{2,3})?")
-_SUM = re.compile(r"(?i)total|sum|tax|vat|mwst|tva|iva|discount|shipping|due|balance|betrag")
+_TOTAL_LABEL = re.compile(
+    r"(?i)total|sum|tax|vat|mwst|tva|iva|discount|shipping|due|balance|betrag"
+)
 _LIST_MARK = re.compile(r"\(?(\d{1,2}(\.\d+)*|[a-z]|[ivx]+)[.)]|[•▪●\u2013*-]")
 
 
@@ -59,13 +61,13 @@ def phrases(words: Iterable[Piece]) -> list[Piece]:
     return found
 
 
-def in_given_order(pieces: Sequence[Piece]) -> str:
+def in_file_order(pieces: Sequence[Piece]) -> str:
     """Write pieces in the order of the file, which keeps a page's columns of prose apart."""
     gaps = (" " if a.is_level_with(b) else "\n" for a, b in pairwise(pieces))
     return "".join(piece.text + next(gaps, "") for piece in pieces)
 
 
-def by_place(pieces: Sequence[Piece], added: Sequence[Piece]) -> str:
+def in_layout_order(pieces: Sequence[Piece], added: Sequence[Piece]) -> str:
     """Write pieces from top to bottom and left to right. A table keeps its empty cells.
 
     `added` are those that the page's own text lacks. Columns of prose keep the file's order.
@@ -81,7 +83,7 @@ def by_place(pieces: Sequence[Piece], added: Sequence[Piece]) -> str:
         rows = list(group)
         if are_prose and any(sum(not _is_short(p) for p in row.line) > 1 for row in rows):
             block = sorted((piece for row in rows for piece in row.line), key=order.__getitem__)
-            written.append(in_given_order(block))
+            written.append(in_file_order(block))
         else:
             written += map(_text_of, rows)
     return "\n".join(written)
@@ -97,18 +99,15 @@ def _is_short(piece: Piece) -> bool:
     return len(piece.text) <= _LONGEST_CELL
 
 
-def needs_places(pieces: Sequence[Piece]) -> bool:
+def needs_layout(pieces: Sequence[Piece]) -> bool:
     """Whether, in the file's order, a value could be taken for another label's or column's."""
     lines, order = _lines(pieces), {piece: at for at, piece in enumerate(pieces)}
     for label, value in (pair for line in lines for pair in pairwise(line)):
         is_pair = label.text.endswith(":") and ":" not in value.text
         follows = pieces[order[label] + 1 : order[label] + 2]
         # What comes next in the file is the next label, so the values were written apart.
-        if (
-            is_pair
-            and order[value] != order[label] + 1
-            and all(p.text.endswith(":") for p in follows)
-        ):
+        is_apart = order[value] != order[label] + 1 and all(p.text.endswith(":") for p in follows)
+        if is_pair and is_apart:
             return True
     rows = (row for row in _rows(lines) if row.header and row.line[0] not in row.header)
     return any(map(_hides_a_column, rows))
@@ -128,10 +127,10 @@ def _rows(lines: Sequence[Line]) -> Iterator[_Row]:
     header: Line = []
     has_full_row = False
     for line, below in zip(lines, [*lines[1:], *lines[-1:]], strict=True):
-        if (cells := _under(header, line)) is not None:
+        if (cells := _cells_under(header, line)) is not None:
             yield _Row(header, line, cells, has_full_row)
             has_full_row |= all(cells)
-        elif len(line) == 1 and min(len(header), len(below)) > 2 and _under(header, below):
+        elif len(line) == 1 and min(len(header), len(below)) > 2 and _cells_under(header, below):
             yield _Row([], line, [])  # A heading within the table.
         else:
             is_item = len(line) == 2 and _LIST_MARK.fullmatch(line[0].text)
@@ -142,7 +141,7 @@ def _rows(lines: Sequence[Line]) -> Iterator[_Row]:
             yield _Row(header, line, [piece.text for piece in header or line])
 
 
-def _under(header: Line, line: Line) -> list[str] | None:
+def _cells_under(header: Line, line: Line) -> list[str] | None:
     """Put each piece in the column whose heading it overlaps, or else is nearest to."""
     if len(line) > len(header):
         return None
@@ -166,7 +165,7 @@ def _hides_a_column(row: _Row) -> bool:
     if len(line) == 1 and re.fullmatch(r"\W*\d{1,3}\W*", line[0].text) and len(cells) > 2:
         return False  # A page's number.
     if len(line) <= 2 and len(cells) > 1 and not _FIGURE.fullmatch(line[0].text):
-        is_sum = (follows_full_row and _SUM.search(line[0].text)) or not cells[0]
+        is_sum = (follows_full_row and _TOTAL_LABEL.search(line[0].text)) or not cells[0]
         if is_sum and len(line[0].text) > 1:
             return False
     after_a_gap = cells[cells.index("") :] if "" in cells else []

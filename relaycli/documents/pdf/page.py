@@ -1,26 +1,33 @@
-"""What one page shows: its text, and whether that text can stand for it."""
+"""Extracting a page's text, and classifying what else it shows."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from relaycli.documents.conversion import off_the_line
+from relaycli.documents.conversion import super_or_subscript
 from relaycli.documents.pdf.annotations import read_annotations
-from relaycli.documents.pdf.layout import Piece, by_place, in_given_order, needs_places, phrases
+from relaycli.documents.pdf.layout import (
+    Piece,
+    in_file_order,
+    in_layout_order,
+    needs_layout,
+    phrases,
+)
 from relaycli.documents.pdf.shapes import Box, Drawing, area, bounds
 
-Beyond = Literal["nothing", "small pictures", "pictures", "marks", "everything"]
+NonText = Literal["nothing", "small pictures", "pictures", "marks", "everything"]
 """What a page shows that its text does not. For a scan, that is `everything`."""
 
 
-# The share of a page that pictures cover, and the most text that is then only a stamp on a scan.
-_SCANS = ((0.5, 600), (0.2, 100))
+# Shares of a page that pictures cover. On a page so covered, this little text is only a stamp.
+_MOSTLY_COVERED, _LONG_STAMP = 0.5, 600
+_PARTLY_COVERED, _SHORT_STAMP = 0.2, 100
 _LARGE_PICTURES = 0.1
 _INNER_DIGIT = re.compile(r".\d.")
 _UNMAPPED = re.compile("[\x01\x03-\x08\ue000-\uf8ff\ufffd]")
 
 
-def read_page(page: Any) -> tuple[str, Beyond]:
+def read_page(page: Any) -> tuple[str, NonText]:
     """Return a page's text, in the file's order wherever that is enough, and what it lacks."""
     from pypdfium2 import raw
 
@@ -30,29 +37,29 @@ def read_page(page: Any) -> tuple[str, Beyond]:
     pieces = phrases(words)
     written, has_marks = read_annotations(page)
     drawing = Drawing(page)
-    added = [Piece(said, *upright(box)) for said, box in [*written, *drawing.boxes()]]
-    has_marks = has_marks or drawing.says_more([piece[1:] for piece in pieces], upright)
-    is_bare = not text
-    if added or needs_places(pieces):
-        text = _cleaned(by_place(pieces, added))
+    added = [Piece(chars, *upright(box)) for chars, box in [*written, *drawing.boxes()]]
+    has_marks = has_marks or drawing.has_marks([piece[1:] for piece in pieces], upright)
+    has_no_text = not text
+    if added or needs_layout(pieces):
+        text = _cleaned(in_layout_order(pieces, added))
     elif is_shifted:
-        text = _cleaned(in_given_order(pieces))
+        text = _cleaned(in_file_order(pieces))
     images = [bounds(each) for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
     covered = sum(map(area, images)) / max(page.get_width() * page.get_height(), 1)
-    if is_bare:
+    if has_no_text:
         return text, "everything" if raw.FPDFPage_CountObjects(page) or has_marks else "nothing"
     if len(_UNMAPPED.findall(text)) > len(text) / 4:  # Its font does not say what its letters are.
         return "", "everything"
-    if covered > _SCANS[0][0] and len(text) > _SCANS[1][1] and _has_hidden_text(page):
+    if covered > _MOSTLY_COVERED and len(text) > _SHORT_STAMP and _has_hidden_text(page):
         return text, "marks" if has_marks else "nothing"  # A scan that has been through OCR.
-    if any(covered > share and len(text) <= length for share, length in _SCANS):
+    longest_stamp = _LONG_STAMP if covered > _MOSTLY_COVERED else _SHORT_STAMP
+    if covered > _PARTLY_COVERED and len(text) <= longest_stamp:
         return text, "everything"
     if has_marks:
         return text, "marks"
-    return (
-        text,
-        "pictures" if covered > _LARGE_PICTURES else "small pictures" if images else "nothing",
-    )
+    if covered > _LARGE_PICTURES:
+        return text, "pictures"
+    return text, "small pictures" if images else "nothing"
 
 
 def _cleaned(text: str) -> str:
@@ -61,7 +68,7 @@ def _cleaned(text: str) -> str:
 
 
 def _upright(page: Any) -> Callable[[Box], Box]:
-    """Return what turns a box as the page is turned for its reader."""
+    """Return a function that applies the page's rotation to a box."""
     turns = page.get_rotation() // 90
 
     def turned(box: Box) -> Box:
@@ -74,16 +81,16 @@ def _upright(page: Any) -> Callable[[Box], Box]:
 
 
 def _words(textpage: Any, upright: Callable[[Box], Box]) -> tuple[list[Piece], bool]:
-    """Return the words in the file's order, and whether any has a digit off the line."""
+    """Return the words in the file's order, and whether any has a raised or lowered digit."""
     words: list[Piece] = []
     base: Piece | None = None  # The last character that stood on the line.
     is_shifted = False
-    for piece, is_parted in _letters(textpage, upright):
+    for piece, follows_space in _letters(textpage, upright):
         gap = piece.left - words[-1].right if words else 0
-        if base and abs(gap) < base.height / 5 and (spelled := _off_the_line(piece, base)):
+        if base and abs(gap) < base.height / 5 and (spelled := _shifted_digit(piece, base)):
             words[-1] = words[-1]._replace(text=words[-1].text + spelled, right=piece.right)
             is_shifted = True
-        elif words and not is_parted and gap < piece.height:
+        elif words and not follows_space and gap < piece.height:
             words[-1], base = words[-1].joined(piece), piece
         else:
             words.append(base := piece)
@@ -96,34 +103,31 @@ def _letters(textpage: Any, upright: Callable[[Box], Box]) -> Iterator[tuple[Pie
 
     handle, rect, count = textpage.raw, raw.FS_RECTF(), textpage.count_chars()
 
-    def piece(at: int, said: str) -> Piece:
+    def piece(at: int, chars: str) -> Piece:
         raw.FPDFText_GetLooseCharBox(handle, at, rect)
-        return Piece(said, *upright((rect.left, rect.bottom, rect.right, rect.top)))
+        return Piece(chars, *upright((rect.left, rect.bottom, rect.right, rect.top)))
 
     if len(text := textpage.get_text_range()) != count:
         text = "".join(chr(min(raw.FPDFText_GetUnicode(handle, n), 0x10FFFF)) for n in range(count))
     for word in re.finditer(r"\S+", text):
-        start, said = word.start(), word[0]
-        first, last = piece(start, said), piece(word.end() - 1, "")
-        is_even = (
-            first[2::2] == last[2::2] and 0 <= last.left - first.left < len(said) * last.height
-        )
-        if is_even and not _INNER_DIGIT.search(said):
+        start, chars = word.start(), word[0]
+        first, last = piece(start, chars), piece(word.end() - 1, "")
+        is_level = (first.bottom, first.top) == (last.bottom, last.top)
+        is_compact = 0 <= last.left - first.left < len(chars) * last.height
+        if is_level and is_compact and not _INNER_DIGIT.search(chars):
             yield first._replace(right=last.right), True
         else:
-            yield from ((piece(start + at, each), not at) for at, each in enumerate(said))
+            yield from ((piece(start + at, each), not at) for at, each in enumerate(chars))
 
 
-def _off_the_line(piece: Piece, base: Piece) -> str:
+def _shifted_digit(piece: Piece, base: Piece) -> str:
+    """Return a digit or sign as a superscript or subscript of `base`, or "" if it is neither."""
     shift = (piece.top + piece.bottom - base.top - base.bottom) / 2
     is_small = piece.height < base.height * 0.9
-    if not (
-        is_small
-        and not piece.text.strip("0123456789+-\u2212")
-        and base.height / 8 < abs(shift) < base.height * 0.8
-    ):
-        return ""
-    return off_the_line(piece.text, is_raised=shift > 0)
+    is_numeric = not piece.text.strip("0123456789+-\u2212")
+    if is_small and is_numeric and base.height / 8 < abs(shift) < base.height * 0.8:
+        return super_or_subscript(piece.text, is_raised=shift > 0)
+    return ""
 
 
 def _has_hidden_text(page: Any) -> bool:

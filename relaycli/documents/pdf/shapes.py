@@ -1,4 +1,4 @@
-"""What is drawn on a page: ticked boxes, and whatever else its text cannot say."""
+"""A page's vector graphics: checkboxes, charts and lines through text."""
 
 import ctypes
 from collections import defaultdict
@@ -10,7 +10,7 @@ Box = tuple[float, float, float, float]
 
 _BOX_POINTS = (5, 24)
 _MAX_SMALL_SHAPES = 1000  # More are a chart or a map, and no form.
-_LEAST_BARS = 3
+_MIN_BARS = 3
 
 
 class _Shape(NamedTuple):
@@ -43,7 +43,7 @@ class Drawing:
             return []
         return [("☒" if is_on else "☐", shape.box) for shape, is_on in sorted(self._ticks.items())]
 
-    def says_more(self, texts: Sequence[Box], upright: Callable[[Box], Box]) -> bool:
+    def has_marks(self, texts: Sequence[Box], upright: Callable[[Box], Box]) -> bool:
         """Whether it has a chart, a line through text, or a mark that may be a tick or an icon."""
         if self._is_crowded or self._may_be_icons:
             return True
@@ -51,9 +51,10 @@ class Drawing:
             return True
         boxes = [upright(shape.box) for shape in self._shapes]
         rules = (box for box in boxes if _sides(box)[1] < 3 and _sides(box)[0] > 8)
-        return any(_strikes(rule, text) for rule in rules for text in texts) or _has_bars(
-            [b for b in boxes if min(_sides(b)) > 8 and not any(_holds(b, t) for t in texts)]
-        )
+        if any(_strikes(rule, text) for rule in rules for text in texts):
+            return True
+        large = (box for box in boxes if min(_sides(box)) > 8)
+        return _has_bars([b for b in large if not any(_contains_centre(b, t) for t in texts)])
 
     @property
     def _may_be_icons(self) -> bool:
@@ -74,11 +75,14 @@ def _ticks(small: list[_Shape]) -> dict[_Shape, bool]:
     # A dot or a filled square is a mark too, unless it is only the box's background.
     return {
         frame: any(
-            _holds(frame.box, s.box) and (s.is_slanted or area(s.box) < area(frame.box) / 2)
+            _contains_centre(frame.box, s.box)
+            and (s.is_slanted or area(s.box) < area(frame.box) / 2)
             for s in small
         )
         for frame in frames
-        if not any(_holds(o.box, frame.box) and area(o.box) > area(frame.box) for o in frames)
+        if not any(
+            _contains_centre(o.box, frame.box) and area(o.box) > area(frame.box) for o in frames
+        )
     }
 
 
@@ -89,12 +93,12 @@ def _strikes(rule: Box, text: Box) -> bool:
 
 
 def _has_bars(blank: list[Box]) -> bool:
-    """Whether shapes of one width stand on a line, or of one height beside one, and differ."""
+    """Whether boxes form a bar chart: one baseline and thickness, and different lengths."""
     ends: dict[tuple[int, ...], set[int]] = defaultdict(set)
     for left, bottom, right, top in blank:
         ends[0, round(bottom), round(right - left)].add(round(top))
         ends[1, round(left), round(top - bottom)].add(round(right))
-    return any(len(each) >= _LEAST_BARS for each in ends.values())
+    return any(len(each) >= _MIN_BARS for each in ends.values())
 
 
 def _shape(path: Any) -> _Shape:
@@ -123,13 +127,13 @@ def area(box: Box) -> float:
     return width * height
 
 
-def _holds(outer: Box, inner: Box) -> bool:
+def _contains_centre(outer: Box, inner: Box) -> bool:
     x, y = (inner[0] + inner[2]) / 2, (inner[1] + inner[3]) / 2
     return outer[0] < x < outer[2] and outer[1] < y < outer[3]
 
 
 def bounds(drawn: Any) -> Box:
-    """Return an object's place on its page, though it be part of a form."""
+    """Return an object's box in page coordinates, even if it is inside a form XObject."""
     box: Box = drawn.get_bounds()
     while drawn := drawn.container:
         box = drawn.get_matrix().on_rect(*box)

@@ -15,16 +15,16 @@ from relaycli.documents.conversion import (
     read_package,
     write_package,
 )
-from relaycli.documents.markup import parse_html, soup_text
+from relaycli.documents.markup import parse_html, to_markdown
 from relaycli.documents.word.elements import Styles, W, is_on, text_run, value_of
 from relaycli.documents.word.numbering import Numbering
 from relaycli.documents.word.spelling_out import choose_alternatives, lift_text_boxes, spell_out
 
-_BODY = r"word/(document\d*|footnotes|endnotes)\.xml"
-_STRICT = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/(main|math)\b")
+_BODY = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml")
+_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/(main|math)\b")
 # Noncharacters, which no text holds, carry a paragraph's number through mammoth.
 _NUMBER = re.compile("\ufdd0(.*?)\ufdd1")
-_SIGNS = {f"{W}tab": " ", f"{W}br": "\n", f"{W}noBreakHyphen": "-"}
+_TEXT_OF_TAG = {f"{W}tab": " ", f"{W}br": "\n", f"{W}noBreakHyphen": "-"}
 
 
 def docx_text(data: bytes) -> Converted:
@@ -43,10 +43,10 @@ def _converted(parts: dict[str, bytes]) -> Converted:
 
     def tree(name: str) -> Any:
         usual = rb"http://schemas.openxmlformats.org/\1/2006/\2"
-        return parse_xml(_STRICT.sub(usual, parts[name])) if name in parts else None
+        return parse_xml(_STRICT_NAMESPACE.sub(usual, parts[name])) if name in parts else None
 
     styles, shown, losses = Styles(tree("word/styles.xml")), list[str](), list[str]()
-    for name in [name for name in parts if re.fullmatch(_BODY, name)]:
+    for name in list(filter(_BODY.fullmatch, parts)):
         root = tree(name)
         choose_alternatives(root)
         losses += _losses_in(root)
@@ -75,7 +75,7 @@ def _converted(parts: dict[str, bytes]) -> Converted:
         lines = dict.fromkeys(line for root in roots for line in _margin_lines(root))
         return [text for text, _ in lines if text]
 
-    text = "\n\n".join([*margin("header"), soup_text(soup), *margin("footer")]).strip()
+    text = "\n\n".join([*margin("header"), to_markdown(soup), *margin("footer")]).strip()
     return text, list(dict.fromkeys(losses))
 
 
@@ -121,7 +121,7 @@ def _mark_numbers(root: Any, numbering: Numbering) -> None:
 
 
 def _place_numbers(soup: Any) -> None:
-    """A list that counts 1, 2, 3 as Markdown does stays one. Elsewhere numbers become text."""
+    """Write paragraph numbers as text, except in lists that count 1, 2, 3 as Markdown does."""
     for ordered in soup("ol"):
         items = enumerate(ordered("li", recursive=False), 1)
         labels = [(at, _NUMBER.match(item.get_text())) for at, item in items]
@@ -141,7 +141,7 @@ def _margin_lines(root: Any) -> Iterator[tuple[str, int]]:
 
 def _paragraph_text(paragraph: Any) -> str:
     def text_of(node: Any) -> str:
-        text = _SIGNS.get(node.tag) or node.text or ""
+        text = _TEXT_OF_TAG.get(node.tag) or node.text or ""
         return f"~~{text}~~" if is_on(node.getparent(), "rPr/strike") and text.strip() else text
 
-    return "".join(map(text_of, paragraph.iter(f"{W}t", *_SIGNS))).strip()
+    return "".join(map(text_of, paragraph.iter(f"{W}t", *_TEXT_OF_TAG))).strip()

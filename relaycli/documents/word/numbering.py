@@ -1,4 +1,4 @@
-"""The numbers of clauses and headings. A file has only the rules by which Word counts them."""
+"""Computing the numbers of clauses and headings, for which a file stores only the rules."""
 
 import re
 from collections import defaultdict
@@ -28,22 +28,22 @@ class Numbering:
         self._begun: set[tuple[Any, int]] = set()
 
     def label(self, paragraph: Any) -> str:
-        """Return what stands before the next paragraph. A plain bullet gives nothing."""
+        """Count a paragraph, and return its number or checkbox. A plain bullet gives nothing."""
         style = value_of(paragraph, "pPr/pStyle")
 
         def setting(name: str) -> str | None:
             path = f"pPr/numPr/{name}"
             return value_of(paragraph, path) or self._styles.value_of(style, path)
 
-        own = self._lists.get(setting("numId") or "")
-        if (definition := self._definition_of(own)) is None:
+        instance = self._lists.get(setting("numId") or "")
+        if (definition := self._definition_of(instance)) is None:
             return ""
-        levels = [_level(own, definition, depth) for depth in range(_LEVELS)]
+        levels = [_level(instance, definition, depth) for depth in range(_LEVELS)]
         linked = (
             at for at, each in enumerate(levels) if style and value_of(each, "pStyle") == style
         )
         depth = min(int(setting("ilvl") or next(linked, 0)), _LEVELS - 1)
-        counters = self._count(own, definition, levels, depth)
+        counters = self._count(instance, definition, levels, depth)
         pattern = value_of(levels[depth], "lvlText") or ""
         if value_of(levels[depth], "numFmt") == "bullet":
             return _BOXES.get(pattern, "")
@@ -55,21 +55,23 @@ class Numbering:
 
         return re.sub("%([1-9])", number, pattern).strip()
 
-    def _definition_of(self, own: Any) -> Any:
-        definition = self._definitions.get(value_of(own, "abstractNumId") or "")
+    def _definition_of(self, instance: Any) -> Any:
+        definition = self._definitions.get(value_of(instance, "abstractNumId") or "")
         if style := value_of(definition, "numStyleLink"):
             linked = self._lists.get(self._styles.value_of(style, "pPr/numPr/numId") or "")
             return self._definitions.get(value_of(linked, "abstractNumId") or "", definition)
         return definition
 
-    def _count(self, own: Any, definition: Any, levels: list[Any], depth: int) -> dict[int, int]:
+    def _count(
+        self, instance: Any, definition: Any, levels: list[Any], depth: int
+    ) -> dict[int, int]:
         counters = self._counters[definition]
-        restart = value_of(_override(own, depth), "startOverride")
-        if restart and (own, depth) not in self._begun:
+        restart = value_of(_override(instance, depth), "startOverride")
+        if restart and (instance, depth) not in self._begun:
             counters[depth] = int(restart)
         else:
             counters[depth] = counters.get(depth, _start_of(levels[depth]) - 1) + 1
-        self._begun.add((own, depth))
+        self._begun.add((instance, depth))
         for above in range(depth):
             counters.setdefault(above, _start_of(levels[above]))
         for below in range(depth + 1, _LEVELS):
@@ -78,12 +80,12 @@ class Numbering:
         return counters
 
 
-def _override(own: Any, depth: int) -> Any:
-    return own.find(f"{W}lvlOverride[@{W}ilvl='{depth}']")
+def _override(instance: Any, depth: int) -> Any:
+    return instance.find(f"{W}lvlOverride[@{W}ilvl='{depth}']")
 
 
-def _level(own: Any, definition: Any, depth: int) -> Any:
-    override = _override(own, depth)
+def _level(instance: Any, definition: Any, depth: int) -> Any:
+    override = _override(instance, depth)
     level = None if override is None else override.find(f"{W}lvl")
     return definition.find(f"{W}lvl[@{W}ilvl='{depth}']") if level is None else level
 

@@ -4,11 +4,11 @@ A document that has none of this is left as it is, so that its text, and its rec
 """
 
 import re
-from collections.abc import Iterator
 from copy import deepcopy
+from itertools import takewhile
 from typing import Any
 
-from relaycli.documents.conversion import off_the_line, write_package
+from relaycli.documents.conversion import super_or_subscript, write_package
 from relaycli.documents.word.elements import (
     NAMESPACE,
     Styles,
@@ -24,12 +24,12 @@ _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _WORD_2010 = "{http://schemas.microsoft.com/office/word/2010/wordml}"
 _VML = "{urn:schemas-microsoft-com:vml}"
 _BOXES = ("☐", "☑", "☒", "✓", "✔", "✗", "✘")
-_SIGNS_OF_FONT = {
+_SYMBOLS_BY_FONT = {
     "Symbol": dict(zip("abgdelmpstwDSW³£¹»´", "αβγδελμπστωΔΣΩ≥≤≠≈×", strict=True)),  # noqa: RUF001
     "Wingdings": dict(zip("þý¨oqüû", "☑☒☐☐☐✓✗", strict=True)),
     "Wingdings 2": dict(zip("RST£PO", "☑☒☒☐✓✗", strict=True)),
 }
-_READ_AROUND_A_TEXT_BOX = {
+_TEXT_BOX_CONTAINERS = {
     f"{W}pict",
     *(_VML + name for name in ("group", "rect", "roundrect", "shape", "textbox")),
 }
@@ -55,7 +55,7 @@ def spell_out(root: Any, styles: Styles) -> None:
     _spell_equations(root)
     for run in root.iter(f"{W}r"):
         _spell_run(run, styles)
-    _fill_rows(root)
+    _pad_rows(root)
 
 
 def lift_text_boxes(root: Any) -> None:
@@ -63,14 +63,10 @@ def lift_text_boxes(root: Any) -> None:
     for box in list(root.iter(f"{W}txbxContent")):
         if (run := next(box.iterancestors(f"{W}r"), None)) is None:
             continue
-        if not {each.tag for each in _between(box, run)} <= _READ_AROUND_A_TEXT_BOX:
+        containers = takewhile(lambda each: each.tag != f"{W}r", box.iterancestors())
+        if any(each.tag not in _TEXT_BOX_CONTAINERS for each in containers):
             run.append(picture := root.makeelement(f"{W}pict"))
             picture.append(box)
-
-
-def _between(inner: Any, outer: Any) -> Iterator[Any]:
-    while (inner := inner.getparent()) is not outer:
-        yield inner
 
 
 def _text_in(element: Any) -> str:
@@ -114,7 +110,7 @@ def _spell_equations(root: Any) -> None:
 
 
 def _as_latex(equation: Any) -> str:
-    """anydoc writes equations well, so it gets a document of only this one."""
+    """Convert an equation with anydoc, by wrapping it in a document of its own."""
     import anydoc
     from lxml import etree
 
@@ -136,12 +132,12 @@ def _spell_run(run: Any, styles: Styles) -> None:
     if re.fullmatch(r"[6-9]|\d\d", value_of(properties, "position") or "") and not place:
         place = "superscript" if _text_in(run).lstrip("-").isdecimal() else None
     fonts = properties.find(f"{W}rFonts")
-    signs = {} if fonts is None else _SIGNS_OF_FONT.get(fonts.get(f"{W}ascii"), {})
+    symbols = {} if fonts is None else _SYMBOLS_BY_FONT.get(fonts.get(f"{W}ascii"), {})
     for text in run.iterfind(f"{W}t"):
         # Word keeps a symbol font's characters from U+F000 on.
-        text.text = "".join(signs.get(chr(ord(c) % 0xF000), c) for c in text.text or "")
+        text.text = "".join(symbols.get(chr(ord(c) % 0xF000), c) for c in text.text or "")
         if place in ("superscript", "subscript"):
-            spelled = off_the_line(text.text, is_raised=place == "superscript")
+            spelled = super_or_subscript(text.text, is_raised=place == "superscript")
             if spelled != text.text and (align := properties.find(f"{W}vertAlign")) is not None:
                 properties.remove(align)
             text.text = spelled
@@ -151,8 +147,8 @@ def _spell_run(run: Any, styles: Styles) -> None:
         properties.insert(0, run.makeelement(f"{W}strike"))
 
 
-def _fill_rows(root: Any) -> None:
-    """A row may start further right. Without cells before it, its values would change columns."""
+def _pad_rows(root: Any) -> None:
+    """Add empty cells before a row that starts further right, so that its columns line up."""
     for row in root.iter(f"{W}tr"):
         if (first := row.find(f"{W}tc")) is not None:
             for _ in range(min(int(value_of(row, "trPr/gridBefore") or 0), 63)):

@@ -11,7 +11,7 @@ from relaycli.core.inputs import undecodable
 from relaycli.plumbing.jsontext import well_formed
 from relaycli.plumbing.limits import MAX_REPLY_BYTES
 from relaycli.tables.output.layout import Line
-from relaycli.tables.rows.columns import numbered_apart
+from relaycli.tables.rows.columns import deduplicated
 from relaycli.tables.rows.spooled import cell_text
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -28,7 +28,7 @@ def encode_line(cells: Iterable[object], delimiter: str) -> bytes:
 
 
 def _escape_formula(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     text = cell_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
@@ -43,7 +43,7 @@ def read_lines(path: Path) -> Iterator[Line]:
             own = DELIMITERS[path.suffix.lower()]
             delimiter = own if own in header else max(",;\t", key=header.count)
             reader = csv.reader(file, delimiter=delimiter, strict=True)
-            names = numbered_apart(next(reader, []))
+            names = deduplicated(next(reader, []))
             for cells in reader:
                 if any(cells[len(names) :]):
                     raise csv.Error("it has more cells than the header")

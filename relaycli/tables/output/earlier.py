@@ -21,13 +21,13 @@ from relaycli.tables.output.layout import Layout, Line
 from relaycli.tables.rows.spooled import Rows, cell_text
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
-_PADDED = re.compile(r"0+(\d+)")
-_FINE_TIME = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
+_ZERO_PADDED = re.compile(r"0+(\d+)")
+_TIME_WITH_FRACTION = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,15}[+-]\d\d:\d\d")
 
 
 class EarlierOutput(HoldsResources):
-    """The lines of a table with this `layout`, or else of JSON Lines."""
+    """An output file, read back. It is a table with this `layout`, or else JSON Lines."""
 
     def __init__(
         self, path: Path, rows: Rows, inputs: Sequence[str], layout: Layout | None
@@ -53,24 +53,24 @@ class EarlierOutput(HoldsResources):
     def lines_of(self, row: int) -> list[Line]:
         return [self._lines[place] for place in self._places.get(row, ())]
 
-    def added_to(self, row: int) -> Line:
+    def extra_cells_of(self, row: int) -> Line:
         """Return the cells of a failed row that relay does not write."""
         lines = [line for line in self.lines_of(row) if self._layout or "error" in line]
-        return self._added(lines[0]) if lines else {}
+        return self._extra_cells(lines[0]) if lines else {}
 
-    def holds_more(self, *, keep_unmatched: bool) -> bool:
-        """Whether the file has something that its successor will lack."""
+    def needs_backup(self, *, keep_unmatched: bool) -> bool:
+        """Whether the file has answers or edits that the new output will lack."""
         if self._path.suffix.lower() == ".xlsx":
-            from relaycli.tables.output.workbook import is_as_written
+            from relaycli.tables.output.workbook import is_saved_by_relay
 
-            if not is_as_written(self._path):
+            if not is_saved_by_relay(self._path):
                 return True
-        added = (cell for line in self._lines for cell in self._added(line).values())
+        added = (cell for line in self._lines for cell in self._extra_cells(line).values())
         if self._layout and any(cell_text(cell).startswith("=") for cell in added):
             return True  # A formula is written back as text.
         dropped = () if keep_unmatched else self.unmatched()
         if any(
-            self._is_answer(line) or any(map(cell_text, self._added(line).values()))
+            self._is_answer(line) or any(map(cell_text, self._extra_cells(line).values()))
             for line in dropped
         ):
             return True
@@ -84,7 +84,7 @@ class EarlierOutput(HoldsResources):
     def count_unmatched_answers(self) -> int:
         return sum(map(self._is_answer, self.unmatched()))
 
-    def _added(self, line: Line) -> Line:
+    def _extra_cells(self, line: Line) -> Line:
         own = self._layout.names if self._layout else ("row", "input", "error")
         return {name: cell for name, cell in line.items() if name not in own}
 
@@ -175,11 +175,8 @@ class EarlierOutput(HoldsResources):
         if differ and shares and len(shares) != len(rows):
             raise self._ambiguous(numbers)
         written = {cell_text(self._lines[place].get("row")): place for place in places}
-        if (
-            self._layout is None
-            and len(places) == len(rows)
-            and written.keys() == set(map(str, numbers))
-        ):
+        has_row_numbers = len(places) == len(rows) and written.keys() == set(map(str, numbers))
+        if self._layout is None and has_row_numbers:
             shares = [[written[str(number)]] for number in numbers]
         elif differ and len({self._is_answer(self._lines[place]) for place in places}) > 1:
             raise self._ambiguous(numbers)  # The file may have been sorted since.
@@ -202,9 +199,9 @@ def _key(cells: Mapping[str, object], names: Iterable[str]) -> bytes:
 
 
 def _comparable(cell: object) -> str:
-    """A cell without what a table's format, or a spreadsheet's saving, may change."""
+    """Normalize a cell, dropping what a table's format or a spreadsheet's saving may change."""
     text = " ".join(cell_text(cell).lstrip("'").split())
-    if found := _PADDED.fullmatch(text) or _FINE_TIME.fullmatch(text):
+    if found := _ZERO_PADDED.fullmatch(text) or _TIME_WITH_FRACTION.fullmatch(text):
         return found[1]
     if _FRACTION.fullmatch(text):
         return f"{float(text):.14g}"

@@ -15,7 +15,7 @@ from relaycli.tables.output.table import TableWriter
 
 
 class ResultFile:
-    """Takes outcomes in order. A row that has none keeps its lines from the `earlier` output."""
+    """Writes outcomes in order. A row that has none keeps its lines from the `earlier` output."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class ResultFile:
         self._has_answer |= outcome.result is not None
         self._keep_earlier(until=outcome.row)
         self._next_row = outcome.row + 1
-        added = self._earlier.added_to(outcome.row) if self._earlier else {}
+        added = self._earlier.extra_cells_of(outcome.row) if self._earlier else {}
         for line in self._layout.lines(outcome):
             self._write(line | {name: cell for name, cell in added.items() if name not in line})
 
@@ -51,19 +51,20 @@ class ResultFile:
         """
         backup = None
         self._keep_earlier(until=row_count + 1)
-        for line in self._earlier.unmatched() if self._earlier and keep_unmatched else ():
-            self._has_answer = True
-            self._write(line)
+        if self._earlier and keep_unmatched:
+            for line in self._earlier.unmatched():
+                self._has_answer = True
+                self._write(line)
         self.is_written = self._has_answer or not self._destination.would_replace
         if self.is_written:
             if self._table:
                 self._table.finish()
             earlier, is_edited = self._earlier, self._destination.is_edited
-            if earlier.holds_more(keep_unmatched=keep_unmatched) if earlier else is_edited:
+            if earlier.needs_backup(keep_unmatched=keep_unmatched) if earlier else is_edited:
                 backup = self._destination.back_up()
             self._destination.commit()
             if not (earlier and is_edited):  # Otherwise the edits are in this file too.
-                self._destination.seal()
+                self._destination.record_checksum()
         if self._partial:
             partial_path(self._destination.path).unlink(missing_ok=True)
         return backup
@@ -76,8 +77,10 @@ class ResultFile:
             self._partial.close()
 
     def _keep_earlier(self, until: int) -> None:
+        if not self._earlier:
+            return
         for number in range(self._next_row, until):
-            for line in self._earlier.lines_of(number) if self._earlier else ():
+            for line in self._earlier.lines_of(number):
                 self._write(line if self._table else line | {"row": number})
 
     def _write(self, line: Line) -> None:

@@ -62,16 +62,16 @@ class Layout:
                 self._add_column(name, (name, None), item)
         self.error = self._unused("error")
         self.answers = list(self._answers)
-        self._who = [self._unused("answered_by")] if says_who else []
-        self.declared_types |= dict.fromkeys(self._who, "string")
-        self.names = [*self.inputs, *self.answers, *self._who, self.error]
+        self._answered_by = [self._unused("answered_by")] if says_who else []
+        self.declared_types |= dict.fromkeys(self._answered_by, "string")
+        self.names = [*self.inputs, *self.answers, *self._answered_by, self.error]
 
     @property
     def is_exploded(self) -> bool:
         return bool(self._exploded)
 
     def abridged(self, cells: Mapping[str, object]) -> Mapping[str, object]:
-        """Return a row's cells as its lines have them. A text gets a label, as a PDF has."""
+        """Return a row's cells, with a short label for its `input` if the layout abridges."""
         text = cell_text(cells.get("input")) if self._abridges else ""
         if not text or FILE_LABEL.fullmatch(text):
             return cells
@@ -85,12 +85,12 @@ class Layout:
         if (result := outcome.result) is None:
             yield inputs | {self.error: outcome.error and outcome.error.summary}
             return
-        inputs |= dict.fromkeys(self._who, outcome.answered_by)
+        inputs |= dict.fromkeys(self._answered_by, outcome.answered_by)
         value = result.output_json if self._structured else result.text
         fields: Mapping[str, object] = {_WHOLE_ANSWER: value}
         if self._has_properties:
             fields = {name: _member(value, name) for name in self._shape.properties}
-        items = fields.get(self._exploded or "") if self._exploded else None
+        items = fields.get(self._exploded) if self._exploded else None
         for item in (items if isinstance(items, list) else [items]) or [None]:
             own = {**fields, self._exploded: item} if self._exploded else fields
             yield inputs | {
@@ -119,7 +119,7 @@ class Layout:
 
 
 def _member(value: object, name: str) -> object:
-    """A step's property has a dotted name."""
+    """Look up a property. That of a step has a dotted name."""
     if name in (members := _members(value)):
         return members[name]
     step, _, rest = name.partition(".")

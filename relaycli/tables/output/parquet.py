@@ -21,8 +21,15 @@ _Type: TypeAlias = "str | int | list[_Type] | dict[str, _Type] | None"
 """A name, a decimal's scale, a list of one type, a struct, or `None` while only nulls are seen."""
 
 _MIXED = "mixed"
-_WIDER = {frozenset({"integer", "number"}): "number"}
-_NAMED = {
+_TYPE_NAMES: dict[type, str] = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    date: "date",
+    time: "time",
+}
+_ARROW_TYPES = {
     "string": pa.string(),
     "boolean": pa.bool_(),
     "integer": pa.int64(),
@@ -34,7 +41,7 @@ _NAMED = {
 }
 _MAX_DIGITS = 38
 _ROW_GROUP_BYTES = 16 * MIB
-_BYTES_A_CELL = 64
+_BYTES_PER_CELL = 64
 # Objects with more keys than this between them use their keys as data, and are written as JSON.
 _MAX_MEMBERS = 200
 
@@ -62,7 +69,7 @@ def _row_groups(lines: Iterable[Line]) -> Iterator[list[Line]]:
     group, size = list[Line](), 0
     for line in lines:
         group.append(line)
-        size += sum(len(cell_text(cell)) + _BYTES_A_CELL for cell in line.values())
+        size += sum(len(cell_text(cell)) + _BYTES_PER_CELL for cell in line.values())
         if size > _ROW_GROUP_BYTES:
             yield group
             group, size = [], 0
@@ -100,8 +107,7 @@ def _type_of(value: object) -> _Type:
             return "instant" if value.tzinfo else "local time"
         case int() if not -(2**63) <= value < 2**63:
             return _MIXED
-    names = {str: "string", bool: "boolean", int: "integer", float: "number"}
-    return (names | {date: "date", time: "time"}).get(type(value), _MIXED)
+    return _TYPE_NAMES.get(type(value), _MIXED)
 
 
 def _merged(first: _Type, second: _Type) -> _Type:
@@ -116,8 +122,10 @@ def _merged(first: _Type, second: _Type) -> _Type:
             return _struct(members)
         case int(one), int(another):
             return max(one, another)
-        case str(one), str(another):
-            return one if one == another else _WIDER.get(frozenset({one, another}), _MIXED)
+        case ("integer", "number") | ("number", "integer"):
+            return "number"
+        case str(one), str(another) if one == another:
+            return one
     return _MIXED
 
 
@@ -127,8 +135,9 @@ def _struct(members: dict[str, _Type]) -> _Type:
 
 
 def _width(kind: _Type) -> int:
-    inner = kind.values() if isinstance(kind, dict) else kind if isinstance(kind, list) else None
-    return 1 if inner is None else sum(map(_width, inner))
+    if isinstance(kind, dict):
+        return sum(map(_width, kind.values()))
+    return _width(kind[0]) if isinstance(kind, list) else 1
 
 
 def _arrow_type(kind: _Type) -> Any:
@@ -139,4 +148,4 @@ def _arrow_type(kind: _Type) -> Any:
             return pa.list_(pa.field("element", _arrow_type(kind[0])))
         case dict():
             return pa.struct([pa.field(well_formed(n), _arrow_type(k)) for n, k in kind.items()])
-    return _NAMED.get(kind or "string", pa.string())
+    return _ARROW_TYPES.get(kind or "string", pa.string())

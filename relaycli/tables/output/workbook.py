@@ -17,7 +17,7 @@ from openpyxl.utils import get_column_letter
 from relaycli.plumbing.jsontext import well_formed
 from relaycli.tables.output.layout import Line
 from relaycli.tables.rows.cell_formats import SHOWN_DIGITS
-from relaycli.tables.rows.sheet import filled
+from relaycli.tables.rows.sheet import plain_values
 from relaycli.tables.rows.spooled import cell_text
 from relaycli.tables.rows.xlsx_sheets import open_sheets
 
@@ -55,7 +55,7 @@ def write_lines(
         archive.comment = _MARK
 
 
-def is_as_written(path: Path) -> bool:
+def is_saved_by_relay(path: Path) -> bool:
     """Whether relay was the last to save a workbook."""
     with zipfile.ZipFile(path) as archive:
         return archive.comment == _MARK
@@ -65,7 +65,7 @@ def read_lines(path: Path) -> Iterator[Line]:
     """Read a table back, with its long texts joined again."""
     with open_sheets(path) as sheets:
         for sheet in [each for each in sheets if each.title.startswith(_TITLE)] or sheets[:1]:
-            lines = (filled(cells) for _, cells in sheet.lines())
+            lines = (plain_values(cells) for _, cells in sheet.lines())
             names = list(map(cell_text, next(lines, [])))
             for cells in lines:
                 yield _joined(dict(zip(names, [*cells, *[None] * len(names)], strict=False)))
@@ -73,11 +73,8 @@ def read_lines(path: Path) -> Iterator[Line]:
 
 def _joined(line: Line) -> Line:
     for name in list(line):
-        if (
-            (found := _CONTINUATION.fullmatch(name))
-            and found[1] in line
-            and (more := line.pop(name))
-        ):
+        found = _CONTINUATION.fullmatch(name)
+        if found and found[1] in line and (more := line.pop(name)):
             line[found[1]] = cell_text(line[found[1]]) + cell_text(more)
     return line
 

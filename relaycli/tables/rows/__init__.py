@@ -1,1 +1,1 @@
-"""The rows of a batch: reading them as people save them, and writing the answers beside them."""
+"""Reading a batch's rows from tables, JSON, text, folders and Python values."""

@@ -16,7 +16,7 @@ from relaycli.tables.rows.spooled import Attached, RowWithContent, cell_text
 
 
 @contextmanager
-def losses_summed_up(reader: InputReader) -> Iterator[InputReader]:
+def summarizing_losses(reader: InputReader) -> Iterator[InputReader]:
     """Yield a reader for many files. Each kind of loss is reported once, when the block ends."""
     losses: defaultdict[str, list[object]] = defaultdict(list)
     try:
@@ -27,36 +27,35 @@ def losses_summed_up(reader: InputReader) -> Iterator[InputReader]:
             reader.on_loss(f"{first}{more}", loss)
 
 
-def read_for_a_row(path: Path, reader: InputReader) -> str | FilePart:
+def read_row_file(path: Path, reader: InputReader) -> str | FilePart:
     """Read a file. An attachment's bytes are read again when sent, so that no row holds them."""
     content = reader.read_file(path)
-    return (
-        content if isinstance(content, str) else content.replace(source=path.absolute().read_bytes)
-    )
+    if isinstance(content, str):
+        return content
+    return content.replace(source=path.absolute().read_bytes)
 
 
 def with_attachments(
     rows: Iterable[JsonObject], columns: Columns, folder: Path, reader: InputReader
 ) -> Iterator[JsonObject]:
     """Give each row the files that its cells name. Their paths start at `folder`."""
-    with losses_summed_up(reader) as quiet:
+    with summarizing_losses(reader) as quiet:
         for row in rows:
             cells = (row.get(column_named(column, row) or "") for column in columns.attached)
             names = list(filter(None, (cell_text(cell).strip() for cell in cells)))
-            own = (row.content if isinstance(row, RowWithContent) else None) or Attached()
-            try:
-                yield RowWithContent(
-                    row,
-                    own if isinstance(own, UsageError) else _with_files(own, names, folder, quiet),
-                )
-            except UsageError as error:
-                yield RowWithContent(row, error)
+            content = (row.content if isinstance(row, RowWithContent) else None) or Attached()
+            if isinstance(content, Attached):
+                try:
+                    content = _with_files(content, names, folder, quiet)
+                except UsageError as error:
+                    content = error
+            yield RowWithContent(row, content)
 
 
 def _with_files(own: Attached, names: list[str], folder: Path, reader: InputReader) -> Attached:
     files, texts = list(own.files), []
     for name in names:
-        content = read_for_a_row(_checked_path(name, folder), reader)
+        content = read_row_file(_checked_path(name, folder), reader)
         if isinstance(content, FilePart):
             files.append(content)
         elif not content.strip():
@@ -67,7 +66,7 @@ def _with_files(own: Attached, names: list[str], folder: Path, reader: InputRead
 
 
 def _checked_path(name: str, folder: Path) -> Path:
-    """Anyone may have written the table, so it cannot send just any file of this machine."""
+    """Return the path that a cell names. A table is untrusted, so private files are refused."""
     path = folder / name
     try:
         if not path.exists():  # A table from Windows.

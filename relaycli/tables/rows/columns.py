@@ -10,7 +10,7 @@ from relaycli.core.errors import UsageError, repeated
 from relaycli.plumbing.jsontext import JsonObject
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip("\ufeff\u200b")).casefold()
 
 
@@ -18,10 +18,10 @@ def column_named(wanted: str, names: Collection[str]) -> str | None:
     """Return the name that `wanted` is, or else one that differs only in case or spacing."""
     if wanted in names:
         return wanted
-    return next((name for name in names if _plain(name) == _plain(wanted)), None)
+    return next((name for name in names if _normalized(name) == _normalized(wanted)), None)
 
 
-def numbered_apart(headings: Iterable[str]) -> list[str]:
+def deduplicated(headings: Iterable[str]) -> list[str]:
     """Give a second column of the same name the name `NAME_2`, and so on."""
     names = list(headings)
     for at, name in enumerate(names):
@@ -68,16 +68,16 @@ class Columns:
             return names
         if twice := repeated(filter(self.is_used, names)):
             raise UsageError(f"{where}: two columns are named '{twice}'; rename one")
-        return numbered_apart(names)
+        return deduplicated(names)
+
+    @property
+    def _needs_all(self) -> bool:
+        """Whether particular columns are needed, and not just any one of `used`."""
+        return bool(self.required or self.mapped or self.attached)
 
     def lacking(self, names: Collection[str]) -> list[str]:
         """List the missing columns. If all variables have defaults, one must still be a column."""
-        if not (
-            self.required
-            or self.mapped
-            or self.attached
-            or any(name in self.used for name in names)
-        ):
+        if not self._needs_all and not any(name in self.used for name in names):
             return sorted(self.used)
         absent = [
             column
@@ -87,9 +87,9 @@ class Columns:
         return absent + [n for n in self.required if n not in names and n not in self.mapped]
 
     def missing_error(self, names: Collection[str], where: str) -> UsageError:
-        joint = " and " if self.required or self.mapped or self.attached else " or "
-        wanted = joint.join(f"'{n}'" for n in self.lacking(names))
+        lacking = self.lacking(names)
+        wanted = (" and " if self._needs_all else " or ").join(f"'{n}'" for n in lacking)
         found = ", ".join(f"'{name[:40]}'" for name in list(names)[:20]) or "none"
-        user = next(filter(None, map(self.places.get, self.lacking(names))), "the recipe")
+        user = next(filter(None, map(self.places.get, lacking)), "the recipe")
         lack = f"{where}: there is no column {wanted}, which {user} needs."
         return UsageError(advised(f"{lack} Its columns: {found}.\n", Advice.FILL_VARIABLE))

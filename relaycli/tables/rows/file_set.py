@@ -12,7 +12,7 @@ from relaycli.core.errors import UsageError
 from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.storage import is_private
-from relaycli.tables.rows.attachments import losses_summed_up, read_for_a_row
+from relaycli.tables.rows.attachments import read_row_file, summarizing_losses
 from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.spooled import Attached, RowWithContent
 
@@ -53,25 +53,19 @@ class FileSet(NamedTuple):
         """Yield `file` and `input`. `file` is the path below a folder, or as it was matched."""
         folder = self.folder
         paths = sorted(self._candidates())
-        if (
-            paths
-            and all(path.suffix.lower() == ".xlsx" for path in paths)
-            and columns.lacking(["file", "input"])
-        ):
-            raise UsageError(
-                f"{paths[0]} is a table, but a folder or a pattern makes one row of each file."
-                " Name one table."
-            )
         if columns.lacking(["file", "input"]):
+            if paths and all(path.suffix.lower() == ".xlsx" for path in paths):
+                raise UsageError(
+                    f"{paths[0]} is a table, but a folder or a pattern makes one row of each file."
+                    " Name one table."
+                )
             raise columns.missing_error(["file", "input"], str(Path(folder, *self.pattern)))
         root, own = folder.resolve(), {path.resolve() for path in leave_out}
-        with losses_summed_up(reader) as quiet:
+        with summarizing_losses(reader) as quiet:
             for path in paths:
-                if (
-                    is_private(path, folder)
-                    or not path.is_file()
-                    or (real := path.resolve()) in own
-                ):
+                if is_private(path, folder) or not path.is_file():
+                    continue
+                if (real := path.resolve()) in own:
                     continue
                 if is_private(real, root):
                     on_notice(
@@ -86,19 +80,12 @@ class FileSet(NamedTuple):
         parts = []
         for path in self._candidates():
             # Spark leaves files such as _SUCCESS beside them.
-            is_aside = any(
-                name.startswith((".", "_")) for name in path.relative_to(self.folder).parts
-            )
-            if path.is_file() and not is_aside:
+            names = path.relative_to(self.folder).parts
+            if path.is_file() and not any(name.startswith((".", "_")) for name in names):
                 if path.suffix.lower() != ".parquet":
                     return []
                 parts.append(path)
-        return sorted(
-            parts,
-            key=lambda path: [
-                int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", str(path))
-            ],
-        )
+        return sorted(parts, key=_natural_order)
 
     def _candidates(self) -> Iterator[Path]:
         parts = [
@@ -111,13 +98,17 @@ class FileSet(NamedTuple):
 
 def _row(path: Path, name: str, reader: InputReader) -> RowWithContent:
     try:
-        content = read_for_a_row(path, reader)
+        content = read_row_file(path, reader)
     except UsageError as error:
         return RowWithContent({"file": name, "input": ""}, error)
     if isinstance(content, str):
         return RowWithContent({"file": name, "input": content})
     label = content.replace(name="").label
     return RowWithContent({"file": name, "input": label}, Attached((content,), labels=("input",)))
+
+
+def _natural_order(path: Path) -> list[int | str]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -86,7 +86,7 @@ def _cells(column: Any) -> list[object]:
 
 
 def _in_microseconds(kind: Any) -> Any:
-    """Python's times have no nanoseconds."""
+    """Return an Arrow type with microseconds for nanoseconds, which Python's times lack."""
     if getattr(kind, "unit", None) == "ns":
         if pa.types.is_timestamp(kind):
             return pa.timestamp("us", kind.tz)
@@ -105,7 +105,7 @@ def _uuid_unless_text(value: bytes) -> object:
 
 
 def _shortest(value: float) -> float:
-    """Or a float32's 0.1 would read as 0.10000000149011612. A large one keeps its cents."""
+    """Round a float32, so that 0.1 is not 0.10000000149011612. A large one keeps its cents."""
     if abs(value) < 100_000:
         return float(f"{value:.7g}")
     for digits in (7, 8, 9):
@@ -119,8 +119,10 @@ def _as_json(value: Any) -> object:
     match value:
         case None | str() | int():
             return value
+        case float() if math.isnan(value):
+            return None
         case float():
-            return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+            return value if math.isfinite(value) else str(value)
         case list() | tuple():
             return list(map(_as_json, value))
         case dict():

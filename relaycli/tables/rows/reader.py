@@ -28,7 +28,7 @@ from relaycli.tables.rows.spooled import Attached, RowWithContent
 from relaycli.tables.rows.table import (
     LINES_SEARCHED,
     find_header,
-    header_readings,
+    header_candidates,
     missing_header,
     table_rows,
 )
@@ -38,7 +38,7 @@ STDIN = Path("-")
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-# Each step of a chain that finds the name taken puts this before it.
+# In a chain of batches, each one that finds the name taken adds the prefix.
 _ERROR_COLUMN = re.compile("(answer_)*error")
 
 
@@ -57,7 +57,8 @@ def read_rows(
     files = None if source == STDIN else FileSet.named_by(source)
     if sheet and (files or suffix not in WORKBOOKS):
         raise UsageError(advised(Advice.SHEET, f" is for a workbook, which {name} is not"))
-    if parts := files.parquet_parts() if files else [source] if suffix == ".parquet" else []:
+    parts = files.parquet_parts() if files else [source]
+    if parts and parts[0].suffix.lower() == ".parquet":
         require_extra("parquet")
         from relaycli.tables.rows.parquet import parquet_rows
 
@@ -159,7 +160,7 @@ def _text_rows(
     if takes_lines and (header is None or len(header.cells) == 1):
         return ({"input": line.rstrip("\r\n")} for line in chain(top, lines) if line.strip())
     if (header := find_header(top, columns, name)) is None:
-        raise missing_header(header_readings(top), columns, name)
+        raise missing_header(header_candidates(top), columns, name)
     if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
         on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
     return table_rows(chain(top[header.end :], lines), header, columns, name)
@@ -209,7 +210,7 @@ def earlier_failure(cells: Mapping[str, object]) -> str | None:
 
 
 def _with_answer_as_input(cells: JsonObject, columns: Columns) -> JsonObject:
-    """In a batch's JSON, `input` is the row that it was asked. The next recipe wants the answer."""
+    """For a line of an earlier batch's JSON output, use its answer as the `input`."""
     is_answer = "outputText" in cells and "row" in cells and isinstance(cells.get("input"), dict)
     is_chosen = "input" in columns.mapped or any(map(columns.is_used, ("output", "outputText")))
     if not is_answer or is_chosen or "input" not in columns.used:

@@ -34,7 +34,7 @@ class Sheet(ABC):
         return set()
 
     def losses(self) -> list[str]:
-        """Say what a reader would see in it that its cells' values lack."""
+        """Describe the content that its cells' values lack, such as comments."""
         return []
 
     def lines_below(self, header: int) -> Iterator[SheetRow]:
@@ -53,7 +53,7 @@ class Sheet(ABC):
             yield number, cells
 
 
-def filled(cells: list[object]) -> list[object]:
+def plain_values(cells: list[object]) -> list[object]:
     """Return a line's plain values, with a formula that has no result as an empty one."""
     plain = (cell.value if isinstance(cell, Formatted) else cell for cell in cells)
     return [None if cell is UNCALCULATED else cell for cell in plain]

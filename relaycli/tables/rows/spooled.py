@@ -23,7 +23,7 @@ _PARSERS: dict[type, Callable[[str], object]] = {
 
 
 class Attached(NamedTuple):
-    """What joins a row's input from outside its cells."""
+    """The files, and the text of files, that are attached to a row."""
 
     files: tuple[FilePart, ...] = ()
     text: str = ""
@@ -36,7 +36,7 @@ Content = Attached | UsageError | None
 
 
 class RowWithContent(JsonObject):
-    """A row's cells, with what no cell can hold."""
+    """A row's cells, with its attachments."""
 
     def __init__(self, cells: JsonObject, content: Content = None) -> None:
         super().__init__(cells)
@@ -44,7 +44,7 @@ class RowWithContent(JsonObject):
 
 
 class Rows(HoldsResources):
-    """Gives its rows as JSON, in which dates, times and decimals are text."""
+    """Spooled rows. They read back as JSON, in which dates, times and decimals are text."""
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
         self._spool: SpooledList[bytes] = SpooledList()
@@ -90,9 +90,11 @@ class Rows(HoldsResources):
 
     def typed(self, name: str, cell: object) -> object:
         """Return a cell with the type that its source gave it."""
-        for kind in self._types.get(name, ()) if isinstance(cell, str) else ():
+        if not isinstance(cell, str):
+            return cell
+        for kind in self._types.get(name, ()):
             with suppress(ValueError, InvalidOperation):
-                if _text(value := _PARSERS[kind](str(cell))) == cell:
+                if cell_text(value := _PARSERS[kind](cell)) == cell:
                     return value
         return cell
 
@@ -100,15 +102,11 @@ class Rows(HoldsResources):
         typed = [name for name, cell in row.items() if type(cell) in _PARSERS]
         for name in typed:
             self._types.setdefault(name, {})[type(row[name])] = None
-        return row | {name: _text(row[name]) for name in typed} if typed else row
-
-
-def _text(value: object) -> str:
-    return f"{value:f}" if isinstance(value, Decimal) else str(value)
+        return row | {name: cell_text(row[name]) for name in typed} if typed else row
 
 
 def cell_text(value: object) -> str:
     """Return any cell as text. An empty one gives nothing, and a list or an object JSON."""
     if type(value) in _PARSERS:
-        return _text(value)
+        return f"{value:f}" if isinstance(value, Decimal) else str(value)
     return "" if value is None else as_text(value)

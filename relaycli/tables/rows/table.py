@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import JsonObject
@@ -31,33 +31,38 @@ class Header(NamedTuple):
     """Whether a space follows each separator."""
 
     @property
+    def width(self) -> int:
+        """How many of the cells are not empty."""
+        return sum(map(bool, self.cells))
+
+    @property
     def headings(self) -> list[str]:
         """The cells, with a name for each that is blank."""
         return [cell.strip() or f"column_{at}" for at, cell in enumerate(self.cells, 1)]
 
 
-def header_readings(lines: Sequence[str]) -> Iterator[Header]:
-    """Yield each line as a header under each separator, the reading with the most cells first."""
+def header_candidates(lines: Sequence[str]) -> Iterator[Header]:
+    """Yield each line as a header under each separator, with the most cells first."""
     for number, line in enumerate(lines):
-        readings = []
+        candidates = []
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):
                 reader = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True)
                 cells, end = next(reader), number + reader.line_num
                 padded = line.count(f"{delimiter} ") == line.count(delimiter) > 0
                 separator = delimiter if len(cells) > 1 else _NO_DELIMITER
-                readings.append(Header(number, end, separator, cells, padded))
-        yield from sorted(readings, key=lambda reading: -len(reading.cells))
+                candidates.append(Header(number, end, separator, cells, padded))
+        yield from sorted(candidates, key=lambda candidate: -len(candidate.cells))
 
 
 def find_header(lines: Sequence[str], columns: Columns, name: str) -> Header | None:
     """Find the header among a file's first lines."""
-    return choose_header(list(header_readings(lines)), columns, name)
+    return choose_header(list(header_candidates(lines)), columns, name)
 
 
-def choose_header(readings: Sequence[Header], columns: Columns, name: str) -> Header | None:
-    """Return the reading that names the variables. Raise `UsageError` if it is ambiguous."""
-    fitting = [h for h in readings if not columns.lacking([*map(columns.name_for, h.cells)])]
+def choose_header(candidates: Sequence[Header], columns: Columns, name: str) -> Header | None:
+    """Return the candidate that names the variables. Raise `UsageError` if it is ambiguous."""
+    fitting = [h for h in candidates if not columns.lacking([*map(columns.name_for, h.cells)])]
     if not fitting:
         return None
     header = fitting[0]
@@ -67,7 +72,7 @@ def choose_header(readings: Sequence[Header], columns: Columns, name: str) -> He
                 f"{name}: line {header.line + 1} or line {wide.line + 1} could be the header."
                 " Remove the title above it, or put the cell in quotes."
             )
-    elif any(_is_row_above(reading, header) for reading in readings):
+    elif any(_is_row_above(candidate, header) for candidate in candidates):
         # Then this is a row that happens to hold the word, or a title cannot be told from a row.
         raise UsageError(
             f"{name}: line {header.line + 1} names the recipe's variables, but the line above it"
@@ -76,19 +81,19 @@ def choose_header(readings: Sequence[Header], columns: Columns, name: str) -> He
     return header
 
 
-def _is_row_above(reading: Header, header: Header) -> bool:
-    adjoins = reading.end == header.line and reading.delimiter == header.delimiter
-    return adjoins and sum(map(bool, reading.cells)) >= max(sum(map(bool, header.cells)), 2)
+def _is_row_above(candidate: Header, header: Header) -> bool:
+    adjoins = candidate.end == header.line and candidate.delimiter == header.delimiter
+    return adjoins and candidate.width >= max(header.width, 2)
 
 
-def missing_header(readings: Iterable[Header], columns: Columns, name: str) -> UsageError:
+def missing_header(candidates: Iterable[Header], columns: Columns, name: str) -> UsageError:
     """Build the error for a table with no usable header, quoting the likeliest line."""
 
     def likeness(header: Header) -> tuple[int, bool]:
         matches = sum(columns.is_used(columns.name_for(cell)) for cell in header.cells)
-        return matches, sum(map(bool, header.cells)) > 1
+        return matches, header.width > 1
 
-    best = max((h for h in readings if h.cells), key=likeness, default=None)
+    best = max((h for h in candidates if h.cells), key=likeness, default=None)
     names = [columns.name_for(cell) for cell in best.cells if cell] if best else []
     return columns.missing_error(names, name)
 
@@ -99,8 +104,12 @@ def table_rows(
     """Read the rows in `lines`, which start below the header. Cells stay text."""
     csv.field_size_limit(MAX_INPUT_BYTES)
     names = columns.names_for(header.headings, f"{name}:{header.line + 1}")
-    dialect: dict[str, Any] = {"delimiter": header.delimiter, "skipinitialspace": header.is_padded}
-    reader = csv.reader(lines, strict=True, **dialect)
+    reader = csv.reader(
+        lines, strict=True, delimiter=header.delimiter, skipinitialspace=header.is_padded
+    )
+    is_tsv = header.delimiter == "\t" or (
+        len(names) == 1 and name.lower().endswith((".tsv", ".tab"))
+    )
     while True:
         where = f"{name}:{header.end + reader.line_num + 1}"
         try:
@@ -110,17 +119,15 @@ def table_rows(
             raise UsageError(f"{where}: the row is malformed ({error}). {advice}") from None
         if cells is None:
             return
-        if header.delimiter == "\t" or (
-            len(names) == 1 and name.lower().endswith((".tsv", ".tab"))
-        ):
-            _refuse_swallowed_rows(cells, len(names), where)
+        if is_tsv:
+            _check_stray_quotes(cells, len(names), where)
         is_header_again = len(cells) > 1 and cells == header.cells
         if any(map(str.strip, cells)) and not is_header_again:
             yield _row(cells, names, header, columns, where)
 
 
-def _refuse_swallowed_rows(cells: list[str], width: int, where: str) -> None:
-    """Many programs write TSV with no quoting, and then two stray quotes join the rows between."""
+def _check_stray_quotes(cells: list[str], width: int, where: str) -> None:
+    """Raise `UsageError` if two stray quotes in unquoted TSV have joined the rows between them."""
     if not (joined := next((cell for cell in cells if "\n" in cell), None)):
         return
     lines = "\t".join(cells).split("\n")

@@ -14,10 +14,10 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import counted
 from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.other_sheets import other_sheets
-from relaycli.tables.rows.sheet import UNCALCULATED, Sheet, filled
+from relaycli.tables.rows.sheet import UNCALCULATED, Sheet, plain_values
 from relaycli.tables.rows.spooled import cell_text
 from relaycli.tables.rows.table import LINES_SEARCHED, Header, choose_header, missing_header
-from relaycli.tables.rows.xlsx_sheets import UnreadWorkbookError, open_sheets
+from relaycli.tables.rows.xlsx_sheets import OpenpyxlError, open_sheets
 
 
 def workbook_rows(
@@ -38,19 +38,19 @@ def workbook_rows(
 
     def rows_of(sheets: list[Sheet]) -> Generator[JsonObject]:
         sheet, header = _chosen_table(sheets, title, path, columns, say_once)
-        remarks = _Remarks(sheet, columns, as_shown=as_shown)
+        warnings = _Warnings(sheet, columns, as_shown=as_shown)
         try:
             for number, row in _rows(sheet, header, columns, say_once):
-                yield remarks.plain_row(number, row)
+                yield warnings.plain_row(number, row)
         except GeneratorExit:  # The reader has all the rows that it wants.
             pass
-        for notice in remarks.notices():
+        for notice in warnings.notices():
             say_once(notice)
 
     given = 0
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         # openpyxl reads row by row, but fails or sees nothing in what some programs write.
-        with suppress(UnreadWorkbookError), open_sheets(path) as sheets:
+        with suppress(OpenpyxlError), open_sheets(path) as sheets:
             if any(next(sheet.lines(), None) for sheet in sheets):
                 with closing(rows_of(sheets)) as rows:
                     for row in rows:
@@ -77,8 +77,8 @@ def _chosen_table(
     return sheet, header
 
 
-class _Remarks:
-    """Gathers where the model will get something other than what a sheet shows."""
+class _Warnings:
+    """Collects warnings for cells that the model gets in another form than the sheet shows."""
 
     def __init__(self, sheet: Sheet, columns: Columns, *, as_shown: bool) -> None:
         self._sheet, self._columns, self._as_shown = sheet, columns, as_shown
@@ -93,7 +93,7 @@ class _Remarks:
             if isinstance(cell, Formatted):
                 is_used = self._columns.is_used(name)
                 row[name] = cell.shown if self._as_shown and is_used else cell.value
-                if is_used and cell.says_more and not self._as_shown:
+                if is_used and cell.has_unit and not self._as_shown:
                     self._formatted.setdefault(name, cell)
             elif cell in ERROR_CODES and self._columns.is_used(name):
                 self._errors.append(f"{cell} in '{name}' of row {number}")
@@ -122,35 +122,34 @@ def _titled(sheets: list[Sheet], title: str, path: Path) -> Sheet:
 
 
 def _first_table(sheets: list[Sheet], columns: Columns) -> tuple[Sheet, Header]:
-    doubts = []
+    errors = []
     for sheet in sheets:
         try:
-            if header := choose_header(_readings(sheet), columns, sheet.name):
+            if header := choose_header(_header_candidates(sheet), columns, sheet.name):
                 return sheet, header
-        except UsageError as doubt:  # A sheet of notes may list the columns.
-            doubts.append(doubt)
-    if doubts or not sheets:
-        raise (
-            doubts[0] if doubts else UsageError(advised("No sheet is visible. ", Advice.PICK_SHEET))
-        )
-    sheet = next((sheet for sheet in sheets if _readings(sheet)), sheets[0])
-    widest_first = sorted(_readings(sheet), key=lambda reading: -sum(map(bool, reading.cells)))
+        except UsageError as error:  # A sheet of notes may list the columns.
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    if not sheets:
+        raise UsageError(advised("No sheet is visible. ", Advice.PICK_SHEET))
+    sheet = next(filter(_header_candidates, sheets), sheets[0])
+    widest_first = sorted(_header_candidates(sheet), key=lambda header: -header.width)
     raise missing_header(widest_first, columns, sheet.name)
 
 
-def _readings(sheet: Sheet) -> list[Header]:
+def _header_candidates(sheet: Sheet) -> list[Header]:
     return [
-        Header(number - 1, number, "", list(map(cell_text, filled(cells))), is_padded=False)
+        Header(number - 1, number, "", list(map(cell_text, plain_values(cells))), is_padded=False)
         for number, cells in islice(sheet.lines(), LINES_SEARCHED)
     ]
 
 
 def _rows(
-    sheet: Sheet, header: Header, columns: Columns, on_notice: Callable[[str], object]
+    sheet: Sheet, header: Header, columns: Columns, say_once: Callable[[str], object]
 ) -> Iterator[tuple[int, JsonObject]]:
     names = columns.names_for(header.headings, f"{sheet.name}, row {header.end}")
     headed = {name for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
-    blanked: set[str] = set()
     for number, cells in sheet.lines_below(header.end):
         if len(cells) > 1 and cells == header.cells:
             continue
@@ -162,9 +161,6 @@ def _rows(
                     f"{sheet.name}, row {number}: '{name}' is a formula with no saved result."
                     " Open the workbook in a spreadsheet program, and save it."
                 )
-            if name not in blanked:
-                on_notice(f"{sheet.name}: '{name}' has formulas with no saved result.")
-            blanked.add(name)
+            say_once(f"{sheet.name}: '{name}' has formulas with no saved result.")
             row[name] = None
-        row = {name: cell for name, cell in row.items() if name in headed or cell is not None}
-        yield number, row
+        yield number, {name: c for name, c in row.items() if name in headed or c is not None}

@@ -26,7 +26,7 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)"')
 _HIDDEN_ROW = re.compile(rb'row (?=[^>]*hidden="(?:1|true)")[^>]*?\br="(\d+)"')
 _SHIFTED = re.compile(rb'vertAlign val="su')
 _COMMENTS = re.compile(rb"legacyDrawing ")
-_TEXTS = "xl/sharedStrings.xml"
+_SHARED_STRINGS = "xl/sharedStrings.xml"
 _LONGEST_TAG = 400
 
 
@@ -45,7 +45,7 @@ class _OpenpyxlSheet(Sheet):
         with _reading(self._path):
             for number, row in enumerate(self._worksheet.iter_rows(), 1):
                 cells = list(map(self._value, row))
-                while cells and not cell_text(cells[-1] is UNCALCULATED or cells[-1]).strip():
+                while cells and cells[-1] is not UNCALCULATED and not cell_text(cells[-1]).strip():
                     cells.pop()
                 # One text can stand in any number of cells.
                 size += sum(len(cell) for cell in cells if isinstance(cell, str))
@@ -57,26 +57,26 @@ class _OpenpyxlSheet(Sheet):
     def merged(self) -> dict[tuple[int, int], int]:
         return {
             (int(first), column_index_from_string(column.decode()) - 1): int(last)
-            for column, first, last in self._found(_MERGED)
+            for column, first, last in self._find_in_xml(_MERGED)
         }
 
     def hidden_rows(self) -> set[int]:
-        return set(map(int, self._found(_HIDDEN_ROW)))
+        return set(map(int, self._find_in_xml(_HIDDEN_ROW)))
 
     def losses(self) -> list[str]:
         with _reading(self._path), zipfile.ZipFile(self._path) as archive:
             names = archive.namelist()
-            texts = archive.read(_TEXTS) if _TEXTS in names else b""
+            texts = archive.read(_SHARED_STRINGS) if _SHARED_STRINGS in names else b""
         has_comments = any(re.search(r"(?i)comments?\d*\.xml$", name) for name in names)
-        signs = {
-            "has comments, which are left out": has_comments and self._found(_COMMENTS),
-            "has superscripts, which read as plain text": _SHIFTED.search(texts)
-            or self._found(_SHIFTED),
-        }
-        return [loss for loss, is_found in signs.items() if is_found]
+        losses = []
+        if has_comments and self._find_in_xml(_COMMENTS):
+            losses.append("has comments, which are left out")
+        if _SHIFTED.search(texts) or self._find_in_xml(_SHIFTED):
+            losses.append("has superscripts, which read as plain text")
+        return losses
 
-    def _found(self, pattern: re.Pattern[bytes]) -> set[Any]:
-        """openpyxl tells of these things only if it holds the whole sheet in memory."""
+    def _find_in_xml(self, pattern: re.Pattern[bytes]) -> set[Any]:
+        """Scan the sheet's XML, for what openpyxl gives only with the whole sheet in memory."""
         found, text = set(), b""
         with _reading(self._path), self._worksheet._get_source() as source:
             while chunk := source.read(MIB):
@@ -104,8 +104,8 @@ class _OpenpyxlSheet(Sheet):
             return {cell.coordinate for cell in cells if cell.data_type == "f"}
 
 
-class UnreadWorkbookError(UsageError):
-    """openpyxl cannot read it, though it may be sound."""
+class OpenpyxlError(UsageError):
+    """openpyxl cannot read the workbook, though another library may."""
 
 
 @contextmanager
@@ -139,6 +139,6 @@ def _reading(path: Path) -> Iterator[None]:
     except OSError as error:
         raise unreadable(path, error) from None
     except Exception as error:
-        raise UnreadWorkbookError(
+        raise OpenpyxlError(
             f"{path} is damaged, has a password, or is no .xlsx workbook ({error})"
         ) from None
