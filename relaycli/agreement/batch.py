@@ -32,7 +32,7 @@ _ROWS_BETWEEN_PAUSES = 500
 
 
 class AgreeingBatch(Batch):
-    """Its outcomes come once the share is proven. If it stops before, none is a guess."""
+    """Yields its outcomes once the share is proven. If it stops before, none is a guess."""
 
     def __init__(
         self, run: Run, job: Job, source: RowSource, options: BatchOptions, share: Fraction

@@ -15,7 +15,7 @@ _ROUND = TypeAdapter(Round)
 
 
 class Journal:
-    """Each round is kept under a digest of the table, the share and the rounds before it."""
+    """Stores each round under a digest of the table, the share and the rounds before it."""
 
     def __init__(self, cache: RowCache, name: str, *, fresh: bool) -> None:
         self._cache, self._name, self._is_fresh = cache, name, fresh

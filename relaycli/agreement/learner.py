@@ -15,8 +15,8 @@ Indexes = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 # These bound time and memory, whatever the size of the table and of its rows.
-_MOST_ROWS_HELD = 30_000
-_MOST_FEATURES = 100_000
+_MAX_ROWS_HELD = 30_000
+_MAX_FEATURES = 100_000
 _CHARACTERS_FOR_WORDS, _CHARACTERS_FOR_LETTERS = 4000, 600
 
 
@@ -30,7 +30,7 @@ class TextLearner:
         self._count, self._text_of = count, text_of
         self._held: Any = None
         self._models: list[Any] = []
-        shared = {"sublinear_tf": True, "max_features": _MOST_FEATURES, "dtype": np.float32}
+        shared = {"sublinear_tf": True, "max_features": _MAX_FEATURES, "dtype": np.float32}
         self._vectorizers = [
             TfidfVectorizer(
                 preprocessor=lambda text: text[:_CHARACTERS_FOR_WORDS].casefold() + " _",
@@ -50,7 +50,7 @@ class TextLearner:
         """Learn from these rows, in place of what was learnt before."""
         if not self._models:
             self._choose_features()
-        features, labels = self._features(rows[-_MOST_ROWS_HELD:]), labels[-_MOST_ROWS_HELD:]
+        features, labels = self._features(rows[-_MAX_ROWS_HELD:]), labels[-_MAX_ROWS_HELD:]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.simplefilter("ignore", UserWarning)  # Of there being many classes.
@@ -65,8 +65,8 @@ class TextLearner:
         """Return each row's label, and the least lead that any of its codes has over the next."""
         labels = np.empty((len(rows), len(self._models)), np.int64)
         margins = np.full(len(rows), np.inf)
-        for start in range(0, len(rows), _MOST_ROWS_HELD):
-            part = slice(start, start + _MOST_ROWS_HELD)
+        for start in range(0, len(rows), _MAX_ROWS_HELD):
+            part = slice(start, start + _MAX_ROWS_HELD)
             features = self._features(rows[part])
             for field, model in enumerate(self._models):
                 if not isinstance(model, LinearSVC):  # It has seen only one value.
@@ -80,10 +80,10 @@ class TextLearner:
         return labels, np.where(np.isinf(margins), 2.0, margins)
 
     def _choose_features(self) -> None:
-        sample = np.sort(np.random.default_rng(0).permutation(self._count)[:_MOST_ROWS_HELD])
+        sample = np.sort(np.random.default_rng(0).permutation(self._count)[:_MAX_ROWS_HELD])
         texts = [self._text_of(row) for row in sample]
         features = sparse.hstack([each.fit_transform(texts) for each in self._vectorizers], "csr")
-        self._held = features if self._count <= _MOST_ROWS_HELD else None
+        self._held = features if self._count <= _MAX_ROWS_HELD else None
 
     def _features(self, rows: Indexes) -> Any:
         if self._held is not None:

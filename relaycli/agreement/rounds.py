@@ -20,16 +20,16 @@ from relaycli.agreement.learner import Floats, Indexes
 Label = tuple[int, ...]
 """A code for each field."""
 
-_FIRST_ROUND, _LEAST_ROUND, _GROWTH = 100, 50, 0.1
+_FIRST_ROUND, _MIN_ROUND, _GROWTH = 100, 50, 0.1
 _SHARE_AT_RANDOM = 0.15
-_MOST_CANDIDATES = 20_000
-# Learning of one error also mends others like it.
-_ERRORS_MENDED_FOR_ONE = 1.5
+_MAX_CANDIDATES = 20_000
+# How many errors go when the learner is taught one, since it also learns of similar rows.
+_GENERALIZATION = 1.5
 # Guesses that are wrong more often than this are of no use, even where the share would allow them.
 _WORST_USEFUL_RATE = 0.3
 # The weight of the estimate against the audit's own findings, in errors.
 _WEIGHT_OF_ESTIMATE = 10
-_FADING = 0.8
+_WEIGHT_DECAY = 0.8
 
 
 class Learner(Protocol):
@@ -52,7 +52,7 @@ class Rounds:
 
     def __init__(self, count: int, share: Fraction, learner: Learner, seed: int) -> None:
         self._count, self._share, self._learner, self._seed = count, share, learner, seed
-        self._is_open = np.ones(count, bool)
+        self._is_unasked = np.ones(count, bool)
         self._labels: dict[int, Label] = {}
         self._fitted = self._taken = self._failed = 0
         self._trials: list[tuple[Floats, Indexes]] = []
@@ -71,7 +71,7 @@ class Rounds:
     @property
     def proven_share(self) -> float:
         """The least share of the lines with an answer that agree, but for the audit's risk."""
-        most = self._audit.most_errors() if self._audit else int(self._is_open.sum())
+        most = self._audit.most_errors() if self._audit else int(self._is_unasked.sum())
         return 1 - most / max(self._count - self._failed, 1)
 
     def guess(self, row: int) -> Label:
@@ -80,22 +80,22 @@ class Rounds:
     def next_round(self) -> Round | None:
         """Choose the next rows, or return `None` if the proof is complete or all are asked."""
         rng = np.random.default_rng([self._seed, self._taken])
-        left = np.flatnonzero(self._is_open)
+        left = np.flatnonzero(self._is_unasked)
         if not len(left) or (self._audit and self._audit.most_errors() <= self.allowed_errors):
             return None
         if self._audit:
             return self._next_of_audit(self._audit, left, rng)
-        size = max(_LEAST_ROUND, int(_GROWTH * (self._count - len(left))))
+        size = max(_MIN_ROUND, int(_GROWTH * (self._count - len(left))))
         if not self._trials:
             size = size if self._labels else max(size, _FIRST_ROUND)
             return Round("learn", rng.permutation(left)[: min(size, 10 * _FIRST_ROUND)].tolist())
-        candidates = rng.permutation(left)[:_MOST_CANDIDATES]
+        candidates = rng.permutation(left)[:_MAX_CANDIDATES]
         margins = self._predict(candidates)[1]
         order = np.argsort(margins, kind="stable")
         risks = self._risks_of(margins[order])
         errors = float(risks.mean()) * len(left)
         # Only the rows that are asked leave the table, but the learner gains on all like them.
-        gains = np.cumsum(risks) * _ERRORS_MENDED_FOR_ONE * len(left) / len(candidates)
+        gains = np.cumsum(risks) * _GENERALIZATION * len(left) / len(candidates)
         is_useful = errors / len(left) <= max(_WORST_USEFUL_RATE, 1 - float(self._share))
         if is_useful and not self._worth_asking(Audit(len(left)), errors, gains):
             return self._draw(Audit(len(left)), errors, left, rng)
@@ -109,8 +109,8 @@ class Rounds:
             is_in_turn = not self._audit
         else:
             is_in_turn = bool(self._trials) and (asked.purpose == "replace" or 0 < asked.rate < 1)
-        is_open = all(0 <= row < self._count and self._is_open[row] for row in asked.rows)
-        return is_in_turn and is_open and len({*asked.rows}) == len(asked.rows)
+        is_unasked = all(0 <= row < self._count and self._is_unasked[row] for row in asked.rows)
+        return is_in_turn and is_unasked and len({*asked.rows}) == len(asked.rows)
 
     def take(self, asked: Round, answers: Sequence[Label | None]) -> None:
         """Note a round's answers, in its rows' order. `None` is a row that failed."""
@@ -122,7 +122,7 @@ class Rounds:
             for part in np.split(order, [len(rows) * 4 // 5] if is_split else []):
                 self._learn(rows[part], [answers[at] for at in part])
         else:
-            audit = self._audit or self._fix_guesses()
+            audit = self._audit or self._freeze_guesses()
             guesses = list(map(self.guess, asked.rows))
             errors = [guess != answer for guess, answer in zip(guesses, answers, strict=True)]
             if asked.purpose == "draw":
@@ -132,7 +132,7 @@ class Rounds:
                 self._expected_errors += float(self._risks[rows].sum())
             else:
                 audit.take_out(errors)
-        self._is_open[rows] = False
+        self._is_unasked[rows] = False
         self._failed += sum(answer is None for answer in answers)
         self._taken += 1
 
@@ -153,13 +153,13 @@ class Rounds:
         """Estimate how likely each guess is wrong. Recent rounds count most."""
         tried, failed = (np.concatenate(each) for each in zip(*self._trials, strict=True))
         ages = [np.full(len(each), age) for age, (each, _) in enumerate(reversed(self._trials))]
-        weights = _FADING ** np.concatenate(ages[::-1])
+        weights = _WEIGHT_DECAY ** np.concatenate(ages[::-1])
         curve = IsotonicRegression(increasing=False, out_of_bounds="clip")
         risks: Floats = curve.fit(tried, failed.astype(float), weights).predict(margins)
         return np.clip(risks, 0.002, 0.998)
 
-    def _fix_guesses(self) -> Audit:
-        left = np.flatnonzero(self._is_open)
+    def _freeze_guesses(self) -> Audit:
+        left = np.flatnonzero(self._is_unasked)
         guesses, margins = self._predict(left)
         self._guesses = np.zeros((self._count, guesses.shape[1]), np.int64)
         self._margins, self._risks = np.zeros(self._count), np.zeros(self._count)
@@ -174,7 +174,7 @@ class Rounds:
         unsure_first = left[np.argsort(self._margins[left], kind="stable")]
         risks = np.minimum(self._risks[unsure_first] * scale, 1)
         if size := self._worth_asking(audit, float(risks.sum()), np.cumsum(risks)):
-            return Round("replace", unsure_first[: max(size // 2, _LEAST_ROUND // 2)].tolist())
+            return Round("replace", unsure_first[: max(size // 2, _MIN_ROUND // 2)].tolist())
         return self._draw(audit, float(risks.sum()), left, rng)
 
     def _worth_asking(self, audit: Audit, errors: float, gains: Floats) -> int:
@@ -186,7 +186,7 @@ class Rounds:
             lacking = audit.evidence_lacking(min(limit + int(gain), audit.left))
             return size + draws_needed(lacking, errors - gain, limit, audit.left - size)
 
-        sizes = np.geomspace(min(_LEAST_ROUND, len(gains)), len(gains), 24).astype(int).tolist()
+        sizes = np.geomspace(min(_MIN_ROUND, len(gains)), len(gains), 24).astype(int).tolist()
         if errors > self.allowed_errors:
             return int(min(sizes, key=cost))
         return int(min([0, *sizes], key=cost))
@@ -194,6 +194,6 @@ class Rounds:
     def _draw(self, audit: Audit, errors: float, left: Indexes, rng: np.random.Generator) -> Round:
         limit = min(self.allowed_errors + 1, audit.left)
         needed = draws_needed(audit.evidence_lacking(limit), errors, limit, audit.left)
-        size = int(min(max(needed / 4, _LEAST_ROUND / 2), max(200, len(self.drawn) / 4)))
+        size = int(min(max(needed / 4, _MIN_ROUND / 2), max(200, len(self.drawn) / 4)))
         rate = min(max(errors / len(left), 0.001), 0.999)
         return Round("draw", rng.choice(left, min(size, len(left)), replace=False).tolist(), rate)

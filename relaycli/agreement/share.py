@@ -28,9 +28,7 @@ def share_for(job: Job, options: BatchOptions) -> Fraction:
         raise refusal("asks in many rounds, and a provider's batch may take a day for each")
     if options.get("only_failed"):
         raise refusal("proves a share of all lines. Run them all: only what failed is paid for")
-    if job.json_schema is None:
-        raise refusal(f"needs a schema whose properties are each {_FORMS}")
-    choices_in(job.json_schema)
+    choices_in(job.json_schema or {})
     require_extra("agreement")
     return share
 

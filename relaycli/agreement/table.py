@@ -48,7 +48,7 @@ class Table(HoldsResources):
         self.digest = digest.hexdigest()
 
     def text_of(self, index: int) -> str:
-        """Short cells come first, since the learner reads only the start of a long text."""
+        """Return a row's text, short cells first, since the learner reads only its start."""
         values = self._plan.values_of(self.rows[index].cells)
         return "\n".join(sorted(map(cell_text, values), key=len))
 

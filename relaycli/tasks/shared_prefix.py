@@ -9,14 +9,14 @@ from relaycli.core.tokens import LEAST_CACHED_TOKENS, likely_tokens, request_tok
 from relaycli.core.types import END_OF_MESSAGE, ModelInvocationRequest, ModelMessage
 from relaycli.engine.job import Prompt
 
-_WORTH_A_HINT = 1024
+_MIN_TOKENS_FOR_HINT = 1024
 _SAMPLE_ROWS = 16
-_NEAR_A_BREAK = 200
+_MAX_DISTANCE_TO_BREAK = 200
 _SENTENCE = r"[^.\n。]+"
 
 
 class SharedPrefix:
-    """Narrows down as prompts are added. A request goes: tools, system, examples, files, text."""
+    """Tracks the common prefix of prompts, in the order tools, system, examples, files, text."""
 
     def __init__(self) -> None:
         self.rows = 0
@@ -64,27 +64,27 @@ class SharedPrefix:
         rests = [self._unshared(prompt) for prompt in self._sample]
         sentences = [re.findall(_SENTENCE, rest) for rest in rests]
         common = set(sentences[0]).intersection(*sentences)
-        stranded = max(
+        uncached = max(
             likely_tokens(".".join(each for each in sentences[0] if each in common)),
             likely_tokens(reduce(_common, (rest[::-1] for rest in rests))),
         )
-        if stranded < _WORTH_A_HINT:
+        if uncached < _MIN_TOKENS_FOR_HINT:
             return ""
         if self._has_same_system and not self._has_same_files:
             cause, cure = "each row's files", "Move them into `system`"
         else:
             cause, cure = "a variable", "Put the variables last"
         return (
-            f"About {stranded:,} tokens are the same in every row, but come after {cause}, so the "
+            f"About {uncached:,} tokens are the same in every row, but come after {cause}, so the "
             f"provider cannot cache them. {cure} to pay less."
         )
 
     def _end(self, request: ModelInvocationRequest) -> tuple[int, int] | None:
         last = len(request.messages) - 1
         if not self._has_same_system:
-            return 0, _at_a_break(self._system)
+            return 0, _length_to_break(self._system)
         if self._has_same_files:
-            return last, _at_a_break(self._text)
+            return last, _length_to_break(self._text)
         return (last - 1, END_OF_MESSAGE) if last else None
 
     def _unshared(self, prompt: Prompt) -> str:
@@ -97,7 +97,7 @@ def _common(known: str, text: str) -> str:
     return known if text.startswith(known) else commonprefix([known, text])  # noqa: RUF071
 
 
-def _at_a_break(shared: str) -> int:
-    """End after a line or a word. What rows share by chance then changes nothing between runs."""
-    start = max(len(shared) - _NEAR_A_BREAK, 0)
+def _length_to_break(shared: str) -> int:
+    """Return the length up to the last line or word break, which is stable between runs."""
+    start = max(len(shared) - _MAX_DISTANCE_TO_BREAK, 0)
     return shared.rfind("\n", start) + 1 or shared.rfind(" ", start) + 1 or (start and len(shared))

@@ -53,7 +53,7 @@ class Statement(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A line of a summary, with the cost of what it tells of."""
+    """A line of a run's summary, with the cost of the calls that it describes."""
 
     text: str
     bill: Bill | None = None

@@ -17,16 +17,16 @@ from relaycli.schemas.parts import Merger
 from relaycli.tasks.split.cutting import Cutter, Question
 from relaycli.tasks.split.overlap import Overlap
 from relaycli.tasks.split.quotes import QuoteFields
-from relaycli.tasks.split.reading import Model, Part, Reading, Row
+from relaycli.tasks.split.reading import Part, PartRunner, RowState, SharedModel
 
-_THE_TEXT = "[the long text]"
+_INPUT_PLACEHOLDER = "[the long text]"
 _MERGE = (
     "{answers}\n\n---\nAbove are answers to the task below, each for one part of a long text, in "
     "order. Make one answer of them, as if the task had been done on the whole text. Add nothing "
     "that they do not say, and do not mention the parts.\n\nThe task:\n{task}"
 )
 # A round that leaves more than this would never come to an end.
-_MOST_LEFT = 0.9
+_MAX_SHARE_LEFT = 0.9
 
 
 class Combiner:
@@ -34,9 +34,9 @@ class Combiner:
 
     def __init__(
         self,
-        model: Model,
+        model: SharedModel,
         cutter: Cutter,
-        row: Row,
+        row: RowState,
         checked: Callable[[OpenJob], AnswerSchema | None],
     ) -> None:
         self._model, self._cutter, self._row, self._checked = model, cutter, row, checked
@@ -44,12 +44,10 @@ class Combiner:
     def joined(self, parts: Sequence[Part]) -> str:
         """Put the texts in order, with the kind of break that the input has between them."""
         text, pieces = self._cutter.document.text, [parts[0].result.text.strip()]
-        for (_, cut), result in zip(
-            (p.span for p in parts), (p.result for p in parts[1:]), strict=False
-        ):
-            before = text[max(cut - 8, 0) : cut]
+        for earlier, later in pairwise(parts):
+            before = text[max(earlier.span.end - 8, 0) : earlier.span.end]
             breaks = before[len(before.rstrip()) :].count("\n")
-            pieces += ["\n" * min(breaks, 2) or " ", result.text.strip()]
+            pieces += ["\n" * min(breaks, 2) or " ", later.result.text.strip()]
         return "".join(pieces)
 
     async def merged_text(self, parts: Sequence[Part]) -> str:
@@ -73,7 +71,7 @@ class Combiner:
             merger.settle((await self._merge(answers, merger.question())).output)
         return merger.value
 
-    async def by_recipe(self, parts: Sequence[Part], model: Model) -> SendResult:
+    async def by_recipe(self, parts: Sequence[Part], model: SharedModel) -> SendResult:
         """Give the answers to another recipe, as its input."""
         job = model.task.job
         question = Question(job, lambda text, _: job.recipe.render({"input": text}))
@@ -81,7 +79,7 @@ class Combiner:
 
     async def _merge(self, answers: list[str], schema: JsonSchema | None) -> SendResult:
         asked = self._cutter.question
-        task = asked.render(_THE_TEXT, ())
+        task = asked.render(_INPUT_PLACEHOLDER, ())
         options = replace(asked.job.options, schema=schema, tools=())
         job = asked.job._replace(options=options, earlier_turns=())
 
@@ -90,9 +88,11 @@ class Combiner:
 
         return await self._reduce(answers, self._model, Question(job, render))
 
-    async def _reduce(self, answers: list[str], model: Model, question: Question) -> SendResult:
+    async def _reduce(
+        self, answers: list[str], model: SharedModel, question: Question
+    ) -> SendResult:
         """Ask about as many answers at a time as fit, in rounds, until all fit in one call."""
-        own, before = self._cutter.question.size, 0
+        size, before = self._cutter.question.size, 0
 
         def checked(job: OpenJob, _span: Span) -> AnswerSchema | None:
             return self._checked(job)
@@ -100,18 +100,18 @@ class Combiner:
         while True:
             document = Document([Page(f"{answer.strip()}\n\n") for answer in answers])
             tokens = document.tokens(document.whole)
-            if own and not own.is_pages:  # Two at a time always fit, so the rounds do end.
+            if size and not size.is_pages:  # Two at a time always fit, so the rounds do end.
                 pair = 2 * max(likely_tokens(page.text) for page in document.pages)
-                question = question._replace(size=Size(max(own.amount, pair)))
-            elif before and tokens > before * _MOST_LEFT:
+                question = question._replace(size=Size(max(size.amount, pair)))
+            elif before and tokens > before * _MAX_SHARE_LEFT:
                 raise IncompleteAnswerError(
                     "The parts' answers do not fit one call, and combining makes them no shorter. "
                     "Ask for shorter ones, or give the recipe `combine: join`"
                 )
             cutter = Cutter(question, document, model.task.plans)
-            parts = await Reading(model, cutter, self._row, checked, splits_on_cut=False).parts()
+            parts = await PartRunner(model, cutter, self._row, checked, splits_on_cut=False).parts()
             if len(parts) == 1:
                 return parts[0].result
             if len(parts) >= len(answers):
-                own, question = None, question._replace(size=None)
+                size, question = None, question._replace(size=None)
             answers, before = [part.result.text for part in parts], tokens

@@ -15,8 +15,8 @@ from relaycli.schemas.answer import json_schema_of
 from relaycli.schemas.parts import part_schema
 from relaycli.store.records import SplitPlan
 
-LEAST_PART_TOKENS = 100
-_MOST_ROOM_FOR_ANSWER = 4096
+MIN_PART_TOKENS = 100
+_MAX_ANSWER_TOKENS = 4096
 # Tokens are only estimated, and overlap is added to a part.
 _MARGIN = 0.8
 # A translation can take this many times the tokens of its source.
@@ -66,7 +66,7 @@ class Cutter:
         self._part_job = question.job.with_schema(None if schema is None else part_schema(schema))
 
     def extent(self, span: Span) -> Span:
-        """Return all that the part for a span is shown."""
+        """Return a span with its overlap, if parts overlap."""
         return self.document.with_overlap(span) if self.question.overlaps else span
 
     def request(self, span: Span) -> tuple[OpenJob, Prompt]:
@@ -85,17 +85,14 @@ class Cutter:
         size, spans = self.question.size, [span]
         if size and span == self.document.whole:
             spans = list(self.document.split(span, size))
-        if (
-            len(spans) == 1
-            and self._cache
-            and (plan := self._cache.plan(SplitPlan, self.name_of(span)))
-            and (tokens := plan.tokens)
-        ):
-            spans = self.cut(span, tokens)
+        if len(spans) == 1 and self._cache:
+            plan = self._cache.plan(SplitPlan, self.plan_key(span))
+            if plan and plan.tokens:
+                return self.cut(span, plan.tokens)
         return spans
 
     def needs_window(self, occurrence: int) -> bool:
-        """Whether the window has a say. It has none if the whole is answered already."""
+        """Whether the context window decides the cuts: no size is set, and no answer cached."""
         if self.question.size:
             return False
         if not self._cache or self._cache.mode == "record":
@@ -106,24 +103,24 @@ class Cutter:
         return not reply or reply.cut or bool(reply.window_of_cut_prompt)
 
     def size_within(self, window: int | None, span: Span) -> int | None:
-        """Return the tokens of a part that leaves room for the rest, or `None` if a span does."""
+        """Return the part size in tokens that fits the model, or `None` if the whole span does."""
         job = self.question.job
         profile = job.runner.lead_profile(job.options.profile)
         cap = job.options.max_output_tokens or profile.max_output_tokens
         limits = [cap / _GROWTH] if cap and self.question.rewrites else []
         if window:
             free = window - request_tokens(job.turn(self.question.render(".", ())).first_request())
-            room = min(cap, window // 2) if cap else min(window // 4, _MOST_ROOM_FOR_ANSWER)
+            room = min(cap, window // 2) if cap else min(window // 4, _MAX_ANSWER_TOKENS)
             limits.append(free / (1 + _GROWTH) if self.question.rewrites else free - room)
         if not limits or self.document.tokens(span) <= min(limits):
             return None
-        return max(int(min(limits) * _MARGIN), LEAST_PART_TOKENS)
+        return max(int(min(limits) * _MARGIN), MIN_PART_TOKENS)
 
     def cut(self, span: Span, tokens: int) -> list[Span]:
         return list(self.document.split(span, Size(tokens)))
 
-    def name_of(self, span: Span) -> str:
-        """Name a piece by its content and the templates, whose other values may be masked."""
+    def plan_key(self, span: Span) -> str:
+        """Digest a span's content and the templates, but not other values, which may be masked."""
         settings = self.question.job.recipe.settings
         files = {page.file.sha256: 0 for page in self.document.pages_in(span) if page.file}
         text = self.document.text[span.start : span.end]
@@ -131,6 +128,6 @@ class Cutter:
         return invocation_digest([*asked, text, [*files]])
 
 
-def halved(tokens: int) -> int:
+def power_of_two_below(tokens: int) -> int:
     """Return the power of two below a size. Sizes on a grid give the same cuts after an edit."""
     return 1 << max((tokens - 1).bit_length() - 1, 0)

@@ -50,15 +50,15 @@ class Overlap(NamedTuple):
         return [(ours[i], theirs[j]) for i, j in pairs.items()]
 
     def _drop_equal(self, first: list[Any], second: list[Any]) -> None:
-        """An equal item is a repeat if what it says stands in the overlap."""
+        """Drop items of `second` that `first` has too, if their text is in the overlap."""
         text, (begin, end) = self.document.text, self.earlier
-        whole, shared = _plain(text[begin:end]), _plain(text[self.start : end])
-        given = Counter(_plain(canonical_json(item)) for item in first if not _place_of(item))
+        whole, shared = _normalized(text[begin:end]), _normalized(text[self.start : end])
+        given = Counter(_normalized(canonical_json(item)) for item in first if not _place_of(item))
         dropped: Counter[str] = Counter()
         kept = []
         for item in second:
-            most = given[key := _plain(canonical_json(item))]
-            words = (_plain(str(leaf)) for leaf in _leaves(item) if most)
+            most = given[key := _normalized(canonical_json(item))]
+            words = (_normalized(str(leaf)) for leaf in _leaves(item) if most)
             if said := max((each for each in words if each in whole), key=len, default=""):
                 most = min(most, shared.count(said))
             elif most:  # In the model's own words, or from a scan. Only the share can tell.
@@ -79,7 +79,7 @@ def _leaves(value: object) -> Iterator[object]:
 
 
 def _place_of(item: object) -> Span | None:
-    """An item that holds a list of quotes is in no one place."""
+    """Return the span of an item's first quote. Lists of quotes do not count."""
     members = item.values() if isinstance(item, dict) else [item]
     return next((each.place for each in members if isinstance(each, Quote)), None)
 
@@ -92,5 +92,5 @@ def _shared(one: Span | None, other: Span | None) -> int:
     return min(one.end, other.end) - max(one.start, other.start) if one and other else 0
 
 
-def _plain(text: str) -> str:
+def _normalized(text: str) -> str:
     return " ".join(text.split()).casefold()

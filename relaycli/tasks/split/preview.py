@@ -18,7 +18,7 @@ from relaycli.tasks.split.cutting import Cutter
 from relaycli.tasks.task import Preview, RowValues, Tally
 
 
-async def window_ahead(job: OpenJob) -> int | None:
+async def preview_window(job: OpenJob) -> int | None:
     """Find the window as a run would, but ask no server beyond this machine."""
     runner, target = job.runner, job.options.profile
     profile = runner.lead_profile(target)

@@ -41,14 +41,17 @@ class _Field(NamedTuple):
 
 
 class QuoteFields:
-    """Dotted paths, which pass through arrays. Raises `UsageError` if one leads to no text."""
+    """The fields that must be quotes, by dotted paths that pass through arrays.
+
+    Raises `UsageError` if a path leads to no string in the schema.
+    """
 
     def __init__(self, paths: Sequence[str], schema: JsonSchema | None) -> None:
         if paths and schema is None:
             raise UsageError(f"'{paths[0]}' is to be a quote, so the recipe needs a schema")
         self._paths = [re.sub(r"^\$\.|\[\*?\]|\.\*", "", path).split(".") for path in paths]
         self._schema = schema
-        self.schema_with([])
+        self.schema_with([])  # It checks the paths.
 
     def __bool__(self) -> bool:
         return bool(self._paths)
@@ -95,7 +98,7 @@ class QuoteFields:
     def add_places(self, value: object, document: Document) -> list[str]:
         """Give each quote its page or line. Return the fields of those that have none."""
         self.locate(value, document, document.whole)
-        places, lost = _Places(document), []
+        places, lost = _PlaceNumbers(document), []
         for field in self._fields(value):
             for suffix in places.suffixes:
                 field.set(field.name + suffix, [places.of(q, suffix) for q in field.quotes])
@@ -107,8 +110,8 @@ class QuoteFields:
             yield from _fields_at(value, path, "$")
 
 
-class _Places:
-    """The numbers by which a reader finds a place: a page where there are pages, else a line."""
+class _PlaceNumbers:
+    """Gives a quote its page number or, in text that has no pages, its line number."""
 
     def __init__(self, document: Document) -> None:
         self._document = document
@@ -120,8 +123,11 @@ class _Places:
             return None
         document, offset = self._document, quote.place.start
         index = document.index_at(offset)
-        if suffix == PAGE or document.pages[index].number:
-            return document.pages[index].number if suffix == PAGE else None
+        page = document.pages[index].number
+        if suffix == PAGE:
+            return page
+        if page:
+            return None
         before = bisect_right(self._line_starts, document.starts[index])
         return bisect_right(self._line_starts, offset) - before + 1
 

@@ -19,10 +19,10 @@ from relaycli.plumbing.tasks import ungrouped
 from relaycli.schemas.answer import AnswerSchema
 from relaycli.store.records import SplitPlan
 from relaycli.tasks.prompt import OpenPromptTask
-from relaycli.tasks.split.cutting import LEAST_PART_TOKENS, Cutter, halved
+from relaycli.tasks.split.cutting import MIN_PART_TOKENS, Cutter, power_of_two_below
 
 # No model's window is smaller, so a shorter input is not worth asking a server about.
-_LEAST_SERVED_WINDOW = 1000
+_MIN_WINDOW = 1000
 
 
 class Part(NamedTuple):
@@ -32,28 +32,31 @@ class Part(NamedTuple):
     result: SendResult
 
 
-class Model:
+class SharedModel:
     """What all rows share of the model that reads their parts: its task, window and free slots."""
 
     def __init__(self, task: OpenPromptTask, concurrency: int) -> None:
         self.task = task
         self.slots = anyio.Semaphore(concurrency)
         self.learnt_window: int | None = None
-        self._windows: list[int | None] = []
+        self._stated_window: int | None = None
+        self._has_asked = False
         self._asking = anyio.Lock()
 
     async def window(self, tokens: int) -> int | None:
         """Return the window, if it is known and could matter for so many tokens."""
         runner, target = self.task.job.runner, self.task.job.options.profile
-        if tokens < _LEAST_SERVED_WINDOW:
+        if tokens < _MIN_WINDOW:
             return runner.lead_profile(target).context_window_tokens
         async with self._asking:
-            self._windows = self._windows or [await window_of(runner, target)]
-        return min(filter(None, [*self._windows, self.learnt_window]), default=None)
+            if not self._has_asked:
+                self._stated_window = await window_of(runner, target)
+                self._has_asked = True
+        return min(filter(None, [self._stated_window, self.learnt_window]), default=None)
 
 
-class Row(NamedTuple):
-    """What the readings of one row share."""
+class RowState(NamedTuple):
+    """What all calls for one row share."""
 
     occurrence: int
     stop: CancelToken
@@ -63,8 +66,8 @@ class Row(NamedTuple):
     """Gets how many more parts are answered, and how many more there are."""
 
 
-class Reading:
-    """One document's parts, read side by side. If one fails, the others are still answered.
+class PartRunner:
+    """Asks about a document's parts concurrently. If one fails, the others are still answered.
 
     `checked` adds the check of its quotes to a span's schema. With `may_split` off, the whole is
     one part whatever comes of it. `splits_on_cut` cuts a part again if its answer is too long.
@@ -72,9 +75,9 @@ class Reading:
 
     def __init__(
         self,
-        model: Model,
+        model: SharedModel,
         cutter: Cutter,
-        row: Row,
+        row: RowState,
         checked: Callable[[OpenJob, Span], AnswerSchema | None],
         *,
         may_split: bool = True,
@@ -84,7 +87,7 @@ class Reading:
         self._checked = checked
         self._may_split, self._splits_on_cut = may_split, may_split and splits_on_cut
         self._in_flight = 0
-        self._hopeless: ModelInvocationError | None = None
+        self._fatal_error: ModelInvocationError | None = None
         """A failure that every other part would meet too."""
 
     async def parts(self) -> list[Part]:
@@ -109,29 +112,33 @@ class Reading:
             result = await self._take_turn(span)
         except ModelInvocationError as error:
             if is_fatal(error, any_answered=True) and error.code != "ABORTED":
-                self._hopeless = error
+                self._fatal_error = error
             if not (self._may_split and is_too_long(error)):
-                raise self._naming(span, error) from None
+                raise self._with_location(span, error) from None
             window = self._model.learnt_window = window_named_in(error) or self._model.learnt_window
-            size = self._cutter.size_within(window, span) or halved(tokens)
+            size = self._cutter.size_within(window, span) or power_of_two_below(tokens)
             if len(spans := self._cut(span, size)) == 1:
-                raise self._naming(span, error) from None
+                raise self._with_location(span, error) from None
             return await self._read_all(spans)
         self._row.turns.append(result)
         is_cut = stop_kind(result.steps[-1].reply.stop_reason) == "limit"
-        if is_cut and self._splits_on_cut and len(spans := self._cut(span, halved(tokens))) > 1:
+        if (
+            is_cut
+            and self._splits_on_cut
+            and len(spans := self._cut(span, power_of_two_below(tokens))) > 1
+        ):
             return await self._read_all(spans, one_first=True)
         try:
             result.raise_for_shortfall()
         except ModelInvocationError as error:
-            self._hopeless = self._hopeless or (error if is_cut else None)
-            raise self._naming(span, error) from None
+            self._fatal_error = self._fatal_error or (error if is_cut else None)
+            raise self._with_location(span, error) from None
         self._row.on_progress(1, 0)
         return [Part(span, result)]
 
     async def _take_turn(self, span: Span) -> SendResult:
         async with self._slot():
-            if self._hopeless:
+            if self._fatal_error:
                 raise _SkippedError
             try:
                 job, prompt = self._cutter.request(span)
@@ -143,7 +150,7 @@ class Reading:
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
-        """A row always has one call of its own, so that no other row's parts can hold it up."""
+        """Take a shared slot. A row's first call needs none, so other rows cannot starve it."""
         self._in_flight += 1
         try:
             async with self._model.slots if self._in_flight > 1 else nullcontext():
@@ -152,14 +159,14 @@ class Reading:
             self._in_flight -= 1
 
     def _cut(self, span: Span, size: int | None) -> list[Span]:
-        if size is None or size < LEAST_PART_TOKENS:
+        if size is None or size < MIN_PART_TOKENS:
             return [span]
         if len(spans := self._cutter.cut(span, size)) > 1:
-            self._model.task.cache.keep_plan(SplitPlan, self._cutter.name_of(span), tokens=size)
+            self._model.task.cache.keep_plan(SplitPlan, self._cutter.plan_key(span), tokens=size)
         return spans
 
     async def _read_all(self, spans: Sequence[Span], *, one_first: bool = False) -> list[Part]:
-        """`one_first` finds out cheaply if answers are cut however short the part is."""
+        """Ask about all spans. `one_first` tries one alone, in case every answer is cut off."""
         self._row.on_progress(0, len(spans) - 1)
         parts: dict[Span, list[Part]] = {}
         errors: dict[Span, ModelInvocationError] = {}
@@ -180,7 +187,7 @@ class Reading:
             raise min((errors[span] for span in sorted(errors)), key=_precedence)
         return [part for span in spans for part in parts[span]]
 
-    def _naming(self, span: Span, error: ModelInvocationError) -> ModelInvocationError:
+    def _with_location(self, span: Span, error: ModelInvocationError) -> ModelInvocationError:
         document = self._cutter.document
         if span != document.whole and error.code != "ABORTED":
             error.message = advised(f"In {document.describe(span)}: ", error.message)
@@ -193,7 +200,7 @@ class _SkippedError(ModelInvocationError):
 
 
 def _precedence(error: ModelInvocationError) -> tuple[bool, bool, bool, bool]:
-    """A row is not over while a part waits for a batch. Otherwise the worst failure speaks."""
+    """Sort key for the error to raise: a deferral to a batch first, then the worst failure."""
     is_deferred, is_stopped = isinstance(error, DeferredError), error.code == "ABORTED"
     is_own = not is_fatal(error, any_answered=True)
     return not is_deferred, isinstance(error, _SkippedError), is_stopped, is_own

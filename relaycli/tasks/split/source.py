@@ -10,7 +10,7 @@ from relaycli.engine.job import BoundRecipe, Job, Prompt
 from relaycli.plumbing.jsontext import JsonObject, as_text
 from relaycli.tasks.task import RowValues
 
-_MOST_CHARACTERS_OF_A_REMARK = 2000
+_MAX_REMARK_LENGTH = 2000
 
 
 class Source(NamedTuple):
@@ -28,10 +28,11 @@ class Source(NamedTuple):
         filled = {name: cell for name, cell in given.values.items() if cell not in (None, "")}
         values = {**recipe.settings.vars, **recipe.variables, **filled}
         texts = {name: as_text(values.get(name, "")) for name in sorted(recipe.settings.variables)}
-        variable = "input" if given.files else max(texts, key=lambda n: len(texts[n]), default="")
+        longest = max(texts, key=lambda name: len(texts[name]), default="")
+        variable = "input" if given.files else longest
         text = texts.get(variable, "")
         recipe = recipe._replace(variables={**recipe.variables, variable: ""})
-        if given.files and recipe.settings.split and len(text) < _MOST_CHARACTERS_OF_A_REMARK:
+        if given.files and recipe.settings.split and len(text) < _MAX_REMARK_LENGTH:
             return cls(recipe, given.values, variable, "", given.files, text)
         return cls(recipe, given.values, variable, text, given.files)
 

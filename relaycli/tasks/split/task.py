@@ -38,14 +38,14 @@ from relaycli.schemas.answer import AnswerSchema, CheckedSchema, json_schema_of,
 from relaycli.tasks.prompt import PromptTask
 from relaycli.tasks.split.combining import Combiner
 from relaycli.tasks.split.cutting import Cutter, Question
-from relaycli.tasks.split.preview import SplitPreview, window_ahead
+from relaycli.tasks.split.preview import SplitPreview, preview_window
 from relaycli.tasks.split.quotes import LINE, PAGE, QuoteFields
-from relaycli.tasks.split.reading import Model, Part, Reading, Row
+from relaycli.tasks.split.reading import Part, PartRunner, RowState, SharedModel
 from relaycli.tasks.split.source import Source
 from relaycli.tasks.task import OpenTask, RowValues, Statement, Tally, Task
 
 # For a size in pages, where an input has none.
-_TOKENS_OF_A_PAGE = 700
+_TOKENS_PER_PAGE = 700
 
 
 class SplitTask(Task[RowValues]):
@@ -88,11 +88,15 @@ class SplitTask(Task[RowValues]):
         return self._prompts.statement(cast("Prompt", given.key))
 
     def table_schema(self, inputs: Iterable[RowValues]) -> JsonSchema | None:
+        if not self.quotes:
+            return self.json_schema
         suffixes = set()
-        for given in inputs if self.quotes else ():
+        for given in inputs:
             source = Source.of(self.job.recipe, given)
-            suffixes |= {PAGE} if source.files or PAGE_LABEL.search(source.text) else set()
-            suffixes |= {LINE} if source.text and not PAGE_LABEL.match(source.text) else set()
+            if source.files or PAGE_LABEL.search(source.text):
+                suffixes.add(PAGE)
+            if source.text and not PAGE_LABEL.match(source.text):
+                suffixes.add(LINE)
         return self.quotes.schema_with(sorted(suffixes, reverse=True))
 
     def cutter(
@@ -100,13 +104,14 @@ class SplitTask(Task[RowValues]):
     ) -> Cutter:
         """Set up the cutting of a row's input."""
         settings = job.recipe.settings
-        size = part_size(settings.split or "auto")
-        if size and size[1] and not any(page.number for page in document.pages):
-            size = size[0] * _TOKENS_OF_A_PAGE, False
+        given_size = part_size(settings.split or "auto")
+        size = Size(*given_size) if given_size else None
+        if size and size.is_pages and not any(page.number for page in document.pages):
+            size = Size(size.amount * _TOKENS_PER_PAGE)
         question = Question(
             job,
             Source.of(job.recipe, given).render,
-            size and Size(*size),
+            size,
             overlaps=settings.combine != "join",
             rewrites=settings.combine == "join",
         )
@@ -130,7 +135,9 @@ class SplitTask(Task[RowValues]):
             models = []
             for task in filter(None, [self._prompts, self._combiner]):
                 opening = task.open(rows, source, keeps_shortfalls=keeps_shortfalls)
-                models.append(Model(await stack.enter_async_context(opening), task.concurrency))
+                models.append(
+                    SharedModel(await stack.enter_async_context(opening), task.concurrency)
+                )
             yield _OpenSplitTask(self, rows, models)
 
     @asynccontextmanager
@@ -142,11 +149,11 @@ class SplitTask(Task[RowValues]):
             def cutter_for(given: RowValues) -> Cutter:
                 return self.cutter(prompts.job, given, self.read(given), prompts.cache)
 
-            yield SplitPreview(prompts, cutter_for, await window_ahead(prompts.job))
+            yield SplitPreview(prompts, cutter_for, await preview_window(prompts.job))
 
 
 class _OpenSplitTask(OpenTask[RowValues]):
-    def __init__(self, task: SplitTask, rows: Map, models: list[Model]) -> None:
+    def __init__(self, task: SplitTask, rows: Map, models: list[SharedModel]) -> None:
         self._task, self._map, self._models = task, rows, models
         self._progress: Counter[str] = Counter()
         self._totals: Counter[str] = Counter()
@@ -167,12 +174,12 @@ class _OpenSplitTask(OpenTask[RowValues]):
             yield Tally(f"{counted(inputs, 'input')} went in {parts}")
 
     async def run(self, given: RowValues, occurrence: int, stop: CancelToken) -> SendResult:
-        task, model, row = self._task, self._models[0], Row(occurrence, stop, [], self._count)
+        task, model, row = self._task, self._models[0], RowState(occurrence, stop, [], self._count)
         try:
-            is_slow = bool(given.files)
-            document = (
-                await in_daemon_thread(lambda: task.read(given)) if is_slow else task.read(given)
-            )
+            if given.files:  # Reading them takes a while.
+                document = await in_daemon_thread(lambda: task.read(given))
+            else:
+                document = task.read(given)
         except UsageError as error:
             kind = IncompleteAnswerError if task.quotes else UnsendableFileError
             raise kind(error.message) from None
@@ -191,7 +198,7 @@ class _OpenSplitTask(OpenTask[RowValues]):
 
         may_split = bool(task.job.recipe.settings.split)
         try:
-            parts = await Reading(model, cutter, row, checked, may_split=may_split).parts()
+            parts = await PartRunner(model, cutter, row, checked, may_split=may_split).parts()
             combiner = Combiner(
                 model,
                 cutter,
@@ -217,7 +224,7 @@ class _OpenSplitTask(OpenTask[RowValues]):
         task, only = self._task, parts[0].result
         if len(parts) == 1 and not task.always_combines:
             return self._finished(only.output_json, document) if task.quotes else only
-        if self._models[1:]:
+        if len(self._models) > 1:
             result = await combiner.by_recipe(parts, self._models[1])
             if task.schema is None:
                 return result.text, None
@@ -229,7 +236,7 @@ class _OpenSplitTask(OpenTask[RowValues]):
         return combiner.joined(parts) if is_joined else await combiner.merged_text(parts), None
 
     def _finished(self, value: object, document: Document) -> tuple[str, Any]:
-        """Hold the whole value to the user's schema, and add the places of its quotes."""
+        """Validate the combined value, and add the pages or lines of its quotes."""
         task = self._task
         assert task.schema is not None
         if (answer := validated(parse_json(json_text(value)), task.schema)).faults:
@@ -244,9 +251,8 @@ class _OpenSplitTask(OpenTask[RowValues]):
             self._map.events.notice(f"QUOTE_UNCHECKED: {message}. It is kept, with no place.")
         text = json_text(value)
         if isinstance(task.schema, type):
-            with suppress(
-                ValidationError
-            ):  # A class may have the siblings as fields, or forbid them.
+            # A class may have the page and line as fields, or forbid them.
+            with suppress(ValidationError):
                 return text, task.schema.model_validate_json(text)
             return text, answer.value
         return text, parse_json(text)

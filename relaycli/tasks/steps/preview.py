@@ -15,7 +15,7 @@ from relaycli.tasks.task import Preview, RowValues, Tally, Task
 
 
 class StepsPreview(Preview[RowValues]):
-    """A step whose condition alone waits for an answer is counted as if it always ran."""
+    """Previews each step. One whose condition reads an earlier step counts as always running."""
 
     def __init__(
         self, steps: Sequence[tuple[Step, Task[Any], Preview[Any]]], later: Sequence[str]
@@ -50,9 +50,9 @@ class StepsPreview(Preview[RowValues]):
             if awaits := self._awaits[step.name]:
                 described[step.name] = {"awaits": awaits}
                 continue
-            sure = step._replace(when=None) if step.name in self._may_be_skipped else step
+            unconditional = step._replace(when=None) if step.name in self._may_be_skipped else step
             try:
-                own = bind_step(sure, task, given.values, given.files, (), ())
+                own = bind_step(unconditional, task, given.values, given.files, (), ())
             except UsageError as error:
                 described[step.name] = {"error": {"code": "INVALID_REQUEST", "message": str(error)}}
                 continue
@@ -72,12 +72,9 @@ class StepsPreview(Preview[RowValues]):
             if awaits := self._awaits[name]:
                 yield Tally(f"{name}: not known ahead, since it reads {' and '.join(awaits)}")
                 continue
-            rows = ("at most " if name in self._may_be_skipped else "") + counted(
-                self._rows[name], "row"
-            )
-            known = (
-                f"{preview.cached:,} cached" if preview.is_complete else "its calls not known ahead"
-            )
-            yield Tally(f"{name}: {rows}, {known}", preview.bill())
+            bound = "at most " if name in self._may_be_skipped else ""
+            rows, cached = counted(self._rows[name], "row"), f"{preview.cached:,} cached"
+            known = cached if preview.is_complete else "its calls not known ahead"
+            yield Tally(f"{name}: {bound}{rows}, {known}", preview.bill())
         for name in self._later:
             yield Tally(f"{name}: not known ahead, since it runs on groups")

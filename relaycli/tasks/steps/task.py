@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, field, fields
-from functools import reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ from relaycli.tasks.task import OpenTask, RowValues, Setting, Statement, Tally, 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StepsResult(SendResult):
-    """A row's steps. `values` has theirs on top of the row's own, for a grouping to read."""
+    """The result of a row's steps. `values` has the row's and the steps', for a grouping."""
 
     values: JsonObject = field(repr=False)
     has_files: bool = False
@@ -95,9 +94,13 @@ class StepsTask(Task[RowValues]):
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
         files = (*self._recipe.attachments, *files)
         values = self._recipe.values_for(values, has_files=bool(files))
-        for column, cell in list(values.items()) if self._is_of_groups else ():
-            *path, field = column.split(".")  # So that a template finds a key as `kind.label`.
-            reduce(lambda holder, name: holder.setdefault(name, {}), path, values)[field] = cell
+        if self._is_of_groups:
+            for column, cell in list(values.items()):
+                *path, last = column.split(".")  # So that a template finds a key as `kind.label`.
+                holder = values
+                for name in path:
+                    holder = holder.setdefault(name, {})
+                holder[last] = cell
         used = {name: values.get(name) for name in self.variables.used}
         return RowValues((canonical_json(used), files), values, files)
 
@@ -111,10 +114,8 @@ class StepsTask(Task[RowValues]):
         columns: JsonObject = {}
         for step, task in self.steps:
             shape = Shape(task.json_schema or {"type": "string"})
-            own = (
-                (task.table_schema(()) or {})["properties"] if isinstance(task, StepsTask) else None
-            )
-            members = {f"{step.name}.{n}": p for n, p in (own or shape.properties).items()}
+            nested = task.table_schema(())["properties"] if isinstance(task, StepsTask) else None
+            members = {f"{step.name}.{n}": p for n, p in (nested or shape.properties).items()}
             columns |= members or {step.name: shape.root}
         return {"type": "object", "properties": columns}
 
@@ -163,8 +164,8 @@ class _OpenStep:
 
     def tally(self) -> Tally:
         counts = self.counts
-        said = [f"{counts['answered']:,} answered"]
-        said[0] += f" ({counts['cached']:,} cached)" if counts["cached"] else ""
+        cached = f" ({counts['cached']:,} cached)" if counts["cached"] else ""
+        said = [f"{counts['answered']:,} answered{cached}"]
         said += [f"{counts[kind]:,} {kind}" for kind in ("skipped", "failed") if counts[kind]]
         return Tally(f"{self.step.name}: {', '.join(said)}", self.bill)
 
@@ -204,9 +205,8 @@ class _OpenStepsTask(OpenTask[RowValues]):
                     error.message = advised(f"Step '{name}': ", error.message)
                 raise error from None
             outcomes[name] = result
-            values[name] = result and (
-                result.output_json if each.task.json_schema is not None else result.text
-            )
+            is_text = each.task.json_schema is None
+            values[name] = result and (result.text if is_text else result.output_json)
             self._show_progress(each)
         self._note(outcomes.values())
         output = {name: values[name] for name in outcomes}
@@ -233,10 +233,9 @@ class _OpenStepsTask(OpenTask[RowValues]):
         return None if own is None else await each.opened.run(own, occurrence, stop)
 
     def _note(self, outcomes: Iterable[SendResult | ModelInvocationError | None]) -> None:
-        for each, outcome in zip(
-            () if self._map.is_looking_ahead else self._steps, outcomes, strict=False
-        ):
-            each.note(outcome)
+        if not self._map.is_looking_ahead:
+            for each, outcome in zip(self._steps, outcomes, strict=False):
+                each.note(outcome)
 
     def _show_progress(self, done: _OpenStep) -> None:
         done.reached += 1

@@ -15,7 +15,7 @@ from relaycli.tasks.task import Input, Task
 
 _ONE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 _tested_names, _typed_names = cache(jinja.tested_names), cache(jinja.typed_names)
 
 
@@ -91,25 +91,23 @@ def _require_possible(step: Step, schemas: Mapping[str, JsonSchema | None]) -> N
 
 
 def _typed(cell: object) -> object:
-    """All of a CSV file's cells are text, and a condition should hold as it would on a workbook."""
+    """Parse a text cell as a number or boolean, so that conditions treat CSV as a workbook."""
     if not isinstance(cell, str):
         return cell
     text = cell.strip().lower()
-    return (
-        (float if "." in text else int)(text)
-        if _NUMBER.fullmatch(text)
-        else _TRUTHS.get(text, text)
-    )
+    if _NUMBER.fullmatch(text):
+        return float(text) if "." in text else int(text)
+    return _BOOLEANS.get(text, text)
 
 
 def _needed(step: Step) -> set[str]:
-    """A name that a template tests, as in `{% if problem %}`, may be null."""
-    prompts = _prompts(step)
-    needed = (
-        step.settings.variables - step.vars.keys() - {n for p in prompts for n in _tested_names(p)}
-    )
-    texts = (given for given in step.vars.values() if isinstance(given, str))
-    return {*needed}.union(*(templates.variables(text) - _tested_names(text) for text in texts))
+    """Return the names that must not be null. One that is tested, as in `{% if x %}`, may be."""
+    tested = {name for text in _prompts(step) for name in _tested_names(text)}
+    needed = {*step.settings.variables} - step.vars.keys() - tested
+    for given in step.vars.values():
+        if isinstance(given, str):
+            needed |= templates.variables(given) - _tested_names(given)
+    return needed
 
 
 def _prompts(step: Step) -> list[str]:
@@ -119,9 +117,6 @@ def _prompts(step: Step) -> list[str]:
 def _filled(given: object, values: JsonObject) -> object:
     if not isinstance(given, str):
         return given
-    is_alone = _ONE_NAME.fullmatch(given)  # Then an object stays one.
-    return (
-        values[is_alone[1]]
-        if is_alone and is_alone[1] in values
-        else templates.render(given, values)
-    )
+    if (found := _ONE_NAME.fullmatch(given)) and found[1] in values:
+        return values[found[1]]  # So that an object stays one.
+    return templates.render(given, values)
