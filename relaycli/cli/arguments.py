@@ -1,4 +1,4 @@
-"""Reading what only a command is given: raw arguments, and stdin."""
+"""Decoding and parsing command-line arguments, and reading stdin."""
 
 import errno
 import os
@@ -31,9 +31,13 @@ def argument_text(text: str, name: str, encoding: str) -> str:
 
 def parse_variables(pairs: Sequence[str], flag: str = "--var") -> dict[str, str]:
     """Read NAME=VALUE pairs."""
-    if bare := next((pair for pair in pairs if "=" not in pair), None):
-        raise UsageError(f"{flag} takes NAME=VALUE, and '{bare}' has no =")
-    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+    variables = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"{flag} takes NAME=VALUE, and '{pair}' has no =")
+        variables[name] = value
+    return variables
 
 
 def parse_options(pairs: Sequence[str] | None) -> JsonObject:

@@ -55,6 +55,7 @@ def test_input_is_never_a_template(server):
         (["summarize", "x"], "Did you mean 'summarise'"),
         (["summarise", "x", "--var", "lenght=1"], "Did you mean 'length'"),
         (["summarise", "x", "--var", "length"], "NAME=VALUE"),
+        (["ask", "x", "--option", ""], "NAME=VALUE"),
         (["typo"], "nmae"),
         (["typo", "text", "--var", "nmae=1"], "has no {{ input }}"),
         (["ask"], "got no input"),
