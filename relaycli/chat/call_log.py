@@ -19,11 +19,12 @@ _KIND = "packed-call"
 
 
 class CallLog(Cassette):
-    """A cassette that is only recorded to, by one process at a time."""
+    """A write-only cassette that stores each message once. One process writes it at a time."""
 
     def append(self, data: JsonObject) -> None:
         if "requestDigest" not in data:
-            return super().append(data)
+            super().append(data)
+            return
         request = data["request"]
         pieces = [request.get("tools"), *request["messages"]]
         keys = list(_keys(pieces))
@@ -38,7 +39,6 @@ class CallLog(Cassette):
         }
         super().append({"schemaVersion": SCHEMA_VERSION, "kind": _KIND} | packed)
         self._numbers = numbers
-        return None
 
     @cached_property
     def _numbers(self) -> dict[tuple[bytes, int], int]:
@@ -62,7 +62,7 @@ def unpacked(path: Path) -> Iterator[JsonObject]:
 
 
 def _keys(pieces: Iterable[object]) -> Iterator[tuple[bytes, int]]:
-    """Tell a second "Yes" from the first. Sharing a number would split the range at each one."""
+    """Key each piece by its JSON and its occurrence, so that a repeat does not split a range."""
     seen: Counter[bytes] = Counter()
     for text in map(json_bytes, pieces):
         seen[text] += 1

@@ -1,13 +1,13 @@
 """A chat in progress: its model, its tools, and what each turn leaves in its history."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from relaycli.chat.saved import ChatState, SavedChat, servers_digest
-from relaycli.chat.trimming import first_kept, steady_start
+from relaycli.chat.trimming import cache_friendly_start, first_kept
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
@@ -70,14 +70,16 @@ class Conversation:
         self.tools, self.state.tools = await self._servers.enter_async_context(opening), names
 
     async def use_model(self, target: str) -> None:
-        """Go on with another model."""
+        """Switch to another model, keeping the history."""
         state = replace(
             self.state, target=target, route=servers_digest(target, self.project.config)
         )
         # A base URL, a key and options were given for one provider, and must not follow to another.
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
             state.base_url, state.api_key_env, state.options = None, None, {}
-        previous, self._runner, self.state = self._runner, self._runner_for(state), state
+        previous = self._runner
+        self._runner = self._runner_for(state)
+        self.state = state
         await previous.aclose()  # Unloads an embedded model. What is still needed is rebuilt.
 
     def attach(self, path: Path, name: str, reader: InputReader) -> str | FilePart:
@@ -116,10 +118,12 @@ class Conversation:
     def export(self, path: Path) -> None:
         """Add the calls in this chat's cassette to the cassette at `path`."""
         cassette = self._runner.cassette
-        named = [cassette.path] if cassette and cassette.path != self.saved.log_path else []
         try:
-            with nullcontext(named) if named else self.saved.cassettes() as own:
-                rewrite(path, [path, *own])
+            if cassette and cassette.path != self.saved.log_path:
+                rewrite(path, [path, cassette.path])
+            else:
+                with self.saved.cassettes() as own:
+                    rewrite(path, [path, *own])
         except OSError as error:
             raise UsageError(f"Cannot write {path}: {error.strerror}") from None
 
@@ -151,7 +155,7 @@ class Conversation:
             result = await turn.run()
             self._unanswered = None
         finally:
-            self._keep(turn)
+            self._save_steps(turn)
         return result
 
     def _runner_for(self, state: ChatState) -> Runner:
@@ -170,7 +174,7 @@ class Conversation:
             raise UsageError("There is no turn yet")
         return self.state.turn_starts[-1]
 
-    def _keep(self, turn: Turn) -> None:
+    def _save_steps(self, turn: Turn) -> None:
         if turn.steps:
             self._last_reply = turn.steps[-1].reply
             self.state.messages = turn.messages
@@ -188,7 +192,7 @@ class Conversation:
             start = first_kept(messages, fixed, window)
             if self._runner.lead_profile(self.state.target).caches_prompts:
                 # These go below the cassette, so that recordings fit with or without the cache.
-                reuse.skipped = steady_start(messages, fixed, window) - start
+                reuse.skipped = cache_friendly_start(messages, fixed, window) - start
             dropped = sum(message.role == "user" for message in messages[: start + reuse.skipped])
             turns = counted(dropped, "oldest turn")
             notice = f"Trimmed the {turns} to fit a context of {window:,} tokens"
@@ -220,7 +224,7 @@ def resume_state(
     temperature: float | None = None,
     options: JsonObject | None = None,
 ) -> ChatState:
-    """Apply options to a chat's state. A history never goes to another server unasked."""
+    """Apply options to a chat's state. Raises if its server has changed and no `model` is given."""
     require_temperature(temperature)
     target = project.choose_target(model, state.target)
     route = servers_digest(target, project.config)

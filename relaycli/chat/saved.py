@@ -113,11 +113,7 @@ class SavedChat:
         self._file = self._folder / "chat.json"
         self._sent_files = self._folder / "files"
         self.log_path = self._folder / "calls-v2.jsonl"
-        self._first_log_path = self._folder / "calls.jsonl"  # Version 1 is a plain cassette.
-
-    @classmethod
-    def new(cls) -> "SavedChat":
-        return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
+        self._v1_log_path = self._folder / "calls.jsonl"  # Version 1 is a plain cassette.
 
     @classmethod
     def choose(cls, name: str | None, *, resume: bool) -> "SavedChat":
@@ -125,7 +121,7 @@ class SavedChat:
         if name:
             return cls.existing(name) if resume else cls(name)
         if not resume:
-            return cls.new()
+            return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
         if chats := cls.latest_first():
             return chats[0]
         raise UsageError("There is no saved chat to continue")
@@ -172,14 +168,14 @@ class SavedChat:
         with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
             file.writelines(json_bytes(line) + b"\n" for line in unpacked(self.log_path))
             file.flush()
-            yield [path for path in (self._first_log_path, Path(file.name)) if path.exists()]
+            yield [path for path in (self._v1_log_path, Path(file.name)) if path.exists()]
 
     def remove(self) -> None:
-        with self.claimed():
+        with self.locked():
             self._file.unlink()
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Lock the chat against other processes. If nothing is saved by the end, delete it."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         descriptor = os.open(self._folder, os.O_RDONLY)

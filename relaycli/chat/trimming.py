@@ -8,7 +8,7 @@ from relaycli.core.types import ModelMessage
 from relaycli.plumbing.jsontext import json_bytes
 
 # The rest is for the reply.
-_SHARE_FOR_THE_PROMPT = 0.8
+_PROMPT_SHARE = 0.8
 # English has about four bytes to a token, code and CJK about three.
 _BYTES_PER_TOKEN = 3
 
@@ -18,8 +18,8 @@ def _estimated_tokens(item: JsonModel) -> float:
     return len(json_bytes(item.to_json())) / _BYTES_PER_TOKEN + file_tokens(files)
 
 
-def _room(fixed: Sequence[JsonModel], window: int) -> float:
-    return window * _SHARE_FOR_THE_PROMPT - sum(map(_estimated_tokens, fixed))
+def _history_budget(fixed: Sequence[JsonModel], window: int) -> float:
+    return window * _PROMPT_SHARE - sum(map(_estimated_tokens, fixed))
 
 
 def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int) -> int:
@@ -28,7 +28,7 @@ def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], win
     The cut falls before a user's message, so no tool call is parted from its result, and the last
     turn always stays. Sizes are estimated, never reported, so that a replay cuts in the same place.
     """
-    room = _room(fixed, window)
+    room = _history_budget(fixed, window)
     start = None
     for at in reversed(range(len(messages))):
         room -= _estimated_tokens(messages[at])
@@ -39,7 +39,9 @@ def first_kept(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], win
     return 0
 
 
-def steady_start(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int) -> int:
+def cache_friendly_start(
+    messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], window: int
+) -> int:
     """Return a cut at or after `first_kept` that stays where it is for many turns.
 
     A provider's cache is read only while a prompt begins as before. So the history is divided into
@@ -47,7 +49,8 @@ def steady_start(messages: Sequence[ModelMessage], fixed: Sequence[JsonModel], w
     """
     if not (earliest := first_kept(messages, fixed, window)):
         return 0
-    stretch, before, last_stretch = max(_room(fixed, window) / 2, 1), 0.0, 0.0
+    stretch = max(_history_budget(fixed, window) / 2, 1)
+    before = last_stretch = 0.0
     for at, message in enumerate(messages):
         if message.role == "user":
             if at >= earliest and before // stretch > last_stretch:

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 def main() -> NoReturn:
     """Run the command line, and exit."""
-    # Imports make many objects and no garbage. Looking for some, at start and at exit, would take
-    # a fifth of a short run.
+    # Imports create many objects and no garbage. Collecting at start and at exit would take a
+    # fifth of a short run.
     gc.set_threshold(100_000)
     code = _run(sys.argv[1:])
     gc.freeze()

@@ -1,10 +1,10 @@
-"""From arguments to a command. A command is a dataclass of its options, with a `run` method."""
+"""Parsing arguments and running a command, which is a dataclass of options with a `run` method."""
 
 import inspect
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -20,11 +20,7 @@ _HELP = """Run recipes and chats on any language model, record each call, replay
 
 Start with:  relay run ask "What is the capital of France?"
 """
-_PLAIN: dict[str, Any] = {
-    "add_completion": False,
-    "rich_markup_mode": None,
-    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 100},
-}
+_CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> None:
@@ -44,7 +40,7 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
         name,
         cls=GroupedHelp,
         help=f"{summary}\n\n{inspect.getdoc(command)}".strip(),
-        context_settings=_PLAIN["context_settings"] | settings,
+        context_settings=_CONTEXT_SETTINGS | settings,
     )(callback)
 
 
@@ -52,7 +48,13 @@ def load_command(name: str) -> "ClickCommand":
     """Import a command. Its module has a `Command`, or `SUBCOMMANDS` with `list` as the default."""
     module = import_module(f"relaycli.cli.commands.{name}")
     app = typer.Typer(
-        name=name, help=SUMMARIES[name], cls=_Subcommands, no_args_is_help=True, **_PLAIN
+        name=name,
+        help=SUMMARIES[name],
+        cls=_Subcommands,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings=_CONTEXT_SETTINGS,
     )
     if subcommands := getattr(module, "SUBCOMMANDS", None):
         for subname, command in subcommands.items():
@@ -64,8 +66,11 @@ def load_command(name: str) -> "ClickCommand":
 
 class _Subcommands(TyperGroup):
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
-        if not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names):
-            args = ["list", *args] if "list" in self.commands else args
+        names_no_subcommand = not args or (
+            args[0].startswith("-") and args[0] not in ctx.help_option_names
+        )
+        if names_no_subcommand and "list" in self.commands:
+            args = ["list", *args]
         return super().parse_args(ctx, args)
 
 
@@ -92,7 +97,7 @@ def dispatch(arguments: list[str]) -> int:
         epilog="`relay COMMAND --help` has a command's options, and `relay --version` the version.",
         rich_markup_mode=None,
         no_args_is_help=True,
-        context_settings=_PLAIN["context_settings"],
+        context_settings=_CONTEXT_SETTINGS,
     )
     try:
         with root.make_context("relay", arguments) as context:
@@ -101,7 +106,8 @@ def dispatch(arguments: list[str]) -> int:
         return stop.exit_code
     except typer.TyperException as error:
         error.show()  # type: ignore[attr-defined]
-        if arguments[:1] == ["ask"] or " " in "".join(arguments[:1]) or "extra arg" in str(error):
+        first = arguments[0] if arguments else ""
+        if first == "ask" or " " in first or "extra arg" in str(error):
             typer.echo('A question goes in quotes: relay run "What is this?"', err=True)
         return error.exit_code
     return 0

@@ -1,4 +1,4 @@
-"""An error's message in terms of the command's flags."""
+"""Error messages, reworded to name the command's flags."""
 
 from relaycli.core.advice import Advice, Wording, worded
 from relaycli.core.errors import (
@@ -57,7 +57,7 @@ WORDING: Wording = {
 
 
 def explain(error: Exception) -> str:
-    """Say what went wrong and, where the message itself cannot know, what to do."""
+    """Return an error's message for the command line, with any advice on what to do next."""
     if isinstance(error, RelayError):
         return worded(error.message, WORDING).rstrip() + _next_step(error)
     if isinstance(error, OSError):

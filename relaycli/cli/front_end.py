@@ -1,4 +1,4 @@
-"""How the library reaches the user of the command: on stderr, and in terms of flags."""
+"""The command's `FrontEnd`, through which the library prints to stderr and asks questions."""
 
 from typing import ClassVar
 

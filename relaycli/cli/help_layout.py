@@ -50,7 +50,7 @@ _OPTION_GROUPS = {
         "mask ignore strict record-host allow-host offline"
     ),
 }
-_MOST_UNGROUPED = 16
+_MAX_UNGROUPED_OPTIONS = 16
 
 
 class GroupedHelp(TyperCommand):
@@ -62,18 +62,18 @@ class GroupedHelp(TyperCommand):
             for each in self.get_params(ctx)
             if (record := each.get_help_record(ctx))
         }
-        if len(records) <= _MOST_UNGROUPED:
-            return super().format_options(ctx, formatter)
+        if len(records) <= _MAX_UNGROUPED_OPTIONS:
+            super().format_options(ctx, formatter)
+            return
         groups = {
             title: [records.pop(name)[1] for name in names.split() if name in records]
             for title, names in _OPTION_GROUPS.items()
         }
         own = {
-            f"{kind.title()}s": [record for its, record in records.values() if its == kind]
+            f"{kind.title()}s": [row for row_kind, row in records.values() if row_kind == kind]
             for kind in ("argument", "option")
         }
         for title, rows in (own | groups).items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)
-        return None

@@ -33,7 +33,7 @@ def print_names(arguments: list[str]) -> int:
         sections, built_in = _KINDS.get(kind, ([], []))
         own, found = profiles_files(Path(named).expanduser() if named else None, os.environ)
         names = [name for path in [*own, *found] for name in _keys(path, sections)] + built_in
-    # The file may be a stranger's, and a shell is about to read this.
+    # The file is untrusted and a shell reads the output, so only plain names are printed.
     plain = (name for name in names if all(c.isalnum() or c in "_-.:/" for c in name))
     output.write("".join(f"{name}\n" for name in dict.fromkeys(plain)))
     return 0

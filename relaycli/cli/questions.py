@@ -1,4 +1,4 @@
-"""Asking the person at the terminal, if there is one. Stdin may be a pipe meanwhile."""
+"""Approval prompts. They read from stderr's terminal, since stdin may be a pipe."""
 
 import json
 import os
@@ -16,24 +16,19 @@ from relaycli.core.types import ModelToolCall
 from relaycli.plumbing.jsontext import JsonObject
 
 
-def has_terminal() -> bool:
-    """Whether there is a person to ask."""
-    return output.is_terminal(output.STDERR)
-
-
 @contextmanager
-def _asking(question: str) -> Iterator[int]:
+def _prompting(question: str) -> Iterator[int]:
     terminal = os.open(os.ttyname(output.STDERR), os.O_RDONLY | os.O_NOCTTY)
     try:
-        # What was typed ahead was no answer to this.
+        # Discard type-ahead, so that it is not taken as the answer.
         termios.tcflush(terminal, termios.TCIFLUSH)
-        output.aside(f"{question} ", "bold")
+        output.write_stderr(f"{question} ", "bold")
         yield terminal
     finally:
         os.close(terminal)
 
 
-def _answer(terminal: int) -> str:
+def _read_answer(terminal: int) -> str:
     return os.read(terminal, 1024).decode(errors="replace").strip().lower()
 
 
@@ -51,12 +46,12 @@ def _masked(fields: JsonObject) -> JsonObject:
 
 def obtain_approval(approval: Approval) -> None:
     """Ask the user to approve a profiles file. Raise `UsageError` if they do not, or cannot."""
-    if not has_terminal():
+    if not output.is_terminal(output.STDERR):
         raise approval.denial()
     output.note(f"{approval.path} asks for:", None)
     show_approval(approval)
-    with _asking("Trust this file? [y/N]") as terminal:
-        if _answer(terminal) not in ("y", "yes"):
+    with _prompting("Trust this file? [y/N]") as terminal:
+        if _read_answer(terminal) not in ("y", "yes"):
             raise UsageError("Not approved, so nothing was run. `relay trust` approves it.")
     approval.grant()
 
@@ -66,7 +61,7 @@ class ToolApprover:
 
     def __init__(self, *, allow_all: bool, may_ask: bool = True) -> None:
         self._allow_all = allow_all
-        self._may_ask = may_ask and has_terminal()
+        self._may_ask = may_ask and output.is_terminal(output.STDERR)
         self._always: set[str] = set()
         self._denied: set[str] = set()
 
@@ -81,12 +76,11 @@ class ToolApprover:
                 )
             self._denied.add(call.name)
             return False
-        arguments = json.dumps(call.input, ensure_ascii=False)
-        if len(arguments) > 100:  # The line that announced the call showed only their start.
+        if len(json.dumps(call.input, ensure_ascii=False)) > 100:  # The call's own line was cut.
             output.note(json.dumps(call.input, ensure_ascii=False, indent=2), None)
-        with _asking(f"Run {call.name}? [y]es, [n]o, [a]lways:") as terminal:
+        with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways:") as terminal:
             await anyio.wait_readable(terminal)
-            answer = _answer(terminal)
+            answer = _read_answer(terminal)
         if answer in ("a", "always"):
             self._always.add(call.name)
         return answer in ("y", "yes", "a", "always")

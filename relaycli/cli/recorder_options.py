@@ -11,7 +11,7 @@ from relaycli.config.recording import RecorderSettings
 
 @dataclass(kw_only=True)
 class RecorderOptions:
-    """Which of a program's connections are recorded, and when a record fits."""
+    """Options for which hosts are recorded, and how requests are matched."""
 
     masks: Annotated[
         list[str] | None,
@@ -42,7 +42,7 @@ class RecorderOptions:
     ] = False
 
     def recorder_settings(self, config: Config) -> RecorderSettings:
-        """Return these on top of the profiles file's."""
+        """Return the profiles file's recorder settings, with these options added."""
         return config.recorder.adding(
             masks=self.masks or (),
             record_hosts=self.record_hosts or (),

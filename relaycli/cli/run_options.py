@@ -73,7 +73,7 @@ class RecipeOptions(CassetteOptions):
     dry_run: Annotated[bool, Option("--dry-run", help="Print the request; send nothing.")] = False
 
     def run_options(self, *, may_ask: bool) -> RunOptions:
-        """Return these as the library takes them. `may_ask` allows questions on the terminal."""
+        """Convert the options to `RunOptions`. `may_ask` allows approval prompts."""
         return {
             "vars": parse_variables([self.decoded(pair, "--var") for pair in self.variables or ()]),
             "files": self.files,

@@ -65,7 +65,7 @@ class ProfilesOptions:
         """The profiles files, for the commands that only show them."""
         return CommandLine().load_config(self.profiles)
 
-    def mention_trust(self) -> None:
+    def warn_if_unapproved(self) -> None:
         """Warn if the profiles file still needs approval."""
         if approval := self.loaded.pending:
             output.warn(str(approval.denial()))

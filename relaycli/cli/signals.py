@@ -11,8 +11,8 @@ from relaycli.core.runtime import CancelToken
 from relaycli.plumbing.limits import GRACE_SECONDS
 from relaycli.plumbing.tasks import background_tasks
 
-_interruptible: ContextVar[list[CancelToken]] = ContextVar("interruptible")
-_gentle: ContextVar[list[Callable[[], object]]] = ContextVar("gentle")
+_interrupt_tokens: ContextVar[list[CancelToken]] = ContextVar("interrupt_tokens")
+_stop_callbacks: ContextVar[list[Callable[[], object]]] = ContextVar("stop_callbacks")
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -25,12 +25,12 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
     """Run a command on an event loop. A signal cancels it, so that it can clean up."""
     code = 0
     tokens: list[CancelToken] = []
-    gentle: list[Callable[[], object]] = []
+    stop_callbacks: list[Callable[[], object]] = []
 
     async def main() -> None:
         nonlocal code
-        _interruptible.set(tokens)
-        _gentle.set(gentle)
+        _interrupt_tokens.set(tokens)
+        _stop_callbacks.set(stop_callbacks)
         with anyio.open_signal_receiver(*stop_signals()) as signals:
 
             async def watch() -> None:
@@ -38,10 +38,10 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
                 async for number in signals:
                     if number == signal.SIGINT and tokens:
                         tokens[-1].cancel()
-                    elif gentle and not code:
+                    elif stop_callbacks and not code:
                         code = 128 + number
                         group.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
-                        gentle[-1]()
+                        stop_callbacks[-1]()
                     else:
                         code = 128 + number
                         group.cancel_scope.cancel()
@@ -58,7 +58,7 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
 @contextmanager
 def interruptible() -> Iterator[CancelToken]:
     """Within the block, Ctrl-C cancels this token and not the command."""
-    tokens = _interruptible.get()
+    tokens = _interrupt_tokens.get()
     tokens.append(CancelToken())
     try:
         yield tokens[-1]
@@ -67,10 +67,10 @@ def interruptible() -> Iterator[CancelToken]:
 
 
 @contextmanager
-def stopping_gently(stop: Callable[[], object]) -> Iterator[None]:
-    """Within the block, a signal calls `stop`. Only a second one, or time, cancels the command."""
-    _gentle.get().append(stop)
+def graceful_stop(stop: Callable[[], object]) -> Iterator[None]:
+    """Within the block, a signal calls `stop`. A second one, or a timeout, cancels the command."""
+    _stop_callbacks.get().append(stop)
     try:
         yield
     finally:
-        _gentle.get().pop()
+        _stop_callbacks.get().pop()

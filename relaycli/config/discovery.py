@@ -26,7 +26,7 @@ class LoadedConfig(NamedTuple):
 def load_config(
     named: Path | None, environment: Mapping[str, str], start: Path | None = None
 ) -> LoadedConfig:
-    """The named file, or else the nearest one at or above `start`, laid over the user's own."""
+    """Load the named file, or else the user's own and the nearest one at or above `start`."""
     own, found = profiles_files(named, environment, start)
     # Validating the built-in templates would import Jinja on every run. A test does it instead.
     recipes = {n: RecipeSettings.model_construct(None, **r) for n, r in BUILT_IN_RECIPES.items()}
@@ -38,12 +38,12 @@ def load_config(
 
     layers = parse_profiles_files([*own, *found])
     if own:
-        config = config.under(layers[0])
+        config = config.overridden_by(layers[0])
     if not found:
         return LoadedConfig(config, None)
-    return LoadedConfig(config.under(layers[-1]), approval_for(layers[-1], config))
+    return LoadedConfig(config.overridden_by(layers[-1]), approval_for(layers[-1], config))
 
 
 def default_target(config: Config, environment: Mapping[str, str]) -> str | None:
-    """The target when neither the command nor the recipe names one."""
+    """Return the target to use when neither the command nor the recipe names one."""
     return environment.get("RELAY_MODEL") or config.default

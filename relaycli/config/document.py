@@ -1,4 +1,4 @@
-"""One YAML file being checked, which collects every mistake with its line."""
+"""Validating a YAML file, and collecting its mistakes with their line numbers."""
 
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -45,7 +45,7 @@ class Document:
         return [*shown, f"{self.path}: and {left} more"] if left else shown
 
     def members(self, *location: str) -> dict[str, Node]:
-        """The mapping at `location`. One that is absent or left blank is empty."""
+        """Return the mapping at `location`. One that is absent or left blank is empty."""
         node = self.root
         for step in location:
             if not isinstance(node.content, dict) or step not in node.content:
@@ -65,7 +65,8 @@ class Document:
                 return kind.model_validate(node.value(), context=self.path.absolute().parent)
             except ValidationError as error:
                 errors = error.errors()
-            if not [error for error in errors if _reread_as_text(node, error)]:
+            reread = [_reread_as_text(node, error) for error in errors]
+            if not any(reread):
                 break
         for details in errors:
             self.report((*location, *details["loc"]), _explain(details, kind))

@@ -1,4 +1,4 @@
-"""The kinds of value that entries of a profiles file share."""
+"""Field types and validators for the entries of a profiles file."""
 
 import re
 from pathlib import Path
@@ -128,7 +128,7 @@ class FromVariable(Settings):
 
 
 def _header_value(value: object) -> "str | FromVariable":
-    """Told apart by hand, since a union would report each mistake twice."""
+    """Validate a text or a `FromVariable`. A pydantic union would report each mistake twice."""
     if isinstance(value, dict | FromVariable):
         return FromVariable.model_validate(value)
     if not isinstance(value, str):

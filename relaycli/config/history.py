@@ -1,4 +1,4 @@
-"""How much the log keeps, which is the user's choice and no project's."""
+"""The `history` setting: how much the log keeps. Only the user's own file can set it."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Jinja as relay sets it up, and what can be told of a template without running it."""
+"""The sandboxed Jinja environment, and static analysis of templates."""
 
 import marshal
 from collections import Counter
@@ -24,47 +24,39 @@ if TYPE_CHECKING:
     from relaycli.plumbing.worker import Worker
 
 # With only these, a template can neither loop nor make a value much larger.
-_HARMLESS_NODES = (
+_CHEAP_NODES = (
     *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.Getattr, nodes.Getitem),
     *(nodes.If, nodes.CondExpr, nodes.Not, nodes.And, nodes.Or, nodes.Compare, nodes.Operand),
 )
-_HARMLESS_FILTERS = (
-    "default",
-    "lower",
-    "upper",
-    "trim",
-    "length",
-    "defined",
-    "undefined",
-    "none",
-)
-_MAX_HARMLESS_NODES = 200
+_CHEAP_FILTERS = ("default", "lower", "upper", "trim", "length", "defined", "undefined", "none")
+_MAX_CHEAP_NODES = 200
 _LITERAL = "\0"
 _TOO_LONG = f"its text is past the limit of {in_mib(MAX_INPUT_BYTES)}"
 
 
-def _printable(value: object) -> object:
-    """JSON values print as JSON, not as Python."""
+def _finalize(value: object) -> object:
+    """Render null, booleans, lists and objects as JSON, not as Python."""
     return as_text(value) if value is None or isinstance(value, bool | list | dict) else value
 
 
-def _settled(value: object) -> object:
-    """A method, or what `select` gives, is true to Jinja whatever it would say."""
+def _truth_value(value: object) -> object:
+    """Evaluate an uncalled method or a lazy iterator, which Jinja would always take as true."""
     if value and isinstance(value, Iterator):
-        return items if passes(items := list(value)) else []
+        items = list(value)
+        return items if passes(items) else []
     return value and settled(value)
 
 
 _ENVIRONMENT = ImmutableSandboxedEnvironment(
-    undefined=StrictUndefined, keep_trailing_newline=True, finalize=_printable
+    undefined=StrictUndefined, keep_trailing_newline=True, finalize=_finalize
 )
-# Or a variable named `range` or `namespace` would never be missed.
+# Otherwise a missing variable named `range` or `namespace` would go unnoticed.
 _ENVIRONMENT.globals.clear()
-_ENVIRONMENT.filters["settled"] = _settled
+_ENVIRONMENT.filters["settled"] = _truth_value
 
 
 class _WithoutLiterals(NodeTransformer):
-    """Jinja's analysis works out what is constant, and a stranger's `9**(9**9)` never ends."""
+    """Replaces literals with a name, so that Jinja never constant-folds a `9**(9**9)`."""
 
     def visit(self, node: nodes.Node, *args: object, **kwargs: object) -> nodes.Node:
         is_empty = isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and not node.items
@@ -135,14 +127,14 @@ def typed_names(template: str) -> set[str]:
 
 
 def tested_names(template: str) -> set[str]:
-    """Return the variables whose truth a template asks, so that it can do without them."""
+    """Return the variables that a template tests for truth, and so can do without."""
     asking = _ENVIRONMENT.parse(template).find_all((nodes.If, nodes.CondExpr, nodes.Or))
     tests = [getattr(node, "left" if isinstance(node, nodes.Or) else "test") for node in asking]
     return {name.name for test in tests for name in nodes.Output([test]).find_all(nodes.Name)}
 
 
 class _KeysFirst(NodeTransformer):
-    """Or an invoice's `order.items` would be the method of that name. A call still finds that."""
+    """Rewrites `a.items` as `a['items']` unless it is called, so a key wins over a method."""
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:  # noqa: N802
         method = node.node
@@ -163,13 +155,13 @@ def _with_keys_first(tree: nodes.Template) -> nodes.Template:
 
 
 @lru_cache(maxsize=64)
-def only_inserts(template: str) -> bool:
+def is_cheap(template: str) -> bool:
     """Whether a template is too simple to take much time or memory."""
     found = list(_ENVIRONMENT.parse(template).find_all(nodes.Node))
-    return len(found) <= _MAX_HARMLESS_NODES and all(
-        node.name in _HARMLESS_FILTERS
+    return len(found) <= _MAX_CHEAP_NODES and all(
+        node.name in _CHEAP_FILTERS
         if isinstance(node, nodes.Filter | nodes.Test)
-        else isinstance(node, _HARMLESS_NODES)
+        else isinstance(node, _CHEAP_NODES)
         for node in found
     )
 
@@ -177,11 +169,11 @@ def only_inserts(template: str) -> bool:
 @lru_cache(maxsize=64)
 def _compiled(template: str, is_condition: bool) -> Template:
     tree = _with_keys_first(_ENVIRONMENT.parse(template))
-    return _ENVIRONMENT.from_string(_settling_truths(tree) if is_condition else tree)
+    return _ENVIRONMENT.from_string(_with_truth_filter(tree) if is_condition else tree)
 
 
-def _settling_truths(tree: nodes.Template) -> nodes.Template:
-    """Pass each value whose truth is asked through `_settled`."""
+def _with_truth_filter(tree: nodes.Template) -> nodes.Template:
+    """Pass each value that is tested for truth through `_truth_value`."""
     for node in list(tree.find_all((nodes.Not, nodes.And, nodes.Or, nodes.CondExpr))):
         for name in {"node", "left", "right", "test"}.intersection(node.fields):
             setattr(node, name, nodes.Filter(getattr(node, name), "settled", [], [], None, None))
@@ -190,7 +182,7 @@ def _settling_truths(tree: nodes.Template) -> nodes.Template:
 
 
 def render(template: str, values: Mapping[str, object], is_condition: bool = False) -> str:
-    """Fill in a template, here and with no limit of time. The values' own text is not limited."""
+    """Render a template in this process, with no time limit. Only added text is size-limited."""
     given = sum(len(v) for v in values.values() if isinstance(v, str))
     pieces, room = [], MAX_INPUT_BYTES + min(given, MAX_INPUT_BYTES)
     for piece in _compiled(template, is_condition).generate(values):
@@ -200,8 +192,10 @@ def render(template: str, values: Mapping[str, object], is_condition: bool = Fal
     return "".join(pieces)
 
 
-def render_apart(template: str, values: Mapping[str, object], is_condition: bool = False) -> str:
-    """Like `render`, within the limits of time and memory."""
+def render_in_subprocess(
+    template: str, values: Mapping[str, object], is_condition: bool = False
+) -> str:
+    """Like `render`, but in a worker process with limits on time and memory."""
     from relaycli.plumbing.worker import OutOfMemoryError
 
     try:

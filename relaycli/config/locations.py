@@ -11,14 +11,18 @@ FILE_NAME = "relay.yaml"
 def profiles_files(
     named: Path | None, environment: Mapping[str, str], start: Path | None = None
 ) -> tuple[list[Path], list[Path]]:
-    """The user's own file, and the one found at or above `start`: each a list of at most one."""
+    """Return the named or the user's own file, and the one found at or above `start`.
+
+    Each is a list of at most one path.
+    """
     if named:
         return [named], []
     if variable := environment.get("RELAY_PROFILES"):
         return [Path(variable).expanduser()], []
-    own = [path for path in [config_folder() / FILE_NAME] if path.is_file()]
+    own_path = config_folder() / FILE_NAME
+    own = [own_path] if own_path.is_file() else []
     start = (start or Path()).resolve()
     for folder in (start, *start.parents):
         if (path := folder / FILE_NAME).is_file():
-            return own, [] if any(path.samefile(known) for known in own) else [path]
+            return own, [] if own and path.samefile(own_path) else [path]
     return own, []

@@ -25,21 +25,21 @@ class Config(NamedTuple):
     mcp_servers: Mapping[str, McpServerSettings] = _NONE
     masks: tuple[str, ...] = ()
     history: Mapping[Path, str] = _NONE
-    """By the file that sets it."""
+    """The `history` setting of each file that has one."""
     record_hosts: tuple[str, ...] = ()
     allow_hosts: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 
     @property
     def recorder(self) -> "RecorderSettings":
-        """What these say of recording other programs."""
+        """The settings for recording other programs."""
         from relaycli.config.recording import RecorderSettings
 
         return RecorderSettings(self.masks).adding(
             record_hosts=self.record_hosts, allow_hosts=self.allow_hosts, ignore=self.ignore
         )
 
-    def under(self, top: "Config") -> "Config":
+    def overridden_by(self, top: "Config") -> "Config":
         """Return these settings overridden by `top`. Entries of one name are not merged."""
         return Config(
             files=(*self.files, *top.files),

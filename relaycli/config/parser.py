@@ -1,4 +1,4 @@
-"""From profiles files and recipe files to settings, or to a list of all their mistakes."""
+"""Parsing profiles files and recipe files. All mistakes are reported at once."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,8 @@ from relaycli.plumbing.jsontext import as_text
 _S = TypeVar("_S", bound=Settings)
 
 FORMAT_VERSION = 1
-_SECTIONS = ("profiles", "recipes", "tools", "mcp_servers", "mcpServers")
+_TOOL_SECTIONS = ("tools", "mcp_servers", "mcpServers")
+_SECTIONS = ("profiles", "recipes", *_TOOL_SECTIONS)
 _LISTS = ("mask", "record_hosts", "recordHosts", "allow_hosts", "allowHosts", "ignore")
 _TOP_KEYS = ("version", "default", "history", *_LISTS, *_SECTIONS)
 # What every provider takes as a tool's name.
@@ -42,7 +43,7 @@ def parse_profiles_files(paths: Sequence[Path]) -> list[Config]:
     configs = [_parse(document) for document in documents]
     # From the text, so that an entry with a mistake of its own still counts as there.
     kinds = {n: _kind_of(node) for d in documents for n, node in d.members("profiles").items()}
-    tools = [name for d in documents for section in _SECTIONS[2:] for name in d.members(section)]
+    tools = [name for d in documents for section in _TOOL_SECTIONS for name in d.members(section)]
     for document in documents:
         _check_references(document, kinds, [*tools, *BUILT_IN_TOOL_NAMES])
     _raise_problems(documents)
@@ -126,12 +127,18 @@ def _history(document: Document) -> dict[Path, str]:
     return {}
 
 
-def _masks(document: Document) -> Iterator[str]:
-    if (node := document.members().get("mask")) is None or node.value() is None:
-        return
-    from relaycli.store.masks.rules import named_rule, pattern_rule
+def _as_list(document: Document, key: str) -> list[Node]:
+    """Return the items under a top-level key. A single value counts as a list of one."""
+    node = document.members().get(key)
+    if node is None or node.value() is None:
+        return []
+    return node.content if isinstance(node.content, list) else [node]
 
-    for index, item in enumerate(node.content if isinstance(node.content, list) else [node]):
+
+def _masks(document: Document) -> Iterator[str]:
+    for index, item in enumerate(_as_list(document, "mask")):
+        from relaycli.store.masks.rules import named_rule, pattern_rule
+
         try:
             match item.content:
                 case str(name):
@@ -146,14 +153,13 @@ def _masks(document: Document) -> Iterator[str]:
 
 def _recorder_list(document: Document, *spellings: str) -> Iterator[str]:
     for key in spellings:
-        if (node := document.members().get(key)) is None or node.value() is None:
-            continue
-        from relaycli.config.recording import HostPattern, checked_field
+        for index, item in enumerate(_as_list(document, key)):
+            from relaycli.config.recording import HostPattern, checked_field
 
-        for index, item in enumerate(node.content if isinstance(node.content, list) else [node]):
+            check = checked_field if key == "ignore" else HostPattern.parse
             text = item.content if isinstance(item.content, str) else as_text(item.value())
             try:
-                (checked_field if key == "ignore" else HostPattern.parse)(text)
+                check(text)
                 yield text
             except UsageError as error:
                 document.report((key, index), str(error))
@@ -175,13 +181,12 @@ def _profiles(document: Document) -> Iterator[tuple[str, Profile]]:
             provider = PROVIDERS.get(profile.provider)
             if provider and provider.needs_base_url and not profile.base_url:
                 document.report(location, f"the {profile.provider} provider needs a 'base_url'")
-            yield name, profile
-        elif isinstance(profile, CompositeProfile):
+        if profile:
             yield name, profile
 
 
 def _texts(document: Document, *location: str) -> Iterator[tuple[Location, str]]:
-    """The text at `location`, or each text of the list there."""
+    """Yield the text at `location`, or each text of the list there."""
     if (node := document.members(*location[:-1]).get(location[-1])) is None:
         return
     if isinstance(node.content, list):
@@ -205,9 +210,8 @@ def _check_references(
     for name in document.members("recipes"):
         targets += _texts(document, "recipes", name, "profile")
         checks = document.members("recipes", name).get("checks")
-        for at, check in enumerate(
-            checks.content if checks and isinstance(checks.content, list) else ()
-        ):
+        items = checks.content if checks and isinstance(checks.content, list) else []
+        for at, check in enumerate(items):
             match check.content:
                 case {"profile": Node(content=str(target)) as node} if node.value() is not None:
                     targets.append((("recipes", name, "checks", at, "profile"), target))

@@ -1,4 +1,4 @@
-"""A recipe as a file holds it, and the other files that it names."""
+"""A recipe's settings, and loading the prompt and schema files that it names."""
 
 import os
 import re
@@ -39,15 +39,15 @@ from relaycli.plumbing.storage import is_private
 from relaycli.schemas.validation import schema_mistake
 
 FILE_OR_PHRASE = re.compile(r"[\s/]|\.(ya?ml|json)$")
-"""Found in what cannot be a recipe's name."""
+"""Matches a file's name or a question, neither of which can be a recipe's name."""
 
 
-def _path(folder: Path, name: str) -> Path:
+def _resolve_path(folder: Path, name: str) -> Path:
     return folder / os.path.expanduser(name)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def _existing_file(name: str, info: ValidationInfo) -> str:
-    if not os.path.isfile(path := _path(info.context or Path(), name)):  # noqa: PTH113
+    if not os.path.isfile(path := _resolve_path(info.context or Path(), name)):  # noqa: PTH113
         raise ValueError(f"there is no file {path}")
     return name
 
@@ -79,7 +79,7 @@ _Texts = Annotated[
 ]
 
 
-def _condition(expression: str) -> str:
+def _valid_condition(expression: str) -> str:
     templates.variables(templates.condition(expression))
     return expression
 
@@ -94,7 +94,7 @@ def part_size(given: object) -> tuple[int, bool] | None:
     return int(size[1]) * (1000 if size[2] else 1), bool(size[3])
 
 
-def _split(given: Any) -> Any:
+def _valid_split(given: Any) -> Any:
     part_size(given)
     return given
 
@@ -103,7 +103,7 @@ class CheckSettings(Settings):
     """What must hold of each answer in an eval: an expression, a rubric or a Python function."""
 
     name: Text
-    that: Annotated[Text, AfterValidator(_condition)] | None = None
+    that: Annotated[Text, AfterValidator(_valid_condition)] | None = None
     judge: Annotated[Template, Field(min_length=1)] | None = None
     profile: Text | None = None
     python: FunctionReference | None = None
@@ -149,9 +149,9 @@ class RecipeSettings(Settings):
     seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
     stop: _Texts | None = None
     checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = empty(list)
-    split: Annotated[int | str, PlainValidator(_split, json_schema_input_type=int | str)] | None = (
-        None
-    )
+    split: (
+        Annotated[int | str, PlainValidator(_valid_split, json_schema_input_type=int | str)] | None
+    ) = None
     combine: Text = "merge"
     quotes: _Texts = empty(list)
     steps: Annotated[list["StepSettings"], Field(min_length=1)] | None = None
@@ -174,7 +174,7 @@ class RecipeSettings(Settings):
         return bool(self.steps or self.command)
 
     def misplaced_key(self) -> str | None:
-        """Say so if a key is set that this kind of recipe has no use for."""
+        """Return an error message if a key is set that this kind of recipe does not take."""
         given = {name for name in self.model_fields_set if name in RecipeSettings.model_fields}
         given = {name for name in given if getattr(self, name) not in (None, [], "")}
         if self.steps and (name := min(given - _KEYS_OF_STEPS, default=None)):
@@ -213,7 +213,9 @@ class RecipeSettings(Settings):
         """The files that it names, by key."""
         names = {"prompt_file": self.prompt_file, "system_file": self.system_file}
         named = {**names, "schema": self.answer_schema}.items()
-        return {key: _path(self.folder, name) for key, name in named if isinstance(name, str)}
+        return {
+            key: _resolve_path(self.folder, name) for key, name in named if isinstance(name, str)
+        }
 
     @property
     def private_files(self) -> dict[str, str]:
@@ -258,7 +260,7 @@ class StepSettings(RecipeSettings):
 
     name: Annotated[Text, AfterValidator(_step_name)]
     recipe: Text | None = None
-    when: Annotated[Text, AfterValidator(_condition)] | None = None
+    when: Annotated[Text, AfterValidator(_valid_condition)] | None = None
     group_by: _Texts = empty(list)
     vars: Annotated[
         dict[str, Annotated[Any, BeforeValidator(no_number)]], AfterValidator(_with_templates)
@@ -303,7 +305,7 @@ def read_schema_file(path: Path) -> JsonSchema:
         return parse_schema(read_file(path, limit=MAX_CONFIG_BYTES), str(path))
     from relaycli.config.yaml_reader import read_yaml_file
 
-    return _checked(read_yaml_file(path)[0].value(), str(path))
+    return _checked_schema(read_yaml_file(path)[0].value(), str(path))
 
 
 def parse_schema(text: str, name: str = Advice.INLINE_SCHEMA) -> JsonSchema:
@@ -312,10 +314,11 @@ def parse_schema(text: str, name: str = Advice.INLINE_SCHEMA) -> JsonSchema:
         schema = parse_json(text)
     except ValueError as error:
         raise UsageError(advised(name, f" is not JSON: {error}")) from None
-    return _checked(schema, name)
+    return _checked_schema(schema, name)
 
 
-def _checked(schema: Any, name: str) -> JsonSchema:
-    if fault := schema_mistake(schema) if isinstance(schema, dict) else "it must be an object":
+def _checked_schema(schema: Any, name: str) -> JsonSchema:
+    fault = schema_mistake(schema) if isinstance(schema, dict) else "it must be an object"
+    if fault:
         raise UsageError(advised(name, f" is no usable JSON Schema: {fault}"))
     return dict(schema)

@@ -45,7 +45,7 @@ def checked_field(path: str) -> str:
 
 
 class RecorderSettings(NamedTuple):
-    """What a profiles file, a command or pytest's settings say of recording other programs."""
+    """The recorder's settings, from a profiles file, the command line or pytest."""
 
     masks: tuple[str, ...] = ()
     record_hosts: tuple[HostPattern, ...] = ()

@@ -1,4 +1,4 @@
-"""A recipe's steps, with the recipes that they name read in, and checked against each other."""
+"""Resolving a recipe's steps: loading the recipes that they name, and splitting into stages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,7 +12,7 @@ from relaycli.core.advice import advised
 from relaycli.core.errors import UsageError, suggest
 
 COUNT = "count"
-"""The column of a group that has the number of its members."""
+"""The name of the column that holds a group's size."""
 
 _OWN_KEYS = {"name", "recipe", "when", "group_by", "vars"}
 
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
     @property
     def templates(self) -> list[str]:
-        """Those that see the row: its `vars` and its condition."""
+        """The templates that are rendered with the row: its `vars` and its condition."""
         texts = [value for value in self.vars.values() if isinstance(value, str)]
         return [*texts, templates.condition(self.when)] if self.when else texts
 
@@ -75,7 +75,7 @@ class Stage(NamedTuple):
             earlier.add(step.name)
         if last := self.grouping:
             keys = {key for key in last.group_by if key.partition(".")[0] not in earlier}
-            yield last, {*last.used} - earlier | keys, {*last.required} - earlier | keys
+            yield last, ({*last.used} - earlier) | keys, ({*last.required} - earlier) | keys
 
 
 class ResolvedSteps(RecipeSettings):
@@ -85,7 +85,8 @@ class ResolvedSteps(RecipeSettings):
 
     @cached_property
     def stages(self) -> list[Stage]:
-        stages, steps = [], list[Step]()
+        stages: list[Stage] = []
+        steps: list[Step] = []
         for step in self.resolved:
             if step.group_by:
                 stages.append(Stage(steps, step.for_members()))
@@ -117,12 +118,12 @@ def resolve_steps(
     recipe: RecipeSettings,
     recipes: Mapping[str, RecipeSettings],
     load: Callable[[RecipeSettings], RecipeSettings],
-    trail: Sequence[str] = (),
+    ancestors: Sequence[str] = (),
 ) -> ResolvedSteps:
     """Find and `load` each step's recipe. Raises `UsageError`, with the line of the mistake."""
     steps: list[Step] = []
     for given in recipe.steps or ():
-        settings = _recipe_of(given, recipes, load, [*trail, name])
+        settings = _recipe_of(given, recipes, load, [*ancestors, name])
         step = Step(
             given.name, settings, given.vars, given.when, given.group_by, given.profile, given.place
         )
@@ -145,9 +146,9 @@ def _recipe_of(
     step: StepSettings,
     recipes: Mapping[str, RecipeSettings],
     load: Callable[[RecipeSettings], RecipeSettings],
-    trail: Sequence[str],
+    ancestors: Sequence[str],
 ) -> RecipeSettings:
-    name = step.recipe or f"{trail[-1]}.{step.name}"
+    name = step.recipe or f"{ancestors[-1]}.{step.name}"
     try:
         if step.recipe and FILE_OR_PHRASE.search(name):
             name = str((step.folder / name).resolve())
@@ -156,8 +157,8 @@ def _recipe_of(
             raise UsageError(f"there is no recipe '{name}'. {suggest(name, recipes)}")
         else:
             named = recipes[name] if step.recipe else step.model_copy(update={"vars": {}})
-        if name in trail:
-            raise UsageError(f"the recipes make a circle: {' → '.join([*trail, name])}")
+        if name in ancestors:
+            raise UsageError(f"the recipes make a circle: {' → '.join([*ancestors, name])}")
         settings = load(named)
         if step.recipe:
             own = load(step)
@@ -167,7 +168,7 @@ def _recipe_of(
                 raise UsageError(fault)
     except UsageError as error:
         raise _mistake(step.place, step.name, error.message) from None
-    return resolve_steps(name, settings, recipes, load, trail) if settings.steps else settings
+    return resolve_steps(name, settings, recipes, load, ancestors) if settings.steps else settings
 
 
 def _mistake(place: str, name: str, message: str) -> UsageError:

@@ -24,7 +24,7 @@ def target_fault(target: str, names: Collection[str]) -> str | None:
 
 
 def candidates_of(target: str, profiles: Mapping[str, Profile]) -> dict[str, ModelProfile]:
-    """The models behind a target, by name and in order of preference."""
+    """Return the models behind a target, by name and in order of preference."""
     profile = profiles.get(target)
     names = profile.candidates if isinstance(profile, CompositeProfile) else [target]
     return {name: _model_profile(name, profiles) for name in names}

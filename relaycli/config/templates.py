@@ -12,7 +12,7 @@ INPUT_ALONE = "{{ input }}"
 
 @lru_cache(maxsize=64)
 def variables(template: str) -> frozenset[str]:
-    """The names that a template needs. Raises `ValueError` if it is no template."""
+    """Return the names that a template needs. Raises `ValueError` if it is no template."""
     if template == INPUT_ALONE:
         return frozenset({"input"})
     if "{" not in template:
@@ -51,5 +51,5 @@ def _rendered(template: str, values: Mapping[str, object], *, is_condition: bool
     from relaycli.config import jinja
 
     used = {name: values[name] for name in variables(template) if name in values}
-    render = jinja.render if jinja.only_inserts(template) else jinja.render_apart
+    render = jinja.render if jinja.is_cheap(template) else jinja.render_in_subprocess
     return render(template, used, is_condition)

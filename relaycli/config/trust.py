@@ -1,8 +1,8 @@
-"""Trust: what a `relay.yaml` that was found, and not named, may do only once approved."""
+"""Approval of a discovered `relay.yaml`, which it needs to use keys or run programs."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.fields import Settings
 from relaycli.config.model import Config
 from relaycli.config.recipes import FILE_OR_PHRASE, RecipeSettings
-from relaycli.config.schema import ModelProfile, Profile
+from relaycli.config.schema import ModelProfile
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
@@ -39,16 +39,16 @@ class Approval(NamedTuple):
         if not self.fields:
             return True
         try:
-            return bool(parse_json(self._store.read_bytes()) == self._record)
+            return bool(parse_json(self._record_path.read_bytes()) == self._record)
         except (OSError, ValueError):
             return False
 
     def grant(self) -> None:
-        with replacing(self._store, mode=0o600) as file:
+        with replacing(self._record_path, mode=0o600) as file:
             file.write(json_bytes(self._record) + b"\n")
 
     def revoke(self) -> None:
-        self._store.unlink(missing_ok=True)
+        self._record_path.unlink(missing_ok=True)
 
     def denial(self) -> UsageError:
         return UsageError(
@@ -57,7 +57,7 @@ class Approval(NamedTuple):
         )
 
     @property
-    def _store(self) -> Path:
+    def _record_path(self) -> Path:
         return data_folder("trust") / f"{hashlib.sha256(os.fsencode(self.path)).hexdigest()}.json"
 
     @property
@@ -68,48 +68,53 @@ class Approval(NamedTuple):
 
 def approval_for(found: Config, below: Config) -> Approval:
     """Work out what needs approval in `found`, given the user's own and the built-in settings."""
-    fields = {place: asked for place, asked in _asked_for(found, below) if asked}
+    fields = {place: asked for place, asked in _sensitive_fields(found, below) if asked}
     # The folder counts, since commands run there; a link to a file elsewhere is not that file.
     path = found.files[0]
     return Approval(path.parent.resolve() / path.name, fields)
 
 
-def _asked_for(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]:
+def _sensitive_fields(found: Config, below: Config) -> Iterator[tuple[str, JsonObject]]:
     profiles = {**below.profiles, **found.profiles}
 
-    def reaches_out(target: str | None) -> bool:
-        return bool(target) and not _needs_no_approval(str(target), profiles)
+    def needs_approval(target: str | None) -> bool:
+        candidates = candidates_of(target, profiles) if target else {}
+        return not all(map(_stays_on_this_machine, candidates.values()))
 
-    if found.default and (below.default or reaches_out(found.default)):
+    if found.default and (below.default or needs_approval(found.default)):
         yield "default", {"target": found.default}
     for name, profile in found.profiles.items():
         taken = name in below.profiles or built_in_name(name) is not None
-        if taken or reaches_out(name):
-            yield f"profiles.{name}", _given(profile, _PROFILE_FIELDS) | _shadow_field(taken)
+        if taken or needs_approval(name):
+            yield f"profiles.{name}", _set_fields(profile, _PROFILE_FIELDS) | _shadow_field(taken)
     for name, recipe in found.recipes.items():
         for check in recipe.checks:
-            if check.python or reaches_out(check.profile):
-                yield f"recipes.{name}.checks.{check.name}", _given(check, {"python", "profile"})
-        own = _of_recipe(recipe, reaches_out)
+            if check.python or needs_approval(check.profile):
+                yield (
+                    f"recipes.{name}.checks.{check.name}",
+                    _set_fields(check, {"python", "profile"}),
+                )
+        own = _sensitive_recipe_fields(recipe, needs_approval)
         yield f"recipes.{name}", own | _shadow_field(name in below.recipes)
     tool_names = {*below.tools, *below.mcp_servers, *BUILT_IN_TOOL_NAMES}
     for section, entries in (("tools", found.tools), ("mcp_servers", found.mcp_servers)):
         for name, tool in entries.items():
             yield (
                 f"{section}.{name}",
-                _given(tool, _TOOL_FIELDS) | _shadow_field(name in tool_names),
+                _set_fields(tool, _TOOL_FIELDS) | _shadow_field(name in tool_names),
             )
 
 
-def _of_recipe(recipe: RecipeSettings, reaches_out: Callable[[str | None], bool]) -> JsonObject:
-    steps = {
-        # A recipe's own file may hold anything.
-        step.name: _of_recipe(step, reaches_out)
-        | ({"recipe": step.recipe} if step.recipe and FILE_OR_PHRASE.search(step.recipe) else {})
-        for step in recipe.steps or ()
-    }
+def _sensitive_recipe_fields(
+    recipe: RecipeSettings, needs_approval: Callable[[str | None], bool]
+) -> JsonObject:
+    steps = {}
+    for step in recipe.steps or ():
+        steps[step.name] = _sensitive_recipe_fields(step, needs_approval)
+        if step.recipe and FILE_OR_PHRASE.search(step.recipe):  # That file may hold anything.
+            steps[step.name]["recipe"] = step.recipe
     asked = {
-        "profile": reaches_out(recipe.profile) and recipe.profile,
+        "profile": needs_approval(recipe.profile) and recipe.profile,
         "tools": recipe.tools,
         "command": recipe.command,
         "steps": {name: fields for name, fields in steps.items() if fields},
@@ -117,16 +122,12 @@ def _of_recipe(recipe: RecipeSettings, reaches_out: Callable[[str | None], bool]
     return {name: value for name, value in asked.items() if value} | recipe.private_files
 
 
-def _given(entry: Settings, fields: set[str]) -> JsonObject:
+def _set_fields(entry: Settings, fields: set[str]) -> JsonObject:
     return entry.model_dump(include=fields, exclude_defaults=True)
 
 
 def _shadow_field(taken: bool) -> JsonObject:
     return {"shadows": "a name that is already taken"} if taken else {}
-
-
-def _needs_no_approval(target: str, profiles: Mapping[str, Profile]) -> bool:
-    return all(map(_stays_on_this_machine, candidates_of(target, profiles).values()))
 
 
 def _stays_on_this_machine(profile: ModelProfile) -> bool:

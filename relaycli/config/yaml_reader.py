@@ -18,7 +18,7 @@ from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
 Location = tuple[str | int, ...]
 
 _TOO_DEEP = f"the nesting is past the limit of {MAX_NESTING} levels"
-_ODD_SPACE = re.compile(r"(?m)^ *(?:- )?(?:[a-z_][\w-]*:|-|)[\xa0\u202f]")
+_NO_BREAK_SPACE = re.compile(r"(?m)^ *(?:- )?(?:[a-z_][\w-]*:|-|)[\xa0\u202f]")
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9_]{0,99})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -50,7 +50,7 @@ class Node:
         return _resolve(self.content) if self.plain else self.content
 
     def nearest(self, location: Location) -> "Node":
-        """The node at `location`, or the last one on the way there."""
+        """Return the node at `location`, or the last one on the way there."""
         node = self
         for step in location:
             match node.content, step:
@@ -155,20 +155,22 @@ class _Builder:
 
 
 def read_yaml(text: str) -> tuple[Node, list[YamlError]]:
-    """The document, and its repeated keys. Any other fault raises `YamlError`."""
+    """Parse a document, and list its repeated keys. Any other fault raises `YamlError`."""
     builder, lines = _Builder(), text.splitlines()
     try:
         for event in yaml.parse(text, yaml.CSafeLoader):
             builder.take(event)
             if isinstance(event, yaml.ScalarEvent) and not event.style and event.start_mark:
                 at = event.start_mark
-                if _ODD_SPACE.match(event.value) and not lines[at.line][: at.column].strip(" -"):
-                    _refuse_odd_space(event.value, at.line + 1)
+                if _NO_BREAK_SPACE.match(event.value) and not lines[at.line][: at.column].strip(
+                    " -"
+                ):
+                    _refuse_no_break_space(event.value, at.line + 1)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may get there first.
             raise YamlError(line, _TOO_DEEP) from None
-        _refuse_odd_space("\n".join(lines[max(line - 2, 0) : line]), max(line - 1, 1))
+        _refuse_no_break_space("\n".join(lines[max(line - 2, 0) : line]), max(line - 1, 1))
         tabbed = any("\t" in near for near in lines[line - 1 : line])
         advice = "Indent with spaces, not tabs" if tabbed else "Check the indentation and quotes"
         raise YamlError(line, f"this is not YAML ({error.problem}). {advice}.") from None
@@ -181,9 +183,9 @@ def read_yaml(text: str) -> tuple[Node, list[YamlError]]:
     return documents[0] if documents else Node(1, {}), builder.repeats
 
 
-def _refuse_odd_space(text: str, first_line: int) -> None:
-    """Text that was copied from a page may have one, and it looks like any other space."""
-    if found := _ODD_SPACE.search(text):
+def _refuse_no_break_space(text: str, first_line: int) -> None:
+    """Raise for a no-break space in YAML's syntax, as text copied from a web page may have."""
+    if found := _NO_BREAK_SPACE.search(text):
         line = first_line + text.count("\n", 0, found.end())
         raise YamlError(line, "a no-break space stands where YAML needs a plain one; retype it")
 

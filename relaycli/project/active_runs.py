@@ -1,4 +1,4 @@
-"""The runs that a project has in progress, which closing it must not cut off."""
+"""Tracking a project's active runs, so that closing it can wait for them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +13,12 @@ _CLEAN_UP_SECONDS = 5
 
 
 class ActiveRuns:
-    """Runs may outlive their project's block, as when one task of a `gather` fails."""
+    """The runs in progress. One may outlive its project's block, as when a `gather` fails."""
 
     def __init__(self) -> None:
         self._cancel = CancelToken()
         self._runs: dict[anyio.Event, Run] = {}
-        """By the event that is set when each ends."""
+        """Keyed by an event that is set when the run ends."""
         self._is_finishing = False
 
     @contextmanager

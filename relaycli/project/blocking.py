@@ -68,7 +68,8 @@ def apply(
 
     async def run() -> Any:
         async with project:
-            batches.append(batch := project.batch(recipe, source, **options))
+            batch = project.batch(recipe, source, **options)
+            batches.append(batch)
             is_grouped = isinstance(batch, GroupedBatch)
             inputs = list(batch.options.get("keep") or ()) if is_grouped else source.names
             batch.plan.table_layout(inputs, explode)  # A mistake shows before any call.
@@ -88,29 +89,34 @@ def apply(
         for batch in batches:
             batch.run.stop.cancel()
 
-    def show(*, is_last: bool = False) -> None:
-        is_watched = is_last or sys.stderr.isatty() or "ipykernel" in sys.modules
-        for batch in batches if progress and is_watched else ():
-            start = "\r" if sys.stderr.isatty() or "ipykernel" in sys.modules else ""
-            sys.stderr.write(start + _progress_of(batch) + ("\n" if is_last else ""))
-            sys.stderr.flush()
-
+    shown = batches if progress else []
     try:
-        labelled: _Frame = _block_on(run, stop, show)
+        labelled: _Frame = _block_on(run, stop, lambda: _show_progress(shown))
     finally:
-        show(is_last=True)
-    for tally in batches[0].summary() if progress else ():
-        sys.stderr.write(f"  {printable(tally.text)}\n")
+        _show_progress(shown, is_last=True)
+    for batch in shown:
+        sys.stderr.writelines(f"  {printable(tally.text)}\n" for tally in batch.summary())
     return labelled
+
+
+def _show_progress(batches: list[Batch], *, is_last: bool = False) -> None:
+    is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if is_live or is_last:
+        start, end = "\r" if is_live else "", "\n" if is_last else ""
+        for batch in batches:
+            sys.stderr.write(start + _progress_of(batch) + end)
+            sys.stderr.flush()
 
 
 def _progress_of(batch: Batch) -> str:
     bill = batch.run.budget.bill
-    said = [f"{batch.answered + batch.failed:,} of {batch.plan.count:,} {batch.unit}s"]
-    said += [f"{batch.replayed:,} cached"] if batch.replayed else []
-    said += [f"{batch.failed:,} failed"] if batch.failed else []
-    said += [f"${bill.usd:,.4f}"] if bill.usd else []
-    return " · ".join(said)
+    parts = [
+        f"{batch.answered + batch.failed:,} of {batch.plan.count:,} {batch.unit}s",
+        f"{batch.replayed:,} cached" if batch.replayed else "",
+        f"{batch.failed:,} failed" if batch.failed else "",
+        f"${bill.usd:,.4f}" if bill.usd else "",
+    ]
+    return " · ".join(filter(None, parts))
 
 
 def _block_on(
@@ -118,7 +124,10 @@ def _block_on(
     stop: Callable[[], Awaitable[object]],
     tick: Callable[[], object] = ignore,
 ) -> _Result:
-    """Ctrl-C has it `stop`, and waits until the calls in flight are kept. A second drops them."""
+    """Run `work` on another thread's event loop, calling `tick` while it runs.
+
+    Ctrl-C calls `stop` and waits for the calls in flight. A second one drops them.
+    """
     with start_blocking_portal() as portal:
         future = portal.start_task_soon(work)
         try:

@@ -22,6 +22,8 @@ from relaycli.run.run import Run
 
 
 class _Project(Protocol):
+    """The part of `Project` that is used here. Importing it would make a cycle."""
+
     def prepare(
         self,
         recipe: RecipeLike,
@@ -68,21 +70,21 @@ def prepare_eval(
         project.require_trust(runs_code=True)
     first = prepared[0]
     # One judge for all, or a model would be judging itself and no two scores would compare.
-    usual = default_target(first.config, first.front_end.environment) or first.options.profile
+    default = default_target(first.config, first.front_end.environment) or first.options.profile
 
     @cache
     def judge(target: str) -> Judge:
-        like = next((job for job in prepared if job.options.profile == target), first)
+        base_job = next((job for job in prepared if job.options.profile == target), first)
         own = replace(
-            project.session_options(target), schema=VERDICT_SCHEMA, cancel=like.options.cancel
+            project.session_options(target), schema=VERDICT_SCHEMA, cancel=base_job.options.cancel
         )
         recipe = BoundRecipe("judge", RecipeSettings(prompt=INPUT_ALONE), {})
-        return Judge(like._replace(recipe=recipe, options=own, tools=(), earlier_turns=()))
+        return Judge(base_job._replace(recipe=recipe, options=own, tools=(), earlier_turns=()))
 
     entries = [
         Entry(
             task_for(job, jobs),
-            {c.name: judge(c.profile or usual) for c in job.recipe.settings.checks if c.judge},
+            {c.name: judge(c.profile or default) for c in job.recipe.settings.checks if c.judge},
         )
         for job in prepared
     ]

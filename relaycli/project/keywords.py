@@ -93,7 +93,9 @@ def with_signature(keywords: type) -> Callable[[_Method], _Method]:
         signature = inspect.signature(method)
         *named, rest = signature.parameters.values()
         for name, kind in ({"max_cost": float} | keywords.__annotations__).items():
-            default = "15m" if name == "wait" else False if kind is bool else None
+            default: object = False if kind is bool else None
+            if name == "wait":
+                default = "15m"
             named.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
         vars(method)["__signature__"] = signature.replace(parameters=[*named, rest])
         return method

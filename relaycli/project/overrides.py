@@ -1,4 +1,4 @@
-"""What a run's options change of the profiles file, and the hooks among them."""
+"""Applying a run's options: profile overrides, inherited options and hooks."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -10,10 +10,10 @@ from relaycli.core.events import Event, Notice, Status
 from relaycli.core.types import ModelToolCall
 from relaycli.engine.front_end import FrontEnd
 from relaycli.engine.runner import Runner
-from relaycli.project.keywords import Hooks, RunOptions
+from relaycli.project.keywords import Hooks, RunOptions, split_keywords
 
 # These are about one recipe's own input and answer.
-_NOT_PASSED_ON = ("vars", "files", "system", "schema", "tools", "split", "quotes")
+_NOT_INHERITED = ("vars", "files", "system", "schema", "tools", "split", "quotes")
 
 
 def overridden_profiles(
@@ -27,23 +27,23 @@ def overridden_profiles(
         if target not in candidates and (base_url or api_key_env):
             raise UsageError(advised(f"'{target}' is a composite; ", Advice.ONE_MODEL))
         for name, profile in candidates.items():
-            moved = profile.with_server(base_url, api_key_env)
+            changed = profile.with_server(base_url, api_key_env)
             if more := options.get("options"):
-                moved = moved.with_options(more)
-            overrides[name] = moved.with_concurrency(jobs) if jobs else moved
+                changed = changed.with_options(more)
+            overrides[name] = changed.with_concurrency(jobs) if jobs else changed
     return overrides
 
 
-def passed_on(options: RunOptions, target: str | None) -> RunOptions:
-    """Return the options for a recipe that the run's own names, perhaps with its own target."""
-    kept = {name: value for name, value in options.items() if name not in _NOT_PASSED_ON}
+def inherited_options(options: RunOptions, target: str | None) -> RunOptions:
+    """Return the options that a step or a combiner inherits. It may have its own `target`."""
+    kept = {name: value for name, value in options.items() if name not in _NOT_INHERITED}
     if target and target != options.get("model"):
         kept |= {"model": target, "base_url": None, "api_key_env": None, "options": None}
     return cast("RunOptions", kept)
 
 
 def approver(options: RunOptions, front_end: FrontEnd) -> Callable[[ModelToolCall], bool]:
-    """Return what decides on a tool that needs approval, where nobody can be asked."""
+    """Return the default `approve` hook: it allows every tool with `yes`, and otherwise none."""
 
     def deny(call: ModelToolCall) -> bool:
         front_end.warn(
@@ -65,5 +65,5 @@ def call_hook(hooks: Hooks, event: Event) -> None:
 
 def options_among(options: RunOptions, group: type) -> dict[str, Any]:
     """Return the options of one group that are set."""
-    chosen = {name: value for name, value in options.items() if name in group.__annotations__}
+    chosen, _ = split_keywords(options, group)
     return {name: value for name, value in chosen.items() if value not in (None, False)}

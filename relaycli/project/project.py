@@ -39,9 +39,9 @@ from relaycli.project.keywords import (
 from relaycli.project.overrides import (
     approver,
     call_hook,
+    inherited_options,
     options_among,
     overridden_profiles,
-    passed_on,
 )
 from relaycli.project.sources import (
     RecipeLike,
@@ -240,33 +240,34 @@ class Project:
         dry_run: bool,
     ) -> Job:
         def load(settings: RecipeSettings) -> RecipeSettings:
-            if (
-                settings.private_files or settings.names_recipe_files
-            ):  # Even a dry run or a replay would show what they hold.
-                self._require_approval()
+            self._require_approval_to_read(settings)
             return settings.loaded()
 
         def prepare_other(name: str, settings: RecipeSettings, target: str | None) -> Job:
-            own: dict[str, Any] = {} if settings.command else {**passed_on(options, target)}
+            own: dict[str, Any] = {} if settings.command else {**inherited_options(options, target)}
             own |= options_among(options, CassetteKeywords)
             job = self._prepare(
                 load(settings), None, cast("RunOptions", own), jobs, dry_run=dry_run
             )
             return job._replace(recipe=job.recipe._replace(name=name))
 
-        named = self.config.recipes.get(source) if isinstance(source, str) else None
-        if named and (named.private_files or named.names_recipe_files):
-            self._require_approval()
+        if isinstance(source, str) and source in self.config.recipes:
+            self._require_approval_to_read(self.config.recipes[source])
         bound = bind_recipe(source, text, options, self.config, self._front_end, load)
         tools = [*bound.settings.tools, *(options.get("tools") or ())]
         choice = self._choose_cassette(options)
-        # Listing tools may start a server, even in a dry run.
-        if tools if dry_run else choice.mode != "replay" or bound.settings.command:
+        if dry_run:
+            needs_approval = bool(tools)  # Listing them may start a server.
+        else:
+            needs_approval = choice.mode != "replay" or bool(bound.settings.command)
+        if needs_approval:
             self._require_approval()
         schema = answer_schema(bound, options.get("schema"))
-        calls_none = bound.settings.steps or bound.settings.command  # So it needs no note.
-        usual = calls_none and (default_target(self.config, os.environ) or DEMO_TARGET)
-        target = self.choose_target(options.get("model"), bound.settings.profile, usual or None)
+        fallback = None
+        if bound.settings.steps or bound.settings.command:
+            # It calls no model itself, so there is no need for the note about the demo model.
+            fallback = default_target(self.config, os.environ) or DEMO_TARGET
+        target = self.choose_target(options.get("model"), bound.settings.profile, fallback)
         session = replace(
             self.session_options(target, options.get("max_steps")),
             system_prompt=options.get("system"),
@@ -346,7 +347,7 @@ class Project:
 
     @cached_property
     def _cassette(self) -> "Cassette | None":
-        return self._files.enter_context(self._open_anew(self._cassette_choice))
+        return self._files.enter_context(self._open_new_cassette(self._cassette_choice))
 
     def _known_keys(self, variable: str | None) -> list[str | None]:
         named = os.environ.get(variable) if variable else None
@@ -354,11 +355,11 @@ class Project:
 
     def _open_cassette(self, choice: CassetteChoice) -> "AbstractContextManager[Cassette | None]":
         is_own = choice == self._cassette_choice
-        return nullcontext(self._cassette) if is_own else self._open_anew(choice)
+        return nullcontext(self._cassette) if is_own else self._open_new_cassette(choice)
 
     @contextmanager
-    def _open_anew(self, choice: CassetteChoice) -> "Iterator[Cassette | None]":
-        """However often a file is opened, equal requests are numbered across the project's runs."""
+    def _open_new_cassette(self, choice: CassetteChoice) -> "Iterator[Cassette | None]":
+        """Open a cassette. Runs share a matcher for each file, to number equal requests alike."""
         with choice.open(self._front_end, self.config.masks) as cassette:
             if cassette and not choice.already_open:
                 key = (cassette.path.resolve(), cassette.mode)
@@ -379,6 +380,11 @@ class Project:
         if self._approval and not self._approval.granted:
             self._front_end.obtain(self._approval)
         self._approval = None
+
+    def _require_approval_to_read(self, recipe: RecipeSettings) -> None:
+        # Even a dry run or a replay would show what these files hold.
+        if recipe.private_files or recipe.names_recipe_files:
+            self._require_approval()
 
     def _choose_cassette(self, options: RunOptions) -> CassetteChoice:
         own = self._cassette_choice

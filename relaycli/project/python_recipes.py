@@ -18,7 +18,7 @@ class _FunctionRecipe(RecipeSettings):
 
     function: Callable[..., str]
     parameters: dict[str, inspect.Parameter]
-    """By the name of their variable."""
+    """The function's parameters, keyed by the name of the variable that fills each."""
 
     @property
     def variables(self) -> frozenset[str]:
@@ -33,7 +33,7 @@ class _FunctionRecipe(RecipeSettings):
 def as_settings(
     recipe: Mapping[str, Any] | Recipe[...], text: str | None, options: RunOptions
 ) -> tuple[RecipeSettings, RunOptions]:
-    """Return a recipe's settings, and the run's options with what only they can hold of it."""
+    """Convert a recipe to settings. What those cannot hold is moved into the returned options."""
     if isinstance(recipe, Mapping):
         try:
             return RecipeSettings.model_validate(dict(recipe)), options

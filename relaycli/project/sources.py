@@ -44,7 +44,7 @@ def bind_recipe(
     texts = [text] if text else []
     if isinstance(source, RecipeSettings):
         name, recipe = "inline", source
-    elif found := find_recipe(source, config):
+    elif found := _find_recipe(source, config):
         name, recipe = source, found
     else:
         name, recipe, texts = "ask", config.recipes["ask"], [source, *texts]
@@ -69,7 +69,7 @@ def bind_recipe(
         front_end.warn(
             "The recipe's {input} is sent as it is. A variable has two braces: {{ input }}"
         )
-    read, attachments = read_files(options.get("files") or (), input_reader(options, front_end))
+    read, attachments = _read_files(options.get("files") or (), input_reader(options, front_end))
     variables = options.get("vars") or {}
     bound = BoundRecipe(name, recipe, variables, texts + read, own_files, attachments=attachments)
     bound = bound._replace(typed=len(texts))
@@ -78,11 +78,11 @@ def bind_recipe(
 
 
 def _refuse_unusable_options(name: str, recipe: RecipeSettings, options: RunOptions) -> None:
-    for option in _NOT_FOR_STEPS if recipe.steps else ():
-        if options.get(option):
+    for option in _NOT_FOR_STEPS:
+        if recipe.steps and options.get(option):
             raise UsageError(f"'{name}' has steps, so set '{option}' in the step that it is for")
-    for option in _NOT_FOR_PROGRAMS if recipe.command else ():
-        if options.get(option) not in (None, [], {}, ""):
+    for option in _NOT_FOR_PROGRAMS:
+        if recipe.command and options.get(option) not in (None, [], {}, ""):
             raise UsageError(f"'{name}' is a program and makes its own calls: it takes no {option}")
 
 
@@ -140,7 +140,7 @@ def named_files(recipe: str | RecipeSettings, options: RunOptions, config: Confi
     return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110
 
 
-def find_recipe(name: str, config: Config) -> RecipeSettings | None:
+def _find_recipe(name: str, config: Config) -> RecipeSettings | None:
     """Look a recipe up by name, or read it from a file. Return `None` if `name` is a question."""
     if name in config.recipes:
         return config.recipes[name]
@@ -160,7 +160,7 @@ def find_recipe(name: str, config: Config) -> RecipeSettings | None:
 
 
 def input_reader(options: RunOptions, front_end: FrontEnd) -> InputReader:
-    """Return what reads a run's files."""
+    """Return the reader for a run's input files."""
     return InputReader(
         options.get("encoding") or "utf-8",
         bool(options.get("as_text")),
@@ -168,7 +168,7 @@ def input_reader(options: RunOptions, front_end: FrontEnd) -> InputReader:
     )
 
 
-def read_files(
+def _read_files(
     files: Sequence[PathLike | FilePart], reader: InputReader
 ) -> tuple[list[str], list[FilePart]]:
     """Read input files. If there are several, each text starts with its file's name."""

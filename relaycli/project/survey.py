@@ -1,4 +1,4 @@
-"""Which back ends this machine has. No model is called."""
+"""Detecting which back ends this machine has. No model is called."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""From a prepared recipe to its task and its batch, with the other recipes that it names."""
+"""Building the task or the batch for a prepared recipe."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -16,6 +16,7 @@ from relaycli.analysis.versions import Versions, cassettes_in, pair_files, pair_
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.cli.render.review import markdown, print_review, review_page
+from relaycli.cli.render.web_page import save_page
 from relaycli.cli.shared_options import AsJson, Fields, IgnoreText, ProfilesOptions
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
@@ -38,7 +39,8 @@ class Stats(ProfilesOptions):
     as_json: AsJson = False
 
     def run(self) -> None:
-        require_regular_files(*(paths := cassettes_in(self.cassettes)))
+        paths = cassettes_in(self.cassettes)
+        require_regular_files(*paths)
         for stats in map(cassette_stats, paths):
             if self.as_json:
                 output.write(json_line(stats.to_json()))
@@ -110,8 +112,7 @@ class Diff(ProfilesOptions):
             Review(files, names, self.fields or (), by_step=by_step) as review,
         ):
             if page:
-                page.draft.writelines(map(str.encode, review_page(review)))
-                page.commit()
+                save_page(page, review_page(review))
             if self.as_json:
                 for change in review:
                     output.write(json_line(change.to_json()))
@@ -123,7 +124,9 @@ class Diff(ProfilesOptions):
             return 0 if review.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
 
     def _compare_side_by_side(self, new: Path) -> int:
-        tally, unpaired, fields = Tally(str(self.old), str(new)), 0, FieldChoice(self.fields or ())
+        tally = Tally(str(self.old), str(new))
+        fields = FieldChoice(self.fields or ())
+        unpaired = 0
         with (
             RecordedCalls(self.old, fields.look_at) as before,
             RecordedCalls(new, fields.look_at) as after,
@@ -153,7 +156,8 @@ class Prune(ProfilesOptions):
     cassettes: Cassettes
 
     def run(self) -> None:
-        require_regular_files(*(paths := cassettes_in(self.cassettes)))
+        paths = cassettes_in(self.cassettes)
+        require_regular_files(*paths)
         for path in paths:
             before = sum(1 for _ in valid_records(path))
             kept = rewrite(path, [path])

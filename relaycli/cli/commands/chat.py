@@ -55,7 +55,7 @@ class Command(CassetteOptions):
         saved = SavedChat.choose(self.session, resume=self.resume)
         if output.is_terminal(_STDIN):
             require_extra("chat")
-        with saved.claimed():
+        with saved.locked():
             state = saved.load() if saved.exists else ChatState()
             if not self.profiles and state.profiles_file:
                 self.profiles = Path(state.profiles_file)

@@ -4,25 +4,24 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from relaycli.cli.render import output
-from relaycli.cli.render.batch import StoppedError, show_part_of_job, show_previews
+from relaycli.cli.render.batch import StoppedError, show_previews, show_sub_batch
+from relaycli.cli.render.scores import print_report
 from relaycli.cli.run_options import RecipeOptions, RowFlags
 from relaycli.cli.shared_options import AsJson, Models
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
+from relaycli.evals.evaluation import Evaluation
+from relaycli.evals.scores import EvalScore
 from relaycli.plumbing.jsontext import json_line
 from relaycli.project.evals import prepare_eval
 from relaycli.project.project import Project
 from relaycli.run.run import Run
-
-if TYPE_CHECKING:
-    from relaycli.evals.evaluation import Evaluation
-    from relaycli.evals.scores import EvalScore
 
 
 @dataclass(kw_only=True)
@@ -59,7 +58,7 @@ class Command(RowFlags, RecipeOptions):
     def run(self) -> int:
         if self.output and not self.row_options()["output"]:
             raise UsageError("Stdout has the scores, so -o needs a file")
-        least = _share(self.least) if self.least else 0
+        least = _parse_score(self.least) if self.least else 0
         project = self.project(self.cassette_choice)
         with project.new_run("eval", {"max_cost": self.max_cost}, wait=self.wait) as run:
             return run.exits_with(self._evaluate(project, run, least))
@@ -82,13 +81,12 @@ class Command(RowFlags, RecipeOptions):
                 return self._preview(evaluation)
             page, junit = evaluation.destination(self.html), evaluation.destination(self.junit)
             scores: list[EvalScore] = []
+            show_batch = partial(show_sub_batch, self.cassette_choice)
 
             async def score() -> int:
                 async with project:
                     try:
-                        scores.extend(
-                            await evaluation.run(partial(show_part_of_job, self.cassette_choice))
-                        )
+                        scores.extend(await evaluation.run(show_batch))
                     except StoppedError as stop:
                         return stop.code
                 return 0
@@ -103,30 +101,23 @@ class Command(RowFlags, RecipeOptions):
                 from relaycli.cli.render.junit import write_eval
 
                 write_eval(junit, evaluation, scores)
-            self._print(evaluation, scores)
-        return _gate(scores, least)
+            if self.as_json:
+                output.write(b"".join(json_line(score.to_json()) for score in scores))
+            else:
+                print_report(evaluation, scores)
+        return _enforce_minimum(scores, least)
 
-    def _print(self, evaluation: "Evaluation", scores: "list[EvalScore]") -> None:
-        from relaycli.cli.render.scores import print_report
-
-        if self.as_json:
-            output.write(b"".join(json_line(score.to_json()) for score in scores))
-        else:
-            print_report(evaluation, scores)
-
-    def _preview(self, evaluation: "Evaluation") -> int:
+    def _preview(self, evaluation: Evaluation) -> int:
         for pair in evaluation.pairs:
             output.note(pair.title)
-            rows, options = (
-                evaluation.cases.repeated(self.repeat),
-                evaluation.options_for(pair.task),
-            )
+            rows = evaluation.cases.repeated(self.repeat)
+            options = evaluation.options_for(pair.task)
             if code := show_previews(pair.task, rows, options, self.cassette_choice):
                 return code
         return 0
 
 
-def _share(text: str) -> float:
+def _parse_score(text: str) -> float:
     try:
         share = Fraction(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
     except (ValueError, ZeroDivisionError):
@@ -136,7 +127,7 @@ def _share(text: str) -> float:
     return float(share)
 
 
-def _gate(scores: "list[EvalScore]", least: float) -> int:
+def _enforce_minimum(scores: list[EvalScore], least: float) -> int:
     below = [each for each in scores if each.score < least]
     for each in below:
         passed = f"{each.passed:,} of {each.cases:,}"

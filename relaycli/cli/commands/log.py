@@ -19,7 +19,7 @@ from relaycli.store.log import Grouping, Log, Selection, log_path
 
 _SHOWN_BY_DEFAULT = 20
 _DAYS_AGO = {"today": 0, "yesterday": 1}
-_LARGEST_NUMBER = 2**63 - 1
+_MAX_SQLITE_INTEGER = 2**63 - 1
 
 
 @dataclass(kw_only=True)
@@ -56,12 +56,13 @@ class Command(ProfilesOptions):
         if self.clear and (self.by or self.limit or self.as_json):
             raise UsageError("--clear takes only an ID, --search or --since")
         selection = Selection(
-            search=well_formed(self.search), since=_moment(self.since) if self.since else 0
+            search=well_formed(self.search), since=_parse_since(self.since) if self.since else 0
         )
         if not log_path().exists():
             if self.entry:
                 raise self._no_such_entry()
-            return output.note("The log is empty.", None)
+            output.note("The log is empty.", None)
+            return
         with closing(Log()) as log:
             if self.entry:
                 selection = selection._replace(id=_entry_id(self.entry))
@@ -69,24 +70,23 @@ class Command(ProfilesOptions):
                     raise self._no_such_entry()
                 selection = Selection(entry.id)
                 if not (self.clear or self.by or self.as_json):
-                    return print_entry(entry, log.spending_of(entry))
-            return self._act(log, selection)
+                    print_entry(entry, log.spending_of(entry))
+                    return
+            if self.clear:
+                output.note(f"Deleted {counted(log.delete(selection), 'run')} from the log.", None)
+            elif self.by:
+                print_totals(log.totals(selection, self.by), self.by, self.limit, self.as_json)
+            else:
+                self._list(log, selection)
 
-    def _act(self, log: Log, selection: Selection) -> None:
-        if self.clear:
-            return output.note(
-                f"Deleted {counted(log.delete(selection), 'run')} from the log.", None
-            )
-        if self.by:
-            return print_totals(log.totals(selection, self.by), self.by, self.limit, self.as_json)
-        limit = min(self.limit or (0 if self.as_json else _SHOWN_BY_DEFAULT), _LARGEST_NUMBER)
+    def _list(self, log: Log, selection: Selection) -> None:
+        limit = min(self.limit or (0 if self.as_json else _SHOWN_BY_DEFAULT), _MAX_SQLITE_INTEGER)
         entries = ((entry, log.spending_of(entry)) for entry in log.entries(selection, limit))
         shown = print_entries(entries, self.as_json, self.search)
         if not shown:
             output.note("The log is empty." if selection == Selection() else "No run fits.", None)
         elif shown == limit and not self.limit:
             output.note(f"These are the latest {limit}; -n shows more.")
-        return None
 
     def _no_such_entry(self) -> UsageError:
         return UsageError(f"The log has no entry '{self.entry}'; `relay log` lists them")
@@ -97,10 +97,10 @@ def _entry_id(given: str) -> int | None:
         return None
     if not given.isdecimal():
         raise UsageError(f"'{given}' is no entry's number. To look for it, use --search.")
-    return min(int(given[:20]), _LARGEST_NUMBER)
+    return min(int(given[:20]), _MAX_SQLITE_INTEGER)
 
 
-def _moment(when: str) -> float:
+def _parse_since(when: str) -> float:
     """Read a duration before now, or a date or time, which is local unless it says otherwise."""
     if (days := _DAYS_AGO.get(when.strip().lower())) is not None:
         when = str(date.today() - timedelta(days))

@@ -21,7 +21,7 @@ class Command(ProfilesOptions):
     def run(self) -> None:
         default = default_target(self.loaded.config, os.environ) or DEMO_TARGET
         profiles = self.loaded.config.profiles
-        self.mention_trust()
+        self.warn_if_unapproved()
         if self.as_json:
             for name, profile in profiles.items():
                 fields = {"name": name, "default": name == default, **_summary(profile)}

@@ -22,8 +22,10 @@ class Command(ProfilesOptions):
     as_json: AsJson = False
 
     def run(self) -> None:
-        recipes = {name: self._readable(each) for name, each in self.loaded.config.recipes.items()}
-        self.mention_trust()
+        recipes = {
+            name: self._try_loading(each) for name, each in self.loaded.config.recipes.items()
+        }
+        self.warn_if_unapproved()
         if self.name and self.name not in recipes:
             raise UsageError(f"There is no recipe '{self.name}'. {suggest(self.name, recipes)}")
         if self.as_json:
@@ -35,11 +37,11 @@ class Command(ProfilesOptions):
             text = yaml.safe_dump(_fields(recipes[self.name]), sort_keys=False, allow_unicode=True)
             output.line(text.rstrip())
         else:
-            rows = [[name, _variables(each), _about(each)] for name, each in recipes.items()]
+            rows = [[name, _variables(each), _description(each)] for name, each in recipes.items()]
             output.table([["RECIPE", "VARIABLES", "DESCRIPTION"], *rows])
 
-    def _readable(self, recipe: RecipeSettings) -> RecipeSettings:
-        """With its files read in, if they may be and can be. Running it says why not."""
+    def _try_loading(self, recipe: RecipeSettings) -> RecipeSettings:
+        """Return the recipe with its files loaded, or as it is if they are unapproved or bad."""
         if not (self.loaded.pending and recipe.private_files):
             with suppress(UsageError):
                 return recipe.loaded()
@@ -53,7 +55,7 @@ def _fields(recipe: RecipeSettings) -> JsonObject:
     return {name.removeprefix("answer_"): value for name, value in fields.items()}
 
 
-def _about(recipe: RecipeSettings) -> str:
+def _description(recipe: RecipeSettings) -> str:
     steps = " → ".join(step.name for step in recipe.steps or ())
     return recipe.description or steps or " ".join(recipe.command or ())
 

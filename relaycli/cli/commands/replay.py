@@ -69,7 +69,8 @@ class Command(TargetOptions):
     ] = None
 
     def run(self) -> int:
-        title, self.cassettes = ", ".join(map(str, self.cassettes)), cassettes_in(self.cassettes)
+        title = ", ".join(map(str, self.cassettes))
+        self.cassettes = cassettes_in(self.cassettes)
         if self.plain and (self.as_json or self.against):
             raise UsageError("--plain goes with neither --json nor --against")
         if target := self.against:
@@ -97,14 +98,14 @@ class Command(TargetOptions):
 
     def _write_page(self, path: Path, title: str) -> int:
         from relaycli.cli.render.thread_page import ThreadPage
+        from relaycli.cli.render.web_page import save_page
         from relaycli.tables.destination import Destination
 
         if self.as_json or self.plain:
             raise UsageError("Without --against, --html goes with neither --json nor --plain")
         require_regular_files(*self.cassettes)
         with Destination(path, self.cassettes) as page:
-            page.draft.writelines(map(str.encode, ThreadPage(title, self.cassettes)))
-            page.commit()
+            save_page(page, ThreadPage(title, self.cassettes))
         output.note(f"Wrote {path}", None)
         return 0
 
@@ -116,9 +117,11 @@ class Command(TargetOptions):
                     self._show(line, printer, buffered)
                 elif self.plain:
                     output.line(f"line {line.number} is damaged: {line.reason}\n")
+                elif line.torn:
+                    output.warn(line.describe(path))
                 else:
-                    damaged += not line.torn
-                    (output.warn if line.torn else output.error)(line.describe(path))
+                    damaged += 1
+                    output.error(line.describe(path))
         if not (self.as_json or self.plain):
             state = counted(damaged, "damaged line") if damaged else "every digest holds"
             output.line(figures.joined(printer.totals(), state), "bold")
@@ -145,11 +148,8 @@ class Command(TargetOptions):
         from relaycli.cli.render.comparisons import ComparisonView
         from relaycli.tables.destination import Destination
 
-        page = (
-            Destination(self.html, [*self.cassettes, self.record, self.cassette])
-            if self.html
-            else None
-        )
+        inputs = [*self.cassettes, self.record, self.cassette]
+        page = Destination(self.html, inputs) if self.html else None
         view = ComparisonView((calls.model, target), calls.count, as_json=self.as_json, page=page)
         with page or nullcontext(), closing(view):
             async with project:

@@ -14,10 +14,7 @@ from relaycli.cli.arguments import read_stdin
 from relaycli.cli.render import output
 from relaycli.cli.render.run import format_json, report_run, show_run, warn_if_too_long
 from relaycli.cli.run_options import RecipeOptions, RowFlags
-from relaycli.cli.shared_options import (
-    AsJson,
-    Model,
-)
+from relaycli.cli.shared_options import AsJson, Model
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
@@ -74,18 +71,22 @@ class Command(RowFlags, RecipeOptions):
     ] = None
 
     def run(self) -> int:
-        self._refuse_row_options(but=_ALSO_FOR_ONE_ROW)
+        self._refuse_row_options(allowed=_ALSO_FOR_ONE_ROW)
         project = self.project(self.cassette_choice)
         job = self._prepare(project)
         options: RunOptions = {"max_cost": self.max_cost, "api_key_env": self.api_key_env}
         with project.new_run("run", options, wait=self.wait) as run:
             if self.each:
                 return run.exits_with(self._run_each(project, run, job, self.each))
-            return run.exits_with(self._run_once(project, run, job))
+            if job.recipe.settings.is_plain:
+                return run.exits_with(self._run_once(project, run, job))
+            return run.exits_with(self._run_one_row(project, run, job))
 
-    def _refuse_row_options(self, but: Collection[str] = ()) -> None:
-        for name in () if self.each else BatchOptions.__annotations__:
-            if vars(self)[name] and name not in but:
+    def _refuse_row_options(self, allowed: Collection[str] = ()) -> None:
+        if self.each:
+            return
+        for name in BatchOptions.__annotations__:
+            if vars(self)[name] and name not in allowed:
                 raise UsageError(f"--{name.replace('_', '-')} goes with --each")
 
     def _prepare(self, project: Project) -> Job:
@@ -110,14 +111,13 @@ class Command(RowFlags, RecipeOptions):
 
     # Input is read before the event loop starts, where Ctrl-C can interrupt a silent pipe.
 
-    def _run_once(self, project: Project, run: Run, job: Job) -> int:
+    def _piped_input(self, job: Job) -> str | FilePart:
         wants_stdin = "input" in job.recipe.settings.variables and not self.no_stdin
-        if not job.recipe.settings.is_plain:
-            return self._run_one_row(
-                project, run, job, read_stdin(job.reader) if wants_stdin else ""
-            )
+        return read_stdin(job.reader) if wants_stdin else ""
+
+    def _run_once(self, project: Project, run: Run, job: Job) -> int:
         self._refuse_row_options()
-        single = SingleRun(run, job, read_stdin(job.reader) if wants_stdin else "")
+        single = SingleRun(run, job, self._piped_input(job))
 
         async def show() -> int:
             async with project, job.open() as opened:
@@ -130,11 +130,11 @@ class Command(RowFlags, RecipeOptions):
 
         return run_async(show)
 
-    def _run_one_row(self, project: Project, run: Run, job: Job, piped: str | FilePart) -> int:
+    def _run_one_row(self, project: Project, run: Run, job: Job) -> int:
         from relaycli.cli.render.single_row import preview_row, show_row
         from relaycli.project.tasks import single_row
 
-        row = single_row(run, job, piped, self.jobs)
+        row = single_row(run, job, self._piped_input(job), self.jobs)
 
         async def show() -> int:
             async with project:
@@ -152,8 +152,8 @@ class Command(RowFlags, RecipeOptions):
         from relaycli.cli.render.batch import (
             BatchView,
             StoppedError,
-            show_part_of_job,
             show_previews,
+            show_sub_batch,
         )
         from relaycli.project.tasks import batch_for, first_stage
 
@@ -161,12 +161,13 @@ class Command(RowFlags, RecipeOptions):
         if self.dry_run:
             task, options = first_stage(job, options)
             return show_previews(task, source, options, self.cassette_choice)
-        batch = batch_for(run, job, source, options, partial(show_part_of_job, job.cassette))
+        batch = batch_for(run, job, source, options, partial(show_sub_batch, job.cassette))
 
         async def show() -> int:
             try:
                 async with project, batch:
-                    await (view := BatchView(batch, job.cassette)).show()
+                    view = BatchView(batch, job.cassette)
+                    await view.show()
             except StoppedError as stop:
                 return stop.code
             return view.report()

@@ -111,9 +111,8 @@ class Command(RecorderOptions, CassetteOptions):
                 code = anyio.run(
                     _serve, application, listener, _recording(application, proxy), announce
                 )
-            own_code = (
-                report(tape) if tape.path and (tape.outcomes or tape.misses or tape.unused) else 0
-            )
+            has_report = tape.path and (tape.outcomes or tape.misses or tape.unused)
+            own_code = report(tape) if has_report else 0
             # Only these options make a server's exit code depend on what it was asked.
             return run.exits_with(code or (own_code if self.strict or self.offline else 0))
 
@@ -142,13 +141,15 @@ class Command(RecorderOptions, CassetteOptions):
             raise UsageError(f"{_TOKEN_VARIABLE} holds characters that no header can carry")
         if not self.replay:
             return given or f"relay-{secrets.token_hex(24)}"
-        return None if is_loopback_host(self.host) else given or None
+        if is_loopback_host(self.host):
+            return None
+        return given or None
 
     def _announce_profiles(self, listener: socket.socket, default: str, token: str | None) -> None:
         origin = self._origin(listener)
         routing = "every model is" if self.model else "the default model is"
         output.note(f"Serving on {origin}; {routing} {default}", None)
-        self._warn_if_open(
+        self._warn_if_exposed(
             "" if token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
         )
         key = f'"${_TOKEN_VARIABLE}"' if token and os.environ.get(_TOKEN_VARIABLE) else token
@@ -169,7 +170,7 @@ class Command(RecorderOptions, CassetteOptions):
         servers = ", ".join(url_for_display(each.url) for each in providers.servers.values())
         source = f"replaying {self.replay}" if self.replay else f"passing through to {servers}"
         output.note(f"Serving on {origin}; {source}", None)
-        self._warn_if_open(", and needs no token")
+        self._warn_if_exposed(", and needs no token")
         keys = placeholder_keys(os.environ, application.tape.hosts) if self.replay else {}
         variables = url_variables(origin) | keys | proxy.variables
         output.write("".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items()))
@@ -179,7 +180,7 @@ class Command(RecorderOptions, CassetteOptions):
         port = listener.getsockname()[1]
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def _warn_if_open(self, needs: str) -> None:
+    def _warn_if_exposed(self, needs: str) -> None:
         if not is_loopback_host(self.host):
             output.warn(f"{self.host} is open to other machines, over plain HTTP{needs}.")
 

@@ -56,9 +56,11 @@ class Show(ProfilesOptions):
 
     def run(self) -> None:
         state = SavedChat.existing(self.name).load()
+        if self.as_json:
+            output.write(json_line(state.to_json()))
+            return
         system = [ModelMessage(role="system", content=state.system)] if state.system else []
-        shown = transcript([*system, *state.messages])
-        output.write(json_line(state.to_json()) if self.as_json else shown)
+        output.write(transcript([*system, *state.messages]))
 
 
 @dataclass(kw_only=True)

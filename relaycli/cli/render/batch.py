@@ -12,7 +12,7 @@ from relaycli.batch.plan import Plan, output_path
 from relaycli.cli.error_messages import WORDING, explain
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
-from relaycli.cli.render.tallies import show_tallies, sum_up_preview
+from relaycli.cli.render.tallies import show_tallies, summarise_preview
 from relaycli.cli.signals import run_async
 from relaycli.core.advice import worded
 from relaycli.core.errors import BudgetError, GaveUpWaitingError, UsageError
@@ -32,19 +32,19 @@ def show_previews(
     """Print the first request of each row, and then what the batch would take."""
     if not (options.get("only_failed") or options.get("explode")):
         options = options | {"output": None}
-    kept_in = None if options.get("fresh") else cassette.for_preview()
+    earlier = None if options.get("fresh") else cassette.for_preview()
     provider_batch = bool(options.get("provider_batch"))
     task.require_support(Budget(), provider_batch=provider_batch)
 
     async def show(plan: Plan) -> int:
-        async with task.preview(plan.source, kept_in, provider_batch=provider_batch) as preview:
+        async with task.preview(plan.source, earlier, provider_batch=provider_batch) as preview:
             for number, _, given, occurrence in plan.bound_rows():
                 if isinstance(given, UsageError):
                     error = {"code": "INVALID_REQUEST", "message": explain(given)}
                     output.write(json_line({"row": number, "error": error}))
                 else:
                     output.write(json_line({"row": number, **preview.describe(given, occurrence)}))
-        rest = sum_up_preview(preview)
+        rest = summarise_preview(preview)
         cached = f", {preview.cached:,} cached" if preview.is_complete else ""
         output.note(f"{counted(plan.count, 'row')}{cached}; {rest}")
         show_tallies(preview.summary())
@@ -89,7 +89,7 @@ class BatchView:
             raise
 
     def _open_batches(self) -> str:
-        """A sentence on what the provider is still working on, if anything."""
+        """Describe the requests that the provider's batch service still has. Empty if none."""
         if not (count := self._batch.pending_requests):
             return ""
         return f"The provider still has {counted(count, 'request')}. {self._how_to_resume()}"
@@ -112,23 +112,20 @@ class BatchView:
         if batch.is_interrupted:
             self._report_interruption()
             return FAILURES_FOUND
-        origin = "the cassette" if self._cassette.path else "the cache; --fresh ignores it"
-        counts = [
-            *([f"{len(batch.plan.kept):,} kept"] if batch.options.get("only_failed") else []),
-            f"{batch.answered:,} answered"
-            + (f" ({batch.replayed:,} from {origin})" if batch.replayed else ""),
-            *([f"{batch.failed:,} failed"] if batch.failed else []),
-            *([f"{batch.not_started:,} not started"] if batch.not_started else []),
-        ]
-        summary = (
-            f"{counted(batch.plan.count + len(batch.plan.kept), batch.unit)}: {', '.join(counts)}"
-        )
+        counts = [f"{len(batch.plan.kept):,} kept"] if batch.options.get("only_failed") else []
+        replayed = figures.replayed(batch.replayed, from_cassette=bool(self._cassette.path))
+        counts.append(f"{batch.answered:,} answered{replayed}")
+        if batch.failed:
+            counts.append(f"{batch.failed:,} failed")
+        if batch.not_started:
+            counts.append(f"{batch.not_started:,} not started")
+        total = counted(batch.plan.count + len(batch.plan.kept), batch.unit)
+        summary = f"{total}: {', '.join(counts)}"
         output.note(
             figures.joined(
                 self._title,
                 summary,
-                figures.tokens(batch.bill),
-                figures.cost(batch.bill),
+                figures.usage(batch.bill),
                 figures.caching(batch.bill),
             )
         )
@@ -151,7 +148,7 @@ class BatchView:
         if self._take:
             await self._take(outcome)
         elif not self._output_path:
-            for line in self._batch.plan.json_layout.lines(outcome):
+            for line in batch.plan.json_layout.lines(outcome):
                 await progress.write(json_line(line))
         if outcome.result:
             for warning in outcome.result.warnings:
@@ -161,7 +158,7 @@ class BatchView:
         details = figures.joined(
             f"{batch.failed:,} failed", figures.cost(batch.bill), printable(self._title)
         )
-        progress.update(batch.answered + batch.failed, details, self._batch.replayed)
+        progress.update(batch.answered + batch.failed, details, batch.replayed)
 
     def _how_to_resume(self) -> str:
         # With --cassette, older records would stand in for a batch's results.
@@ -173,13 +170,13 @@ class BatchView:
 
 
 class StoppedError(Exception):
-    """A batch ended early, and has said why."""
+    """A batch ended early. The reason has been printed, and `code` is the exit code."""
 
     def __init__(self, code: int) -> None:
         self.code = code
 
 
-async def show_part_of_job(
+async def show_sub_batch(
     cassette: CassetteChoice, batch: Batch, title: str, take: TakeOutcome
 ) -> None:
     """Run a batch whose outcomes go to `take`. Raises `StoppedError` if it ends early."""

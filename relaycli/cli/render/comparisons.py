@@ -7,7 +7,7 @@ from relaycli.analysis.agreement import Agreement
 from relaycli.analysis.comparison import Comparison, Tally
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
-from relaycli.cli.render.web_page import html, html_rows, page_start
+from relaycli.cli.render.web_page import html, html_rows, page_start, save_page
 from relaycli.plumbing.jsontext import json_line
 from relaycli.plumbing.spool import SpooledList
 from relaycli.plumbing.text import counted, one_line, printable
@@ -25,7 +25,7 @@ b.same { background: #3c55 } b.text-differs { background: #fb05 }
 """
 
 
-def agreement_line(tally: Tally) -> str:
+def _agreement_line(tally: Tally) -> str:
     """Count the verdicts in one line."""
     total = tally.verdicts.total()
     counts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in get_args(Agreement))
@@ -49,7 +49,7 @@ def totals_table(tally: Tally) -> list[list[str]]:
 
 def print_tally(tally: Tally) -> None:
     """Print the verdicts, and each side's tokens, cost and latency."""
-    output.line(agreement_line(tally), "bold")
+    output.line(_agreement_line(tally), "bold")
     output.table(totals_table(tally))
 
 
@@ -100,7 +100,7 @@ def _html_section(comparison: Comparison, names: tuple[str, str]) -> str:
 def _html_page(tally: Tally, sections: Iterable[str]) -> Iterator[str]:
     heading, *rows = totals_table(tally)
     yield page_start(" against ".join(tally.names), DIFF_STYLE)
-    yield f"<p>{agreement_line(tally)}</p>\n<table>{html_rows(heading, rows)}</table>\n"
+    yield f"<p>{_agreement_line(tally)}</p>\n<table>{html_rows(heading, rows)}</table>\n"
     yield from (f"{section}\n" for section in sections)
     yield "</html>\n"
 
@@ -133,10 +133,9 @@ class ComparisonView:
 
     def finish(self) -> None:
         if self._page:
-            self._page.draft.writelines(map(str.encode, _html_page(self.tally, self._sections)))
-            self._page.commit()
+            save_page(self._page, _html_page(self.tally, self._sections))
         if self._as_json:
-            output.note(agreement_line(self.tally))
+            output.note(_agreement_line(self.tally))
         else:
             output.line()
             print_tally(self.tally)

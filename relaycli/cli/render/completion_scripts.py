@@ -54,7 +54,7 @@ def _leaf(path: str, command: Any) -> Leaf:
 
 
 def _tree() -> tuple[dict[str, dict[str, str]], list[Leaf]]:
-    """The subcommands under each group's path, with their summaries, and the commands that run."""
+    """Return each group's subcommands with their summaries, and the commands that run."""
     groups, leaves = {"": dict(SUMMARIES)}, []
     for name in SUMMARIES:
         command = load_command(name)
@@ -66,9 +66,8 @@ def _tree() -> tuple[dict[str, dict[str, str]], list[Leaf]]:
     return groups, leaves
 
 
-def _case_arms() -> Iterator[str]:
-    """For bash and zsh: from `$command` and `$previous`, set `choices`, `flags` and `kind`."""
-    groups, leaves = _tree()
+def _case_arms(groups: dict[str, dict[str, str]], leaves: list[Leaf]) -> Iterator[str]:
+    """Yield `case` arms that set `choices`, `flags` and `kind` from `$command` and `$previous`."""
     for path, members in groups.items():
         yield f'    "{path}") choices="{" ".join(members)}" flags="--help" ;;'
     for leaf in leaves:
@@ -81,9 +80,10 @@ def _case_arms() -> Iterator[str]:
 
 
 def _chooser() -> str:
-    """A shell function that takes the words so far, the last being the one to complete."""
-    groups = "|".join(filter(None, _tree()[0]))
-    arms = "\n".join(_case_arms())
+    """Return the function that bash and zsh share. Its last argument is the word to complete."""
+    groups, leaves = _tree()
+    parent = "|".join(filter(None, groups))
+    arms = "\n".join(_case_arms(groups, leaves))
     return f"""
 _relay_choose() {{
   local word previous="" current="" command="" flags="" profiles="" count=0
@@ -91,7 +91,7 @@ _relay_choose() {{
     previous=$current current=$word count=$((count + 1))
     [ "$previous" = --profiles ] && profiles=$word
     [ $count -eq 1 ] && [ $# -gt 1 ] && command=$word
-    [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in {groups}) command="$command $word" ;; esac
+    [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in {parent}) command="$command $word" ;; esac
   done
   case $command in
 {arms}

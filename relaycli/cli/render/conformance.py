@@ -17,22 +17,22 @@ from relaycli.core.events import Status
 from relaycli.plumbing.text import one_line, printable
 
 if TYPE_CHECKING:
-    from relaycli.cli.render.screen import Waiting
+    from relaycli.cli.render.screen import StatusSpinner
 
-STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "unsupported": "dim"}
+_STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "unsupported": "dim"}
 
 _ABSENT = "-"
 _GAP = "  "
-_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")
+_MARKDOWN_SPECIALS = re.compile(r"[\\`*_\[\]<>|&~$#@!]|:(?=//|\w+:)|(?<=www)\.")
 _JUNIT_TAGS = {"fail": "failure", "unsupported": "skipped", "inconclusive": "skipped"}
 
 
-def _of_check(check: Check) -> Finding:
+def _check_finding(check: Check) -> Finding:
     return Finding("pass" if check.passed else "fail", check.detail)
 
 
 def _findings(report: ModelReport) -> Iterator[tuple[str, Finding]]:
-    yield from ((check.name, _of_check(check)) for check in report.checks)
+    yield from ((check.name, _check_finding(check)) for check in report.checks)
     yield from ((probe.name, probe.finding) for probe in report.probes)
 
 
@@ -43,14 +43,14 @@ def _cell(probe: ProbeResult) -> str:
 
 def _column(report: ModelReport, *, each_check: bool) -> dict[str, str]:
     if each_check:
-        cells = {check.name: _of_check(check).verdict for check in report.checks}
+        cells = {check.name: _check_finding(check).verdict for check in report.checks}
     else:
         cells = {"contract": "pass" if all(check.passed for check in report.checks) else "fail"}
     return cells | {probe.name: _cell(probe) for probe in report.probes}
 
 
 def _rows(reports: Sequence[ModelReport]) -> list[list[str]]:
-    """The body of the table. Beside probes, the checks share one row."""
+    """Return the table's body. If any probe was run, the checks share one row."""
     each_check = not any(report.probes for report in reports)
     columns = [_column(report, each_check=each_check) for report in reports]
     order = {probe.name: place for place, probe in enumerate(PROBES)}
@@ -68,28 +68,24 @@ def _rows(reports: Sequence[ModelReport]) -> list[list[str]]:
     ]
 
 
-def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
-    return [max(map(len, column)) for column in zip(*rows, strict=True)]
-
-
-def screen_width(descriptor: int) -> int:
+def _screen_width(descriptor: int) -> int:
     """Return the width that lines must fit in, which for a pipe is practically unlimited."""
     return (output.is_terminal(descriptor) and os.get_terminal_size(descriptor).columns) or 10_000
 
 
 def print_table(reports: Sequence[ModelReport]) -> None:
-    """The table, and under it the evidence for whatever failed or stayed open."""
-    room, body = screen_width(output.STDOUT), _rows(reports)
+    """Print the table, and then the evidence for each failed or inconclusive result."""
+    room, body = _screen_width(output.STDOUT), _rows(reports)
     heads = [printable(report.name) for report in reports]
-    if sum(_widths([["", *heads], *body])) + len(_GAP) * len(heads) > room:
+    if sum(output.column_widths([["", *heads], *body])) + len(_GAP) * len(heads) > room:
         for number, head in enumerate(heads, 1):
             output.line(f"[{number}] {head}")
         heads = [f"[{number}]" for number in range(1, len(heads) + 1)]
-    widths = _widths([["", *heads], *body])
+    widths = output.column_widths([["", *heads], *body])
     output.line(_GAP.join(map(str.ljust, ["", *heads], widths)).rstrip(), "bold")
     for row in body:
         cells = (
-            output.styled(cell, STYLES.get(cell.partition(" ")[0])) + " " * (width - len(cell))
+            output.styled(cell, _STYLES.get(cell.partition(" ")[0])) + " " * (width - len(cell))
             for cell, width in zip(row, widths, strict=True)
         )
         output.write(_GAP.join(cells).rstrip() + "\n")
@@ -112,7 +108,7 @@ def _print_evidence(report: ModelReport, room: int) -> None:
 
 
 def _markdown_text(text: str) -> str:
-    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(printable(text).split()))
+    return _MARKDOWN_SPECIALS.sub(r"\\\g<0>", " ".join(printable(text).split()))
 
 
 def _markdown_table(head: Sequence[str], body: Sequence[Sequence[str]]) -> str:
@@ -134,11 +130,11 @@ def junit(reports: Sequence[ModelReport]) -> bytes:
     """Format the reports as JUnit XML, with a suite for each model."""
     suites = []
     for report in reports:
-        tests = [
-            Test(name, tag, f"{found.verdict}: {found.evidence}" if tag else found.evidence)
-            for name, found in _findings(report)
-            for tag in [_JUNIT_TAGS.get(found.verdict, "")]
-        ]
+        tests = []
+        for name, found in _findings(report):
+            tag = _JUNIT_TAGS.get(found.verdict, "")
+            message = f"{found.verdict}: {found.evidence}" if tag else found.evidence
+            tests.append(Test(name, tag, message))
         outcomes = [test.outcome for test in tests]
         counts = len(tests), outcomes.count("failure"), outcomes.count("skipped")
         suites.append(Suite(report.name, report.bill.latency_ms / 1000, counts, tests))
@@ -146,20 +142,20 @@ def junit(reports: Sequence[ModelReport]) -> bytes:
 
 
 class ExaminationView:
-    """A line on stderr for each finding, and on a terminal a spinner in between."""
+    """Prints a line on stderr for each finding, with a spinner in between on a terminal."""
 
     def __init__(self) -> None:
-        self._waiting: Waiting | None = None
+        self._spinner: StatusSpinner | None = None
 
     def explain(self, error: Exception) -> str:
         return explain(error)
 
     def status(self, status: Status) -> None:
         if output.is_terminal(output.STDERR):
-            from relaycli.cli.render.screen import Waiting
+            from relaycli.cli.render.screen import StatusSpinner
 
-            self._waiting = self._waiting or Waiting()
-            self._waiting.show(status)
+            self._spinner = self._spinner or StatusSpinner()
+            self._spinner.show(status)
 
     def notice(self, text: str) -> None:
         self.stop_spinner()
@@ -168,11 +164,11 @@ class ExaminationView:
     def finished(self, name: str, finding: Finding) -> None:
         self.stop_spinner()
         lead = f"  {finding.verdict:<13}"
-        room = max(screen_width(output.STDERR) - len(lead) - 1, 20)
-        output.aside(lead, STYLES[finding.verdict])
+        room = max(_screen_width(output.STDERR) - len(lead) - 1, 20)
+        output.write_stderr(lead, _STYLES[finding.verdict])
         output.note(one_line(printable(f"{name}: {finding.evidence}"), room))
 
     def stop_spinner(self) -> None:
-        if self._waiting:
-            self._waiting.close()
-            self._waiting = None
+        if self._spinner:
+            self._spinner.close()
+            self._spinner = None

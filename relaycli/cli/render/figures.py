@@ -1,4 +1,4 @@
-"""Tokens, cost and time, as people read them."""
+"""Formatting tokens, cost and time."""
 
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.pricing import Bill
@@ -49,17 +49,28 @@ def exchanges(number: int, failed: int) -> str:
     return counted(number, "exchange") + (f" ({failed:,} failed)" if failed else "")
 
 
+def replayed(count: int, *, from_cassette: bool) -> str:
+    """Format how many answers were replayed, as a suffix. Empty if none were."""
+    origin = "the cassette" if from_cassette else "the cache; --fresh ignores it"
+    return f" ({count:,} from {origin})" if count else ""
+
+
 def joined(*parts: str) -> str:
     """Join the parts that are not empty with dots."""
     return " · ".join(filter(None, parts))
 
 
+def usage(bill: Bill) -> str:
+    """Format a bill's tokens and cost."""
+    return joined(tokens(bill), cost(bill))
+
+
 def totals(bill: Bill) -> str:
     """Format a bill's tokens, cost and time."""
-    return joined(tokens(bill), cost(bill), duration(bill.latency_ms))
+    return joined(usage(bill), duration(bill.latency_ms))
 
 
-def speaker(reply: ModelInvocationResult) -> str:
+def model_label(reply: ModelInvocationResult) -> str:
     """Name the model that answered, and its profile if that has another name."""
     model = f"{reply.provider}:{reply.model}"
     return model if reply.profile in (None, model) else f"{reply.profile} ({model})"

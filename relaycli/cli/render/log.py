@@ -45,8 +45,7 @@ def print_entry(entry: Entry, spending: Sequence[Spending]) -> None:
     for recipe, model in dict.fromkeys((part.recipe, part.model) for part in spending):
         bill = _bill([part for part in spending if (part.recipe, part.model) == (recipe, model)])
         who = model if recipe in ("", entry.recipe) else f"{recipe} on {model}"
-        calls, cost = counted(bill.calls, "call"), figures.cost(bill)
-        output.line(figures.joined(who, calls, figures.tokens(bill), cost))
+        output.line(figures.joined(who, counted(bill.calls, "call"), figures.usage(bill)))
     for title, text in (("Input", entry.input), ("Answer", entry.output)):
         if text is not None:
             output.line()
@@ -55,7 +54,7 @@ def print_entry(entry: Entry, spending: Sequence[Spending]) -> None:
 
 
 def print_totals(totals: Sequence[Total], by: Grouping, limit: int | None, as_json: bool) -> None:
-    """Print a line for each group, and for people the sum of all."""
+    """Print a line for each group and, unless `as_json`, a grand total."""
     if as_json:
         output.write(b"".join(json_line(_total_json(total)) for total in totals[:limit]))
     elif not totals:

@@ -1,4 +1,4 @@
-"""Writing to stdout and stderr. Whatever a model or a file says stays text on a terminal."""
+"""Writing to stdout and stderr. All but `write` escape control characters."""
 
 import os
 import select
@@ -19,7 +19,7 @@ def is_terminal(descriptor: int) -> bool:
 
 
 def styled(text: str, style: str | None, descriptor: int = STDOUT) -> str:
-    """Printable text, in `style` if it is for a terminal that wants colour."""
+    """Escape a text's control characters, and style it if the terminal takes colour."""
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
     if style is None or plain or not text or not is_terminal(descriptor):
         return printable(text)
@@ -41,17 +41,22 @@ def line(text: str = "", style: str | None = None) -> None:
     write(styled(text, style) + "\n")
 
 
+def column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Return the length of each column's longest cell."""
+    return [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+
 def table(rows: Sequence[Sequence[str]]) -> None:
-    """Aligned columns, under the first row as their heading."""
+    """Print aligned columns. The first row is the heading."""
     cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = column_widths(cells)
     for number, row in enumerate(cells):
         text = "  ".join(map(str.ljust, row, widths)).rstrip()
         line(text, None if number else "bold")
 
 
-def aside(text: str, style: str | None = "dim") -> None:
-    """Write to stderr, ignoring failures."""
+def write_stderr(text: str, style: str | None = "dim") -> None:
+    """Write to stderr with no newline, ignoring failures."""
     with suppress(OSError):
         write(styled(text, style, STDERR), STDERR)
 
@@ -69,5 +74,5 @@ def warn(text: str) -> None:
 
 def error(text: str) -> None:
     """Print an error on stderr."""
-    aside("relay: ", "red")
+    write_stderr("relay: ", "red")
     note(text, None)

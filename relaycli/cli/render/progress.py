@@ -5,13 +5,12 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
-from typing import Self
 
 import anyio
 
 from relaycli.cli.render import output
 from relaycli.cli.render.figures import joined
-from relaycli.cli.signals import stopping_gently
+from relaycli.cli.signals import graceful_stop
 from relaycli.core.events import BatchSent, Event, Notice, Progress, Status, Waiting
 from relaycli.plumbing.limits import GRACE_SECONDS
 from relaycli.plumbing.tasks import background_tasks
@@ -30,7 +29,7 @@ class ProgressDisplay:
         self._total = total
         self._unit = unit
         self._done = 0
-        self._details = self._waiting = self._within_rows = ""
+        self._details = self._waiting = self._row_progress = ""
         self._started = time.monotonic()
         self._notices: set[str] = set()
         self._bar = None
@@ -50,15 +49,16 @@ class ProgressDisplay:
             )
             self._task = self._bar.add_task("", total=total)
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def _bar_shown(self) -> Iterator[None]:
         if self._bar:
             self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._bar:
-            with suppress(OSError):
-                self._bar.stop()
+        try:
+            yield
+        finally:
+            if self._bar:
+                with suppress(OSError):
+                    self._bar.stop()
 
     @asynccontextmanager
     async def running(self, run: Run, *, quietly: bool = False) -> AsyncIterator[None]:
@@ -74,14 +74,14 @@ class ProgressDisplay:
                     f"Stopping. Calls in flight get {GRACE_SECONDS} s; Ctrl-C again drops them."
                 )
 
-        with self, stopping_gently(stop), run.events.listening(self._show):
+        with self._bar_shown(), graceful_stop(stop), run.events.listening(self._show):
             async with background_tasks() as group:
                 if not self._bar:
-                    group.start_soon(self._log_now_and_then)
+                    group.start_soon(self._log_periodically)
                 yield
 
     def update(self, done: int, details: str = "", cached: int = 0) -> None:
-        """Note how much is done. The `cached` part took no time, so it says nothing of the rest."""
+        """Set the progress. `cached` items took no time, so they are left out of the rate."""
         rate = (done - cached) / (time.monotonic() - self._started)
         pace = ""
         if rate:
@@ -97,7 +97,7 @@ class ProgressDisplay:
             case Status():
                 self._show_status(event)
             case Progress(text):
-                self._within_rows = printable(text)
+                self._row_progress = printable(text)
                 self._redraw()
             case Waiting(reason):
                 self._show_waiting(reason)
@@ -120,15 +120,15 @@ class ProgressDisplay:
             text = (
                 "waiting for the server"
                 if self._waiting
-                else joined(self._within_rows, self._details)
+                else joined(self._row_progress, self._details)
             )
             self._bar.update(self._task, completed=self._done, description=text)
 
-    async def _log_now_and_then(self) -> None:
+    async def _log_periodically(self) -> None:
         await anyio.sleep(_FIRST_LINE_SECONDS)
         while True:
             done = f"{self._done:,} of {self._total:,} {self._unit}"
-            output.note(joined(done, self._within_rows, self._waiting or self._details))
+            output.note(joined(done, self._row_progress, self._waiting or self._details))
             await anyio.sleep(_LINE_SECONDS)
 
     def _warn(self, text: str) -> None:
@@ -138,7 +138,7 @@ class ProgressDisplay:
     def _show_status(self, status: Status) -> None:
         share = f" {status.done / status.total:.0%}" if status.total else ""
         self._details = printable(status.label) + share
-        if not self._done:  # What comes before the first row says nothing of the pace.
+        if not self._done:  # Start-up time is left out of the rate.
             self._started = time.monotonic()
         self._redraw()
 
@@ -149,7 +149,7 @@ class ProgressDisplay:
             self._warn(text)
 
     async def write(self, data: bytes) -> None:
-        """Write to stdout. Blocking on a slow reader would time out the calls under way."""
+        """Write to stdout without blocking the event loop, which would time out running calls."""
         with self._bar_hidden(output.STDOUT):
             for start in range(0, len(data), select.PIPE_BUF):
                 while not select.select([], [output.STDOUT], [], 0)[1]:  # noqa: ASYNC110

@@ -1,4 +1,4 @@
-"""What became of a program's connections, once it has ended."""
+"""The summary of a recorded or replayed program, printed once it has ended."""
 
 from relaycli.cli.error_messages import HOW_TO_RECORD
 from relaycli.cli.render import output
@@ -36,4 +36,6 @@ def report(tape: Tape) -> int:
         output.note(f"{tape.path}: {', '.join(f'{n:,} {what}' for what, n in counts.items() if n)}")
     if tape.connections.untouched:
         output.warn(f"Reached, and not recorded: {', '.join(tape.connections.untouched)}")
-    return REPLAY_MISS if tape.misses or tape.skipped_step else FAILURES_FOUND if tape.faults else 0
+    if tape.misses or tape.skipped_step:
+        return REPLAY_MISS
+    return FAILURES_FOUND if tape.faults else 0

@@ -17,11 +17,12 @@ _MAX_LINE_LENGTH = 2000
 def print_request(log: RequestLog, *, is_pinned: bool) -> None:
     """Log a request that a profile answered."""
     parts = [_routing(log, is_pinned)]
+    warnings = list(log.notices)
     if reply := log.reply:
         bill = Bill.of([reply])
         paid = "replayed" if reply.replayed else figures.cost(bill)
-        parts += [figures.speaker(reply), figures.tokens(bill), paid]
-    warnings = [*log.notices, *(reply.warnings or () if reply else ())]
+        parts += [figures.model_label(reply), figures.tokens(bill), paid]
+        warnings += reply.warnings or ()
     if log.error:
         warnings.append(str(api_error(log.error)))
         if os.environ.get("RELAY_DEBUG") == "1":

@@ -25,13 +25,13 @@ _MARKDOWN_ITEMS = {"text-differs": 3}
 _STYLE = "h2 { font-size: 1.1rem; margin-top: 2rem } small { opacity: .7 }"
 
 
-def summary(review: Review) -> str:
+def _summary(review: Review) -> str:
     """Count the calls and their verdicts in one sentence."""
     verdicts = review.tally.verdicts
     counts = [f"{verdicts[name]:,} {name}" for name in ("same", "text-differs", "changed")]
-    counts += [
-        f"{len(c):,} {n}" for n, c in review.changes.items() if c and n in ("added", "removed")
-    ]
+    for kind, changes in review.changes.items():
+        if changes and kind in ("added", "removed"):
+            counts.append(f"{len(changes):,} {kind}")
     where = (
         f"{counted(verdicts.total(), 'call')} compared in {counted(review.cassettes, 'cassette')}"
     )
@@ -55,8 +55,12 @@ def _stale(review: Review) -> str:
 
 
 def _edit(edit: Edit) -> str:
-    old, new = (one_line(side, 120) or repr(side) if side else "" for side in edit)
-    return (old and f"[-{old}-]") + (new and f"{{+{new}+}}")
+    def shown(text: str) -> str:
+        return one_line(text, 120) or repr(text)  # White space alone would not show.
+
+    removed = f"[-{shown(edit.old)}-]" if edit.old else ""
+    added = f"{{+{shown(edit.new)}+}}" if edit.new else ""
+    return removed + added
 
 
 def _difference(change: Change) -> str:
@@ -80,7 +84,7 @@ def print_review(review: Review) -> None:
             output.line(f"  {change.place}", "yellow" if kind == "text-differs" else "red")
             output.line(f"    {_difference(change)}")
         _print_rest(len(changes))
-    output.line(summary(review), "bold")
+    output.line(_summary(review), "bold")
     output.line(" ".join(filter(None, [_cost(review), _stale(review)])))
 
 
@@ -90,7 +94,7 @@ def _print_rest(count: int) -> None:
 
 
 def markdown(review: Review) -> str:
-    """Write the review in under 3 kB. What is gravest gets the room first."""
+    """Format the review as under 3 kB of Markdown, the most serious changes first."""
     edits = (
         f"- {_code(_edit(edit))} in {counted(n, 'call')} ({_code(review.edit_places[edit], 60)})"
         for edit, n in review.edits.most_common(5)
@@ -101,7 +105,7 @@ def markdown(review: Review) -> str:
         items = (f"- {_code(each.place)}: {_code(_difference(each))}" for each in shown)
         sections.append((_TITLES[kind], len(changes), items))
     head = (
-        f"### Recorded model calls\n\n{summary(review)} {_cost(review)} {_stale(review)}".rstrip()
+        f"### Recorded model calls\n\n{_summary(review)} {_cost(review)} {_stale(review)}".rstrip()
     )
     lines, sections = [head], [section for section in sections if section[1]]
     room = _MARKDOWN_BYTES - len(head.encode()) - 70 * len(sections)
@@ -117,7 +121,7 @@ def markdown(review: Review) -> str:
 
 
 def _code(text: str, width: int = 200) -> str:
-    """Nothing in a code span is Markdown, HTML or a mention."""
+    """Format a text as a code span, so that its Markdown, HTML and @mentions have no effect."""
     line = printable(one_line(text, width))
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
@@ -128,7 +132,7 @@ def review_page(review: Review) -> Iterator[str]:
     old_name, new_name = review.tally.names
     heading, *rows = totals_table(review.tally)
     yield page_start(f"{new_name} against {old_name}", DIFF_STYLE + _STYLE)
-    yield f"<p>{summary(review)} {_cost(review)} {_stale(review)}</p>\n"
+    yield f"<p>{_summary(review)} {_cost(review)} {_stale(review)}</p>\n"
     yield f"<table>{html_rows(heading, rows)}</table>\n"
     yield "<h2>What changed in the prompts</h2>\n<ul>" if review.edits else "<ul>"
     for edit, calls in review.edits.most_common():

@@ -46,10 +46,15 @@ async def show_run(
         if result.text and not (as_json or has_value or view.has_shown_text):
             view.text(result.text)
     if as_json or has_value:
-        value = result.to_json(structured=structured) if as_json else result.output
-        with suppress(BrokenPipeError):
-            output.write(format_json(value))
+        print_json_answer(result, structured=structured, as_json=as_json)
     return result
+
+
+def print_json_answer(result: SendResult, *, structured: bool, as_json: bool) -> None:
+    """Print the answer's value, or the whole result if `as_json`. A closed pipe is ignored."""
+    value = result.to_json(structured=structured) if as_json else result.output
+    with suppress(BrokenPipeError):
+        output.write(format_json(value))
 
 
 def report_run(result: SendResult) -> int:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from relaycli.cli.render.score_plot import plot
 from relaycli.cli.render.scores import conclusions, findings, pair_names, score_table, shown_input
-from relaycli.cli.render.web_page import html, html_rows, page_start
+from relaycli.cli.render.web_page import html, html_rows, page_start, save_page
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import CaseResult, EvalScore, FieldScore
 from relaycli.plumbing.text import counted, one_line
 from relaycli.tables.destination import Destination
 
-# A browser lays out no fold until it is opened, and its search still looks inside.
-_CASES_A_FOLD = 100
+# Cases go in <details> folds, which a browser lays out only once opened but still searches.
+_CASES_PER_FOLD = 100
 _MAX_LABELS = 16
 _MAX_CHARACTERS = 2000
 _STYLE = """
@@ -35,8 +35,7 @@ path { fill: none; stroke: currentColor } .bar { stroke-width: 2 }
 
 def write_page(file: Destination, evaluation: Evaluation, scores: Sequence[EvalScore]) -> None:
     """Write the scores, their plot, the confusion matrices and the cases."""
-    file.draft.writelines(f"{piece}\n".encode() for piece in _pieces(evaluation, scores))
-    file.commit()
+    save_page(file, (f"{piece}\n" for piece in _pieces(evaluation, scores)))
 
 
 def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str]:
@@ -60,11 +59,11 @@ def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str
 def _matrix(name: str, field: FieldScore) -> str:
     sizes = Counter({label: sum(row.values()) for label, row in field.confusion.items()})
     expected = sorted(label for label, _ in sizes.most_common(_MAX_LABELS))
-    strays: Counter[str] = Counter()
+    unexpected: Counter[str] = Counter()
     for label in expected:
-        strays.update({b: n for b, n in field.confusion[label].items() if b not in expected})
-    given = [*expected, *(label for label, _ in strays.most_common(3))]
-    has_others = len(strays) > 3
+        unexpected.update({b: n for b, n in field.confusion[label].items() if b not in expected})
+    given = [*expected, *(label for label, _ in unexpected.most_common(3))]
+    has_others = len(unexpected) > 3
     headings = [*given, "(others)"] if has_others else given
     top = "".join(f'<th class="given">{html(one_line(label, 28))}' for label in headings)
     lines = [f"<tr><th>expected ↓ given →{top}"]
@@ -72,9 +71,8 @@ def _matrix(name: str, field: FieldScore) -> str:
         counts = [field.confusion[label].get(other, 0) for other in given]
         if has_others:
             counts.append(sizes[label] - sum(counts))
-        cells = (
-            _count(n, sizes[label], given[at : at + 1] == [label]) for at, n in enumerate(counts)
-        )
+        diagonal = given.index(label)
+        cells = (_count_cell(n, sizes[label], at == diagonal) for at, n in enumerate(counts))
         lines.append(f"<tr><th>{html(one_line(label, 28))}{''.join(cells)}")
     is_cut = len(sizes) > _MAX_LABELS
     part = f", the {_MAX_LABELS} commonest of {len(sizes):,} values" if is_cut else ""
@@ -82,7 +80,7 @@ def _matrix(name: str, field: FieldScore) -> str:
     return f'<div class="wide"><table class="matrix">{caption}{"".join(lines)}</table></div>'
 
 
-def _count(count: int, total: int, is_right: bool) -> str:
+def _count_cell(count: int, total: int, is_right: bool) -> str:
     colour = f"rgb({'51 204 85' if is_right else '255 68 68'} / {0.1 + 0.5 * count / total:.2f})"
     return f'<td style="background: {colour}">{count:,}' if count else "<td>"
 
@@ -102,23 +100,24 @@ def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]
     for title, indexes in groups.items():
         if indexes:
             yield f"<h2>{title}: {len(indexes):,}</h2>"
-        for start in range(0, len(indexes), _CASES_A_FOLD):
-            fold = indexes[start : start + _CASES_A_FOLD]
+        for start in range(0, len(indexes), _CASES_PER_FOLD):
+            fold = indexes[start : start + _CASES_PER_FOLD]
             yield f"<details{state}><summary>{start + 1:,} to {start + len(fold):,}</summary>"
             yield f'<table class="cases">{head}'
             for case in map(evaluation.case_at, fold):
-                asked = _long(shown_input(evaluation, case))
-                yield f"<tr><td>{case.row}<td>{asked}{''.join(map(_answer, case.results))}</tr>"
+                asked = _clipped(shown_input(evaluation, case))
+                answers = "".join(map(_answer_cell, case.results))
+                yield f"<tr><td>{case.row}<td>{asked}{answers}</tr>"
             yield "</table></details>"
             state = ""
 
 
-def _answer(result: CaseResult) -> str:
+def _answer_cell(result: CaseResult) -> str:
     notes = [f"✗ {one_line(failure, 300)}" for failure in result.failures] or ["✓ passed"]
     verdict = "".join(f"<small>{html(note)}</small>" for note in notes)
-    return f'<td class="{"pass" if result.passed else "fail"}">{verdict}{_long(result.text)}'
+    return f'<td class="{"pass" if result.passed else "fail"}">{verdict}{_clipped(result.text)}'
 
 
-def _long(text: str) -> str:
+def _clipped(text: str) -> str:
     shown = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
     return f"<div>{html(shown)}</div>"

@@ -8,7 +8,7 @@ from relaycli.cli.render.web_page import html
 from relaycli.evals.scores import EvalScore
 from relaycli.plumbing.text import one_line
 
-# Okabe and Ito's, which stay apart for the colour-blind, on white and on black.
+# The Okabe-Ito palette: safe for the colour-blind, on white and on black.
 _COLOURS = ("#2f8fd6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8a8a")
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 560, 16, 300
 _LABEL_HEIGHT, _LETTER_WIDTH = 17, 8.5
@@ -16,24 +16,24 @@ _LABEL_HEIGHT, _LETTER_WIDTH = 17, 8.5
 
 def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
     """Draw each score with its interval. Unless all have a price, latency stands in for cost."""
-    title, amounts, written = _across(scores, repeat)
-    across = _ticks(0, max(amounts) * 1.1 or 1)
-    up = _ticks(min(s.interval[0] for s in scores), max(s.interval[1] for s in scores))
+    title, amounts, format_amount = _x_axis(scores, repeat)
+    x_ticks = _ticks(0, max(amounts) * 1.1 or 1)
+    shares = _ticks(min(s.interval[0] for s in scores), max(s.interval[1] for s in scores))
 
     def x(amount: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * amount / across[-1], 1)
+        return round(_LEFT + (_RIGHT - _LEFT) * amount / x_ticks[-1], 1)
 
     def y(share: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * (share - up[0]) / (up[-1] - up[0]), 1)
+        return round(_BOTTOM - (_BOTTOM - _TOP) * (share - shares[0]) / (shares[-1] - shares[0]), 1)
 
     labels = [f"{s.score:.1%} {one_line(name, 80)}" for s, name in zip(scores, names, strict=True)]
     width = round(_RIGHT + 20 + _LETTER_WIDTH * max(map(len, labels)))
     size = f'width="{width}" viewBox="0 0 {width} 350"'
     parts = [f'<svg {size} role="img" aria-label="Score against {title}">']
-    for share in up:
+    for share in shares:
         parts.append(f'<path class="grid" d="M{_LEFT} {y(share)}H{_RIGHT}"/>')
         parts.append(_text(_LEFT - 8, y(share) + 4, f"{share * 100:g}%", "end"))
-    parts += [_text(x(amount), _BOTTOM + 20, written(amount), "middle") for amount in across]
+    parts += [_text(x(amount), _BOTTOM + 20, format_amount(amount), "middle") for amount in x_ticks]
     parts.append(_text((_LEFT + _RIGHT) / 2, _BOTTOM + 44, title.capitalize(), "middle"))
     for at, label_y in _label_heights([y(score.score) for score in scores]):
         score, left = scores[at], x(amounts[at])
@@ -49,7 +49,7 @@ def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
     return "".join([*parts, "</svg>"])
 
 
-def _across(
+def _x_axis(
     scores: Sequence[EvalScore], repeat: int
 ) -> tuple[str, list[float], Callable[[float], str]]:
     if any(each.answers_bill.unpriced_calls == each.answers_bill.calls for each in scores):

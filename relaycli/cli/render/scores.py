@@ -1,4 +1,4 @@
-"""An eval's scores in words, and on a terminal."""
+"""An eval's scores as text, for the terminal and the web page."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -16,7 +16,7 @@ _WIDTH = 96
 
 
 def pair_names(scores: Sequence[EvalScore]) -> list[str]:
-    """Name each pair by what sets it apart."""
+    """Name each recipe-and-target pair, leaving out whichever part they all share."""
     if len(scores) > 1 and len({each.recipe for each in scores}) == 1:
         return [each.target for each in scores]
     if len(scores) > 1 and len({each.target for each in scores}) == 1:
@@ -28,17 +28,24 @@ def score_table(scores: Sequence[EvalScore]) -> list[list[str]]:
     """Return a heading, and a row for each pair."""
     is_judged = any(each.judges_bill.calls for each in scores)
     heading = ["RECIPE", "TARGET", "SCORE", "95% INTERVAL", "PASSED", "ERRORS", "COST", "LATENCY"]
-    rows = [
-        [
-            *(each.recipe, each.target, f"{each.score:.1%}"),
+    if is_judged:
+        heading.append("JUDGING")
+    rows = [heading]
+    for each in scores:
+        row = [
+            each.recipe,
+            each.target,
+            f"{each.score:.1%}",
             " to ".join(f"{bound:.1%}" for bound in each.interval),
-            *(f"{each.passed:,}/{each.cases:,}", f"{each.errors:,}", _cost(each.answers_bill)),
+            f"{each.passed:,}/{each.cases:,}",
+            f"{each.errors:,}",
+            _cost(each.answers_bill),
             "-" if each.median_latency_ms is None else figures.duration(each.median_latency_ms),
-            *([_cost(each.judges_bill)] if is_judged else []),
         ]
-        for each in scores
-    ]
-    return [[*heading, *(["JUDGING"] if is_judged else [])], *rows]
+        if is_judged:
+            row.append(_cost(each.judges_bill))
+        rows.append(row)
+    return rows
 
 
 def _cost(bill: Bill) -> str:
@@ -88,7 +95,7 @@ def shown_input(evaluation: Evaluation, case: Case) -> str:
 
 
 def print_report(evaluation: Evaluation, scores: Sequence[EvalScore]) -> None:
-    """Print each pair's commonest and first mistakes, and then the table, where the eye ends up."""
+    """Print each pair's commonest and first mistakes, and then the table of scores."""
     for at, (name, score) in enumerate(zip(pair_names(scores), scores, strict=True)):
         output.line(name, "bold")
         for line in findings(score):

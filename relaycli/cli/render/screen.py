@@ -1,4 +1,4 @@
-"""What only a terminal gets: live Markdown, and a spinner while it waits."""
+"""Terminal-only output, drawn with rich: live Markdown and a spinner."""
 
 import asyncio
 import os
@@ -55,18 +55,18 @@ class _Markdown(Markdown):
 
 
 def markdown(text: str) -> Markdown:
-    """Markdown that loses nothing: tags, line breaks and the targets of links all show."""
+    """Parse Markdown so that HTML tags, line breaks and link targets all stay visible."""
     rendered = _Markdown("", hyperlinks=False, code_theme="ansi_dark")
     parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
     # References would vanish, and the other two decode characters that may not be printable.
     rendered.parsed = parser.disable(["reference", "autolink", "entity"]).parse(printable(text))
     for block in rendered.parsed:
-        _keep_as_typed(block.children or [])
+        _keep_breaks_and_arithmetic(block.children or [])
     return rendered
 
 
-def _keep_as_typed(tokens: list[Token]) -> None:
-    """Line breaks stay, and so do the stars of `2*3*4`."""
+def _keep_breaks_and_arithmetic(tokens: list[Token]) -> None:
+    """Make soft line breaks hard, and keep the stars of `2*3*4` from becoming emphasis."""
     is_arithmetic: list[bool] = []
     for at, token in enumerate(tokens):
         if token.type == "softbreak":
@@ -85,7 +85,7 @@ class LiveMarkdown:
     def __init__(self) -> None:
         self._console = console_for(STDOUT)
         self._open_block = ""
-        self._next_look = 0
+        self._next_parse_at = 0
         # Not redrawn by rich's thread, which can erase lines that are printed at the same moment.
         self._live = _live(self, self._console, auto_refresh=False)
         self._next_frame: asyncio.TimerHandle | None = None
@@ -101,10 +101,10 @@ class LiveMarkdown:
 
     def feed(self, piece: str) -> None:
         self._open_block += piece
-        if "\n" in piece and len(self._open_block) >= self._next_look:
+        if "\n" in piece and len(self._open_block) >= self._next_parse_at:
             self._print_whole_blocks()
-            # Ever more seldom in a long block, or the work would grow with its square.
-            self._next_look = len(self._open_block) * 9 // 8
+            # Reparse less often as a block grows, to avoid quadratic work.
+            self._next_parse_at = len(self._open_block) * 9 // 8
         if self._next_frame is None:
             loop = asyncio.get_running_loop()
             self._next_frame = loop.call_later(1 / _FRAMES_PER_SECOND, self._redraw)
@@ -129,7 +129,7 @@ class LiveMarkdown:
             self._console.print(markdown("\n".join(lines[: starts[-1]])), "")
 
 
-class Waiting:
+class StatusSpinner:
     """A spinner on stderr, with a label and a download bar when there is one."""
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The lines that say what a task's steps or parts took, or would take."""
+"""Usage lines for a task's steps or parts, real or estimated."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -10,16 +10,15 @@ from relaycli.tasks.task import Preview, Tally
 
 
 def show_tallies(tallies: Iterable[Tally]) -> None:
-    """Print them under a summary."""
+    """Print each tally as an indented line, or as a warning."""
     for text, bill, is_warning in tallies:
-        spent = [figures.tokens(bill), figures.cost(bill)] if bill else []
         if is_warning:
             output.warn(text)
         else:
-            output.note(f"  {figures.joined(text, *spent)}")
+            output.note("  " + figures.joined(text, figures.usage(bill) if bill else ""))
 
 
-def sum_up_preview(preview: Preview[Any]) -> str:
+def summarise_preview(preview: Preview[Any]) -> str:
     """Print a finished dry run's warnings. Return a clause on what there is still to pay."""
     for warning in preview.warnings():
         output.warn(worded(warning, WORDING))
@@ -27,10 +26,7 @@ def sum_up_preview(preview: Preview[Any]) -> str:
     size = figures.joined(
         figures.tokens(bill), figures.cost(bill) or "price unknown", figures.caching(bill)
     )
-    if not preview.is_complete:
-        return (
-            f"the calls that are known ahead will take about {size}"
-            if bill.calls
-            else "the cost is not known ahead"
-        )
-    return f"the rest will take about {size}" if bill.calls else "nothing to pay"
+    if not bill.calls:
+        return "nothing to pay" if preview.is_complete else "the cost is not known ahead"
+    subject = "the rest" if preview.is_complete else "the calls that are known ahead"
+    return f"{subject} will take about {size}"

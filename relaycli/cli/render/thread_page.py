@@ -36,7 +36,7 @@ dd summary { padding: 0 } dd details[open] > summary span { display: none }
 
 
 class ThreadPage:
-    """Iterate it for the page's pieces. A long text that has been shown becomes a link."""
+    """Yields the page in pieces. A repeat of a long text becomes a link to the first."""
 
     def __init__(self, title: str, paths: Sequence[Path]) -> None:
         self._title = title
@@ -49,11 +49,13 @@ class ThreadPage:
         total, shown = Bill(), 0
         for path in self._paths:
             threads = threads_of(path)
-            total.add_bill(bill := _bill(step for thread in threads for step in thread))
+            bill = _bill(step for thread in threads for step in thread)
+            total.add_bill(bill)
             facts = figures.joined(counted(len(threads), "conversation"), _totals(bill))
             yield f"<h2>{html(str(path))} <small>{html(facts)}</small></h2>\n"
             for thread in threads:
-                yield from self._thread(thread, is_open=(shown := shown + 1) <= _OPEN_THREADS)
+                yield from self._thread(thread, is_open=shown < _OPEN_THREADS)
+                shown += 1
         yield f"<h2>In all <small>{html(_totals(total))}</small></h2></html>\n"
 
     def _thread(self, thread: list[Step], *, is_open: bool) -> Iterator[str]:
@@ -67,14 +69,14 @@ class ThreadPage:
         )
         spans = timeline(thread)
         seconds = max(end for _, end in spans) or 1
-        dearest = max(step.bill.usd for step in thread) or 1
+        max_cost = max(step.bill.usd for step in thread) or 1
         for number, (step, (start, end)) in enumerate(zip(thread, spans, strict=True), 1):
             yield f'<div class="step{" bad" if step.is_troubled else ""}">{_heading(number, step)}'
             if len(thread) > 1:
                 when = f"margin-left:{start / seconds:.1%};width:{(end - start) / seconds:.1%}"
                 yield (
                     f'<div class=bars><small>time</small><span><i style="{when}"></i></span>'
-                    f'<small>cost</small><span><i style="width:{step.bill.usd / dearest:.0%}"></i>'
+                    f'<small>cost</small><span><i style="width:{step.bill.usd / max_cost:.0%}"></i>'
                     "</span></div>"
                 )
             yield f"<dl>{''.join(self._entries(step))}</dl></div>\n"
@@ -131,9 +133,8 @@ def _totals(bill: Bill) -> str:
 def _heading(number: int, step: Step) -> str:
     reply = step.reply
     facts = figures.joined(
-        figures.speaker(reply) if reply.model else reply.provider,
-        figures.tokens(step.bill),
-        figures.cost(step.bill),
+        figures.model_label(reply) if reply.model else reply.provider,
+        figures.usage(step.bill),
         figures.duration(reply.latency_ms),
         f"line {step.line}",
     )

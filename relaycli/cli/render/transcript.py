@@ -21,17 +21,16 @@ _LABEL_STYLES = {"user": "green", "assistant": "cyan", "failed": "red"}
 
 
 def transcript(messages: Iterable[ModelMessage]) -> str:
-    """Lines for stdout. All of a message is indented, so none can pass for another speaker."""
+    """Format messages for stdout. Every line is indented, so that none can fake a role label."""
     lines = []
     for message in messages:
         parts = [
-            *(
-                f"{'✗' if r.is_error else '←'} {r.name} {as_text(r.output)}"
-                for r in message.tool_results
-            ),
-            *([message.shown.rstrip()] if message.shown else []),
-            *(f"→ {call.name} {json_text(call.input)}" for call in message.tool_calls),
+            f"{'✗' if result.is_error else '←'} {result.name} {as_text(result.output)}"
+            for result in message.tool_results
         ]
+        if message.shown:
+            parts.append(message.shown.rstrip())
+        parts += [f"→ {call.name} {json_text(call.input)}" for call in message.tool_calls]
         lines.append(_entry(message.role, "\n".join(parts) or "(empty)"))
     return "".join(lines)
 
@@ -57,7 +56,7 @@ class CallPrinter:
     def print(self, record: Invocation) -> None:
         reply = recorded_result(record)
         self._bill.add(reply)
-        self._print_heading(record, figures.speaker(reply), _figures(reply), reply)
+        self._print_heading(record, figures.model_label(reply), reply)
         self._print_body(record.request().messages, reply)
 
     def print_exchange(self, exchange: "ReadExchange") -> None:
@@ -67,13 +66,12 @@ class CallPrinter:
         if exchange.is_model_call:
             self._bill.add(reply)
         route = f"{record.request_json.get('method')} {record.request_json.get('path')}"
-        speaker = figures.speaker(reply) if reply.model else reply.provider
-        spent = _figures(reply) if exchange.is_model_call else ""
-        self._print_heading(record, figures.joined(speaker, route), spent, reply)
+        model = figures.model_label(reply) if reply.model else reply.provider
+        self._print_heading(record, figures.joined(model, route), reply, exchange.is_model_call)
         self._print_body(exchange.asked.request.messages, reply, exchange.failure)
 
     def totals(self) -> str:
-        """What has been printed, counted and priced."""
+        """Return the count, tokens, cost and time of the calls printed so far."""
         exchanges = figures.exchanges(self._exchanges, self._failures)
         counts = ", ".join(filter(None, [exchanges, counted(self._bill.calls, "call")]))
         return figures.joined(f"{self._path}: {counts}", figures.totals(self._bill))
@@ -81,16 +79,17 @@ class CallPrinter:
     def _print_heading(
         self,
         record: Invocation | RecordedExchange,
-        speaker: str,
-        spent: str,
+        model: str,
         reply: ModelInvocationResult,
+        is_model_call: bool = True,
     ) -> None:
+        usage = figures.usage(Bill.of([reply])) if is_model_call else ""
         if self._is_plain:
             # A transcript shows no tools or options, so the digest shows that they have changed.
-            facts = [speaker, spent, f"request {record.digest[-8:]}"]
+            facts = [model, usage, f"request {record.digest[-8:]}"]
         else:
             place = f"{self._path}:{record.number}"
-            facts = [place, speaker, spent, figures.duration(reply.latency_ms)]
+            facts = [place, model, usage, figures.duration(reply.latency_ms)]
         ending = f"stopped: {reply.stop_reason}" if reply.cut or reply.refused else ""
         output.line(figures.joined(*facts, ending), "dim")
 
@@ -107,8 +106,3 @@ class CallPrinter:
         for warning in reply.warnings or ():
             output.line(warning, "yellow")
         output.line()
-
-
-def _figures(reply: ModelInvocationResult) -> str:
-    bill = Bill.of([reply])
-    return figures.joined(figures.tokens(bill), figures.cost(bill))

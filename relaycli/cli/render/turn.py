@@ -1,7 +1,7 @@
 """Showing a turn as it happens: the answer on stdout, and everything else on stderr."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import STDERR, STDOUT
@@ -19,32 +19,27 @@ if TYPE_CHECKING:
 _TOOL_LINE_LENGTH = 100
 
 
-class _TextSink(Protocol):
-    def feed(self, piece: str) -> None: ...
-    def close(self) -> None: ...
-
-
 class _PlainText:
-    """The text as it is, and a last newline. If the reader leaves, the call still gets recorded."""
+    """Writes raw text and a final newline. It ignores a closed pipe, so the call is recorded."""
 
     def __init__(self) -> None:
-        self._half_character = ""
+        self._high_surrogate = ""
         self._at_line_start = False
 
     def feed(self, piece: str) -> None:
-        text, self._half_character = self._half_character + piece, ""
+        text, self._high_surrogate = self._high_surrogate + piece, ""
         if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half_character = text[:-1], text[-1]
+            text, self._high_surrogate = text[:-1], text[-1]
         self._at_line_start = piece.endswith("\n")
         with suppress(BrokenPipeError):
             output.write(text)
 
     def close(self) -> None:
         with suppress(BrokenPipeError):
-            output.write(self._half_character + ("" if self._at_line_start else "\n"))
+            output.write(self._high_surrogate + ("" if self._at_line_start else "\n"))
 
 
-def _text_sink() -> _TextSink:
+def _text_sink() -> "_PlainText | screen.LiveMarkdown":
     if not output.is_terminal(STDOUT):
         return _PlainText()
     from relaycli.cli.render.screen import LiveMarkdown
@@ -67,7 +62,7 @@ def footer(result: SendResult) -> str:
     for attempt in result.abandoned:
         bill.add_abandoned(attempt)
     steps = counted(len(result.steps), "step") if len(result.steps) > 1 else ""
-    who = figures.speaker(result.steps[-1].reply) if result.steps else "no model was called"
+    who = figures.model_label(result.steps[-1].reply) if result.steps else "no model was called"
     return figures.joined(
         who,
         figures.totals(bill),
@@ -83,15 +78,15 @@ class TurnView:
     def __init__(self, events: Events, *, stream: bool) -> None:
         self.has_shown_text = False
         self._stream = stream
-        self._text: _TextSink | None = None
-        self._waiting: screen.Waiting | None = None
+        self._text: _PlainText | screen.LiveMarkdown | None = None
+        self._spinner: screen.StatusSpinner | None = None
         self._is_reasoning = False
         self._bill = Bill()
         self._events = events
 
     def __enter__(self) -> Self:
         self._events.add(self._show)
-        self._wait()
+        self._show_spinner()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
@@ -121,16 +116,16 @@ class TurnView:
     def notice(self, text: str) -> None:
         self._end_live_output()
         output.warn(text)
-        self._wait()
+        self._show_spinner()
 
     def _show(self, event: Event) -> None:
         self._bill.note(event)
         if isinstance(event, Notice):
             self.notice(event.text)
         elif isinstance(event, Status):
-            self._wait(event)
+            self._show_spinner(event)
         elif isinstance(event, Progress):
-            self._wait(Status(event.text))
+            self._show_spinner(Status(event.text))
         elif isinstance(event, Waiting) and event.reason:
             self.notice(event.reason)
 
@@ -138,7 +133,7 @@ class TurnView:
         if not self._is_reasoning:
             self._end_live_output()
             self._is_reasoning = True
-        output.aside(piece)
+        output.write_stderr(piece)
 
     def _tool_call(self, call: ModelToolCall) -> None:
         self._end_live_output()
@@ -151,28 +146,29 @@ class TurnView:
     def _step_finished(self, step: StepResult) -> None:
         self._end_live_output()
         if step.tool_results:
-            self._wait()
+            self._show_spinner()
 
-    def _wait(self, status: Status | None = None) -> None:
+    def _show_spinner(self, status: Status | None = None) -> None:
         if self._text or self._is_reasoning or not output.is_terminal(STDERR):
             return
         from relaycli.cli.render import screen
 
-        self._waiting = self._waiting or screen.Waiting()
+        self._spinner = self._spinner or screen.StatusSpinner()
         if status:
-            self._waiting.show(status)
+            self._spinner.show(status)
 
     def _end_live_output(self) -> None:
-        moving, self._text, self._waiting = self._text or self._waiting, None, None
-        if moving:
-            moving.close()
+        live = self._text or self._spinner
+        self._text = self._spinner = None
+        if live:
+            live.close()
         if self._is_reasoning:
-            output.aside("\n")
+            output.write_stderr("\n")
             self._is_reasoning = False
 
 
 def show_sources(result: SendResult) -> None:
-    """List an answer's sources, if a person is reading."""
+    """List an answer's citations on stderr, if that is a terminal."""
     if output.is_terminal(output.STDERR):
         for number, source in enumerate(result.citations, 1):
             output.note(" ".join(f"[{number}] {source.title or ''} {source.url}".split()))

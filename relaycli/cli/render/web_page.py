@@ -1,9 +1,10 @@
-"""What relay's web pages share. They run no script and load nothing."""
+"""Helpers for relay's web pages, which run no script and load nothing."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from relaycli.plumbing.text import printable
+from relaycli.tables.destination import Destination
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
@@ -17,7 +18,7 @@ summary { cursor: pointer; padding: .3rem 0 }
 
 
 def html(text: str) -> str:
-    """Escape a text, so that it stays text."""
+    """Escape a text's markup and control characters."""
     return escape(printable(text))
 
 
@@ -32,7 +33,13 @@ def page_start(title: str, style: str) -> str:
     )
 
 
+def save_page(file: Destination, pieces: Iterable[str]) -> None:
+    """Write a page, and commit the file."""
+    file.draft.writelines(map(str.encode, pieces))
+    file.commit()
+
+
 def html_rows(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Return the rows of a terminal's table, for a page."""
+    """Format a heading and rows as the content of a `<table>`."""
     head = "<tr>" + "".join(f"<th>{html(cell.capitalize())}" for cell in heading)
     return head + "".join("<tr>" + "".join(f"<td>{html(cell)}" for cell in row) for row in rows)

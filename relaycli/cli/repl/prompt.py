@@ -84,9 +84,9 @@ class LineEditor:
         )
 
     async def read(self) -> str:
-        """Raises `EOFError` at Ctrl-D. Ctrl-C drops the line."""
+        """Read one message. Ctrl-D raises `EOFError`, and Ctrl-C gives an empty string."""
         try:
-            # Its own handler would replace, and then remove, the one that cancels turns.
+            # prompt_toolkit's SIGINT handler would displace the one that cancels turns.
             return await self._session.prompt_async(handle_sigint=False)
         except KeyboardInterrupt:
             return ""

@@ -118,7 +118,7 @@ _SYNONYMS = {"/quit": "/exit", "/?": "/help"}
 
 
 async def interpret(chat: Conversation, text: str) -> ToSend:
-    """Carry out what the user typed. Gives the messages for a turn, if it calls for one."""
+    """Handle a message or a slash command. Return the messages to send, if there are any."""
     if not (typed := _COMMAND.fullmatch(text.strip())):
         return chat.with_message(text)
     name = _SYNONYMS.get(typed[1].lower(), typed[1].lower())

@@ -48,12 +48,11 @@ class ChatView:
 
 
 def status_line(chat: Conversation) -> str:
-    """The model, with the tokens, cost and context used so far."""
+    """Format the model, and the tokens, cost and context used so far."""
     bill = chat.run.budget.bill
     return figures.joined(
         chat.state.target,
-        figures.tokens(bill),
-        figures.cost(bill),
+        figures.usage(bill),
         figures.caching(bill),
         _context_share(chat),
     )
