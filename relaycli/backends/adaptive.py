@@ -92,7 +92,8 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        request = request.replace(messages=list(map(self._with_own_state, request.messages)))
+        if any(message.provider_state for message in request.messages):
+            request = request.replace(messages=list(map(self._with_own_state, request.messages)))
         dialect, rejected = self._dialect, set()
         while True:
             body, warnings = self._encode(request, dialect)

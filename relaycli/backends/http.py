@@ -72,7 +72,7 @@ class Endpoint:
     ) -> None:
         """Send `body`, and feed the reply to `reader`, whether or not the server streams it."""
         with self.typed_errors():
-            async with await self._send(self._request("POST", json_bytes(body))) as response:
+            async with await self._send(self._request(body)) as response:
                 if options.on_allowances:
                     options.on_allowances(allowances(response.headers))
                 chunks = _watched(response, options)
@@ -87,10 +87,7 @@ class Endpoint:
     async def look_up(self, body: JsonObject | None = None) -> object:
         """Get the route, or post `body`. Return the JSON of a successful reply, or else `None`."""
         with self.typed_errors(), suppress(ValueError):
-            method, content = ("GET", None) if body is None else ("POST", json_bytes(body))
-            async with await self._send(
-                self._request(method, content), _LOOKUP_SECONDS
-            ) as response:
+            async with await self._send(self._request(body), _LOOKUP_SECONDS) as response:
                 return parse_json(await response.aread()) if response.is_success else None
         return None
 
@@ -129,11 +126,20 @@ class Endpoint:
         )
 
     @cached_property
-    def _parsed_url(self) -> httpx2.URL:
-        return httpx2.URL(self._url)
+    def _bare_request(self) -> httpx2.Request:
+        """The URL and the headers, which are slow to parse anew for each call."""
+        return httpx2.Request("GET", self._url, headers=self._headers)
 
-    def _request(self, method: str, content: bytes | None) -> httpx2.Request:
-        return httpx2.Request(method, self._parsed_url, headers=self._headers, content=content)
+    def _request(self, body: JsonObject | None) -> httpx2.Request:
+        """Make a POST of `body`, or with none a GET."""
+        if body is None:
+            return self._bare_request
+        content, bare = json_bytes(body), self._bare_request
+        request = httpx2.Request(
+            "POST", bare.url, headers=bare.headers, stream=httpx2.ByteStream(content)
+        )
+        request.headers["content-length"] = str(len(content))
+        return request
 
     async def _send(
         self, request: httpx2.Request, silence_seconds: float | None = None

@@ -96,8 +96,13 @@ class Plan(HoldsResources):
     ) -> Layout:
         """Return the columns that a table of the results has."""
         bound = (row.input for row in self.bound_rows() if not isinstance(row.input, UsageError))
-        schema, says_who = self._task.table_schema(bound), bool(self._options.get("agreement"))
-        return Layout(self.rows, inputs, schema, explode, abridges=abridges, says_who=says_who)
+        schema, with_answered_by = (
+            self._task.table_schema(bound),
+            bool(self._options.get("agreement")),
+        )
+        return Layout(
+            self.rows, inputs, schema, explode, abridges=abridges, with_answered_by=with_answered_by
+        )
 
     def values_of(self, cells: JsonObject) -> list[object]:
         """Return those of a row's cells that fill the task's variables."""

@@ -16,6 +16,7 @@ from relaycli.core.runtime import PromptReuse
 from relaycli.core.types import ModelInvocationResult, ModelMessage
 from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.pricing import prompt_size
+from relaycli.engine.requests import withheld_notice
 from relaycli.engine.results import SendResult, StepResult
 from relaycli.engine.runner import Runner
 from relaycli.engine.session_options import PrepareStep
@@ -150,7 +151,8 @@ class Conversation:
         reuse = PromptReuse(is_conversation=True)
         options = replace(options, prepare_step=self._trimmer(reuse))
         turn = self.run.turn(self._runner, options, messages, reuse=reuse)
-        self._notify_of_change("withheld", turn.withheld_notice())
+        profile = self._runner.lead_profile(options.profile)
+        self._notify_of_change("withheld", withheld_notice(options, profile, messages))
         try:
             result = await turn.run()
             self._unanswered = None

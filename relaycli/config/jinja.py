@@ -11,7 +11,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from relaycli.core.verdicts import passes, settled
+from relaycli.core.verdicts import materialised, passes
 from relaycli.plumbing.jsontext import as_text
 from relaycli.plumbing.limits import (
     MAX_EVALUATION_MEMORY_BYTES,
@@ -44,7 +44,7 @@ def _truth_value(value: object) -> object:
     if value and isinstance(value, Iterator):
         items = list(value)
         return items if passes(items) else []
-    return value and settled(value)
+    return value and materialised(value)
 
 
 _ENVIRONMENT = ImmutableSandboxedEnvironment(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
+from relaycli.plumbing.urls import plain_host
 
 _HOST = re.compile(r"(?P<name>(?:\*\.)?[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>\d{1,5}))?")
 
@@ -29,12 +30,6 @@ class HostPattern(NamedTuple):
         """Whether it covers a host, which is in its plain form."""
         is_named = host.endswith(self.name[1:]) if self.name.startswith("*.") else host == self.name
         return is_named and self.port in (None, port)
-
-
-def plain_host(host: str) -> str:
-    """Return one spelling for a host. This machine's usual names are all `localhost`."""
-    name = host.lower().strip("[]").rstrip(".")
-    return "localhost" if name in ("127.0.0.1", "::1") else name
 
 
 def checked_field(path: str) -> str:

@@ -44,7 +44,7 @@ class Step(NamedTuple):
         own = self.settings.required_variables - self.vars.keys()
         return own.union(*map(templates.variables, self.templates))
 
-    def mistake(self, message: str) -> UsageError:
+    def error(self, message: str) -> UsageError:
         return _mistake(self.place, self.name, message)
 
     def for_members(self) -> "Step":
@@ -67,7 +67,7 @@ class Stage(NamedTuple):
     steps: Sequence[Step]
     grouping: Step | None
 
-    def reading(self) -> Iterator[tuple[Step, set[str], set[str]]]:
+    def row_variables(self) -> Iterator[tuple[Step, set[str], set[str]]]:
         """Yield each step with the names that it uses and requires of the row itself."""
         earlier: set[str] = set()
         for step in self.steps:
@@ -96,14 +96,16 @@ class ResolvedSteps(RecipeSettings):
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        names = {name for _, used, _ in self.stages[0].reading() for name in used}
+        names = {name for _, used, _ in self.stages[0].row_variables() for name in used}
         for before, stage in zip(self.stages, self.stages[1:], strict=False):
-            names |= {n for _, used, _ in stage.reading() for n in used} - group_columns(before)
+            names |= {n for _, used, _ in stage.row_variables() for n in used} - group_columns(
+                before
+            )
         return frozenset(names)
 
     @property
     def required_variables(self) -> frozenset[str]:
-        names = {name for _, _, required in self.stages[0].reading() for name in required}
+        names = {name for _, _, required in self.stages[0].row_variables() for name in required}
         return frozenset(names - self.vars.keys())
 
 
@@ -128,14 +130,14 @@ def resolve_steps(
             given.name, settings, given.vars, given.when, given.group_by, given.profile, given.place
         )
         if any(step.name == earlier.name for earlier in steps):
-            raise step.mistake("an earlier step has that name")
+            raise step.error("an earlier step has that name")
         if unused := min(step.vars.keys() - settings.variables, default=None):
             advice = suggest(unused, sorted(settings.variables))
-            raise step.mistake(f"its recipe has no variable '{unused}'. {advice}")
+            raise step.error(f"its recipe has no variable '{unused}'. {advice}")
         if step.group_by and "input" not in settings.variables:
-            raise step.mistake("its recipe has no {{ input }} to put the group's members in")
+            raise step.error("its recipe has no {{ input }} to put the group's members in")
         if isinstance(settings, ResolvedSteps) and len(settings.stages) > 1:
-            raise step.mistake("its recipe makes groups, so it gives no answer for one row")
+            raise step.error("its recipe makes groups, so it gives no answer for one row")
         steps.append(step)
     fields = {key: getattr(recipe, key) for key in recipe.model_fields_set - _OWN_KEYS}
     own_vars = {} if isinstance(recipe, StepSettings) else recipe.vars

@@ -7,8 +7,8 @@ _KEYS = ("pass", "passed", "pass_", "success", "ok", "valid", "is_valid")
 _NO = re.compile(r"(?i)\s*((false|fail|failed)\b|no\s*($|[:,.-]))")
 
 
-def settled(value: object) -> object:
-    """Return a value whose truth means something. Raises `TypeError` for an uncalled function."""
+def materialised(value: object) -> object:
+    """Make a list of an iterator, which is always true. Raises `TypeError` for a function."""
     if callable(value):
         raise TypeError("it gave a function that was never called")
     return list(value) if isinstance(value, Iterator) else value
@@ -16,7 +16,7 @@ def settled(value: object) -> object:
 
 def passes(verdict: object) -> bool:
     """Whether a check's result says yes. Raises `TypeError` for one that says neither."""
-    match verdict := settled(verdict):
+    match verdict := materialised(verdict):
         case Mapping():
             if (key := next((key for key in _KEYS if key in verdict), None)) is not None:
                 return passes(verdict[key])

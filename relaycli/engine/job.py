@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from relaycli.config import templates
 from relaycli.config.model import Config
 from relaycli.config.recipes import RecipeSettings
+from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
 from relaycli.core.file_part import FilePart
-from relaycli.core.types import JsonSchema, ModelMessage
+from relaycli.core.types import JsonSchema, ModelInvocationRequest, ModelMessage
 from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
+from relaycli.engine.requests import build_request, offered_tools, withheld_notice
 from relaycli.engine.runner import Runner, derive_runner, turn_context
 from relaycli.engine.session_options import SessionOptions, ToolLike
 from relaycli.engine.toolbox import open_tools
 from relaycli.engine.turn import Turn
 from relaycli.plumbing.jsontext import JsonObject, as_text
-from relaycli.schemas.answer import AnswerSchema, json_schema_of
+from relaycli.schemas.answer import AnswerFormat, AnswerSchema, json_schema_of
 
 if TYPE_CHECKING:
     from relaycli.engine.examples import Example
@@ -195,9 +197,19 @@ class OpenJob(NamedTuple):
         """Set up the turn for a rendered prompt, outside any run."""
         return Turn(turn_context(self.runner, self.options.profile), *self.conversation(prompt))
 
+    def first_request(self, prompt: Prompt) -> ModelInvocationRequest:
+        """Return the request that a prompt's turn would start with."""
+        options, messages = self.conversation(prompt)
+        request = build_request(options, messages, offered_tools(options, self._profile, messages))
+        return request if options.schema is None else AnswerFormat(options.schema).add_to(request)
+
+    def withheld_notice(self, prompt: Prompt) -> str:
+        """Name the tools that a prompt lacks the keywords for, if any."""
+        return withheld_notice(self.options, self._profile, self.conversation(prompt)[1])
+
     def preview(self, prompt: Prompt) -> JsonObject:
         """Describe the first request for a prompt, and who would get it."""
-        request = self.turn(prompt).first_request().to_json()
+        request = self.first_request(prompt).to_json()
         candidates = self.runner.candidates(self.options.profile).values()
         return {
             "target": self.options.profile,
@@ -205,3 +217,7 @@ class OpenJob(NamedTuple):
             "requestDigest": invocation_digest(request),
             "request": request,
         }
+
+    @property
+    def _profile(self) -> ModelProfile:
+        return self.runner.lead_profile(self.options.profile)

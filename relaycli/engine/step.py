@@ -47,10 +47,6 @@ class ModelStep:
         self._can_use_calls = can_use_calls
         self._may_repair = True
 
-    def full_request(self, request: ModelInvocationRequest) -> ModelInvocationRequest:
-        """Return `request` as it will be sent: with the answer tool, if there is a schema."""
-        return self._format.add_to(request) if self._format else request
-
     async def run(
         self,
         request: ModelInvocationRequest,
@@ -64,7 +60,8 @@ class ModelStep:
             splits_reasoning=True,
             accepts=self._accepts,
         )
-        judged = self._judge(await self._runtime.invoke(self.full_request(request), options))
+        request = self._format.add_to(request) if self._format else request
+        judged = self._judge(await self._runtime.invoke(request, options))
         if judged.needs_repair:
             self._may_repair = False
         return judged
@@ -114,7 +111,7 @@ def _early_stop(reply: ModelInvocationResult) -> Shortfall | None:
     return None
 
 
-class Listener:
+class PieceSink:
     """Wraps a streaming callback, so that it also gets the text of a reply that did not stream."""
 
     def __init__(self, on_piece: Callable[[str], object]) -> None:

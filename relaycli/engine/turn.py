@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.errors import ModelInvocationError, UsageError, repeated
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
     CallContext,
@@ -18,23 +18,20 @@ from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelMessage,
-    ModelToolChoice,
     ModelUsage,
 )
 from relaycli.engine.history import MessageLike, as_messages
+from relaycli.engine.requests import Tools, build_request, offered_tools
 from relaycli.engine.results import SendResult, Shortfall, StepResult
-from relaycli.engine.session_options import SessionOptions, StopCondition, ToolLike, step_count_is
-from relaycli.engine.step import JudgedReply, Listener, ModelStep
+from relaycli.engine.session_options import SessionOptions, StopCondition, step_count_is
+from relaycli.engine.step import JudgedReply, ModelStep, PieceSink
 from relaycli.plumbing.tasks import ignore, maybe_await
-from relaycli.schemas.answer import ANSWER_TOOL, Answer, AnswerFormat
-from relaycli.tools.base import DiscoverableTool, discovered
+from relaycli.schemas.answer import Answer, AnswerFormat
 
 if TYPE_CHECKING:
     from relaycli.store.protocol import Store
 
 _REASONING_SHOWN = "The streamed text began with reasoning, which showed as such only at its end"
-
-_Tools = dict[str, DiscoverableTool]
 
 
 class TurnContext(NamedTuple):
@@ -67,7 +64,6 @@ class Turn:
         self.steps: list[StepResult] = []
         abandoned: list[ModelInvocationResult] = []
         self.abandoned = abandoned
-        self.occurrence = occurrence
         self._context = context
         self._options = options
         self._format = None if options.schema is None else AnswerFormat(options.schema)
@@ -109,22 +105,11 @@ class Turn:
             error.usage = ModelUsage.total(step.usage for step in self.steps)
             raise
 
-    def first_request(self) -> ModelInvocationRequest:
-        """Return the request that `run` would start with, without sending it."""
-        return self._model_step.full_request(self._request(self.messages, self._offered_tools()))
-
-    def withheld_notice(self) -> str:
-        """Name the tools that are waiting for one of their keywords. Empty if there are none."""
-        offered = self._offered_tools()
-        withheld = (tool for tool in self.all_tools() if tool.name not in offered)
-        listed = ", ".join(f"{t.name} ({', '.join(t.current_keywords())})" for t in withheld)
-        return listed and f"Withheld until one of their keywords comes up: {listed}"
-
     async def _step(self) -> SendResult | None:
         """Run one step. Return the result if that ends the turn."""
         messages = await self._messages_to_send()
-        tools = self._offered_tools()
-        judged = await self._ask(self._request(messages, tools))
+        tools = offered_tools(self._options, self._context.profile, self.messages)
+        judged = await self._ask(build_request(self._options, messages, tools))
         if judged.answer is not None:
             return await self._take_answer(judged, judged.answer)
         await self._run_tools(judged, tools)
@@ -141,39 +126,10 @@ class Turn:
             prepared = prepared.get("messages")
         return self.messages if prepared is None else as_messages(prepared)
 
-    def all_tools(self) -> list[DiscoverableTool]:
-        """Return the tools, those that are still withheld included."""
-        given = self._options.tools
-        tools = [_as_tool(tool) for tool in (given() if callable(given) else given)]
-        names = [tool.name for tool in tools] + ([ANSWER_TOOL] if self._format else [])
-        if name := repeated(names):
-            raise UsageError(f"Two tools are named '{name}'; rename one")
-        return tools
-
-    def _offered_tools(self) -> _Tools:
-        tools = self.all_tools()
-        progressive = self._options.progressive_tool_discovery
-        if progressive is None:
-            progressive = self._context.profile.progressive_tool_discovery is not False
-        if tools and progressive:
-            tools = discovered(tools, self.messages)
-        return {tool.name: tool for tool in tools}
-
-    def _request(self, messages: Sequence[ModelMessage], tools: _Tools) -> ModelInvocationRequest:
-        prompt = self._options.system_prompt
-        system = [ModelMessage(role="system", content=prompt)] if prompt else []
-        return ModelInvocationRequest(
-            messages=[*system, *messages],
-            tools=[tool.declaration for tool in tools.values()] or None,
-            tool_choice=ModelToolChoice(type="auto") if tools else None,
-            max_output_tokens=self._options.max_output_tokens,
-            sampling=self._options.sampling,
-        )
-
     async def _ask(self, request: ModelInvocationRequest) -> JudgedReply:
         # A value is shown only once it is known to be valid.
         on_text = None if self._format else self._options.on_text
-        text, reasoning = Listener(on_text or ignore), Listener(self._options.on_reasoning)
+        text, reasoning = PieceSink(on_text or ignore), PieceSink(self._options.on_reasoning)
         judged = await self._model_step.run(request, text if on_text else None, reasoning)
         if text.length > len(judged.reply.output_text) and judged.reply.reasoning:
             self._options.on_notice(_REASONING_SHOWN)
@@ -182,7 +138,7 @@ class Turn:
         text.catch_up(judged.reply.output_text)
         return judged
 
-    async def _run_tools(self, judged: JudgedReply, tools: _Tools) -> None:
+    async def _run_tools(self, judged: JudgedReply, tools: Tools) -> None:
         from relaycli.engine.tool_calls import ToolExecutor, failure
 
         reply, context = judged.reply, self._context
@@ -238,13 +194,3 @@ class Turn:
             shortfall=shortfall,
             abandoned=self.abandoned,
         )
-
-
-def _as_tool(tool: ToolLike) -> DiscoverableTool:
-    if isinstance(tool, DiscoverableTool):
-        return tool
-    if not callable(tool):
-        raise TypeError(f"a tool is a function or a DiscoverableTool, not {tool!r}")
-    from relaycli.tools.function import function_tool
-
-    return function_tool(tool)

@@ -1,7 +1,9 @@
 """Limits on waiting: for a sign of life, and for the reply to grow."""
 
+from collections.abc import Callable
+from functools import partial
+
 import anyio
-from anyio.lowlevel import current_token
 
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import (
@@ -12,7 +14,7 @@ from relaycli.core.runtime import (
     SlowToStart,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.plumbing.tasks import background_tasks, until_cancelled
+from relaycli.plumbing.timers import running_timers
 
 # A server that sends only keep-alives gets this many timeouts, and at least this long.
 _STALL_FACTOR = 10
@@ -42,49 +44,70 @@ class Timeout(Layer):
     ) -> ModelInvocationResult:
         if self._slow_starter:
             await self._slow_starter.start(options)
-        watch = _Watchdog(self._seconds, self._first_seconds, options)
-        options = options._replace(on_activity=watch.progress, on_keep_alive=watch.keep_alive)
-        result = None
-        async with background_tasks() as group:
-            group.start_soon(until_cancelled, watch.run, group.cancel_scope)
-            result = await self.inner.invoke(request, options)
-        if result is None:
-            raise watch.error(self.id)
-        return result
+        with anyio.CancelScope() as scope:
+            watch = _Watchdog(self._seconds, self._first_seconds, options, scope.cancel)
+            options = options._replace(on_activity=watch.progress, on_keep_alive=watch.keep_alive)
+            try:
+                return await self.inner.invoke(request, options)
+            finally:
+                watch.stop()
+        raise watch.error(self.id)
 
 
 class _Watchdog:
-    def __init__(self, seconds: float, first: float, options: ModelInvocationOptions) -> None:
+    """Calls `on_timeout` unless it hears from the back end in time. It starts when it is made."""
+
+    def __init__(
+        self,
+        seconds: float,
+        first: float,
+        options: ModelInvocationOptions,
+        on_timeout: Callable[[], object],
+    ) -> None:
         self._seconds = seconds
         self._silence = first
         self._stall = max(seconds * _STALL_FACTOR, _MIN_STALL_SECONDS, first)
         self._options = options
-        # Read twice for each piece of a stream, and asyncio's own clock is ten times as quick.
-        self._clock = getattr(current_token().native_token, "time", anyio.current_time)
-        self._last_sign = self._last_progress = anyio.current_time()
+        self._on_timeout = on_timeout
+        self._timers = running_timers()
+        self._last_sign = self._last_progress = self._timers.time()
+        self._schedule(self._last_sign)
 
     def keep_alive(self) -> None:
-        self._last_sign = self._clock()
+        self._last_sign = self._timers.time()
         (self._options.on_keep_alive or self._options.on_activity)()
 
     def progress(self) -> None:
-        self._last_sign = self._last_progress = self._clock()
+        self._last_sign = self._last_progress = self._timers.time()
         self._silence = self._seconds
         self._options.on_activity()
 
-    async def run(self, scope: anyio.CancelScope) -> None:
-        while (now := anyio.current_time()) < self._deadline:
-            # The first token brings the deadline forward, so look again in time for that.
-            await anyio.sleep_until(due := min(self._deadline, now + self._seconds))
-            if (late := anyio.current_time() - due) > _LATE_SECONDS:
-                await anyio.sleep(min(late, self._seconds))  # What came meanwhile gets read.
-        scope.cancel()
+    def stop(self) -> None:
+        self._timer.cancel()
 
     def error(self, name: str) -> ModelInvocationError:
         if self._deadline == self._last_sign + self._silence:
             return RequestTimeoutError(f"{name} was silent for {self._silence:g} s")
         message = f"{name} kept the connection alive, but wrote nothing for {self._stall:g} s"
         return ModelInvocationError("PROVIDER_UNAVAILABLE", message, retryable=False)
+
+    def _check(self) -> None:
+        if (now := self._timers.time()) >= self._deadline:
+            self._on_timeout()
+        else:
+            self._schedule(now)
+
+    def _schedule(self, now: float) -> None:
+        # The first token brings the deadline forward, so look again in time for that.
+        due = min(self._deadline, now + self._seconds)
+        self._timer = self._timers.call_at(due, partial(self._wake, due))
+
+    def _wake(self, due: float) -> None:
+        now = self._timers.time()
+        if (late := now - due) > _LATE_SECONDS:  # What came meanwhile gets read first.
+            self._timer = self._timers.call_at(now + min(late, self._seconds), self._check)
+        else:
+            self._check()
 
     @property
     def _deadline(self) -> float:

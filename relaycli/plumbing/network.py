@@ -6,7 +6,6 @@ import socket
 import ssl
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import Any
 from urllib import request
 from urllib.parse import SplitResult, urlsplit
 
@@ -20,13 +19,6 @@ class NetworkSettingsError(ValueError):
 
 proxies_before_capture: list[dict[str, str]] = []
 """The user's own proxies, while this process's variables name the recorder instead."""
-
-
-def open_client(url: str, headers: Any) -> Any:
-    """Return a client."""
-    from relaycli.plumbing import http_transport
-
-    return http_transport.open_client(headers)
 
 
 def proxy_address(written: str) -> str:

@@ -91,12 +91,12 @@ def _stages(job: Job, jobs: int | None) -> "list[StepsTask]":
         if at:  # The run's own input is in the members already.
             job = job._replace(recipe=recipe._replace(leading_input=(), attachments=()))
             known = {*group_columns(stages[at - 1]), *recipe.variables, *recipe.settings.vars}
-            for step, _, required in stage.reading():
+            for step, _, required in stage.row_variables():
                 if lost := min(required - known, default=None):
-                    raise step.mistake(f"a group has no '{lost}'. {suggest(lost, sorted(known))}")
+                    raise step.error(f"a group has no '{lost}'. {suggest(lost, sorted(known))}")
         tasks = [_task_of_step(job, step, jobs) for step in stage.steps]
         later = [step.name for each in stages[at + 1 :] for step in each.steps]
-        found.append(StepsTask(job, stage, tasks, jobs, later, is_of_groups=at > 0))
+        found.append(StepsTask(job, stage, tasks, jobs, later, takes_groups=at > 0))
     return found
 
 
@@ -111,7 +111,7 @@ def _task_of_step(job: Job, step: "Step", jobs: int | None) -> Task[Any]:
             job.prepare_other(step.name, own.model_copy(update=changes), step.profile), jobs
         )
     except UsageError as error:
-        raise step.mistake(error.message) from None
+        raise step.error(error.message) from None
 
 
 def _combiner(job: Job) -> Job:

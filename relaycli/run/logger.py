@@ -89,8 +89,11 @@ class Logger:
 
         assert self._entry
         self._log = self._log or Log()
-        entry_id = self._log.write(self._entry, map(self._spending, self._unsaved))
-        self._entry = self._entry._replace(id=entry_id)
+        entry, spending = self._entry, map(self._spending, self._unsaved)
+        if entry.id and entry.exit_code is None:
+            self._log.write_spending(entry.id, spending)
+        else:
+            self._entry = entry._replace(id=self._log.write(entry, spending))
         self._unsaved.clear()
         return self._log
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from relaycli.core.errors import IncompleteAnswerError, UnrecordedError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
-from relaycli.engine.step import Listener, ModelStep
+from relaycli.engine.step import ModelStep, PieceSink
 from relaycli.layers.retry import RETRY_TRANSIENT
 from relaycli.plumbing.tasks import ignore
 from relaycli.schemas.answer import AnswerFormat, unused_answer_tool
@@ -36,8 +36,8 @@ class Responder:
         self._states = states
         self._options = options
         self._on_piece = on_piece
-        self._text = Listener(lambda piece: on_piece("text", piece))
-        self._reasoning = Listener(lambda piece: on_piece("reasoning", piece))
+        self._text = PieceSink(lambda piece: on_piece("text", piece))
+        self._reasoning = PieceSink(lambda piece: on_piece("reasoning", piece))
         self._format = _answer_format(asked)
         self._step = ModelStep(
             _KeepUnrecorded(runtime),

@@ -63,7 +63,7 @@ def unwritable_cache(error: OSError) -> UsageError:
 def row_path(root: Path, *key: object) -> Path:
     """Return the file for a row."""
     name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
-    return root / name[:2] / f"{name[2:]}.jsonl"
+    return root / f"{name[:2]}/{name[2:]}.jsonl"
 
 
 def forget(

@@ -134,7 +134,7 @@ class Log:
         self._db.close()
 
     def write(self, entry: Entry, spending: Iterable[Spending]) -> int:
-        """Add or update an entry and parts of its spending. Return its id."""
+        """Add an entry, or parts of its spending, or how it ended. Return its id."""
         with self._failures(), self._db:
             added = self._db.execute(
                 "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
@@ -144,8 +144,13 @@ class Log:
             )
             entry_id = entry.id or added.lastrowid
             assert entry_id
-            self._db.executemany(_SAVE_SPENDING, ((entry_id, *part) for part in spending))
+            self.write_spending(entry_id, spending)
         return entry_id
+
+    def write_spending(self, entry_id: int, spending: Iterable[Spending]) -> None:
+        """Add or update parts of an entry's spending, and commit."""
+        with self._failures(), self._db:
+            self._db.executemany(_SAVE_SPENDING, ((entry_id, *part) for part in spending))
 
     def is_first_time(self, note: str) -> bool:
         """Return true once for each note, among all runs."""

@@ -15,6 +15,7 @@ from relaycli.core.runtime import CancelToken, ModelRuntime, PromptReuse
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job, OpenJob, Prompt
 from relaycli.engine.pricing import Bill
+from relaycli.engine.requests import all_tools
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, derive_runner, live_stack
 from relaycli.engine.windows import advise_splitting, require_whole_prompt
@@ -103,7 +104,7 @@ class PromptTask(Task[Prompt]):
             job.runner,
             self.target,
             live,
-            tools=job.turn(_NO_PROMPT).all_tools(),
+            tools=all_tools(job.options),
             first_cache=first_cache_path(job.recipe.settings.prompt, source),
             keeps_shortfalls=keeps_shortfalls,
             rerun_tools=self._job.cassette.rerun_tools,
@@ -133,7 +134,7 @@ class OpenPromptTask(OpenTask[Prompt]):
             self._shared.add(prompt)
         if self._shared.rows < 2:
             return
-        self._reuse = self._shared.reuse(self.job.turn(self._shared.first).first_request())
+        self._reuse = self._shared.reuse(self.job.first_request(self._shared.first))
         # A write costs more than a plain call, so it takes two rows that are still to be paid for.
         unpaid = (row for row in rows() if not self.is_cached(*row))
         if self._reuse and len(list(islice(unpaid, 2))) < 2:
@@ -154,7 +155,7 @@ class OpenPromptTask(OpenTask[Prompt]):
         with suppress(UsageError):  # What two made-up rows share, the real ones will.
             for value in "ab":
                 self._shared.add(recipe.render(dict.fromkeys({"input", *recipe.missing}, value)))
-            self._reuse = self._shared.reuse(self.job.turn(self._shared.first).first_request())
+            self._reuse = self._shared.reuse(self.job.first_request(self._shared.first))
 
     @property
     def plans(self) -> RowCache | None:
@@ -168,7 +169,7 @@ class OpenPromptTask(OpenTask[Prompt]):
         return other
 
     def warnings(self, rows: Iterable[tuple[Prompt, int]]) -> Iterator[str]:
-        if notice := self.job.turn(_NO_PROMPT).withheld_notice():
+        if notice := self.job.withheld_notice(_NO_PROMPT):
             yield notice
         if hint := self._shared.hint():
             yield hint
@@ -203,7 +204,7 @@ class OpenPromptTask(OpenTask[Prompt]):
         return result
 
     def _key(self, prompt: Prompt, occurrence: int) -> RowKey:
-        return RowKey(invocation_digest(self.job.turn(prompt).first_request()), occurrence)
+        return RowKey(invocation_digest(self.job.first_request(prompt)), occurrence)
 
 
 class PromptPreview(Preview[Prompt]):
@@ -226,7 +227,7 @@ class PromptPreview(Preview[Prompt]):
         preview = job.preview(given)
         key = RowKey(preview["requestDigest"], occurrence)
         kept = self.cache.first_reply(key) if self.cache else None
-        self._estimate.add(job.turn(given).first_request(), kept)
+        self._estimate.add(job.first_request(given), kept)
         if self._caches_prompts:
             self._shared.add(given)
         return preview
@@ -242,7 +243,7 @@ class PromptPreview(Preview[Prompt]):
 
     def bill(self) -> Bill:
         if self._shared.rows:
-            first = self.job.turn(self._shared.first).first_request()
+            first = self.job.first_request(self._shared.first)
             self._estimate.shared_tokens = self._shared.tokens(first)
         return self._estimate.bill()
 

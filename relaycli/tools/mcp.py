@@ -87,12 +87,12 @@ async def _over_http(
 ) -> AsyncIterator[Any]:
     from mcp.client.streamable_http import streamable_http_client
 
-    from relaycli.plumbing.network import open_client
+    from relaycli.plumbing.http_transport import open_client
 
     async def note_status(response: Any) -> None:
         statuses.append(response.status_code)
 
-    async with open_client(url, headers) as http:
+    async with open_client(headers) as http:
         http.event_hooks["response"].append(note_status)
         async with streamable_http_client(url, http_client=http) as streams:
             yield streams

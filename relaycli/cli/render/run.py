@@ -33,7 +33,7 @@ async def show_run(
     else:  # What a model says before it calls a tool is no part of the answer.
         stream = bool(stream and not job.options.tools)
     with TurnView(single.run.events, stream=stream and not as_json) as view:
-        if notice := job.turn(single.prompt).withheld_notice():
+        if notice := job.withheld_notice(single.prompt):
             view.notice(notice)
         try:
             result = await single.answer(job, **view.callbacks)
@@ -76,7 +76,7 @@ def warn_if_too_long(job: OpenJob, prompt: Prompt) -> None:
     from relaycli.run.estimate import Estimate
 
     estimate = Estimate(job.runner.lead_profile(job.options.profile))
-    estimate.add(job.turn(prompt).first_request(), None)
+    estimate.add(job.first_request(prompt), None)
     if estimate.too_long:
         output.warn(f"The input will not fit the model's window. {WORDING[Advice.SPLIT]}")
 

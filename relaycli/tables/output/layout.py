@@ -26,8 +26,8 @@ class Layout:
     """The input's columns, then the answer's, then `error`.
 
     With `explode`, each item of that array makes a line, and its properties are columns. If it
-    `abridges`, those lines do not each repeat the whole text of a file. `says_who` adds the column
-    `answered_by`.
+    `abridges`, those lines do not each repeat the whole text of a file. `with_answered_by` adds
+    that column.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Layout:
         explode: str | None,
         *,
         abridges: bool = False,
-        says_who: bool = False,
+        with_answered_by: bool = False,
     ) -> None:
         self.inputs = list(inputs)
         self.declared_types: dict[str, object] = {}
@@ -62,7 +62,7 @@ class Layout:
                 self._add_column(name, (name, None), item)
         self.error = self._unused("error")
         self.answers = list(self._answers)
-        self._answered_by = [self._unused("answered_by")] if says_who else []
+        self._answered_by = [self._unused("answered_by")] if with_answered_by else []
         self.declared_types |= dict.fromkeys(self._answered_by, "string")
         self.names = [*self.inputs, *self.answers, *self._answered_by, self.error]
 

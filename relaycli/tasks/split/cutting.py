@@ -98,7 +98,7 @@ class Cutter:
         if not self._cache or self._cache.mode == "record":
             return True
         job, prompt = self.request(self.document.whole)
-        key = RowKey(invocation_digest(job.turn(prompt).first_request()), occurrence)
+        key = RowKey(invocation_digest(job.first_request(prompt)), occurrence)
         reply = self._cache.first_reply(key)
         return not reply or reply.cut or bool(reply.window_of_cut_prompt)
 
@@ -109,7 +109,7 @@ class Cutter:
         cap = job.options.max_output_tokens or profile.max_output_tokens
         limits = [cap / _GROWTH] if cap and self.question.rewrites else []
         if window:
-            free = window - request_tokens(job.turn(self.question.render(".", ())).first_request())
+            free = window - request_tokens(job.first_request(self.question.render(".", ())))
             room = min(cap, window // 2) if cap else min(window // 4, _MAX_ANSWER_TOKENS)
             limits.append(free / (1 + _GROWTH) if self.question.rewrites else free - room)
         if not limits or self.document.tokens(span) <= min(limits):

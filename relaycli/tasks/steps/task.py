@@ -52,10 +52,10 @@ class StepsTask(Task[RowValues]):
         jobs: int | None,
         later: Sequence[str] = (),
         *,
-        is_of_groups: bool = False,
+        takes_groups: bool = False,
     ) -> None:
         self.stage, self.steps = stage, list(zip(stage.steps, tasks, strict=True))
-        self._recipe, self._later, self._is_of_groups = job.recipe, later, is_of_groups
+        self._recipe, self._later, self._is_of_groups = job.recipe, later, takes_groups
         self.name, self.checks = job.recipe.name, job.recipe.settings.checks
         limits = {task.target: task.concurrency for task in tasks}
         self.target, self.concurrency = ", ".join(limits), jobs or sum(limits.values()) or 1
@@ -72,7 +72,7 @@ class StepsTask(Task[RowValues]):
         self.json_schema = {"type": "object", "properties": members}
 
     def _variables(self) -> Variables:
-        recipe, reading = self._recipe, list(self.stage.reading())
+        recipe, reading = self._recipe, list(self.stage.row_variables())
         given = {**recipe.settings.vars, **recipe.variables}
         has_input = {"input"} if recipe.leading_input or recipe.attachments else set()
         places = {

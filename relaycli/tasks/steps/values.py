@@ -65,9 +65,9 @@ def require_fields(step: Step, schemas: Mapping[str, JsonSchema | None]) -> None
     read |= {(key.split(".")[0], key.split(".")[1]) for key in step.group_by if "." in key}
     for name, field in sorted(pair for pair in read if pair[0] in schemas):
         if (schema := schemas[name]) is None:
-            raise step.mistake(f"'{name}' has no schema, so it is a text with no field '{field}'")
+            raise step.error(f"'{name}' has no schema, so it is a text with no field '{field}'")
         if (known := Shape(schema).properties) and field not in known:
-            raise step.mistake(f"'{name}' has no field '{field}'. {suggest(field, known)}")
+            raise step.error(f"'{name}' has no field '{field}'. {suggest(field, known)}")
     _require_possible(step, schemas)
 
 
@@ -79,15 +79,15 @@ def _require_possible(step: Step, schemas: Mapping[str, JsonSchema | None]) -> N
         shape = Shape(schema)
         if field is None and shape.properties:
             example = f"{name}.{next(iter(shape.properties))}"
-            raise step.mistake(f"'{name}' is an object. Compare a field, as in {example}")
+            raise step.error(f"'{name}' is an object. Compare a field, as in {example}")
         choices = shape.resolved(shape.properties.get(field) if field else shape.root).get("enum")
         if choices and isinstance(value, str) and value not in choices:
             advice = suggest(value, list(map(str, choices)))
-            raise step.mistake(f"'{field or name}' is never '{value}'. {advice}")
+            raise step.error(f"'{field or name}' is never '{value}'. {advice}")
     for variable, given in step.vars.items():
         name, _, field = str(given).partition(".")
         if name in schemas and (field.isidentifier() or (variable == "input" and not field)):
-            raise step.mistake(f"'{given}' would be sent as it is. Write '{{{{ {given} }}}}'")
+            raise step.error(f"'{given}' would be sent as it is. Write '{{{{ {given} }}}}'")
 
 
 def _typed(cell: object) -> object:
