@@ -75,16 +75,24 @@ def blank_reply(request: JsonObject, server: str = "") -> ModelInvocationResult:
 
 def read_exchange(record: RecordedExchange) -> ReadExchange:
     """Read a verified record, whatever its program sent and its provider answered."""
-    request, response = record.request_json, record.response_json
-    blank = blank_reply(request, record.server)
+    request = record.request_json
+    reply, failure = read_response(request, record.response_json, record.server)
+    reply = reply.replace(latency_ms=record.latency_ms)
+    return ReadExchange(record, _conversation(request), reply, failure)
+
+
+def read_response(
+    request: JsonObject, response: JsonObject, server: str = ""
+) -> tuple[ModelInvocationResult, str]:
+    """Return a stored response as a reply, and why it failed. That is empty if it did not."""
+    blank = blank_reply(request, server)
     reply, failure = blank, _http_failure(response)
     if not failure:
         try:
             reply = _reply(request, response, blank)
         except ModelInvocationError as error:
             failure = error.message
-    reply = reply.replace(latency_ms=record.latency_ms, configured_model=blank.model)
-    return ReadExchange(record, _conversation(request), reply, failure)
+    return reply.replace(configured_model=blank.model), failure
 
 
 def _conversation(request: JsonObject) -> ShownRequest:

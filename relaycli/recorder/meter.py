@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from relaycli.analysis.exchange_reading import blank_reply, is_billable, read_exchange
+from relaycli.analysis.exchange_reading import blank_reply, is_billable, read_response
 from relaycli.core.errors import RelayError
 from relaycli.core.events import Charge, Events, Sending
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.store.exchange_record import RecordedExchange
 
 
 class ExchangeMeter:
@@ -21,14 +20,14 @@ class ExchangeMeter:
         if is_billable(request):
             events.emit(Sending(self._model, ""))
 
-    def charge(self, read_response: Callable[[], JsonObject]) -> None:
+    def charge(self, stored_response: Callable[[], JsonObject]) -> None:
         """Charge the response. One that began well and then failed counts as abandoned."""
         if not is_billable(self._request):
             return
         reply, is_whole = self._blank, False
         with suppress(RelayError, ValueError):  # As when it is too large to have been kept.
-            if (response := read_response())["status"] >= 300:
+            if (response := stored_response())["status"] >= 300:
                 return
-            read = read_exchange(RecordedExchange({"request": self._request, "response": response}))
-            reply, is_whole = read.reply, not read.failure
+            reply, failure = read_response(self._request, response)
+            is_whole = not failure
         self._events.emit(Charge(self._model, "", reply, is_abandoned=not is_whole))

@@ -1,6 +1,7 @@
 """The hosts of model providers, and the routes on which any server is asked for a model."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -70,6 +71,7 @@ _MODEL_ROUTE = re.compile(
 )
 
 
+@lru_cache(maxsize=256)  # The recorder asks several times for each request.
 def model_host(host: str) -> ModelHost | None:
     """Return the provider that a host belongs to, if relay knows it."""
     name = host.partition(":")[0]

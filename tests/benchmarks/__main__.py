@@ -73,8 +73,6 @@ def batch(url):
     loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, pieces, calls).cpu for calls in (564, 64)]
     work = "CPU a row in 200 pieces, beside litellm"
     report(work, ours / 2, (loop[0] - loop[1]) * 2, "ms", most=0.06)
-    bare = [measure(PYTHON, "-c", peers.BARE_STREAMS, pieces, calls).cpu for calls in (2064, 64)]
-    report("httpx2 alone, parsing nothing", (bare[0] - bare[1]) / 2, (loop[0] - loop[1]) * 2, "ms")
     paced = batch_of(2000, url.replace("/v1", "/delay/250/v1"), 32)
     report("2,000 rows at 250 ms, beside the ideal", paced.seconds, 15.625, "s", least=0.9)
 

@@ -38,22 +38,6 @@ def main(text: str, url: str):
 typer.run(main)
 """
 
-BARE_STREAMS = """
-import asyncio, sys, httpx2
-
-async def main(url, calls):
-    numbers = iter(range(calls))
-    async def worker(client):
-        for number in numbers:
-            async with client.stream("POST", url, json=number) as response:
-                assert [chunk async for chunk in response.aiter_bytes()]
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
-    async with httpx2.AsyncClient(limits=limits, timeout=None) as client:
-        await asyncio.gather(*(worker(client) for _ in range(64)))
-
-asyncio.run(main(sys.argv[1], int(sys.argv[2])))
-"""
-
 NODE_REPLAY = """
 import { readFileSync } from "node:fs";
 import { ReplayModelRuntime } from "@kontourai/relay";
@@ -125,10 +109,11 @@ THROUGH_A_PROXY = """
 import base64, http.client, json, os, statistics, sys, time
 from urllib.parse import urlsplit
 
-proxy, times = urlsplit(os.environ["HTTPS_PROXY"]), []
+proxy, times = urlsplit(os.environ.get("HTTPS_PROXY", f"//localhost:{sys.argv[1]}")), []
 client = http.client.HTTPSConnection(proxy.hostname, proxy.port)
-login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
-client.set_tunnel("localhost", int(sys.argv[1]), {"Proxy-Authorization": f"Basic {login}"})
+if proxy.scheme:
+    login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode()).decode()
+    client.set_tunnel("localhost", int(sys.argv[1]), {"Proxy-Authorization": f"Basic {login}"})
 for number in range(1000):
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": f"call {number}"}]})
     started = time.perf_counter()

@@ -123,6 +123,10 @@ def proxy(url):
                 measure(*client, HTTPS_PROXY=f"http://127.0.0.1:{theirs.port}", **trust)
             work = f"A {work} HTTPS request through the proxy, beside mitmproxy"
             report(work, ours, float(Path("median").read_text()), "ms", most=0.5)
+        measure(*client, SSL_CERT_FILE="authority.pem")
+        report(
+            "With no proxy, beside a replayed one", float(Path("median").read_text()), ours, "ms"
+        )
 
 
 def large_body(url):
