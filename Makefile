@@ -11,7 +11,7 @@ CLIENTS := openai==3.76.1 anthropic==2.25.0 google-genai==3.12.0 langgraph==1.3.
 	llama-index-llms-openai==0.9.1 llama-index-embeddings-openai==0.8.0 openai-agents==0.28.0 \
 	'pydantic-ai-slim[openai]==2.82.0' dspy==3.5.1 inspect-ai==0.3.298 groq==1.7.0 \
 	mistralai==3.14.0 cohere==7.4.0 ollama==0.6.5 boto3==1.44.23 python-dotenv==1.2.5
-NOTEBOOK := ipykernel==7.4.0 'dask[dataframe,distributed]==2026.11.0' pandas polars
+NOTEBOOK := ipykernel==7.4.0 'dask[dataframe,distributed]==2026.11.0' pandas polars trio==0.35.0
 OLLAMA := 'ollama=0.24.*=cpu*'
 OGX := ogx==1.5.0
 PEERS := llm==0.36 vcrpy inspect-ai

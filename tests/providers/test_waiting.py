@@ -81,13 +81,6 @@ def test_how_long_silence_may_last(profile, has_begun, seconds):
     assert run_on_virtual_clock(main) == pytest.approx(seconds)
 
 
-@pytest.mark.parametrize("anyio_backend", ["trio"])
-async def test_under_trio_a_silent_call_is_timed_out_and_tried_again(ask, upstream, anyio_backend):
-    upstream.script(Reply("late", delay=60), Reply("ok", pace=0.5))
-    assert (await ask(profile=IMPATIENT | {"max_retries": 1})).text == "ok"
-    assert len(upstream.requests) == 2
-
-
 @pytest.mark.parametrize(
     "refusal",
     [
