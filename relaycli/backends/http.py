@@ -63,6 +63,7 @@ class Endpoint:
         own = {name.lower(): value for name, value in settings.headers.items()}
         self._headers = {**DEFAULT_HEADERS, "content-type": "application/json", **headers, **own}
         self._redactor = Redactor(settings.secrets)
+        self._cookies = httpx2.Cookies()  # A gateway may route by one.
         self._transport: Transport | None = None
         self._loop: EventLoopToken | None = None
         require_sendable(settings.api_key)
@@ -133,7 +134,7 @@ class Endpoint:
     def _request(self, body: JsonObject | None) -> httpx2.Request:
         """Make a POST of `body`, or with none a GET."""
         if body is None:
-            return self._bare_request
+            return httpx2.Request("GET", self._url, headers=self._headers)
         content, bare = json_bytes(body), self._bare_request
         request = httpx2.Request(
             "POST", bare.url, headers=bare.headers, stream=httpx2.ByteStream(content)
@@ -148,7 +149,12 @@ class Endpoint:
         if self._transport is None or self._loop != current_token():
             self._transport, self._loop = Transport(), current_token()
         request.extensions["timeout"] = {"read": silence_seconds}
-        return aclosing(await self._transport.handle_async_request(request))
+        if self._cookies:
+            self._cookies.set_cookie_header(request)
+        response = await self._transport.handle_async_request(request)
+        if "set-cookie" in response.headers:
+            self._cookies.extract_cookies(response)
+        return aclosing(response)
 
     def _read_whole(self, response: httpx2.Response, text: str, reader: ReplyReader) -> None:
         if not response.is_success:

@@ -116,8 +116,10 @@ async def _closed_on_failure(stream: ByteStream) -> AsyncIterator[None]:
 
 async def _secured(stream: ByteStream, host: str, trust: Trust) -> ByteStream:
     async with _closed_on_failure(stream):
+        context = trust()
+        context.set_alpn_protocols(["http/1.1"])
         return await TLSStream.wrap(
-            stream, hostname=host, ssl_context=trust(), standard_compatible=False
+            stream, hostname=host, ssl_context=context, standard_compatible=False
         )
 
 

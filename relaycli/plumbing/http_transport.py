@@ -79,8 +79,9 @@ class Transport(httpx2.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         self._idle.clear()
-        for connection in list(self._open):
-            await self._close(connection)
+        with anyio.CancelScope(shield=True):
+            for connection in list(self._open):
+                await self._close(connection)
 
     async def release(self, connection: "_Connection") -> None:
         """Keep a connection for the next request, if its response was read to the end."""
@@ -212,6 +213,7 @@ class _ResponseParser:
         self._parser = httptools.HttpResponseParser(self)
         # Hand-written servers do these, and none can mislead a client that has one server.
         self._parser.set_dangerous_leniencies(
+            lenient_headers=True,
             lenient_chunked_length=True,
             lenient_optional_cr_before_lf=True,
             lenient_spaces_after_chunk_size=True,

@@ -26,6 +26,7 @@ RESPONSES = {
     "no reason": b"HTTP/1.1 200\r\nContent-Length: 5\r\n\r\nhello",
     "bare line feeds": b"HTTP/1.1 200 OK\nContent-Length: 5\n\nhello",
     "odd headers": OK + b"A:1\r\na:  2  \r\nB:\r\nC: caf\xe9\r\nContent-Length: 0\r\n\r\n",
+    "a control byte in a header": OK + b"A: b\x7f\r\nContent-Length: 0\r\n\r\n",
     "no content": b"HTTP/1.1 204 No Content\r\n\r\n",
     "not modified": b"HTTP/1.1 304 Not Modified\r\nContent-Length: 5\r\n\r\n",
     "interim": b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: a\r\n\r\n" + SIZED,
@@ -144,6 +145,26 @@ async def test_the_rest_of_an_abandoned_response_never_answers_the_next_request(
         for _ in range(2):
             await (await transport.handle_async_request(httpx2.Request("GET", url))).aclose()
     assert list(map(len, heads)) == [1, 1]
+
+
+async def test_closing_while_cancelled_closes_every_connection():
+    ended = []
+
+    async def answer(stream):
+        await stream.send(SIZED[:-2])
+        with suppress(anyio.EndOfStream, anyio.BrokenResourceError):
+            await stream.receive()
+        ended.append(stream)
+
+    async with serving(answer) as (url, _):
+        with anyio.CancelScope() as scope:
+            async with Transport() as transport:
+                for _ in range(3):
+                    await transport.handle_async_request(httpx2.Request("GET", url))
+                scope.cancel()
+        with anyio.fail_after(30):
+            while len(ended) < 3:
+                await anyio.sleep(0.01)
 
 
 async def test_a_silent_server_times_out():

@@ -13,7 +13,7 @@ import pytest
 from relaycli import ModelInvocationError, UsageError
 from relaycli.plumbing.network import is_this_machine
 from tests.support.command import relay
-from tests.support.upstream import Upstream
+from tests.support.upstream import Reply, Upstream
 
 EVERY_CLIENT = ["openai-compatible:m", "litellm:openai/m", "google:gemini-2.5-flash"]
 
@@ -65,6 +65,13 @@ def test_a_socks_proxy_is_used(socks, target, scheme):
 def test_this_machine_is_reached_directly(upstream, closed_url, target):
     url = upstream.url.replace("127.0.0.1", "LOCALHOST")
     relay("run", "ask", "hi", "-m", target, "--base-url", url, env={"HTTP_PROXY": closed_url})
+
+
+async def test_a_gateways_cookie_goes_back_to_it(ask, upstream):
+    upstream.script(Reply("ok", headers={"set-cookie": "node=7"}))
+    for _ in range(2):
+        await ask()
+    assert [request.headers.get("cookie") for request in upstream.requests] == [None, "node=7"]
 
 
 def test_the_spellings_of_this_machine():
