@@ -30,17 +30,23 @@ class Mending(Layer):
     ) -> ModelInvocationResult:
         if not request.tools:
             return await self.inner.invoke(request, options)
-        tools = [tool.replace(input_schema=modernised(tool.input_schema)) for tool in request.tools]
-        result = await self.inner.invoke(request.replace(tools=tools), options)
+        tools = list(map(_modernised, request.tools))
+        sent = request if tools == request.tools else request.replace(tools=tools)
+        result = await self.inner.invoke(sent, options)
         if result.cut or result.refused:
             return result
         answer_tool = next(filter(is_answer_tool, tools), None)
         if not result.tool_calls:
             result = _with_calls_from_text(result, request, answer_tool)
-        if answer_tool:
+        if answer_tool and is_wrapper(answer_tool.input_schema):
             calls = [_with_value_parsed(call, answer_tool) for call in result.tool_calls]
             result = result.replace(tool_calls=calls)
         return result
+
+
+def _modernised(tool: ModelTool) -> ModelTool:
+    schema = modernised(tool.input_schema)
+    return tool if schema is tool.input_schema else tool.replace(input_schema=schema)
 
 
 def _with_calls_from_text(
