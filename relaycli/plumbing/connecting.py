@@ -46,11 +46,12 @@ class Origin(NamedTuple):
     port: int
 
     @classmethod
-    def of(cls, url: str) -> "Origin":
-        """Read the start of a URL. Raises `ValueError`."""
+    def of(cls, url: str, *, allow_zone: bool = False) -> "Origin":
+        """Read the start of a URL. Raises `ValueError`. An IPv6 zone is written after a `%`."""
         parts = urlsplit(url)
         host = parts.hostname or ""
-        if parts.scheme not in _PORTS or not re.fullmatch(r"[\w.:%-]{1,253}", host, re.ASCII):
+        pattern = r"[\w.:%-]{1,253}" if allow_zone else r"[\w.:-]{1,253}"
+        if parts.scheme not in _PORTS or not re.fullmatch(pattern, host, re.ASCII):
             raise ValueError("it names no server")
         return cls(parts.scheme, host, parts.port or _PORTS[parts.scheme])
 

@@ -281,7 +281,7 @@ class _ResponseParser:
 @cache
 def _origin(scheme: str, netloc: bytes) -> Origin:
     try:
-        return Origin.of(f"{scheme}://{netloc.decode()}")
+        return Origin.of(f"{scheme}://{netloc.decode()}", allow_zone=True)
     except ValueError as error:
         raise httpx2.InvalidURL(str(error)) from None
 

@@ -376,3 +376,9 @@ def test_a_loose_form_leaves_its_request_alone(value, ignored):
     before = json.dumps(request)
     assert loose_form(request, ignored) == loose_form(json.loads(before), ignored)
     assert json.dumps(request) == before
+
+
+def test_a_host_that_a_client_names_may_hold_no_percent_sign():
+    with pytest.raises(ValueError, match="names no server"):
+        Origin.of("https://api%2Eexample.com")
+    assert Origin.of("http://[fe80::1%eth0]:8", allow_zone=True).host == "fe80::1%eth0"
