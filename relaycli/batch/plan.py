@@ -96,10 +96,8 @@ class Plan(HoldsResources):
     ) -> Layout:
         """Return the columns that a table of the results has."""
         bound = (row.input for row in self.bound_rows() if not isinstance(row.input, UsageError))
-        schema, with_answered_by = (
-            self._task.table_schema(bound),
-            bool(self._options.get("agreement")),
-        )
+        schema = self._task.table_schema(bound)
+        with_answered_by = bool(self._options.get("agreement"))
         return Layout(
             self.rows, inputs, schema, explode, abridges=abridges, with_answered_by=with_answered_by
         )

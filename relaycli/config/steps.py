@@ -98,9 +98,8 @@ class ResolvedSteps(RecipeSettings):
     def variables(self) -> frozenset[str]:
         names = {name for _, used, _ in self.stages[0].row_variables() for name in used}
         for before, stage in zip(self.stages, self.stages[1:], strict=False):
-            names |= {n for _, used, _ in stage.row_variables() for n in used} - group_columns(
-                before
-            )
+            read = {name for _, used, _ in stage.row_variables() for name in used}
+            names |= read - group_columns(before)
         return frozenset(names)
 
     @property

@@ -114,7 +114,7 @@ class OpenAIRuntime:
 
         try:
             return await self._responses.invoke(
-                request, replace(options, on_abandoned=on_abandoned)
+                request, options._replace(on_abandoned=on_abandoned)
             )
         except ModelInvocationError as error:
             blames_route = error.status and re.search(_BLAMES_THE_ROUTE, server_words(error))

@@ -55,7 +55,7 @@ class StepsTask(Task[RowValues]):
         takes_groups: bool = False,
     ) -> None:
         self.stage, self.steps = stage, list(zip(stage.steps, tasks, strict=True))
-        self._recipe, self._later, self._is_of_groups = job.recipe, later, takes_groups
+        self._recipe, self._later, self._takes_groups = job.recipe, later, takes_groups
         self.name, self.checks = job.recipe.name, job.recipe.settings.checks
         limits = {task.target: task.concurrency for task in tasks}
         self.target, self.concurrency = ", ".join(limits), jobs or sum(limits.values()) or 1
@@ -94,7 +94,7 @@ class StepsTask(Task[RowValues]):
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
         files = (*self._recipe.attachments, *files)
         values = self._recipe.values_for(values, has_files=bool(files))
-        if self._is_of_groups:
+        if self._takes_groups:
             for column, cell in list(values.items()):
                 *path, last = column.split(".")  # So that a template finds a key as `kind.label`.
                 holder = values
