@@ -71,15 +71,9 @@ class InputReader(NamedTuple):
         return text
 
     def _pdf_text(self, data: bytes, name: object) -> str:
-        from relaycli.documents.fitting import text_losses, with_page_label
-        from relaycli.documents.pdf.document import read_pages
+        from relaycli.documents.pdf.sending import pdf_text
 
-        pages = _in_subprocess(name, read_pages, data)
-        kept = [(at, text) for at, (text, non_text) in enumerate(pages) if non_text != "everything"]
-        if not any(text for _, text in kept):
-            raise UsageError(f"{name} has no text, as a scan has none. Send the PDF itself.")
-        text = "\n\n".join(with_page_label(at, text, len(pages)) for at, text in kept if text)
-        return self._usable((text, text_losses(pages)), name)
+        return self._usable(pdf_text(data, name), name)
 
     def _mail_text(self, data: bytes, name: object) -> str | None:
         from relaycli.documents.mail import mail_text

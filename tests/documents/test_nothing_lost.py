@@ -13,72 +13,17 @@ import pytest
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from PIL import Image, ImageDraw
-from reportlab.lib.utils import ImageReader
-from reportlab.pdfgen.canvas import Canvas
 
 from relaycli import UsageError
 from relaycli.documents.reading import InputReader
 from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.reader import read_rows
 from tests.support import word
-from tests.support.command import relay
+from tests.support.conversions import boxes, drawn, grid, power, read
 from tests.support.documents import opened, picture, sent_files, write_pdf
 from tests.support.word import paragraph, run, write_word
 
 OFFICE = Path(__file__).parents[1] / "data" / "office"
-
-
-def read(name):
-    losses = []
-    reader = InputReader(as_text=True, on_loss=lambda _, loss: losses.append(loss))
-    return reader.read_file(Path(name)), losses
-
-
-def drawn(draw, name="a.pdf"):
-    canvas = Canvas(name, (600, 600), invariant=True)
-    draw(canvas)
-    canvas.showPage()
-    canvas.save()
-    return name
-
-
-def grid(canvas, rows, top=500):
-    for down, row in enumerate(rows):
-        canvas.drawString(50, top - 20 * down, row[0])
-        for across, cell in enumerate(row[1:]):
-            canvas.drawRightString(300 + 100 * across, top - 20 * down, cell)
-
-
-def power(canvas, base, exponent, y=300, rise=5):
-    text = canvas.beginText(50, y)
-    text.textOut(base)
-    text.setFont("Helvetica", 8 if rise else 12)
-    text.setRise(rise)
-    text.textOut(exponent)
-    text.setRise(0)
-    text.setFont("Helvetica", 12)
-    text.textOut(" units")
-    canvas.drawText(text)
-
-
-def boxes(canvas, ticks, y=200, *, is_form):
-    for at, (label, is_ticked) in enumerate(zip(("Yes", "No"), ticks, strict=True)):
-        x = 50 + 100 * at
-        canvas.drawString(x + 18, y, label)
-        if is_form:
-            canvas.acroForm.checkbox(name=label, x=x, y=y - 2, size=12, checked=is_ticked)
-            continue
-        canvas.rect(x, y - 2, 12, 12)
-        if is_ticked:
-            canvas.lines([(x, y - 2, x + 12, y + 10), (x, y + 10, x + 12, y - 2)])
-
-
-@pytest.fixture
-def ask(upstream):
-    def ask(*arguments, model="openai-compatible:m", **options):
-        return relay("run", "ask", "-m", model, "--base-url", upstream.url, *arguments, **options)
-
-    return ask
 
 
 @pytest.mark.parametrize(
@@ -136,78 +81,6 @@ def test_what_word_leaves_out_is_named():
     assert "could not be read" in read("new.docx")[1][0]
 
 
-@pytest.mark.parametrize("is_form", [True, False])
-def test_a_pdfs_tick_stands_with_its_label(is_form):
-    name = drawn(lambda canvas: boxes(canvas, (False, True), is_form=is_form))
-    assert read(name)[0].replace("|", "").split() == ["☐", "Yes", "☒", "No"]
-
-
-def test_a_pdfs_values_stand_with_their_labels():
-    def draw(canvas):
-        for y, label, value in ((500, "Buyer:", ""), (470, "Seller:", "Acme")):
-            canvas.drawString(50, y, label)
-            canvas.acroForm.textfield(name=label, x=120, y=y - 5, height=20, value=value)
-        canvas.freeTextAnnotation("Paid in cash", "/Helv 12 Tf", Rect=(50, 400, 200, 420))
-
-    assert read(drawn(draw))[0].replace(" | ", " ").split("\n") == [
-        "Buyer: ____",
-        "Seller: Acme",
-        "Paid in cash",
-    ]
-
-
-def test_a_statement_keeps_its_columns():
-    rows = [("Item", "Paid in", "Paid out", "Balance"), ("Rent", "", "250.00", "750.00")]
-    assert read(drawn(lambda canvas: grid(canvas, rows)))[0].endswith("Rent |  | 250.00 | 750.00")
-
-
-@pytest.mark.parametrize(
-    "row", [("Council tax", "", "250.00"), ("Rent", "", "EUR 250.00"), ("Ann", "", "Early")]
-)
-def test_any_value_after_an_empty_cell_keeps_its_column(row):
-    rows = [("Item", "In", "Out"), row]
-    assert read(drawn(lambda canvas: grid(canvas, rows)))[0].endswith(" | ".join(row))
-
-
-def test_a_figure_at_the_right_of_its_cell_stays_under_its_own_heading():
-    def draw(canvas):
-        for x, heading in ((50, "Item"), (150, "In"), (250, "Out"), (350, "Balance")):
-            canvas.drawString(x, 500, heading)
-        canvas.drawString(
-            50, 480, "March, for the current account of the firm and its two branches"
-        )
-        canvas.drawString(50, 460, "Fee")
-        canvas.drawRightString(240, 460, "25.00")
-        canvas.drawRightString(440, 460, "75.00")
-
-    assert read(drawn(draw))[0].endswith("Fee | 25.00 |  | 75.00")
-
-
-def test_a_note_leaves_two_columns_of_prose_apart():
-    def draw(canvas):
-        for x, side in ((20, "Left"), (310, "Right")):
-            for y in (500, 486):
-                canvas.drawString(x, y, f"{side} is where this long sentence goes on and on")
-        canvas.textAnnotation("Check", Rect=(20, 300, 40, 320))
-
-    starts = [line.split()[0] for line in read(drawn(draw))[0].splitlines()]
-    assert starts == ["Left", "Left", "Right", "Right", "[Note:"]
-
-
-@pytest.mark.parametrize(
-    "mark",
-    [
-        lambda canvas: canvas.line(50, 504, 76, 504),
-        lambda canvas: [canvas.rect(50 + 2 * size, 100, 30, size) for size in (20, 40, 60)],
-        lambda canvas: [canvas.circle(30, 504, radius) for radius in (2, 6)],
-    ],
-    ids=["strike", "chart", "icon"],
-)
-def test_what_is_drawn_on_a_pdf_is_named(mark):
-    name = drawn(lambda canvas: (canvas.drawString(50, 500, "$500 $400"), mark(canvas)))
-    assert read(name) == ("$500 $400", ["what is drawn or highlighted on the PDF is left out"])
-
-
 def test_a_number_that_is_negative_by_its_colour_keeps_its_sign():
     workbook = openpyxl.Workbook()
     workbook.active.append(["Sum"])
@@ -230,38 +103,6 @@ def test_a_message_whose_page_is_only_a_picture_gives_its_plain_text():
     message.add_alternative('<img src="cid:a" alt="">', subtype="html")
     Path("a.eml").write_bytes(bytes(message))
     assert read("a.eml")[0] == "Pay 9 €"
-
-
-def test_a_full_table_with_a_sum_keeps_its_text():
-    rows = [("Item", "Count", "Price"), ("Saw", "12", "9.50"), ("Total", "", "19.00")]
-    assert (
-        read(drawn(lambda canvas: grid(canvas, rows)))[0]
-        == "Item Count Price\nSaw 12 9.50\nTotal 19.00"
-    )
-
-
-@pytest.mark.parametrize(("height", "stamp"), [(600, "Scanned by the post room. " * 6), (200, "1")])
-def test_a_scan_with_a_stamp_goes_as_an_image_or_fails(ask, upstream, height, stamp):
-    def draw(canvas):
-        canvas.drawImage(ImageReader(picture("RECEIPT")), 0, 600 - height, 600, height)
-        canvas.setFontSize(6)
-        canvas.drawString(10, 10, stamp)
-
-    ask("-f", drawn(draw))
-    assert len(sent_files(upstream.requests[0])) == 1
-    ask("-f", "a.pdf", "--as-text", exits=2)
-    ask("-f", "a.pdf", model="deepseek:m", exits=2)
-
-
-def test_a_page_with_a_large_picture_goes_as_both(ask, upstream):
-    def draw(canvas):
-        canvas.drawImage(ImageReader(picture("CHART")), 0, 0, 300, 300)
-        grid(canvas, [("Sales rose in each of the four quarters of the year.",)] * 5)
-
-    ask("-f", drawn(draw))
-    assert "Sales rose" in str(upstream.requests[0].body)
-    assert len(sent_files(upstream.requests[0])) == 1
-    assert "pictures are left out" in ask("-f", "a.pdf", model="deepseek:m").stderr
 
 
 @pytest.mark.parametrize(
