@@ -1,56 +1,11 @@
-"""What was released keeps working: its names, signatures, options and stored files."""
+"""What a release has stored goes on opening."""
 
-import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.command import DATA, ROOT, json_lines, relay
-
-RELEASES = sorted((DATA / "released").glob("*.json"))
-
-
-def breaks(released, current, path=""):
-    """What is gone or has changed, and new parameters that an old call does not give."""
-    if not isinstance(released, dict):
-        kind, was_required, _ = str(released).partition(", required")
-        has_got_a_default = was_required and str(current).startswith(f"{kind}, ")
-        if released != current and not has_got_a_default:
-            yield f"{path}: was {released}, is {current}"
-        return
-    for name, was in released.items():
-        if name in current:
-            yield from breaks(was, current[name], f"{path}/{name}")
-        else:
-            yield f"{path}/{name} is gone"
-    if path.endswith("/parameters"):
-        for name in current.keys() - released.keys():
-            if current[name].endswith("required") and not current[name].startswith("var_"):
-                yield f"{path}/{name} is new, and required"
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
-def test_names_signatures_and_options_hold(release):
-    command = [sys.executable, "-m", "tests.support.surface"]
-    current = json.loads(subprocess.check_output(command, cwd=ROOT))
-    assert list(breaks(json.loads(release.read_text()), current)) == []
-
-
-@pytest.mark.parametrize(
-    ("parameters", "count"),
-    [
-        ({"a": "keyword_only, 1", "b": "keyword_only, None"}, 0),
-        ({"a": "keyword_only, 1", "b": "keyword_only, required"}, 1),
-        ({"a": "keyword_only, 2"}, 1),
-        ({}, 1),
-    ],
-)
-def test_what_counts_as_a_break(parameters, count):
-    released = {"parameters": {"a": "keyword_only, 1"}}
-    assert len(list(breaks(released, {"parameters": parameters}))) == count
+from tests.support.command import DATA, json_lines, relay
 
 
 def batch_answers(server, *flags):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from relaycli.chat.call_log import unpacked
@@ -21,6 +22,10 @@ from relaycli.core.types import ModelMessage
 from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.storage import data_folder, replacing, try_to_lock
 from relaycli.plumbing.urls import url_for_display
+from relaycli.store.masks.calls import remasked_call
+from relaycli.store.masks.masker import Masks
+from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed
+from relaycli.store.remasking import remask_file
 
 _FORMAT_VERSION = 1
 _NAME = re.compile(r"\w[\w. -]{0,63}")
@@ -109,9 +114,12 @@ class SavedChat:
                 f"'{name}' is no name for a chat; use letters, digits, dots and dashes"
             )
         self.name = name
+        self.masks = Masks()
+        """Its keys are sealed in the chat's files. All of it applies to calls that are exported."""
         self._folder = data_folder("chats") / name
         self._file = self._folder / "chat.json"
         self._sent_files = self._folder / "files"
+        self._typed_path = self._folder / "typed-v1.jsonl"
         self.log_path = self._folder / "calls-v2.jsonl"
         self._v1_log_path = self._folder / "calls.jsonl"  # Version 1 is a plain cassette.
 
@@ -149,7 +157,7 @@ class SavedChat:
     def load(self) -> ChatState:
         try:
             data = parse_json(self._file.read_bytes(), max_nesting=250)
-            return ChatState.from_json(data, self._sent_files)
+            return ChatState.from_json(with_secrets_unsealed(data), self._sent_files)
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{self._file} cannot be read as a chat: {error}") from None
 
@@ -160,15 +168,29 @@ class SavedChat:
                 with replacing(path, mode=0o600) as file:
                     file.write(part.read())
         with replacing(self._file, mode=0o600) as file:
-            file.write(json_bytes(state.to_json()) + b"\n")
+            file.write(json_bytes(with_secrets_sealed(state.to_json(), self.masks.keys)) + b"\n")
+
+    def typed(self) -> list[str]:
+        """Return what the user typed in this chat, oldest first."""
+        lines: list[str] = []
+        with suppress(OSError, ValueError), self._typed_path.open("rb") as file:
+            lines.extend(with_secrets_unsealed(parse_json(line)) for line in file)
+        return lines
+
+    def add_typed(self, text: str) -> None:
+        with self._typed_path.open("ab") as file:
+            file.write(json_bytes(with_secrets_sealed(text, self.masks.keys)) + b"\n")
 
     @contextmanager
     def cassettes(self) -> Iterator[list[Path]]:
-        """Give the chat's calls as plain cassettes, oldest first, for the length of a block."""
-        with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
-            file.writelines(json_bytes(line) + b"\n" for line in unpacked(self.log_path))
-            file.flush()
-            yield [path for path in (self._v1_log_path, Path(file.name)) if path.exists()]
+        """Give the chat's calls as a plain, masked cassette, for the length of a block."""
+        logs = [path for path in (self._v1_log_path, self.log_path) if path.exists()]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "calls.jsonl")
+            with path.open("wb") as file:
+                file.writelines(json_bytes(line) + b"\n" for log in logs for line in unpacked(log))
+            remask_file(path, partial(remasked_call, self.masks))
+            yield [path]
 
     def remove(self) -> None:
         with self.locked():

@@ -3,14 +3,19 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 
 _MASK = "[redacted]"
 # Anything shorter is a placeholder such as "ollama", and masking it would garble ordinary text.
-_MIN_KEY_LENGTH = 8
-_PLACEHOLDERS = frozenset({"lm-studio", "lmstudio", "not-needed", "placeholder", "anything"})
+MIN_KEY_LENGTH = 8
+EVERYDAY_PASSWORDS = frozenset({
+    "lm-studio", "lmstudio", "not-needed", "placeholder", "anything", "password", "pass", "passwd",
+    "secret", "changeme", "mypassword", "your_password", "yourpassword", "postgres", "guest",
+})  # fmt: skip
+"""These stand in examples and in ordinary text, and keep nothing secret."""
 _SECRET_SUFFIXES = ("_KEY", "_TOKEN", "_SECRET", "_PASSWORD")
 _LOGIN_WORDS = "(?i)KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|AUTH"
 _SECRET_HEADER_SUFFIXES = ("authorization", "-key", "apikey", "token", "secret", "cookie")
@@ -19,6 +24,12 @@ _SECRET_HEADER_SUFFIXES = ("authorization", "-key", "apikey", "token", "secret",
 def secrets_among(variables: Mapping[str, str | None]) -> list[str | None]:
     """The values of the variables that are named like keys."""
     return [v for name, v in variables.items() if f"_{name.upper()}".endswith(_SECRET_SUFFIXES)]
+
+
+@cache
+def environment_keys() -> tuple[str, ...]:
+    """The keys in the variables with which this process started."""
+    return tuple(real_keys(secrets_among(os.environ)))
 
 
 def inherited_secrets() -> list[str]:
@@ -48,7 +59,7 @@ def require_sendable(key: str | None) -> None:
 def real_keys(keys: Iterable[str | None]) -> list[str]:
     """The values that may be real keys, in order and each once."""
     stripped = dict.fromkeys(key.strip() for key in keys if key)
-    return [key for key in stripped if len(key) >= _MIN_KEY_LENGTH and key not in _PLACEHOLDERS]
+    return [k for k in stripped if len(k) >= MIN_KEY_LENGTH and k not in EVERYDAY_PASSWORDS]
 
 
 class Redactor:

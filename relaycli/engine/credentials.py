@@ -1,7 +1,7 @@
 """Looking up each profile's key and address, so that a key goes only to its own host."""
 
 from collections.abc import Iterable, Mapping
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from relaycli.backends.registry import PROVIDERS
 from relaycli.config.fields import FromVariable, Headers
@@ -83,6 +83,7 @@ class Credentials:
             if isinstance(profile, ModelProfile):
                 keys += [
                     self._values.get(profile.api_key_env or ""),
+                    unquote(urlsplit(profile.base_url or "").password or ""),
                     *secrets_among(profile.environment),
                     *self.header_secrets(profile.headers),
                 ]

@@ -122,7 +122,6 @@ class CassetteChoice(NamedTuple):
         cassette.on_use, cassette.on_miss = front_end.note_use, front_end.note_miss
         if masks and self.is_named:
             from relaycli.store.masks.masker import Masks
-            from relaycli.store.masks.rules import compile_rules
 
-            cassette.masks = Masks(compile_rules(masks))
+            cassette.masks = Masks(masks)
         return cassette

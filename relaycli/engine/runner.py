@@ -1,7 +1,7 @@
 """`Runner`, which holds the stacks of named profiles, and `send`, which takes a turn on one."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
@@ -16,11 +16,13 @@ from relaycli.core.runtime import CancelToken, ModelRuntime
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import SendResult
+from relaycli.engine.servers import source_of
 from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.stack import LazyStack, fingerprint
 from relaycli.engine.turn import Turn, TurnContext
 from relaycli.layers.queue import share_rate
 from relaycli.schemas.answer import require_usable
+from relaycli.store.records import Source
 
 if TYPE_CHECKING:
     from relaycli.engine.recipe import Recipe
@@ -153,12 +155,17 @@ def with_cassette(runner: Runner, target: str, live: Callable[[], ModelRuntime])
     """Put the runner's cassette, if it has one, around the runtime that `live` returns."""
     if runner.cassette is None:
         return live()
-    from relaycli.engine.servers import server_digest
     from relaycli.store.layer import CassetteRuntime
 
-    candidates = runner.candidates(target)
-    server_of = cache(lambda name: server_digest(candidates[name], runner.credentials))
-    return CassetteRuntime(runner.cassette, target, runner.fingerprints(target), live, server_of)
+    runner.cassette.masks.add_keys(runner.redactor.keys)
+    return CassetteRuntime(runner.cassette, target, sources_of(runner, target), live)
+
+
+def sources_of(runner: Runner, target: str) -> dict[str, Source]:
+    """Return who answers for each of a target's candidates. On replay, any server fits."""
+    is_replay = runner.cassette is not None and runner.cassette.mode == "replay"
+    credentials = None if is_replay else runner.credentials
+    return {name: source_of(each, credentials) for name, each in runner.candidates(target).items()}
 
 
 def turn_context(runner: Runner, target: str) -> TurnContext:

@@ -1,4 +1,4 @@
-"""Which server or weights a profile leads to, which its fingerprint does not say."""
+"""Who answers for a profile: the key of its answers, in a cassette and in the cache alike."""
 
 import os
 from pathlib import Path
@@ -7,14 +7,22 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.digest import invocation_digest
 from relaycli.core.redaction import header_secrets, secrets_among
 from relaycli.engine.credentials import Credentials
+from relaycli.engine.stack import fingerprint
 from relaycli.plumbing.urls import url_for_display
+from relaycli.store.records import Source
 
 
-def server_digest(profile: ModelProfile, credentials: Credentials) -> str | None:
-    """Return a digest of it, or `None` if the fingerprint already covers all that is known."""
+def source_of(profile: ModelProfile, credentials: Credentials | None) -> Source:
+    """Return who answers for a profile. With no `credentials`, the server is left open."""
+    server = _server_digest(profile, credentials) if credentials else None
+    return Source(fingerprint(profile), _routing_digest(profile), server)
+
+
+def _server_digest(profile: ModelProfile, credentials: Credentials) -> str:
+    """Return a digest of the server or the weights. It is empty if the fingerprint has those."""
     provider = profile.provider_record
     if provider.needs_base_url:
-        return None
+        return ""
     if url := credentials.base_url(profile):
         facts: object = url_for_display(url).rstrip("/").lower()
     elif provider.is_embedded:
@@ -28,7 +36,7 @@ def server_digest(profile: ModelProfile, credentials: Credentials) -> str | None
         secrets = secrets_among(profile.environment)
         settings = [[name, v] for name, v in profile.environment.items() if v not in secrets]
         facts = list(filter(None, [profile.executable, sorted(settings)]))
-    return invocation_digest(facts)[-8:] if facts else None
+    return invocation_digest(facts)[-8:] if facts else ""
 
 
 def _weights(folder: Path) -> list[list[object]]:
@@ -37,7 +45,7 @@ def _weights(folder: Path) -> list[list[object]]:
     return [[name, stat.st_size, str(stat.st_mtime_ns)] for name, stat in stats]
 
 
-def routing_digest(profile: ModelProfile) -> str:
+def _routing_digest(profile: ModelProfile) -> str:
     """Return a digest of the headers and kinds of file that can change who answers, or to what.
 
     It is empty if there are none. A key is left out, so that a new one costs nothing.

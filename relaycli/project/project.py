@@ -200,7 +200,7 @@ class Project:
         run = Run(options.get("max_cost"), seconds, options.get("cancel"))
         run.events.add(partial(call_hook, options))
         if self._history != "off":
-            masks, keys = self.config.masks, partial(self._known_keys, options.get("api_key_env"))
+            masks, keys = self.config.masks, partial(self.known_keys, options.get("api_key_env"))
             run.events.add(Logger(command, self._history, self._front_end, masks, keys))
         return run
 
@@ -349,7 +349,8 @@ class Project:
     def _cassette(self) -> "Cassette | None":
         return self._files.enter_context(self._open_new_cassette(self._cassette_choice))
 
-    def _known_keys(self, variable: str | None) -> list[str | None]:
+    def known_keys(self, variable: str | None) -> list[str | None]:
+        """Return the keys to keep out of files, with that in a variable which a run names."""
         named = os.environ.get(variable) if variable else None
         return [*self._root_runner.redactor.keys, *secrets_among(os.environ), named]
 

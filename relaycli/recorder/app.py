@@ -1,12 +1,13 @@
 """The pass-through, as an ASGI application."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
@@ -29,6 +30,7 @@ from relaycli.recorder.tape import Tape
 from relaycli.recorder.upstream import Providers
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer, proxied, split_path
 from relaycli.store.exchange_record import route_of
+from relaycli.store.masks.secret_shapes import without_secrets
 from relaycli.wire.hosts import is_telemetry
 from relaycli.wire.serving import ApiError
 
@@ -38,6 +40,7 @@ Outcome = Literal["replayed", "recorded", "passed on", "missed", "injected", "dr
 _NO_WAIT = {"retry-after-ms": "1"}
 # Masking more than this would keep other clients waiting.
 _LARGE_BODY = 250_000
+_NEEDS_SECRET = "The base URL must be the whole one that relay gave, with its secret"
 _CODE_OF_STATUS = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 
@@ -54,7 +57,10 @@ class ExchangeLog:
 
 
 class PassThrough:
-    """Sends each request to its vendor's server, or answers it from `tape`, which may change."""
+    """Sends each request to its vendor's server, or answers it from `tape`, which may change.
+
+    Its base URLs start with `secret`, since other users of this machine can reach its port too.
+    """
 
     def __init__(
         self,
@@ -62,7 +68,9 @@ class PassThrough:
         tape: Tape,
         host: str = "127.0.0.1",
         on_finish: Callable[[ExchangeLog], object] = ignore,
+        secret: str = "",
     ) -> None:
+        self.secret = secret or secrets.token_hex(16)
         self.providers = providers
         self.tape = tape
         self._access = Access(host, token=None)
@@ -91,19 +99,24 @@ class PassThrough:
         started, tape, request = time.perf_counter(), self.tape, Request(scope, receive)
         path = scope["raw_path"].decode("latin-1")
         server: VendorServer | None
+        is_own_client = True
         if origin := self._origins.get(tuple(scope["client"] or ())):
             server, path = proxied(origin, path)
             vendor, base = server.vendor, server.url
+            shown = origin.name + without_secrets(scope["path"])
         else:
-            own, path = split_path(path)
+            is_own_client, shown = self._after_secret(path)
+            own, path = split_path(shown)
             server, vendor = own and self.providers.servers[own.name], own or VENDORS[0]
-            base = f"http://{request.headers.get('host')}{vendor.prefix}"
+            base = f"http://{request.headers.get('host')}/{self.secret}{vendor.prefix}"
         client = Downstream(request, send, base)
-        log = ExchangeLog(request.method, (origin.name if origin else "") + scope["path"])
+        log = ExchangeLog(request.method, unquote(shown))
         try:
             with tape.serving():
                 if not origin:
                     self._access.check(request.headers)
+                if not is_own_client:
+                    raise ApiError(401, "invalid_base_url", _NEEDS_SECRET)
                 await self._answer(await _read(request, server, path), tape, client, log)
         except ClientDisconnect:
             pass
@@ -119,6 +132,13 @@ class PassThrough:
             log.status, log.milliseconds = client.status, elapsed_ms(started, time.perf_counter)
             tape.outcomes[log.outcome] += 1
             self._on_finish(log)
+
+    def _after_secret(self, path: str) -> tuple[bool, str]:
+        """Return whether a path starts with the secret, and the path without it."""
+        first, _, rest = path.removeprefix("/").partition("/")
+        if secrets.compare_digest(first.encode("latin-1"), self.secret.encode()):
+            return True, f"/{rest}"
+        return False, path
 
     async def _answer(
         self, request: ProgramRequest, tape: Tape, client: Downstream, log: ExchangeLog
@@ -141,7 +161,11 @@ class PassThrough:
             return None
         stored = await self._stored(request, tape)
         async with tape.lock_request(stored):
-            if response := tape.play(stored, partial(self._legacy_form, request, tape)):
+            response = tape.play(stored)
+            if not response and tape.look_again(stored):
+                stored = await self._stored(request, tape)
+                response = tape.play(stored)
+            if response:
                 log.outcome = "replayed"
                 tape.first_miss.forget()
             elif tape.is_replay:
@@ -154,15 +178,8 @@ class PassThrough:
         return await client.send_stored(with_injected_cut(response, tape))
 
     async def _stored(self, request: ProgramRequest, tape: Tape) -> StoredRequest:
-        reduce = partial(
-            stored_request, request, tape.masks, self.providers.all_keys, repeat=tape.repeat
-        )
+        reduce = partial(stored_request, request, tape.masks, repeat=tape.repeat)
         return await in_daemon_thread(reduce) if len(request.body) > _LARGE_BODY else reduce()
-
-    def _legacy_form(self, request: ProgramRequest, tape: Tape) -> StoredRequest:
-        return stored_request(
-            request, tape.masks, self.providers.known_keys, legacy=True, repeat=tape.repeat
-        )
 
     async def _record(
         self,

@@ -15,7 +15,7 @@ from relaycli.recorder.upstream import Providers
 from relaycli.recorder.vendors import placeholder_keys, url_variables
 
 NO_LOG = {"RELAY_HISTORY": "off"}
-"""Or a relay among the recorded programs would log the same calls again, replayed ones too."""
+"""Turns off the child's log, so that no call is logged twice."""
 _HOST = "127.0.0.1"
 
 
@@ -40,9 +40,8 @@ class Recorder(HoldsResources):
         self.ports = self._listener.getsockname()[1], self._proxy.port
         tape = application.tape
         keys = placeholder_keys(environment, tape.hosts) if tape.is_replay and tape.path else {}
-        self.variables = (
-            url_variables(f"http://{_HOST}:{self.ports[0]}") | self._proxy.variables | keys
-        )
+        base_urls = url_variables(f"http://{_HOST}:{self.ports[0]}/{application.secret}")
+        self.variables = base_urls | self._proxy.variables | keys
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Take connections until cancelled."""

@@ -23,6 +23,12 @@ _HANDED_OUT = re.compile(
     rf'(?i)"(?:{_FIELD})"\s*:\s*"([^"\\]+(?:\\.[^"\\]*)*)"'
     rf"|(?:^|&)(?:{_FIELD})=([^&\s]+)|<(?:{_FIELD})>([^<]+)<"
 )
+_DIGEST = re.compile(r"<sha256 [0-9a-f]{12}>")
+_PATH_STEP = re.compile(r"[\w~=+:-]{16,}", re.ASCII)
+# Letters mixed with digits, or a long run in both cases. Words and numbers are neither.
+_RANDOM = re.compile(
+    r"(?<![^\W_])(?:(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[^\W_]{8}|(?=[a-z]*+[A-Z])[^\W_]{20})"
+)
 _NAMED_PART = re.compile(r'\bname="([^"]*)"')
 # Of a host that relay knows nothing of, only these are stored as they are.
 _PLAIN_PARAMETERS = frozenset({
@@ -54,20 +60,41 @@ def take_parameters(parameters: dict[str, list[str]], known: Collection[str | No
 
 def only_plain(parameters: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """Put a digest in place of each value that might be a credential under a name of its own."""
-
-    def digest(value: str) -> str:
-        return f"<sha256 {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:12]}>"
-
     return {
-        name: values if name.lower() in _PLAIN_PARAMETERS else list(map(digest, values))
+        name: values if name.lower() in _PLAIN_PARAMETERS else list(map(_digest, values))
         for name, values in parameters.items()
     }
 
 
-def take_fields(value: Any, *, is_for_model: bool) -> list[str]:
+def take_from_path(request: JsonObject, masked_path: str) -> list[str]:
+    """Return the steps of a path that may be tokens, and that no mask has covered.
+
+    They may as well be ids, so the request gets their digests, which keep it apart from others.
+    """
+    tokens = [step for step in _PATH_STEP.findall(masked_path) if _RANDOM.search(step)]
+    if tokens:
+        request["pathTokens"] = list(map(_digest, tokens))
+    return tokens
+
+
+def _digest(value: str) -> str:
+    if _DIGEST.fullmatch(value):
+        return value
+    return f"<sha256 {hashlib.sha256(value.encode(errors='replace')).hexdigest()[:12]}>"
+
+
+def take_from_body(request: JsonObject, *, is_for_model: bool) -> list[str]:
+    """Remove the credentials from a request's JSON or its multipart form, and return them."""
+    body = request.get("json")
+    taken = _take_mcp_secrets(body) if isinstance(body, dict) else []
+    taken += _take_fields(body, is_for_model=is_for_model)
+    return taken + _take_parts(request.get("parts", []))
+
+
+def _take_fields(value: Any, *, is_for_model: bool) -> list[str]:
     """Remove the credentials from a JSON body, at any depth, and return them."""
     if isinstance(value, list):
-        return [secret for item in value for secret in take_fields(item, is_for_model=False)]
+        return [secret for item in value for secret in _take_fields(item, is_for_model=False)]
     if not isinstance(value, dict):
         return []
     taken = []
@@ -76,11 +103,11 @@ def take_fields(value: Any, *, is_for_model: bool) -> list[str]:
         if isinstance(value[name], str) and (_SECRET_FIELD.fullmatch(name) or is_beside_a_kind):
             taken.append(value.pop(name))
         else:
-            taken += take_fields(value[name], is_for_model=False)
+            taken += _take_fields(value[name], is_for_model=False)
     return taken
 
 
-def take_parts(parts: list[JsonObject]) -> list[str]:
+def _take_parts(parts: list[JsonObject]) -> list[str]:
     """Remove the credentials from a multipart form, and return them."""
     named = ((part, _NAMED_PART.search(part["headers"])) for part in parts)
     secret = [part for part, name in named if name and _SECRET_FIELD.fullmatch(name[1])]
@@ -88,7 +115,7 @@ def take_parts(parts: list[JsonObject]) -> list[str]:
     return [part.get("text", "") for part in secret]
 
 
-def take_mcp_secrets(body: JsonObject) -> list[str]:
+def _take_mcp_secrets(body: JsonObject) -> list[str]:
     """Remove the credentials that a provider is to show to an MCP server, and return them."""
     taken = [server.pop("authorization_token", "") for server in _objects(body.get("mcp_servers"))]
     for tool in _objects(body.get("tools")):

@@ -5,7 +5,7 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.store.cassette import Cassette
 from relaycli.store.exchange_record import route_of
 from relaycli.store.masks.masker import Masker, Masks
-from relaycli.store.masks.rules import BUILT_IN_NAMES, compile_rules
+from relaycli.store.masks.rules import BUILT_IN_NAMES
 from relaycli.store.miss import explain_difference, nearest_exchange
 
 
@@ -18,7 +18,7 @@ def explain_miss(cassette: Cassette, request: JsonObject) -> str:
         return f"{head} {cassette.path} holds no exchanges."
     lines = [head, explain_difference(cassette, nearest, request)]
     if names := _masks_that_help(nearest.request_json, request):
-        lines.append(f"It would fit if recording and replay both masked: {', '.join(names)}")
+        lines.append(f"It would fit with these masks: {', '.join(names)}")
     return "\n".join(lines)
 
 
@@ -26,7 +26,7 @@ def _masks_that_help(recorded: JsonObject, request: JsonObject) -> list[str]:
     texts = canonical_json(recorded), canonical_json(request)
 
     def suffice(names: list[str]) -> bool:
-        masks = Masks(compile_rules(names))
+        masks = Masks(names)
         return len({Masker(masks, ()).mask_request(text) for text in texts}) == 1
 
     names = list(BUILT_IN_NAMES)

@@ -1,6 +1,6 @@
 """A tape for a test that has no cassette yet, and may only have been renamed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.tape import Tape
 from relaycli.store.cassette_file import append
 from relaycli.store.exchange_record import RecordedExchange
+from relaycli.store.masks.masker import Masks
 from relaycli.store.records import Record
 
 
@@ -37,19 +38,24 @@ class RenamedTape(Tape):
             return {*super().hosts, *self._former[0].hosts}
         return ()
 
-    def play(
-        self, request: StoredRequest, legacy_form: Callable[[], StoredRequest]
-    ) -> JsonObject | None:
+    def look_again(self, request: StoredRequest, masks: Masks | None = None) -> bool:
+        may_be_found = super().look_again(request)
+        for former in self._former:
+            with suppress(RelayError):
+                may_be_found |= former.look_again(request, self.masks)
+        return may_be_found
+
+    def play(self, request: StoredRequest) -> JsonObject | None:
         for former in self._former:
             with suppress(RelayError):  # A damaged one is not this test's fault.
-                if (response := former.play(request, legacy_form)) and self._takes(former):
+                if (response := former.play(request)) and self._takes(former):
                     self.matcher.set_count(
                         request.match_key, former.matcher.count(request.match_key)
                     )
                     if self.exchanges is not None:
                         self.exchanges.append((request.json, response))
                     return response
-        return super().play(request, legacy_form)
+        return super().play(request)
 
     async def finish(self, grace_seconds: float) -> None:
         await super().finish(grace_seconds)

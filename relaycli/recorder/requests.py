@@ -2,24 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Collection
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote
 
 from starlette.datastructures import Headers
 
-from relaycli.core.digest import canonical_digest, canonical_json, invocation_digest
+from relaycli.core.digest import canonical_json, invocation_digest
 from relaycli.core.redaction import header_secrets
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES
 from relaycli.recorder import credentials
 from relaycli.recorder.encodings import EncodingError, decoded
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer
+from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.labels import match_key, model_of, without_labels
 from relaycli.store.masks.masker import Masker, Masks
-from relaycli.store.masks.strings import Reach
 from relaycli.wire.hosts import model_host
 from relaycli.wire.serving import ApiError
 
@@ -33,6 +33,8 @@ _ACCOUNT_HEADERS = (
 )
 _KEY_PARAMETERS = ("key", "api_key", "api-key", "apikey", "access_token")
 _FORM = "application/x-www-form-urlencoded"
+# The oldest records kept a form as its text.
+_FORM_TEXT = re.compile(r"[\w.%-]+=[^&\s]*(?:&[\w.%-]+=[^&\s]*)*")
 _BOUNDARY = re.compile(r'(?i)multipart/.*boundary="?([^";]+)')
 
 
@@ -48,10 +50,6 @@ class ProgramRequest:
     body: bytes
     server: VendorServer
 
-    @property
-    def is_to_unknown_host(self) -> bool:
-        return self.vendor not in VENDORS and not model_host(self.vendor.name)
-
 
 class StoredRequest(NamedTuple):
     """A request without its labels and keys, masked. `masker` goes on to mask the reply."""
@@ -62,53 +60,64 @@ class StoredRequest(NamedTuple):
     masker: Masker
 
 
-def stored_request(
-    request: ProgramRequest,
-    masks: Masks,
-    other_keys: Collection[str | None] = (),
-    *,
-    legacy: bool = False,
-    repeat: int = 0,
-) -> StoredRequest:
-    """Reduce a request to what shapes its answer. Raises `ApiError` if its body is unreadable.
-
-    `legacy` gives the less thoroughly masked form that records with no time have, to find those.
-    """
+def stored_request(request: ProgramRequest, masks: Masks, *, repeat: int = 0) -> StoredRequest:
+    """Reduce a request to what shapes its answer. Raises `ApiError` if its body is unreadable."""
     query, body = parse_qs(request.query, keep_blank_values=True), _body_fields(request)
-    head = {"vendor": request.vendor.name, "method": request.method, "path": unquote(request.path)}
-    is_for_model = bool(model_of(head | body))
+    if "text" in body and request.headers.get("content-type", "").startswith(_FORM):
+        body["form"] = parse_qs(body.pop("text"), keep_blank_values=True)
     keys = [
         *(key for name in [*query] if name.lower() in _KEY_PARAMETERS for key in query.pop(name)),
         *sorted(header_secrets(request.headers, _ACCOUNT_HEADERS), key=len),
-        *(credentials.take_mcp_secrets(body["json"]) if isinstance(body.get("json"), dict) else ()),
     ]
-    if not legacy:
-        keys += credentials.take_parameters(query, other_keys)
-        keys += credentials.take_fields(body.get("json"), is_for_model=is_for_model)
-        keys += credentials.take_parts(body.get("parts", []))
-        if "text" in body and request.headers.get("content-type", "").startswith(_FORM):
-            form = parse_qs(body.pop("text"), keep_blank_values=True)
-            keys += credentials.take_parameters(form, other_keys)
-            body["form"] = _flattened(credentials.only_plain(form))
-    if request.is_to_unknown_host:
+    if _is_unknown_host(request.vendor.name):
         keys += credentials.in_headers(request.headers)
-        query = credentials.only_plain(query)
-    optional = {
-        "query": _flattened(query),
-        "headers": _shaping_headers(request.headers),
-        "repeat": repeat,
-    }
-    plain = without_labels(head | {name: v for name, v in optional.items() if v} | body)
-    reach: Reach = "everything" if request.is_to_unknown_host and not is_for_model else "values"
-    masker = Masker(masks, [*keys, *other_keys], "strings" if legacy else reach)
+    head = {"vendor": request.vendor.name, "method": request.method, "path": unquote(request.path)}
+    optional = {"query": query, "headers": _shaping_headers(request.headers), "repeat": repeat}
+    return _masked(head | {name: v for name, v in optional.items() if v} | body, masks, keys)
+
+
+def remasked_request(record: RecordedExchange, masks: Masks) -> StoredRequest:
+    """Return a recorded request as it would be stored today."""
+    request = deepcopy(record.request_json)
+    if _FORM_TEXT.fullmatch(request.get("text", "")) and "at" not in record.data.get("relay", {}):
+        request["form"] = parse_qs(request.pop("text"), keep_blank_values=True)
+    return _masked(request, masks, [], record)
+
+
+def _masked(
+    request: JsonObject, masks: Masks, keys: list[str], earlier: RecordedExchange | None = None
+) -> StoredRequest:
+    """Take the credentials and labels out of a request, and mask the rest."""
+    is_unknown, is_for_model = _is_unknown_host(request["vendor"]), bool(model_of(request))
+    keys = [*keys, *credentials.take_from_body(request, is_for_model=is_for_model)]
+    for place in request.keys() & {"query", "form"}:
+        parameters = _listed(request[place])
+        keys += credentials.take_parameters(parameters, masks.keys)
+        if is_unknown or place == "form":
+            parameters = credentials.only_plain(parameters)
+        request[place] = _flattened(parameters)
+    if request.get("query") == {}:
+        del request["query"]
+    if is_unknown:
+        keys += credentials.take_from_path(request, Masker(masks, keys).mask_text(request["path"]))
+    plain = without_labels(request)
+    masker = Masker(masks, keys, "everything" if is_unknown and not is_for_model else "values")
+    if earlier:
+        masker.take_as_masked(earlier.tags)
     # Values are numbered as they come, which must not depend on the order of a client's keys.
-    text = canonical_json(plain)
-    if (masked := masker.mask_request(text)) == text:
-        digest = canonical_digest(text.encode())
-    else:
-        plain = _ordered_like(parse_json(masked), plain) | {"vendor": head["vendor"]}
-        digest = invocation_digest(plain)
+    text = canonical_json(plain | {"vendor": ""})
+    if (masked := masker.mask_request(text)) != text:
+        plain = _ordered_like(parse_json(masked), plain) | {"vendor": request["vendor"]}
+    digest = invocation_digest(plain)
     return StoredRequest(plain, digest, match_key(plain, digest), masker)
+
+
+def _is_unknown_host(vendor: str) -> bool:
+    return all(vendor != each.name for each in VENDORS) and not model_host(vendor)
+
+
+def _listed(parameters: JsonObject) -> dict[str, list[str]]:
+    return {name: each if isinstance(each, list) else [each] for name, each in parameters.items()}
 
 
 def _flattened(parameters: dict[str, list[str]]) -> JsonObject:

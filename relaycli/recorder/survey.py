@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from relaycli.store.cassette import Cassette
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
 from relaycli.store.loose_match import loose_form
+from relaycli.store.masks.rules import built_in_among
 
 
 class Survey:
@@ -15,17 +16,19 @@ class Survey:
         self.vendors: set[str] = set()
         self.masks: list[str] = []
         """The built-in masks of the latest exchange."""
-        self.has_legacy_records = False
-        """Whether it has records with no time, which were masked less thoroughly."""
         self._cassette = cassette
         self._ignored = ignored
+        self._start_over()
+        self._read_on()
+
+    def _start_over(self) -> None:
+        self._version = self._cassette.version
         self._current: CurrentExchanges[int] = CurrentExchanges()
         self._awaited: dict[int, str] = {}
         self._unkeyed: list[int] = []
         self._by_loose_key: defaultdict[str, list[int]] = defaultdict(list)
         self._superseded: set[int] = set()
         self._read_to = 0
-        self._read_on()
 
     def loosely(self, key: str) -> list[RecordedExchange]:
         """Return the current records with a loose key, in recorded order."""
@@ -43,19 +46,21 @@ class Survey:
 
     def unused(self, used: set[int]) -> list[str]:
         """Name the routes of the records that a replay was to use, and did not."""
+        self._read_on()
         if self._ignored:
             self.loosely("")
         left = sorted({*self._current} - used - self._superseded)
         return [self._awaited[offset] for offset in left if offset in self._awaited]
 
     def _read_on(self) -> None:
+        if self._version != self._cassette.version:
+            self._start_over()
         if self._cassette.size <= self._read_to:
             return
         for record in self._cassette.lines(self._read_to):
             if isinstance(record, RecordedExchange) and record.offset < self._cassette.size:
                 self.vendors.add(str(record.request_json.get("vendor")))
-                self.masks = record.masks
-                self.has_legacy_records |= not record.has_time
+                self.masks = built_in_among(record.masks)
                 self._current.add(record, record.offset)
                 self._unkeyed.append(record.offset)
                 if not record.is_abandoned:

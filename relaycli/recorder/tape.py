@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 
@@ -19,15 +19,18 @@ from relaycli.plumbing.text import counted, timestamp
 from relaycli.recorder.connections import Connections
 from relaycli.recorder.credentials import handed_out
 from relaycli.recorder.locks import ProcessLocks
+from relaycli.recorder.remasking import remasked_exchange
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.responses import masked, restored
 from relaycli.recorder.survey import Survey
+from relaycli.recorder.vendors import keys_in
 from relaycli.store.cassette import Cassette
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.labels import model_of
 from relaycli.store.loose_match import loose_form
 from relaycli.store.masks.masker import Masks
-from relaycli.store.masks.rules import built_in_among, compile_rules
+from relaycli.store.masks.rules import compile_rules
+from relaycli.store.masks.sealing import can_unseal
 from relaycli.store.matcher import Matcher
 from relaycli.wire.exchanges import has_failed, provider_of
 from relaycli.wire.hosts import model_host
@@ -93,7 +96,12 @@ class Tape:
 
     @cached_property
     def masks(self) -> Masks:
-        return Masks(compile_rules(self._rules))
+        """The run's masks. A run that may record first applies them to the file's exchanges."""
+        remembered = self._survey.masks if self.mode != "record" and self._survey else ()
+        masks = Masks([*self.settings.masks, *remembered], keys_in(self._front_end.environment))
+        if self._survey and not self.is_replay:
+            self.cassette.remask(RecordedExchange, partial(remasked_exchange, masks))
+        return masks
 
     @property
     def hosts(self) -> Collection[str]:
@@ -166,30 +174,33 @@ class Tape:
         """Whether to look in the cassette for this request."""
         return self.has_records
 
-    def play(
-        self, request: StoredRequest, legacy_form: Callable[[], StoredRequest]
-    ) -> JsonObject | None:
+    def play(self, request: StoredRequest) -> JsonObject | None:
         """Return the response that is next for this request, with the live request's values."""
         if not self.may_replay(request):
             return None
-        record = self._next_record(request)
-        if not record and self._survey and self._survey.has_legacy_records:
-            older = legacy_form()
-            if older.match_key != request.match_key and (record := self._next_record(older)):
-                request = older
-        if not (record := record or self._loose_record(request)):
+        record = self._next_record(request) or self._loose_record(request)
+        if not record:
             return None
         if record.offset in self._used:
             if self.is_replay and self.settings.strict:
                 return None
             self.reused += 1
         self._used.add(record.offset)
-        self.cassette.on_use(record)
+        self.cassette.use(record)
         request.masker.learn(record.tags)
         self._count_loosely(request)
         response = restored(record.response_json, request.masker)
         self._note(request, response, record, is_replayed=True)
         return response
+
+    def look_again(self, request: StoredRequest, masks: Masks | None = None) -> bool:
+        """After a replay has missed, return whether the request may be found if masked anew."""
+        if not (self.is_replay and self.has_records):
+            return False
+        masks = masks or self.masks
+        if self.cassette.remask(RecordedExchange, partial(remasked_exchange, masks)):
+            return True
+        return self.cassette.learn_keys(masks, request.json)
 
     def is_used_up(self, request: StoredRequest) -> bool:
         """Whether a request that missed has records, all of which have been replayed."""
@@ -215,7 +226,7 @@ class Tape:
     ) -> None:
         occurrence, ignored = self.matcher.count(request.match_key), sorted(self.settings.ignore)
         if not model_of(request.json):
-            request.masker.add_keys(handed_out(response))
+            request.masker.add_credentials(handed_out(response))
         known = model_host(server)
         is_elsewhere = known and known.name != provider_of(request.json)
         line = RecordedExchange.encode(
@@ -226,7 +237,7 @@ class Tape:
             at=timestamp(time.time() - latency_ms / 1000),
             latencyMs=round(latency_ms),
             tags=request.masker.tags(),
-            masks=built_in_among(self._rules),
+            masks=self.masks.names,
             ignoring=ignored and {"fields": ignored, "occurrence": self._count_loosely(request)},
             host=is_elsewhere and server,
             abandoned=abandoned,
@@ -262,7 +273,7 @@ class Tape:
         match = self.matcher.match(
             self.cassette.exchanges(key),
             count,
-            lambda record: not record.is_worth_asking_again,
+            _is_good,
             # A program that polls for a job's state would otherwise wait for ever.
             repeats_last=self.mode == "auto" and bool(model_of(request.json)),
             skips_failures=True,
@@ -278,11 +289,7 @@ class Tape:
         if not self._survey or self.cassette.repeats_of(request.match_key):
             return None
         own = loose_form(request.json, self.settings.ignore)
-        alike = [
-            r
-            for r in self._survey.loosely(own.key)
-            if self.is_replay or not r.is_worth_asking_again
-        ]
+        alike = [r for r in self._survey.loosely(own.key) if self.is_replay or _is_good(r)]
         unused = (each for each in alike if each.offset not in self._used)
         if record := next(unused, alike[-1] if alike and self.is_replay else None):
             theirs = loose_form(record.request_json, self.settings.ignore).placeholders
@@ -305,11 +312,10 @@ class Tape:
         is_there = self.path and self.path.exists()
         return Survey(self.cassette, self.settings.ignore) if is_there else None
 
-    @cached_property
-    def _rules(self) -> list[str]:
-        remembered = self._survey.masks if self.mode != "record" and self._survey else ()
-        return [*self.settings.masks, *remembered]
-
     async def _idle(self) -> None:
         while self.in_flight:  # noqa: ASYNC110
             await anyio.sleep(_POLL_SECONDS)
+
+
+def _is_good(record: RecordedExchange) -> bool:
+    return not record.is_worth_asking_again and can_unseal(record.response_json)

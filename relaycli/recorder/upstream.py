@@ -3,19 +3,18 @@
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import cache, partial
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import httpx2
 
 from relaycli.core.errors import UsageError
-from relaycli.core.redaction import secrets_among
 from relaycli.plumbing.http_transport import Transport
 from relaycli.plumbing.network import NetworkSettingsError, is_this_machine
 from relaycli.plumbing.urls import url_for_display
 from relaycli.recorder.requests import ProgramRequest
 from relaycli.recorder.responses import Arrival, relative_headers
 from relaycli.recorder.transport.authority import clients_trust
-from relaycli.recorder.vendors import VENDORS, VendorServer, keys_in
+from relaycli.recorder.vendors import VENDORS, VendorServer
 from relaycli.wire.serving import ApiError
 
 _HOP_BY_HOP = frozenset({
@@ -31,10 +30,6 @@ class Providers:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.servers = {vendor.name: VendorServer.of(vendor, environment) for vendor in VENDORS}
-        passwords = (urlsplit(each.url).password or "" for each in self.servers.values())
-        self.known_keys = [*keys_in(environment), *map(unquote, passwords)]
-        self.all_keys = [*self.known_keys, *secrets_among(environment)]
-        """With the keys of any other service."""
         self.trust = cache(partial(clients_trust, dict(environment)))
         self._transport = Transport(self.trust)
 

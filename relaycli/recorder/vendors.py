@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from relaycli.config.fields import http_url
 from relaycli.core.errors import UsageError
+from relaycli.core.redaction import secrets_among
 from relaycli.plumbing.connecting import Origin
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire import gemini
@@ -116,8 +117,9 @@ def _aws_error_body(error: ApiError) -> JsonObject:
 
 def keys_in(environment: Mapping[str, str]) -> list[str | None]:
     """The keys that a tool of the program could print, and so put into a request."""
-    names = [name for vendor in VENDORS for name in vendor.key_variables]
-    return [environment.get(name) for name in [*names, "ANTHROPIC_AUTH_TOKEN"]]
+    urls = (VendorServer.of(vendor, environment).url for vendor in VENDORS)
+    passwords = (unquote(urlsplit(url).password or "") for url in urls)
+    return [*secrets_among(environment), *passwords]
 
 
 def url_variables(origin: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from relaycli.config.history import History
@@ -13,6 +13,7 @@ from relaycli.core.events import Answered, Asked, Charge, Ended, Event, Sending
 from relaycli.engine.front_end import FrontEnd
 from relaycli.engine.pricing import Bill
 from relaycli.plumbing.jsontext import well_formed
+from relaycli.store.masks.secret_shapes import without_secrets
 
 if TYPE_CHECKING:
     from relaycli.store.log import Entry, Log, Spending
@@ -140,4 +141,10 @@ class Logger:
 
 
 def _account(recipe: str, model: str) -> _Account:
-    return well_formed(recipe), well_formed(model), time.strftime("%Y-%m-%d")
+    return _name(recipe), _name(model), time.strftime("%Y-%m-%d")
+
+
+@lru_cache
+def _name(given: str) -> str:
+    """A recipe or a model may be named by a path, and a path may hold a secret."""
+    return without_secrets(well_formed(given))

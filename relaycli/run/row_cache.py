@@ -14,8 +14,8 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.engine.runner import Runner, turn_context, with_cassette
-from relaycli.engine.servers import routing_digest, server_digest
+from relaycli.engine.runner import Runner, sources_of, turn_context, with_cassette
+from relaycli.engine.servers import source_of
 from relaycli.engine.stack import fingerprint
 from relaycli.engine.turn import TurnContext
 from relaycli.plumbing.storage import data_path
@@ -32,9 +32,10 @@ from relaycli.store.cache import (
 from relaycli.store.cache_file import RowFile, claimed
 from relaycli.store.cache_v1 import FirstCache
 from relaycli.store.layer import CassetteRuntime
+from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode
 from relaycli.store.protocol import Store
-from relaycli.store.records import Plan, recorded_result
+from relaycli.store.records import Plan, Source, recorded_result
 from relaycli.tools.base import DiscoverableTool
 
 _Plan = TypeVar("_Plan", bound=Plan)
@@ -76,7 +77,9 @@ class RowCache:
         self._root, self._namespace = cache_root(), namespace
         self._keeps_shortfalls = keeps_shortfalls
         self._context = turn_context(runner, target)
+        self._sources = sources_of(runner, target)
         self._fingerprints = plain = runner.fingerprints(target)
+        self._masks = Masks(keys=runner.redactor.keys)
         self._origins = _tool_origins(tools)
         self._rerun_tools, self._wording = rerun_tools, wording
         self._first_cache: FirstCache | None = None
@@ -85,10 +88,8 @@ class RowCache:
             self._namespace = str(self._cassette.path.resolve())
             self._context = self._context_on(with_cassette(runner, target, self._live))
             return
-        self._fingerprints = {
-            name: _fingerprint_with_server(profile, runner) + routing_digest(profile)
-            for name, profile in runner.candidates(target).items()
-        }
+        self._fingerprints = {name: source.name for name, source in self._sources.items()}
+        self._sources = {name: Source(each) for name, each in self._fingerprints.items()}
         self._successors = _successors(runner, target)
         if first_cache and os.access(first_cache, os.R_OK):
             renamed = {plain[name]: each for name, each in self._fingerprints.items()}
@@ -154,7 +155,7 @@ class RowCache:
             with suppress(OSError):
                 content = self._path(key).read_bytes()
             kept = CachedRow(content, successors=self._successors, first_cache=self._first_cache)
-        calls = kept.calls(key.digest, self._fingerprints.values())
+        calls = kept.calls(key.digest, self._sources.values())
         match = kept.matcher.match(calls, key.occurrence, lambda _: True)
         return recorded_result(match[1]) if match else None
 
@@ -199,6 +200,7 @@ class RowCache:
             row = CachedRow(
                 file.content,
                 file,
+                masks=self._masks,
                 origins=self._origins,
                 successors=self._successors,
                 prefers_first=self._keeps_shortfalls,
@@ -206,7 +208,7 @@ class RowCache:
                 rerun_tools=self._rerun_tools,
                 wording=self._wording,
             )
-            runtime = CassetteRuntime(row, self._target, self._fingerprints, self._live)
+            runtime = CassetteRuntime(row, self._target, self._sources, self._live)
             yield self._context_on(runtime)._replace(cassette=row)
 
     def row_id(self, key: RowKey) -> str:
@@ -229,7 +231,7 @@ class RowCache:
 
 
 def _fingerprint_with_server(profile: ModelProfile, runner: Runner) -> str:
-    return fingerprint(profile) + (server_digest(profile, runner.credentials) or "")
+    return source_of(profile, runner.credentials)._replace(routing=None).name
 
 
 def _successors(runner: Runner, target: str) -> Successors:
@@ -243,7 +245,8 @@ def _successors(runner: Runner, target: str) -> Successors:
     return {
         (name, old): old + routing
         for name, profile in alike.items()
-        if (routing := routing_digest(profile)) and (old := older.get(fingerprint(profile)))
+        if (routing := source_of(profile, None).routing)
+        and (old := older.get(fingerprint(profile)))
     }
 
 

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from relaycli.core.advice import Advice, Wording, advised
 from relaycli.core.errors import ReplayMissError, UsageError
@@ -19,6 +18,8 @@ from relaycli.plumbing.storage import cache_folder, cache_path
 from relaycli.store.cache_file import RowFile, sound_records
 from relaycli.store.cache_v1 import FirstCache
 from relaycli.store.kinds import typed_record
+from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
 from relaycli.store.records import (
     SCHEMA_VERSION,
@@ -26,11 +27,9 @@ from relaycli.store.records import (
     Plan,
     Record,
     RecordKey,
+    Source,
     ToolRunRecord,
 )
-
-if TYPE_CHECKING:
-    from relaycli.store.masks.masker import Masks
 
 _FORGET = "forget"
 _VERSION_KEY, _VERSION = "cacheVersion", 3
@@ -106,13 +105,13 @@ class CachedRow:
     """
 
     mode: CassetteMode = "auto"
-    masks: "Masks | None" = None
 
     def __init__(
         self,
         content: bytes,
         file: RowFile | None = None,
         *,
+        masks: Masks | None = None,
         origins: Mapping[str, str] | None = None,
         first_cache: FirstCache | None = None,
         successors: Successors | None = None,
@@ -120,6 +119,7 @@ class CachedRow:
         rerun_tools: bool = False,
         wording: Wording | None = None,
     ) -> None:
+        self.masks = masks or Masks()
         self.rerun_tools = rerun_tools
         self.wording = wording or {}
         self.matcher = Matcher(self.mode)
@@ -152,9 +152,12 @@ class CachedRow:
     def find(self, *key: Hashable) -> Record | None:
         return self._records.get(key)
 
-    def calls(self, digest: str, fingerprints: Collection[str]) -> Repeats[Invocation]:
+    def masked_call(self, request: JsonObject, asked: Collection[Source]) -> MaskedCall:
+        return MaskedCall(self.masks, request, is_stored=False)
+
+    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
         def at(occurrence: int) -> Invocation | None:
-            keys = [(digest, fingerprint, occurrence) for fingerprint in fingerprints]
+            keys = [(digest, source.fingerprint, occurrence) for source in asked]
             is_known = any(key in self._records or key[1] in self._forgotten for key in keys)
             if self._first_cache and not is_known:
                 for data in self._first_cache.lines_for(digest, occurrence):

@@ -3,10 +3,9 @@
 import fcntl
 import os
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from relaycli.core.advice import Advice, Wording, advised, worded
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
@@ -18,14 +17,21 @@ from relaycli.store import cassette_file
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import Damage, RecordReader
 from relaycli.store.exchange_record import RecordedExchange
-from relaycli.store.index import RecordIndex
+from relaycli.store.index import RecordIndex, index_key
 from relaycli.store.kinds import typed_record
+from relaycli.store.masks.calls import MaskedCall, remasked_call
+from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
-from relaycli.store.records import Invocation, Record, RecordKey
+from relaycli.store.records import Invocation, Record, RecordKey, Source
+from relaycli.store.remasking import (
+    Changes,
+    Remask,
+    changes_to,
+    key_templates,
+    keys_by_template,
+    remask_file,
+)
 from relaycli.store.saved_index import INDEXED_SIZES, SavedIndex
-
-if TYPE_CHECKING:
-    from relaycli.store.masks.masker import Masks
 
 _BYTES_READ_TO_EXPLAIN = 50 * MIB
 
@@ -55,7 +61,7 @@ class Cassette:
         self.wording: Wording = {}
         """How the front end that opened it words advice in errors."""
         self.matcher = Matcher(mode)
-        self.masks: Masks | None = None
+        self.masks = Masks()
         """What is masked in the calls that relay itself makes."""
         self.on_use: Callable[[Record], object] = ignore
         """Gets each record that is found or written."""
@@ -63,6 +69,11 @@ class Cassette:
         """Gets the message of each miss."""
         self.any_model = any_model
         self._on_notice = on_notice
+        self.version = 0
+        """Grows whenever the records that were read before may have changed or moved."""
+        self._remasked: set[type[Record]] = set()
+        self._changes: Changes = {}
+        self._key_templates: list[list[str]] | None = None
         self._ends_torn = False
         self._bytes_read_to_explain = 0
         if mode != "replay":
@@ -85,32 +96,65 @@ class Cassette:
         self._ends_torn = False
         self.on_use(typed_record(data, 0, 0))
 
-    def next_occurrence(self, digest: str) -> AbstractContextManager[int]:
-        """Number a request among those equal to it. If the block fails, the number is released."""
-        return self.matcher.next_occurrence(digest)
+    def use(self, record: Record) -> None:
+        """Report that a record was used, as it stands in the file."""
+        if record.offset in self._changes:
+            record = cassette_file.record_at(self._file, record.offset)
+        self.on_use(record)
 
-    def find_invocation(
-        self, digest: str, fingerprints: Collection[str], occurrence: int
-    ) -> Invocation | None:
-        """Return the latest record of this request by one of these models, verified.
-
-        In replay mode, an occurrence that was never recorded gets the highest one that was.
-        """
-        match = self.matcher.match(self.calls(digest, fingerprints), occurrence, lambda _: True)
-        return match[1] if match else None
-
-    def calls(self, digest: str, fingerprints: Collection[str]) -> Repeats[Invocation]:
-        """Return the latest records of this request by any of these models, verified."""
+    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
+        """Return the latest records of this request that fit any of these sources, verified."""
 
         def at(occurrence: int) -> Invocation | None:
-            self._refresh()
-            keys: list[RecordKey] = [(digest, f, occurrence) for f in self._fitting(fingerprints)]
+            keys: list[RecordKey] = [(digest, each, occurrence) for each in self._fitting(asked)]
             if not isinstance(record := self._last(keys, digest), Invocation):
                 return None
             self._verify(record)
             return record
 
-        return Repeats(at, partial(self.last_occurrence, digest, fingerprints))
+        def last() -> int:
+            fitting = self._fitting(asked)
+            return max((self._index.last_occurrence(digest, each) for each in fitting), default=0)
+
+        return Repeats(at, last)
+
+    def remask(self, kind: type[Record], remask: Remask) -> bool:
+        """Mask the older records of one kind as today's are, once. Return whether any changed.
+
+        A replay leaves the file alone, and keeps the changed records in memory.
+        """
+        if kind in self._remasked:
+            return False
+        self._remasked.add(kind)
+        version = self.version
+        if self.mode == "replay":
+            self._change_in_memory(changes_to(self.lines(), remask))
+        elif self._is_regular:
+            try:
+                remask_file(self.path, remask)
+            except OSError as error:
+                raise CassetteError(f"Cannot mask {self.path}: {error.strerror}") from None
+            self._refresh()
+        return self.version != version
+
+    def masked_call(self, request: JsonObject, asked: Collection[Source]) -> MaskedCall:
+        """Mask a request. If that may keep it from its record, the records are masked alike."""
+        call = MaskedCall(self.masks, request)
+        if call.variant or self.mode == "record" or not self._has_call(call.digest, asked):
+            self._remask_calls()
+        if self.mode != "replay" or self._has_call(call.digest, asked):
+            return call
+        if self.learn_keys(self.masks, call.request):
+            return MaskedCall(self.masks, request)
+        return call
+
+    def learn_keys(self, masks: Masks, request: JsonObject) -> bool:
+        """Tell `masks` of keys that keep a request from its record. Return whether any do."""
+        if self._key_templates is None:
+            self._key_templates = key_templates(self.lines())
+        known = len(masks.keys)
+        masks.add_keys(keys_by_template(self._key_templates, request))
+        return len(masks.keys) > known
 
     def exchanges(self, match_key: str) -> Repeats[RecordedExchange]:
         """Return the records of a program's request, verified."""
@@ -120,16 +164,10 @@ class Cassette:
             lambda: max(len(offsets) - 1, 0),
         )
 
-    def last_occurrence(self, digest: str, fingerprints: Collection[str]) -> int:
-        """Return the highest occurrence of this request that one of these models has, or 0."""
-        self._refresh()
-        fitting = self._fitting(fingerprints)
-        return max((self._index.last_occurrence(digest, each) for each in fitting), default=0)
-
     @property
     def fingerprints(self) -> set[str]:
         """The fingerprints of the models that the cassette has calls of."""
-        return set(filter(None, self._index.fingerprints))
+        return {source.fingerprint for source in self._index.sources if source.fingerprint}
 
     def repeats_of(self, digest: str) -> Sequence[int]:
         """Return the offsets of the exchanges with this match key, in recorded order."""
@@ -138,7 +176,7 @@ class Cassette:
 
     def exchange_at(self, offset: int) -> RecordedExchange:
         """Return the exchange at one of those offsets, verified."""
-        record = cassette_file.record_at(self._file, offset)
+        record = self._record_at(offset)
         assert isinstance(record, RecordedExchange)
         self._verify(record)
         return record
@@ -182,7 +220,13 @@ class Cassette:
     def lines(self, offset: int = 0) -> Iterator[Record]:
         """Read all records from the start, or from a line's offset."""
         self._file.seek(offset)
-        return (line for line in RecordReader(self._file, offset) if isinstance(line, Record))
+        for line in RecordReader(self._file, offset):
+            if not isinstance(line, Record):
+                continue
+            if line.offset not in self._changes:
+                yield line
+            elif changed := self._changes[line.offset]:
+                yield typed_record(cassette_file.parse_line(changed), line.number, line.offset)
 
     def _check_writable(self) -> None:
         """Raise now if the file cannot be written, and not after a call is paid for."""
@@ -231,6 +275,7 @@ class Cassette:
         if not same_file or current.st_size < self.size:
             self.close()
             self._open()
+            self.version += 1
         elif current.st_size > self.size:
             self._index_new_lines()
 
@@ -254,15 +299,43 @@ class Cassette:
             fcntl.flock(self._file, fcntl.LOCK_UN)
         return is_whole
 
+    def _has_call(self, digest: str, asked: Collection[Source]) -> bool:
+        for source in self._fitting(asked):
+            key = digest, source, self._index.last_occurrence(digest, source)
+            if self._index.offset_of(key, digest) >= 0:
+                return True
+        return False
+
+    def _remask_calls(self) -> None:
+        # Secrets were masked in all calls that name their routing, so no pass is needed for those.
+        if self.masks.rules or any(source.routing is None for source in self._index.sources):
+            self.remask(Invocation, partial(remasked_call, self.masks))
+
+    def _change_in_memory(self, changes: Changes) -> None:
+        if not changes:
+            return
+        self._changes |= changes
+        self._index, self._key_templates = RecordIndex(self._file), None
+        self.version += 1
+        for record in self.lines():
+            self._index.add(record)
+
+    def _record_at(self, offset: int) -> Record:
+        if line := self._changes.get(offset):
+            return typed_record(cassette_file.parse_line(line), 0, offset)
+        return cassette_file.record_at(self._file, offset)
+
     def _last(self, keys: list[RecordKey], subject: Hashable) -> Record | None:
         offset = max((self._index.offset_of(key, subject) for key in keys), default=-1)
-        if offset < 0 or (record := cassette_file.record_at(self._file, offset)).key not in keys:
+        if offset < 0 or index_key(record := self._record_at(offset)) not in keys:
             return None
-        self.on_use(record)
+        self.use(record)
         return record
 
-    def _fitting(self, fingerprints: Collection[str]) -> set[str | None]:
-        return self._index.fingerprints if self.any_model else {None, *fingerprints}
+    def _fitting(self, asked: Collection[Source]) -> list[Source]:
+        self._refresh()
+        known = self._index.sources
+        return [each for each in known if self.any_model or any(map(each.fits, asked))]
 
     def _verify(self, record: Record) -> None:
         if reason := record.fault():

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 from relaycli.core.digest import invocation_digest
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.store.labels import match_key
-from relaycli.store.masks.rules import BUILT_IN_NAMES
 from relaycli.store.records import CHANGED_REQUEST, Record
 
 _T = TypeVar("_T")
@@ -72,24 +71,9 @@ class RecordedExchange(Record):
         return float(self._relay.get("latencyMs", 0))
 
     @property
-    def tags(self) -> dict[str, int]:
-        """Which value each of the request's placeholders stands for, among those of its run."""
-        return dict(self._relay.get("tags", {}))
-
-    @property
-    def masks(self) -> list[str]:
-        """The built-in masks with which it was recorded."""
-        names = self._relay.get("masks")
-        return [name for name in names if name in BUILT_IN_NAMES] if isinstance(names, list) else []
-
-    @property
     def server(self) -> str:
         """The provider's host, where a base URL led to one that is not its vendor's own."""
         return str(self._relay.get("host", ""))
-
-    @property
-    def has_time(self) -> bool:
-        return "at" in self._relay
 
     def loose_place(self, ignored: Sequence[str]) -> int | None:
         """If its run ignored these fields, return how many requests like it came before it."""

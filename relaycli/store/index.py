@@ -6,8 +6,15 @@ from typing import BinaryIO
 
 from relaycli.store.cassette_file import record_at
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
-from relaycli.store.records import Invocation, Record, RecordKey
+from relaycli.store.records import Invocation, Record, RecordKey, Source
 from relaycli.store.saved_index import SavedIndex, entry
+
+
+def index_key(record: Record) -> RecordKey:
+    """Return what a record is looked up by. Each server's answer to a call is found by itself."""
+    if isinstance(record, Invocation):
+        return record.digest, record.source, record.occurrence
+    return record.key
 
 
 class RecordIndex:
@@ -17,7 +24,7 @@ class RecordIndex:
     """
 
     def __init__(self, file: BinaryIO, saved: SavedIndex | None = None) -> None:
-        self.fingerprints: set[str | None] = set(saved.fingerprints if saved else ())
+        self.sources: set[Source] = set(saved.sources if saved else ())
         self._file = file
         self._saved = saved
         self._entries: array[int] | None = None
@@ -29,8 +36,8 @@ class RecordIndex:
     def add(self, record: Record) -> None:
         """Add the file's next record."""
         if isinstance(record, Invocation):
-            subject, fingerprint, _ = record.key
-            self.fingerprints.add(fingerprint)
+            subject = record.digest
+            self.sources.add(record.source)
         else:
             subject = str(record.key[1])
         if self._entries is None:
@@ -45,7 +52,7 @@ class RecordIndex:
 
     def finish_saving(self, lines: int) -> SavedIndex:
         entries, self._entries = array("Q", sorted(self._entries or ())), None
-        self._saved = SavedIndex(lines, list(self.fingerprints), entries)
+        self._saved = SavedIndex(lines, list(self.sources), entries)
         return self._saved
 
     def offset_of(self, key: RecordKey, subject: Hashable) -> int:
@@ -53,9 +60,9 @@ class RecordIndex:
         self._read_saved(subject)
         return self._offsets.get(hash(key), -1)
 
-    def last_occurrence(self, digest: str, fingerprint: str | None) -> int:
+    def last_occurrence(self, digest: str, source: Source) -> int:
         self._read_saved(digest)
-        return self._last_occurrence.get(hash((digest, fingerprint)), 0)
+        return self._last_occurrence.get(hash((digest, source)), 0)
 
     def repeats_of(self, match_key: str) -> Sequence[int]:
         self._read_saved(match_key)
@@ -69,7 +76,7 @@ class RecordIndex:
         if isinstance(record, RecordedExchange):
             self._exchanges.add(record, record.offset)
             return
-        key = record.key
+        key = index_key(record)
         self._offsets[hash(key)] = record.offset
         if isinstance(record, Invocation) and record.occurrence:
             slot = hash(key[:2])

@@ -17,6 +17,8 @@ from relaycli.store.records import (
 _RELAY_FIELD_TYPES = {
     "profile": str,
     "fingerprint": str,
+    "routing": str,
+    "server": str,
     "occurrence": int,
     "reasoning": str,
     "files": dict,

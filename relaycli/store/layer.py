@@ -2,12 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
-from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import CassetteError, UnrecordedError
 from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
@@ -16,40 +14,34 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import timestamp
 from relaycli.store.attachments import StoredFile
+from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.sealing import can_unseal
 from relaycli.store.matcher import Repeats
 from relaycli.store.protocol import Store
-from relaycli.store.records import Invocation, recorded_result
-
-if TYPE_CHECKING:
-    from relaycli.store.masks.calls import MaskedCall
-
-_OTHER_SERVER = "The cassette has answers from another server than the one that is set now"
+from relaycli.store.records import Invocation, Source, recorded_result
 
 
 class CassetteRuntime:
     """Replays what a store has, and records what it lacks.
 
-    `live` builds the rest of the stack, and is called only on a miss. `server_of` gives a digest
-    of a candidate's server, where that is no part of its fingerprint.
+    `sources` say who answers for each of the target's candidates, by name. `live` builds the rest
+    of the stack, and is called only on a miss.
     """
 
     def __init__(
         self,
         store: Store,
         target: str,
-        fingerprints: Mapping[str, str],
+        sources: Mapping[str, Source],
         live: Callable[[], ModelRuntime],
-        server_of: Callable[[str], str | None] = lambda _: None,
     ) -> None:
         self.id = f"cassette:{target}"
         self._store = store
         self._target = target
-        self._fingerprints = fingerprints
+        self._sources = sources
         self._live = live
-        self._server_of = server_of
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         if self._store.mode == "replay":
@@ -59,95 +51,85 @@ class CassetteRuntime:
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
-        plain, store = request.to_json(), self._store
-        digest, masked, given = invocation_digest(plain), None, options.occurrence
-        calls = store.calls(digest, self._fitting(options))
-        # A recording that was made with no masks goes on being used as it is.
-        if store.masks and (store.mode == "record" or not calls.at(given or 0)):
-            from relaycli.store.masks.calls import MaskedCall
-
-            masked = MaskedCall(store.masks, plain)
-            if given is not None and masked.request != plain:
-                # Rows that differ only in masked values still get an answer each.
-                given += int(digest[-6:], 16) << 8
-            plain, digest = masked.request, invocation_digest(masked.request)
-            calls = store.calls(digest, self._fitting(options))
-        counted = store.matcher.next_occurrence(digest) if given is None else nullcontext(given)
-        with options.cancellable(), counted as occurrence:
+        store, asked = self._store, self._asked(options)
+        call = store.masked_call(request.to_json(), asked)
+        calls = store.calls(call.digest, asked)
+        with options.cancellable(), self._occurrence(call, calls, options) as occurrence:
             # Settled before the lock, so that a client's retry waits for its first attempt.
             if options.repeats_last and store.mode == "auto":
                 occurrence = min(occurrence, calls.last())
-            async with store.matcher.lock_request(digest, occurrence, *self._fingerprints.values()):
-                if not (result := self._recorded(calls, occurrence, options, masked)):
-                    if store.mode == "replay":
-                        shown = ModelInvocationRequest.model_validate(plain) if masked else request
-                        raise store.miss_of_call(shown, self._target)
-                    # Read now, since the originals may be gone when the reply has been paid for.
-                    files = [self._held(part) for part in request.files]
-                    started_at = time.time()
-                    result = await self._live().invoke(request, options)
-                    # No await from here on, so that a cancellation cannot lose a paid reply.
-                    result = self._record(
-                        plain, files, digest, occurrence, result, started_at, masked
-                    )
-        if store.masks and (warning := store.masks.warning(is_replay=result.replayed)):
+            async with store.matcher.lock_request(call.digest, occurrence, *self._sources.values()):
+                result = self._recorded(call, calls, occurrence, options)
+                if result is None:
+                    result = await self._ask(request, call, occurrence, options)
+        if warning := store.masks.warning(is_replay=result.replayed):
             store.masks.stand_ins.clear()
             options.on_notice(warning)
         return result
 
-    def _fitting(self, options: ModelInvocationOptions) -> Collection[str]:
+    @contextmanager
+    def _occurrence(
+        self, call: MaskedCall, calls: Repeats[Invocation], options: ModelInvocationOptions
+    ) -> Iterator[int]:
+        """Number a call. Rows that differ only in masked values still get an answer each."""
+        if options.occurrence is not None:
+            yield call.variant + options.occurrence
+            return
+        first, counted_as = 0, call.digest
+        if call.variant and calls.at(call.variant):
+            first, counted_as = call.variant, call.unmasked_digest
+        with self._store.matcher.next_occurrence(counted_as) as count:
+            yield first + count
+
+    def _asked(self, options: ModelInvocationOptions) -> Collection[Source]:
         store = self._store
         if options.fits_only_model and store.mode == "replay" and len(store.fingerprints) == 1:
-            return store.fingerprints
-        return self._fingerprints.values()
+            return [Source(fingerprint) for fingerprint in store.fingerprints]
+        return self._sources.values()
 
     def _recorded(
         self,
+        call: MaskedCall,
         calls: Repeats[Invocation],
         occurrence: int,
         options: ModelInvocationOptions,
-        masked: "MaskedCall | None",
     ) -> ModelInvocationResult | None:
         if self._store.mode == "record":
             return None
-        result_of = cache(
-            lambda record: recorded_result(masked.restored(record) if masked else record)
-        )
+        result_of = cache(lambda record: recorded_result(call.restored(record)))
 
         def is_good(record: Invocation) -> bool:
+            if not can_unseal(record.result_json):
+                return False
             return not options.accepts or options.accepts(result_of(record))
 
-        if not (match := self._store.matcher.match(calls, occurrence, is_good)):
-            return None
-        _, record = match
-        if self._store.mode == "auto" and record.server and self._has_moved(record):
-            options.on_notice(_OTHER_SERVER)
-        return result_of(record)
+        match = self._store.matcher.match(calls, occurrence, is_good)
+        return result_of(match[1]) if match else None
 
-    def _has_moved(self, record: Invocation) -> bool:
-        fitting = (name for name, each in self._fingerprints.items() if each == record.key[1])
-        return any(self._server_of(name) != record.server for name in fitting)
-
-    def _record(
+    async def _ask(
         self,
-        request: JsonObject,
-        files: list[FilePart],
-        digest: str,
+        request: ModelInvocationRequest,
+        call: MaskedCall,
         occurrence: int,
-        result: ModelInvocationResult,
-        started_at: float,
-        masked: "MaskedCall | None",
+        options: ModelInvocationOptions,
     ) -> ModelInvocationResult:
+        if self._store.mode == "replay":
+            shown = ModelInvocationRequest.model_validate(call.request) if call.variant else request
+            raise self._store.miss_of_call(shown, self._target)
+        # Read now, since the originals may be gone when the reply has been paid for.
+        files = [self._held(part) for part in request.files]
+        started_at = time.time()
+        result = await self._live().invoke(request, options)
+        # No await from here on, so that a cancellation cannot lose a paid reply.
         if result.tool_calls:
             result = result.replace(record_id=secrets.token_hex(8))
-        name = result.profile or self._target
-        fingerprint, server = self._fingerprints[name], self._server_of(name)
-        record = Invocation.encode(request, digest, result, fingerprint, occurrence, server, files)
+        source = self._sources[result.profile or self._target]
+        record = Invocation.encode(call.request, call.digest, result, source, occurrence, files)
         record["relay"]["at"] = timestamp(started_at)
         try:
             for part in filter(self._lacks, files):
                 self._store.append(StoredFile.encode(part))
-            self._store.append(masked.masked(record) if masked else record)
+            self._store.append(call.masked(record))
         except CassetteError as error:
             raise UnrecordedError(str(error), result) from None
         return result

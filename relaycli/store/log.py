@@ -202,7 +202,7 @@ class Log:
         if not self.path.exists():
             self.path.touch(0o600)
         # The recorder's thread writes an entry, and the command's own ends it.
-        db = sqlite3.connect(self.path, _BUSY_SECONDS, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, check_same_thread=False)
         try:
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
             if not (version := db.execute("PRAGMA user_version").fetchone()[0]):

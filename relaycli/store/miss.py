@@ -41,7 +41,8 @@ def explain_miss(cassette: _Readable, asked: ModelInvocationRequest, target: str
             f"{where} has this very request, but for another model or other settings:\n"
             f"  model: [-{nearest.profile or nearest.provider}-]{{+{target}+}}\n"
             f"  It was answered by {nearest.model_id}. Provider, model,"
-            " provider_options, token cap, isolate and a compatible server's base URL all count."
+            " provider_options, token cap, headers, accepts, isolate and a compatible server's base"
+            " URL all count."
             "\n  ",
             Advice.ANY_MODEL,
         )

@@ -1,17 +1,16 @@
 """What a turn needs of the place where its calls are kept."""
 
 from collections.abc import Collection, Hashable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from relaycli.core.advice import Wording
 from relaycli.core.errors import ReplayMissError
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
-from relaycli.store.records import Invocation, Record
-
-if TYPE_CHECKING:
-    from relaycli.store.masks.masker import Masks
+from relaycli.store.records import Invocation, Record, Source
 
 
 class Store(Protocol):
@@ -21,7 +20,7 @@ class Store(Protocol):
     rerun_tools: bool
     wording: Wording
     matcher: Matcher
-    masks: "Masks | None"
+    masks: Masks
 
     @property
     def fingerprints(self) -> set[str]:
@@ -31,8 +30,11 @@ class Store(Protocol):
 
     def find(self, *key: Hashable) -> Record | None: ...
 
-    def calls(self, digest: str, fingerprints: Collection[str]) -> Repeats[Invocation]:
-        """Return the sound records of a request by any of these models."""
+    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
+        """Return the sound records of a request that fit any of these sources."""
+
+    def masked_call(self, request: JsonObject, asked: Collection[Source]) -> MaskedCall:
+        """Return a request in the form by which it is stored and found."""
 
     def wants_file(self, sha256: str) -> bool:
         """Whether a file that a request sends has to be stored with it."""

@@ -31,6 +31,27 @@ CHANGED_REQUEST = "the request does not match its digest; it was changed after i
 RecordKey = tuple[Hashable, ...]
 
 
+class Source(NamedTuple):
+    """Who answered a call. What a record does not say is `None`, and fits anyone."""
+
+    fingerprint: str | None
+    """A digest of the model and its options."""
+    routing: str | None = None
+    """A digest of the profile's headers and of the kinds of file that it takes."""
+    server: str | None = None
+    """A digest of the address or the weights, where the fingerprint leaves that out."""
+
+    @property
+    def name(self) -> str:
+        """All of it in one word, by which the cache knows it."""
+        return f"{self.fingerprint}{self.server or ''}{self.routing or ''}"
+
+    def fits(self, asked: "Source") -> bool:
+        """Whether an answer from here may be given for `asked`, whose `None` takes any too."""
+        pairs = zip(self, asked, strict=True)
+        return all(own is None or wanted is None or own == wanted for own, wanted in pairs)
+
+
 class Record:
     """One line of a cassette. A kind that this version does not know stays a plain `Record`."""
 
@@ -59,6 +80,18 @@ class Record:
     def is_abandoned(self) -> bool:
         """Whether the client had given up before the response began."""
         return bool(self._relay.get("abandoned"))
+
+    @property
+    def masks(self) -> list[str]:
+        """The names of the masks with which it was recorded."""
+        names = self._relay.get("masks")
+        return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+    @property
+    def tags(self) -> dict[str, int]:
+        """Which value each of the request's placeholders stands for, among those of its run."""
+        tags = self._relay.get("tags")
+        return tags if isinstance(tags, dict) else {}
 
     def fault(self, *, check_request: bool = False) -> str | None:
         """Return why this record cannot be replayed, if it cannot."""
@@ -90,21 +123,22 @@ class Invocation(Record):
         request: JsonObject,
         digest: str,
         result: ModelInvocationResult,
-        fingerprint: str,
+        source: Source,
         occurrence: int,
-        server: str | None = None,
         files: Iterable[FilePart] = (),
     ) -> JsonObject:
         """The JSON of a new record. What the npm package has no field for goes under `relay`."""
         state = result.provider_state
         relay = {
             "profile": result.profile or "",
-            "fingerprint": fingerprint,
+            "fingerprint": source.fingerprint,
             "occurrence": occurrence,
         }
+        if source.routing is not None:
+            relay["routing"] = source.routing
         optional = {
             "id": result.record_id,
-            "server": server,
+            "server": source.server,
             "files": {part.sha256: part.facts for part in files},
             "batched": result.batched,
             "reasoning": result.reasoning,
@@ -125,9 +159,18 @@ class Invocation(Record):
 
     @property
     def key(self) -> tuple[str, str | None, int]:
-        """The digest, the fingerprint and the occurrence."""
+        """The digest, the fingerprint with the routing, and the occurrence."""
+        fingerprint, routing, _ = self.source
+        if fingerprint and routing:
+            fingerprint += routing
+        return self.digest, fingerprint, self.occurrence
+
+    @property
+    def source(self) -> Source:
         relay = self._relay
-        return self.data["requestDigest"], relay.get("fingerprint"), relay.get("occurrence", 0)
+        routing = relay.get("routing")
+        server = relay.get("server", None if routing is None else "")
+        return Source(relay.get("fingerprint"), routing, server)
 
     @property
     def id(self) -> str:
@@ -146,11 +189,6 @@ class Invocation(Record):
     @property
     def profile(self) -> str | None:
         return self._relay.get("profile")
-
-    @property
-    def server(self) -> str | None:
-        """A digest of the address that answered, where the fingerprint leaves that out."""
-        return self._relay.get("server")
 
     @property
     def batched(self) -> bool:

@@ -15,8 +15,11 @@ from relaycli.plumbing.jsontext import json_bytes, parse_json
 from relaycli.plumbing.limits import MIB
 from relaycli.plumbing.storage import cache_folder, cache_path, replacing
 from relaycli.store import labels
+from relaycli.store.records import Source
 
 _FOLDER = "indexes-v1"
+# An index of another layout fails its checksum, and is made again.
+_LAYOUT = 2
 # An entry is one 64-bit number: a bucket, and below it a record's offset.
 _OFFSET_BITS, _BUCKETS = 40, 2**24
 INDEXED_SIZES = range(4 * MIB, 2**_OFFSET_BITS)
@@ -32,7 +35,7 @@ class SavedIndex:
     """Narrows a lookup to a few lines. It holds for one state of a file with no damage."""
 
     lines: int
-    fingerprints: list[str | None]
+    sources: list[Source]
     entries: "array[int]"
     _taken: set[int] = field(default_factory=set)
 
@@ -46,11 +49,12 @@ class SavedIndex:
         if checksum != _checksum(content, status):
             return None
         head, _, entries = content.partition(b"\n")
-        return cls(**parse_json(head), entries=array("Q", entries))
+        lines, sources = parse_json(head)
+        return cls(lines, [Source(*each) for each in sources], array("Q", entries))
 
     def save(self, cassette: Path, status: os.stat_result) -> None:
         """Keep the index if the cache can be written. Without it, opening is only slower."""
-        head = json_bytes({"lines": self.lines, "fingerprints": self.fingerprints})
+        head = json_bytes([self.lines, [list(source) for source in self.sources]])
         content = head + b"\n" + self.entries.tobytes()
         with suppress(OSError):
             cache_folder(_FOLDER)
@@ -78,4 +82,4 @@ def _checksum(content: bytes, status: os.stat_result) -> bytes:
     """
     rules = crc32(Path(labels.__file__).read_bytes())
     state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return f"{state} {rules} {crc32(content)}".encode()
+    return f"{_LAYOUT} {state} {rules} {crc32(content)}".encode()

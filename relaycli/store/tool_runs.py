@@ -4,6 +4,8 @@ from relaycli.core.advice import Advice, advised, worded
 from relaycli.core.errors import CassetteError, ModelInvocationError
 from relaycli.core.types import ModelTool, ModelToolCall, ToolResultPart
 from relaycli.store.cassette import Cassette
+from relaycli.store.masks.calls import masked_output, restored_output
+from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed
 from relaycli.store.protocol import Store
 from relaycli.store.records import ToolCallId, ToolCatalog, ToolOutcome, ToolStart
 
@@ -22,11 +24,7 @@ class ToolRun:
         outcome = cassette.find(*ToolOutcome.key_for(self._id))
         # A call that was denied costs nothing to ask again, and may now be allowed.
         if isinstance(outcome, ToolOutcome) and (outcome.ran or cassette.mode == "replay"):
-            output = outcome.output
-            if cassette.masks:
-                from relaycli.store.masks.calls import restored_output
-
-                output = restored_output(cassette.masks, output)
+            output = restored_output(cassette.masks, outcome.output)
             return ToolResultPart(
                 id=call.id, name=call.name, output=output, is_error=outcome.is_error or None
             )
@@ -46,18 +44,16 @@ class ToolRun:
         self._cassette.append(ToolStart.encode(self._id, self._call.name))
 
     def record_outcome(self, result: ToolResultPart, *, ran: bool) -> None:
-        if masks := self._cassette.masks:
-            from relaycli.store.masks.calls import masked_output
-
-            result = result.replace(output=masked_output(masks, result.output))
+        result = result.replace(output=masked_output(self._cassette.masks, result.output))
         self._cassette.append(ToolOutcome.encode(self._id, result, ran=ran))
 
 
 def record_catalog(cassette: Cassette, source: str, tools: list[ModelTool]) -> None:
     """Record the tools that `source` offers, unless the cassette already has the same list."""
     known = cassette.find(*ToolCatalog.key_for(source))
-    if not isinstance(known, ToolCatalog) or known.tools() != tools:
-        cassette.append(ToolCatalog.encode(source, tools))
+    line = with_secrets_sealed(ToolCatalog.encode(source, tools), cassette.masks.keys)
+    if not isinstance(known, ToolCatalog) or known.tools() != ToolCatalog(line).tools():
+        cassette.append(line)
 
 
 def recorded_catalog(cassette: Cassette, source: str) -> list[ModelTool]:
@@ -65,6 +61,6 @@ def recorded_catalog(cassette: Cassette, source: str) -> list[ModelTool]:
     catalog = cassette.find(*ToolCatalog.key_for(source))
     if not isinstance(catalog, ToolCatalog):
         raise cassette.miss(f"{cassette.path} was recorded without the tools of '{source}'.")
-    if (tools := catalog.tools()) is None:
+    if (tools := ToolCatalog(with_secrets_unsealed(catalog.data)).tools()) is None:
         raise CassetteError(f"{cassette.path}: the catalogue of '{source}' is malformed")
     return tools

@@ -16,7 +16,7 @@ from relaycli import (
 from relaycli.store.cassette_file import Damage, append, read_cassette
 from relaycli.store.diff import word_diff
 from relaycli.store.records import Record as Line
-from relaycli.store.records import recorded_result
+from relaycli.store.records import Source, recorded_result
 from relaycli.store.upkeep import rewrite
 from relaycli.store.verify import verified_lines
 from tests.support.command import DATA, json_lines
@@ -73,7 +73,7 @@ def test_a_spoiled_record_is_usable_or_is_named(data, value):
         assert isinstance(recorded_result(line).profile, str | None)
     assert line.number == 1
     with suppress(CassetteError), Cassette(PATH, "replay") as cassette:
-        cassette.find_invocation(record.get("requestDigest", ""), [], 0)
+        cassette.calls(record.get("requestDigest", ""), [Source(None)]).at(0)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from relaycli.store import cassette as store
 from relaycli.store import cassette_file as file
 from relaycli.store import saved_index
 from relaycli.store.exchange_record import RecordedExchange
+from relaycli.store.records import Source
 from tests.support.command import relay
 
 PATH = Path("c.jsonl")
@@ -54,8 +55,8 @@ def everything_found(cassette):
         yield list(cassette.repeats_of(name))
         yield getattr(cassette.find("tool-catalog", name), "offset", None)
         for model, occurrence in product(MODELS, OCCURRENCES):
-            found = cassette.find_invocation(invocation_digest(asking(name)), [model], occurrence)
-            yield found and found.offset
+            calls = cassette.calls(invocation_digest(asking(name)), [Source(model)])
+            yield getattr(calls.at(occurrence), "offset", None), calls.last()
     yield cassette.fingerprints
 
 

@@ -25,7 +25,14 @@ def test_a_recording_replays_with_the_server_gone(server):
     assert ask("hi", "--replay", CASSETTE).stdout == live.stdout
     [record] = json_lines(CASSETTE)
     assert list(record) == ["schemaVersion", "requestDigest", "request", "result", "relay"]
-    assert list(record["relay"]) == ["profile", "fingerprint", "occurrence", "at"]
+    assert list(record["relay"]) == [
+        "profile",
+        "fingerprint",
+        "occurrence",
+        "routing",
+        "at",
+        "masks",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ ADDRESS, OTHER_ADDRESS = "ada.lovelace@example.org", "bo@example.com"
 
 
 def masker(*rules, keys=()):
-    return Masker(Masks(compile_rules(rules)), keys)
+    return Masker(Masks(rules), keys)
 
 
 def masked(text, *rules):
@@ -90,7 +90,7 @@ def test_a_value_that_only_a_reply_has_gets_a_stand_in_which_fits_the_next_reque
 
 
 def test_a_value_of_an_earlier_request_comes_back_in_a_later_reply():
-    recording, replay = Masks(compile_rules(["email"])), Masks(compile_rules(["email"]))
+    recording, replay = Masks(["email"]), Masks(["email"])
     first, again = Masker(recording, ()), Masker(replay, ())
     first.mask_request(ADDRESS)
     tags = first.tags()
@@ -178,3 +178,22 @@ def test_what_is_shaped_like_a_vendors_key_is_masked_with_no_rule(start):
 
 def test_no_part_of_values_that_overlap_is_left():
     assert re.fullmatch(r"a <\w+-1> z", masked("a one two three z", "one two", "two three"))
+
+
+@pytest.mark.parametrize(
+    "name", ["signature", "vendor", "status", "role", "type", "model", "sha256"]
+)
+@pytest.mark.parametrize("holder", ["variables", "anything"])
+def test_a_users_field_is_masked_whatever_its_name(name, holder):
+    for value in (ADDRESS, "2026-12-26", "ACCT 12", "6f9619ff-8b86-d011-b42d-00c04fc964ff"):
+        body = json.dumps({"prompt": {holder: {name: value}}})
+        assert value not in masker(*BUILT_IN_NAMES, r"ACCT \d+").mask_request(body)
+
+
+def test_a_secret_is_masked_even_as_a_name_or_a_model():
+    token = "ghp_" + "a1b2" * 9
+    body = json.dumps({"model": token, "type": token, "properties": {token: {}}})
+    masks = masker()
+    stored = masks.mask_request(body)
+    assert token not in stored
+    assert masks.restore(stored) == body

@@ -203,7 +203,7 @@ def test_no_request_can_choose_the_host(provider):
         ]
         forwarded = {"x-forwarded-host": host, "forwarded": f"host={host}"}
         for target in targets:
-            assert served.send(target, {}, {"host": host, **forwarded}).status in (307, 404)
+            assert served.send(target, {}, {"host": host, **forwarded}).status in (307, 401, 404)
         with socket.create_connection(("127.0.0.1", served.port)) as tunnel:
             tunnel.sendall(f"CONNECT {host} HTTP/1.1\r\nhost: {host}\r\n\r\n".encode())
             assert tunnel.recv(12) == b"HTTP/1.1 400"
@@ -215,7 +215,7 @@ def test_addresses_that_lead_back_to_the_provider_lead_to_relay(provider):
     def addresses(served):
         upload = served.send("/gemini/upload/v1beta/files", {}).headers["x-goog-upload-url"]
         batch = served.send("/anthropic/v1/messages/batches/b", method="GET").json
-        own = f"http://127.0.0.1:{served.port}"
+        own = f"http://127.0.0.1:{served.port}/{served.secret}"
         return [url.replace(own, "RELAY") for url in (upload, batch["results_url"])]
 
     provider.script(
@@ -273,3 +273,21 @@ def test_a_clients_telemetry_is_neither_recorded_nor_a_miss(provider):
             assert served.send("/openai/v1/traces/ingest", {"run": flag}).status == 200
         assert Path("c.jsonl").read_text() == ""
     assert len(provider.requests) == 1
+
+
+def test_the_port_alone_gets_no_answer_and_no_prompt(provider):
+    with passing_through(provider, "--cassette", FILE) as served:
+        assert served.ask("Jane earns 91000").status == 200
+        secret, served.secret = served.secret, "guess"
+        for text in ("Jane earns 91000", "Jane earns"):
+            got = served.ask(text)
+            assert (got.status, b"91000" in got.data) == (401, False)
+        assert secret not in served.log
+    assert len(provider.requests) == 1
+
+
+def test_a_token_of_the_users_own_fixes_the_base_urls(provider):
+    with passing_through(provider, RELAY_SERVE_TOKEN="my-own-token") as served:
+        assert served.secret == "${RELAY_SERVE_TOKEN}"
+        served.secret = "my-own-token"
+        assert served.ask("hi").status == 200

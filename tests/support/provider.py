@@ -135,6 +135,7 @@ class PassedThrough:
     process: subprocess.Popen
     folder: Path
     port: int = 0
+    secret: str = ""
 
     @property
     def log(self):
@@ -144,7 +145,7 @@ class PassedThrough:
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
         own = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)
-        connection.request(method, path, data, own | (headers or {}))
+        connection.request(method, f"/{self.secret}{path}", data, own | (headers or {}))
         return connection
 
     def send(self, *request, **settings):
@@ -179,7 +180,8 @@ def passing_through(provider, *args, **variables):
         try:
             wait_until(lambda: (folder / "stdout").read_text() or process.poll() is not None)
             assert process.poll() is None, served.log
-            served.port = urlsplit((folder / "stdout").read_text().split("=")[1].split()[0]).port
+            base_url = urlsplit((folder / "stdout").read_text().split("=")[1].split()[0])
+            served.port, served.secret = base_url.port, base_url.path.split("/")[1]
             yield served
         finally:
             process.terminate()

@@ -29,6 +29,7 @@ from relaycli.cli.shared_options import (
 from relaycli.cli.signals import run_async
 from relaycli.core.extras import require_extra
 from relaycli.project.project import Project
+from relaycli.store.masks.masker import Masks
 
 _STDIN = 0
 
@@ -75,6 +76,7 @@ class Command(CassetteOptions):
                 temperature=self.temperature,
                 options=parse_options(self.options),
             )
+            saved.masks = Masks(project.config.masks, project.known_keys(state.api_key_env))
             with project.new_run("chat") as run:
                 chat = Conversation(project, run, saved, state, self.max_steps)
                 return run.exits_with(run_async(lambda: self._run_chat(project, chat)))

@@ -32,11 +32,8 @@ class Command(ProfilesOptions):
         str | None, Argument(metavar="ID", help="Show this entry whole; `last` is the latest.")
     ] = None
     search: Annotated[
-        str,
-        Option(
-            "--search", metavar="TEXT", help="Only runs with all these words.", show_default=False
-        ),
-    ] = ""
+        str | None, Option("--search", metavar="TEXT", help="Only runs with all these words.")
+    ] = None
     since: Annotated[
         str | None,
         Option("--since", metavar="WHEN", help="Only from then on: 7d, yesterday, 2026-12-01."),
@@ -55,8 +52,11 @@ class Command(ProfilesOptions):
     def run(self) -> None:
         if self.clear and (self.by or self.limit or self.as_json):
             raise UsageError("--clear takes only an ID, --search or --since")
+        if self.clear:
+            self._refuse_blank_selection()
         selection = Selection(
-            search=well_formed(self.search), since=_parse_since(self.since) if self.since else 0
+            search=well_formed(self.search or ""),
+            since=_parse_since(self.since) if self.since else 0,
         )
         if not log_path().exists():
             if self.entry:
@@ -79,10 +79,17 @@ class Command(ProfilesOptions):
             else:
                 self._list(log, selection)
 
+    def _refuse_blank_selection(self) -> None:
+        """A shell variable that is not set would otherwise select everything."""
+        given = {"The ID": self.entry, "--search": self.search, "--since": self.since}
+        for name, value in given.items():
+            if value is not None and not value.strip():
+                raise UsageError(f"{name} is empty. To delete the whole log, give --clear alone.")
+
     def _list(self, log: Log, selection: Selection) -> None:
         limit = min(self.limit or (0 if self.as_json else _SHOWN_BY_DEFAULT), _MAX_SQLITE_INTEGER)
         entries = ((entry, log.spending_of(entry)) for entry in log.entries(selection, limit))
-        shown = print_entries(entries, self.as_json, self.search)
+        shown = print_entries(entries, self.as_json, selection.search)
         if not shown:
             output.note("The log is empty." if selection == Selection() else "No run fits.", None)
         elif shown == limit and not self.limit:

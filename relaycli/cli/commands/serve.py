@@ -1,6 +1,7 @@
 """`relay serve`"""
 
 import os
+import re
 import secrets
 import shlex
 import signal
@@ -102,7 +103,7 @@ class Command(RecorderOptions, CassetteOptions):
         providers = Providers(os.environ)
         if tape.path:
             tape.open()
-        application = PassThrough(providers, tape, self.host, print_exchange)
+        application = PassThrough(providers, tape, self.host, print_exchange, _secret())
         with run, listen(self.host, self.port) as listener:
             if not self.replay:
                 providers.require_others_than(listener.getsockname()[1])
@@ -170,10 +171,13 @@ class Command(RecorderOptions, CassetteOptions):
         servers = ", ".join(url_for_display(each.url) for each in providers.servers.values())
         source = f"replaying {self.replay}" if self.replay else f"passing through to {servers}"
         output.note(f"Serving on {origin}; {source}", None)
-        self._warn_if_exposed(", and needs no token")
+        self._warn_if_exposed("")
         keys = placeholder_keys(os.environ, application.tape.hosts) if self.replay else {}
-        variables = url_variables(origin) | keys | proxy.variables
-        output.write("".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items()))
+        variables = url_variables(f"{origin}/{application.secret}") | keys | proxy.variables
+        lines = "".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items())
+        if _secret():  # The user's own token is not printed.
+            lines = lines.replace(f"/{application.secret}/", f"/${{{_TOKEN_VARIABLE}}}/")
+        output.write(lines)
 
     def _origin(self, listener: socket.socket) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
@@ -183,6 +187,16 @@ class Command(RecorderOptions, CassetteOptions):
     def _warn_if_exposed(self, needs: str) -> None:
         if not is_loopback_host(self.host):
             output.warn(f"{self.host} is open to other machines, over plain HTTP{needs}.")
+
+
+def _secret() -> str:
+    """Return the secret that the user chose for the pass-through's base URLs, if any."""
+    given = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    if not re.fullmatch(r"[\w.-]*", given, re.ASCII):
+        raise UsageError(
+            f"{_TOKEN_VARIABLE} goes into a URL, so use only letters, digits and . _ -"
+        )
+    return given
 
 
 @asynccontextmanager

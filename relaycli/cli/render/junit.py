@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
 from relaycli.plumbing.text import printable
+from relaycli.store.masks.secret_shapes import shareable
 
 if TYPE_CHECKING:
     from relaycli.evals.evaluation import Evaluation
@@ -83,4 +84,4 @@ def _value(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", printable(text))
+    return _NOT_IN_XML.sub("\ufffd", printable(shareable(text)))

@@ -9,6 +9,7 @@ from relaycli.cli.render.web_page import html, html_rows, page_start, save_page
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import CaseResult, EvalScore, FieldScore
 from relaycli.plumbing.text import counted, one_line
+from relaycli.store.masks.secret_shapes import shareable
 from relaycli.tables.destination import Destination
 
 # Cases go in <details> folds, which a browser lays out only once opened but still searches.
@@ -113,11 +114,14 @@ def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]
 
 
 def _answer_cell(result: CaseResult) -> str:
-    notes = [f"✗ {one_line(failure, 300)}" for failure in result.failures] or ["✓ passed"]
+    notes = [f"✗ {one_line(shareable(failure), 300)}" for failure in result.failures] or [
+        "✓ passed"
+    ]
     verdict = "".join(f"<small>{html(note)}</small>" for note in notes)
     return f'<td class="{"pass" if result.passed else "fail"}">{verdict}{_clipped(result.text)}'
 
 
 def _clipped(text: str) -> str:
+    text = shareable(text)  # Before the cut, which could leave half a secret.
     shown = text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}…"
     return f"<div>{html(shown)}</div>"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from relaycli.plumbing.text import printable
+from relaycli.store.masks.secret_shapes import shareable
 from relaycli.tables.destination import Destination
 
 _STYLE = """
@@ -18,8 +19,8 @@ summary { cursor: pointer; padding: .3rem 0 }
 
 
 def html(text: str) -> str:
-    """Escape a text's markup and control characters."""
-    return escape(printable(text))
+    """Escape a text's markup and control characters. A page is passed on, so secrets go too."""
+    return escape(printable(shareable(text)))
 
 
 def page_start(title: str, style: str) -> str:

@@ -6,20 +6,38 @@ from collections.abc import Iterator
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
-from prompt_toolkit.history import FileHistory
+from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
 
 from relaycli.backends.registry import provider_names
 from relaycli.chat.conversation import Conversation
+from relaycli.chat.saved import SavedChat
 from relaycli.cli.render import output
 from relaycli.cli.repl.slash import COMMANDS
 from relaycli.cli.repl.view import status_line
 from relaycli.config.model import Config
 from relaycli.engine.toolbox import tool_names
-from relaycli.plumbing.storage import data_folder
 from relaycli.plumbing.text import printable
+
+_RECALLED_CHATS = 20
+
+
+class _TypedHistory(History):
+    """What was typed in the latest chats. It is kept with its chat, and removed with it."""
+
+    def __init__(self, own: SavedChat) -> None:
+        super().__init__()
+        self._own = own
+
+    def load_history_strings(self) -> Iterator[str]:
+        latest = SavedChat.latest_first()[:_RECALLED_CHATS]
+        for saved in [self._own, *(each for each in latest if each.name != self._own.name)]:
+            yield from reversed(saved.typed())
+
+    def store_string(self, string: str) -> None:
+        self._own.add_typed(string)
 
 
 class _SlashCompleter(Completer):
@@ -67,15 +85,13 @@ class LineEditor:
     """Reads the user's messages, with history, completion and a status line."""
 
     def __init__(self, chat: Conversation) -> None:
-        history = data_folder("chats") / ".history"
-        history.touch(mode=0o600)
         screen = sys.__stdout__ if output.is_terminal(output.STDOUT) else sys.__stderr__
         self._session: PromptSession[str] = PromptSession(
             [("bold ansigreen", "> ")],
             multiline=True,
             prompt_continuation="  ",
             key_bindings=_keys(),
-            history=FileHistory(history),
+            history=_TypedHistory(chat.saved),
             completer=_SlashCompleter(chat.project.config),
             reserve_space_for_menu=4,
             bottom_toolbar=lambda: printable(status_line(chat)),

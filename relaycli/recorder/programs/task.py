@@ -20,7 +20,7 @@ from relaycli.core.errors import (
 )
 from relaycli.core.events import Charge, Event, Events, Sending
 from relaycli.core.file_part import FilePart
-from relaycli.core.redaction import Redactor
+from relaycli.core.redaction import real_keys
 from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import CassetteChoice
@@ -34,9 +34,11 @@ from relaycli.plumbing.text import one_line
 from relaycli.recorder.background import NO_LOG
 from relaycli.recorder.programs.pool import Pool, open_pool
 from relaycli.recorder.programs.row_tape import RowTape
+from relaycli.recorder.vendors import keys_in
 from relaycli.run.budget import Budget
 from relaycli.run.map import Map
 from relaycli.schemas.answer import Answer, validated
+from relaycli.store.masks.secret_shapes import without_secrets
 from relaycli.tasks.task import OpenTask, Preview, Setting, Statement, Task, Variables
 
 _DEFAULT_JOBS = 4
@@ -161,7 +163,8 @@ class _OpenProgramTask(OpenTask[str]):
                 cause = f"exited with {done.exit_code}"
         if stopping.cancel_called:
             return RequestCancelledError()
-        said = Redactor(self._pool.providers.all_keys).text(stderr.decode(errors="replace"))
+        keys = real_keys(keys_in(self._pool.environment))
+        said = without_secrets(stderr.decode(errors="replace"), keys)
         last_lines = said.strip()[-_LAST_CHARACTERS_SHOWN:].splitlines()[-_LAST_LINES_SHOWN:]
         message = "\n".join([f"{shlex.join(self._task.command)} {cause}", *last_lines])
         return ModelInvocationError("RUNTIME_FAILURE", message)

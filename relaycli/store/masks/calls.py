@@ -2,34 +2,61 @@
 
 from typing import Any
 
-from relaycli.core.digest import canonical_json
+from relaycli.core.digest import canonical_digest, canonical_json, invocation_digest
 from relaycli.plumbing.jsontext import JsonObject, json_text, parse_json
-from relaycli.store.masks.masker import Masker, Masks
-from relaycli.store.records import Invocation
+from relaycli.store.masks.masker import PLACEHOLDER, Masker, Masks
+from relaycli.store.records import Invocation, Record, ToolOutcome
 
-_REPLY_EXTRAS = ("reasoning", "providerState")
+_REPLY_EXTRAS = ("reasoning", "providerState", "files")
+_OCCURRENCES_OF_A_VARIANT = 256
 
 
 class MaskedCall:
-    """A masked request. It masks its reply for storing, and restores a stored one."""
+    """A masked request. It masks its reply for storing, and restores a stored one.
 
-    def __init__(self, masks: Masks, request: JsonObject) -> None:
-        self._masker = Masker(masks, ())
-        self.request: JsonObject = parse_json(self._masker.mask_request(canonical_json(request)))
+    `earlier` is the record that the request is from. A request that `is_stored` only as its digest
+    needs no mask.
+    """
+
+    def __init__(
+        self,
+        masks: Masks,
+        request: JsonObject,
+        *,
+        earlier: Record | None = None,
+        is_stored: bool = True,
+    ) -> None:
+        self._masks = masks
+        self._masker = Masker(masks)
+        if earlier:
+            self._masker.take_as_masked(earlier.tags)
+        plain = canonical_json(request)
+        masked = self._masker.mask_request(plain) if is_stored else plain
+        self.request = request
+        self.digest = self.unmasked_digest = canonical_digest(plain.encode())
+        self.variant = 0
+        """The first occurrence of those that are kept for these very values."""
+        if masked != plain:
+            self.request = parse_json(masked)
+            self.digest = invocation_digest(self.request)
+            self.variant = int(self.unmasked_digest[-6:], 16) * _OCCURRENCES_OF_A_VARIANT
 
     def masked(self, record: JsonObject) -> JsonObject:
         """Mask the reply in a new record."""
         masked = _with_reply(record, self._masker.mask_reply(_reply_of(record)))
+        masked["relay"]["masks"] = self._masks.names
         if tags := self._masker.tags():
             masked["relay"]["tags"] = tags
         return masked
 
     def restored(self, record: Invocation) -> Invocation:
         """Put this request's values into a record's reply."""
-        if isinstance(tags := record.data.get("relay", {}).get("tags"), dict):
-            self._masker.learn(tags)
-        data = _with_reply(record.data, self._masker.restore(_reply_of(record.data)))
-        return Invocation(data, record.number, record.offset)
+        self._masker.learn(record.tags)
+        stored = _reply_of(record.data)
+        restored = self._masker.restore(stored)
+        if restored == stored:
+            return record
+        return Invocation(_with_reply(record.data, restored), record.number, record.offset)
 
 
 def masked_output(masks: Masks, output: Any) -> Any:
@@ -40,6 +67,25 @@ def masked_output(masks: Masks, output: Any) -> Any:
 def restored_output(masks: Masks, output: Any) -> Any:
     """Put the run's values, or stand-ins, into what a tool returned."""
     return parse_json(Masker(masks, (), "everything").restore(json_text([output])))[0]
+
+
+def remasked_call(masks: Masks, record: Record) -> JsonObject | None:
+    """Return a call or a tool's outcome as `masks` would store it, if that differs."""
+    if isinstance(record, ToolOutcome):
+        output = masked_output(masks, record.output)
+        return None if output == record.output else record.data | {"output": output}
+    if not isinstance(record, Invocation) or masks.were_applied_to(record):
+        return None
+    call = MaskedCall(masks, record.request_json, earlier=record)
+    data = call.masked(record.data)
+    if call.digest == record.digest and _reply_of(data) == _reply_of(record.data):
+        return None
+    # Two requests may now be equal. Each keeps its answer, as the rows of a batch do.
+    if not PLACEHOLDER.search(json_text(record.request_json)):
+        data["relay"]["occurrence"] = call.variant + record.occurrence
+    if record.calls_tools:
+        data["relay"]["id"] = record.id
+    return data | {"request": call.request, "requestDigest": call.digest}
 
 
 def _reply_of(record: JsonObject) -> str:

@@ -9,7 +9,18 @@ from functools import partial
 
 from relaycli.core.redaction import real_keys
 from relaycli.plumbing.jsontext import json_text
-from relaycli.store.masks.rules import CUSTOM, Found, Rule, stand_in
+from relaycli.store.masks.rules import (
+    CUSTOM,
+    KEY,
+    Found,
+    Rule,
+    built_in_among,
+    compile_rules,
+    stand_in,
+    without_overlaps,
+)
+from relaycli.store.masks.sealing import SEALED, SEALED_START, seal, unseal
+from relaycli.store.masks.secret_shapes import find_secrets
 from relaycli.store.masks.strings import (
     Edit,
     Reach,
@@ -18,35 +29,52 @@ from relaycli.store.masks.strings import (
     looks_like_json,
     unescaped,
 )
+from relaycli.store.records import Record
 
-PLACEHOLDER = re.compile(rf"<(cwd|home|tmp|email|uuid|date|time|key|{CUSTOM})-(\d{{1,9}})>")
+PLACEHOLDER = re.compile(rf"<(cwd|home|tmp|email|uuid|date|time|{KEY}|{CUSTOM})-(\d{{1,9}})>")
 
-# A pattern for each, since one that starts with plain text is searched for far more quickly.
-_VENDORS_KEYS = [re.compile(rf"{s}(?<!\w{s})[\w-]{{30,}}") for s in ("sk-", "ek_", "AIza")]
-# In a JSON body, an escape may stand before a key or within it.
-_MAY_HIDE_KEY = re.compile(r"\\(?:u00[2-7]|/|[nrt](?:sk-|ek_|AIza))")
+_STORED_VALUE = re.compile(f"{PLACEHOLDER.pattern}|{SEALED.pattern}")
+# A secret's stand-in is its placeholder, and may come back in the next request.
+_STORED_KEY = re.compile(rf"<{KEY}-\d{{1,9}}>|{SEALED.pattern}")
+# An escape may stand within a secret, or between it and the words that show it to be one.
+_MAY_HIDE_KEY = re.compile(r"\\(?:u00[2-7]|/)")
 _MAX_ESCAPINGS = 3
+_WORD = re.compile(r"[A-Za-z_.-]{,24}")
+# Give this a new name when a shape is added, so that older records are masked again.
+_SECRETS = "secrets"
 # Two values of these kinds are equal only by chance, so each gets a number of its own.
-_COUNTED_APART = ("time", "key")
-_KNOWN_ON_REPLAY = frozenset({"cwd", "home", "key"})
+_COUNTED_APART = ("time", KEY)
+_KNOWN_ON_REPLAY = frozenset({"cwd", "home"})
 # A shorter value would turn up in other places by chance.
 _MIN_REPEATED_LENGTH = 4
 _LOWEST_TAG = 100_000_000
+_OWN_CREDENTIAL = f"<{KEY}-{_LOWEST_TAG}>"
 
 
 class Masks:
-    """The rules of one run, and the values that it has seen.
+    """The rules and the known keys of one run, and the values that it has seen.
 
     Each value has a random tag, which is the same in all of a run's records. So a value that one
     request sent can be put back into the reply to another, as where a server keeps the history.
     """
 
-    def __init__(self, rules: Sequence[Rule] = ()) -> None:
-        self.rules = rules
+    def __init__(self, rules: Sequence[str] = (), keys: Iterable[str | None] = ()) -> None:
+        self.rules = compile_rules(rules)
+        self.names = [*built_in_among(rules), _SECRETS]
+        """What a record says it was masked with. A pattern may be private, and is not named."""
+        self._has_patterns = not all(built_in_among([rule]) for rule in rules)
+        self.keys = real_keys(keys)
         self.stand_ins: set[str] = set()
         """The kinds of value for which replay has, or will have, nothing real."""
         self._tags: dict[str, int] = {}
         self._values: dict[int, str] = {}
+
+    def add_keys(self, keys: Iterable[str | None]) -> None:
+        self.keys = real_keys([*self.keys, *keys])
+
+    def were_applied_to(self, record: Record) -> bool:
+        """Whether a record is known to have nothing left that these masks would find."""
+        return not self._has_patterns and set(self.names) <= set(record.masks)
 
     def tag_of(self, value: str) -> int:
         if value not in self._tags:
@@ -75,23 +103,33 @@ class Masks:
 
 
 class Masker:
-    """Masks one request and its reply. `keys` are masked whatever the rules.
+    """Masks one request and its reply. Secrets are masked whatever the rules.
 
     The request's values are numbered from 1 in the order they come, so that it fits any request
     with other values in the same places. A value that only the reply has is numbered by its tag.
-    With a `reach` of `strings`, it masks as it did for the oldest records, to find those.
+    A secret that only the reply has is sealed, unless it is one of the request's `credentials`.
     """
 
-    def __init__(self, masks: Masks, keys: Iterable[str | None], reach: Reach = "values") -> None:
+    def __init__(
+        self, masks: Masks, credentials: Iterable[str | None] = (), reach: Reach = "values"
+    ) -> None:
         self.stand_ins = masks.stand_ins
         self._reach = reach
         self._masks = masks
-        self._keys = real_keys(keys)
+        self._rules = list(masks.rules)
+        self._credentials = real_keys(credentials)
+        self._keys = [*self._credentials, *masks.keys]
         self._counts: Counter[str] = Counter()
         self._placeholders: dict[str, list[str]] = {}
         self._echoes: Counter[str] = Counter()
         self._values: dict[str, str] = {}
         self._repeated: set[str] = set()
+
+    def take_as_masked(self, tags: Mapping[str, int]) -> None:
+        """Get ready to mask a record once more. Its placeholders are numbered with the new ones."""
+        self._rules.append(_find_placeholders)
+        for placeholder, tag in tags.items():
+            self._masks.learn(tag, placeholder)
 
     def mask_request(self, body: str) -> str:
         return self._mask(body, self._numbered, is_stream=False)
@@ -109,9 +147,10 @@ class Masker:
         known = self._values.items()
         return {name: self._masks.tag_of(v) for name, v in known if not name.startswith("<key")}
 
-    def add_keys(self, keys: Iterable[str]) -> None:
+    def add_credentials(self, credentials: Iterable[str]) -> None:
         """Mask these too, such as a token that the reply hands out."""
-        self._keys = real_keys([*self._keys, *keys])
+        self._credentials = real_keys([*self._credentials, *credentials])
+        self._keys = [*self._credentials, *self._masks.keys]
 
     def rename(self, own_names: Mapping[str, str]) -> None:
         """Adopt a record's placeholders. `own_names` maps each to this request's."""
@@ -127,27 +166,54 @@ class Masker:
 
     def restore(self, body: str, *, is_stream: bool = False) -> str:
         """Put the live request's values into a recorded reply."""
-        if not PLACEHOLDER.search(body):
+        if not _STORED_VALUE.search(body):
             return body
-        strings = Strings(body, is_stream=is_stream, reach=self._reach)
+        strings = Strings(
+            body, is_stream=is_stream, reach=self._reach, is_wanted=_STORED_VALUE.search
+        )
         return strings.edited(list(self._restorations(text)) for text in strings.texts)
 
     def _restorations(self, text: str) -> Iterator[Edit]:
-        for found in PLACEHOLDER.finditer(text):
-            kind, number = found[1], int(found[2])
-            if (value := self._values.get(found[0])) is None:
-                if number < _LOWEST_TAG:
-                    continue  # The model's own text.
-                is_key = kind == "key" and self._keys
-                value = self._keys[0] if is_key else self._masks.value_of(kind, number)
+        for found in _STORED_VALUE.finditer(text):
+            value = self._value_for(found[0])
+            if value is None:
+                continue
             yield Edit(*found.span(), json_text(value)[1:-1] if looks_like_json(text) else value)
 
+    def _value_for(self, stored: str) -> str | None:
+        """Return what a placeholder stands for, or `None` if it is the model's own text."""
+        if stored in self._values:
+            return self._values[stored]
+        if stored == _OWN_CREDENTIAL:
+            return self._credentials[0] if self._credentials else None
+        if stored.startswith(SEALED_START):
+            tag = _LOWEST_TAG + 1 + int(stored[-8:-1], 16)
+            return unseal(stored) or self._masks.value_of(KEY, tag)
+        kind, number = stored[1:-1].split("-")
+        if int(number) < _LOWEST_TAG:
+            return None
+        return self._masks.value_of(kind, int(number))
+
     def _mask(self, body: str, name: Callable[[str, str], str], *, is_stream: bool) -> str:
-        may_hold_key = is_stream or _MAY_HIDE_KEY.search(body) or any(self._find_keys(body))
-        if not (self._masks.rules or may_hold_key):
+        has_key = self._may_hold_key(body)
+        if not (self._rules or has_key or is_stream):
             return body
-        strings = Strings(body, is_stream=is_stream, reach=self._reach)
+        is_wanted = self._is_key_in_format if has_key else None
+        strings = Strings(body, is_stream=is_stream, reach=self._reach, is_wanted=is_wanted)
+        # A stream may have cut a secret in two, so its texts are searched once they are joined.
+        if is_stream and not (self._rules or self._may_hold_key("\n".join(strings.texts))):
+            return body
         return strings.edited(self._edits(strings.texts, name))
+
+    def _is_key_in_format(self, name: str) -> bool:
+        """A variable such as SORT_KEY may hold a word that a format uses too."""
+        return not _WORD.fullmatch(name) and self._may_hold_key(name)
+
+    def _may_hold_key(self, text: str) -> bool:
+        if _MAY_HIDE_KEY.search(text) or any(self._find_keys(text)):
+            return True
+        escaped_keys = (json_text(key)[1:-1] for key in self._keys if "\\" in key or '"' in key)
+        return any(key in text for key in escaped_keys)
 
     def _edits(
         self, strings: Iterable[str], name: Callable[[str, str], str]
@@ -163,7 +229,7 @@ class Masker:
             values: dict[Found, str] = {}
             for (text, place), own in zip(each, finds, strict=True):
                 taken = list(values)
-                for start, end, kind in _without_overlaps([*own, *repeats(text)]):
+                for start, end, kind in without_overlaps([*own, *repeats(text)]):
                     span = Found(place(start), place(end), kind)
                     if not _overlaps(taken, span):
                         values[span] = text[start:end]
@@ -176,25 +242,18 @@ class Masker:
         JSON may stand anywhere in a prompt, and in other JSON. A backslash may also be a path's.
         """
         layers: list[tuple[str, Callable[[int], int]]] = [(text, lambda position: position)]
-        is_json, is_oldest = looks_like_json(text), self._reach == "strings"
-        max_escapings = int(is_json) if is_oldest else _MAX_ESCAPINGS
-        while "\\" in layers[-1][0] and len(layers) <= max_escapings:
+        while "\\" in layers[-1][0] and len(layers) <= _MAX_ESCAPINGS:
             inner, place = unescaped(layers[-1][0])
             layers.append((inner, partial(_composed, layers[-1][1], place)))
-        if is_oldest:
-            return iter(layers[-1:])
-        return reversed(layers[1:] if is_json and len(layers) > 1 else layers)
+        return reversed(layers[1:] if looks_like_json(text) and len(layers) > 1 else layers)
 
     def _find(self, text: str) -> list[Found]:
-        return [*self._find_keys(text), *(f for rule in self._masks.rules for f in rule(text))]
+        return [*self._find_keys(text), *(f for rule in self._rules for f in rule(text))]
 
     def _find_keys(self, text: str) -> Iterator[Found]:
-        for key in self._keys:
-            start = -len(key)
-            while (start := text.find(key, start + len(key))) >= 0:
-                yield Found(start, start + len(key), "key")
-        for pattern in _VENDORS_KEYS:
-            yield from (Found(*key.span(), "key") for key in pattern.finditer(text))
+        yield from find_secrets(text, self._keys)
+        for stored in _STORED_KEY.finditer(text):
+            yield Found(*stored.span(), KEY)
 
     def _numbered(self, kind: str, value: str) -> str:
         if value in self._placeholders and kind not in _COUNTED_APART:
@@ -210,13 +269,19 @@ class Masker:
             # Equal times, as a start and an end, are taken to come back in the order they went.
             self._echoes[value] += 1
             return own[(self._echoes[value] - 1) % len(own)]
-        if kind == "key":
-            return f"<key-{_LOWEST_TAG}>"
+        if _STORED_VALUE.fullmatch(value):
+            return value
+        if kind == KEY:
+            return _OWN_CREDENTIAL if value in self._credentials else seal(value)
         if not self._masks.has_seen(value):
             if kind == "time":  # Without its date it tells nothing, and no stand-in would be right.
                 return value
             self.stand_ins.update({kind} - _KNOWN_ON_REPLAY)
         return f"<{kind}-{self._masks.tag_of(value)}>"
+
+
+def _find_placeholders(text: str) -> Iterator[Found]:
+    return (Found(*found.span(), found[1]) for found in PLACEHOLDER.finditer(text))
 
 
 def _composed(outer: Callable[[int], int], inner: Callable[[int], int], position: int) -> int:
@@ -236,14 +301,3 @@ def _literal_rule(values: Iterable[str]) -> Rule:
 
     pattern = regex.compile(r"(?<!\w)\L<values>(?!\w)", values=listed, cache_pattern=False)
     return lambda text: (Found(*match.span(), CUSTOM) for match in pattern.finditer(text))
-
-
-def _without_overlaps(found: list[Found]) -> list[Found]:
-    """Join values that overlap, so that no part of either stays. The first and longest names it."""
-    joined: list[Found] = []
-    for each in sorted(found, key=lambda f: (f.start, -f.end)):
-        if joined and each.start < joined[-1].end:
-            joined[-1] = joined[-1]._replace(end=max(each.end, joined[-1].end))
-        else:
-            joined.append(each)
-    return joined

@@ -11,9 +11,12 @@ from typing import NamedTuple
 from relaycli.core.errors import UsageError, suggest
 from relaycli.plumbing.limits import MAX_EVALUATION_SECONDS
 from relaycli.schemas.patterns import compiled
+from relaycli.store.masks.strings import Edit, apply_edits
 
 CUSTOM = "mask"
 """The kind of value that a user's own pattern finds."""
+KEY = "key"
+"""The kind of a secret, which is masked with no rule."""
 
 _MONTH = (
     r"(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
@@ -54,6 +57,24 @@ class Found(NamedTuple):
 
 
 Rule = Callable[[str], Iterable[Found]]
+
+
+def without_overlaps(found: Iterable[Found]) -> list[Found]:
+    """Join values that overlap, so that no part of either stays. The first and longest names it."""
+    joined: list[Found] = []
+    for each in sorted(found, key=lambda f: (f.start, -f.end)):
+        if joined and each.start < joined[-1].end:
+            joined[-1] = joined[-1]._replace(end=max(each.end, joined[-1].end))
+        else:
+            joined.append(each)
+    return joined
+
+
+def replaced(text: str, found: Iterable[Found], change: Callable[[str], str]) -> str:
+    """Change the values that were found in a text. They are in order, and do not overlap."""
+    return apply_edits(
+        text, (Edit(at.start, at.end, change(text[at.start : at.end])) for at in found)
+    )
 
 
 def _cwd_pattern() -> str:

@@ -19,15 +19,29 @@ _TOKEN = re.compile(
 _EVENT_CONTENT = re.compile(r"^(?!event:|data: ?\[DONE\])(?:data: ?)?([^\r\n]+)", re.MULTILINE)
 _ESCAPE = re.compile(r'\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\["\\/bfnrt]')
 
-# Never masked: protocol fields, such as a dated model name, and signed or encrypted ones.
-_PROTOCOL_FIELDS = frozenset({
-    "vendor", "method", "sha256", "anthropic-version", "anthropic-beta", "openai-beta",
-    "model", "modelVersion", "type", "object", "role", "status",
-    "finish_reason", "stop_reason", "finishReason",
-    "signature", "thoughtSignature", "thought_signature", "encrypted_content", "obfuscation",
+# A rule leaves a format's own fields alone, such as a dated model name. Users name their fields in
+# the same way, so the value must look like the format's too.
+_KEYWORD = re.compile(r"[a-z][a-z\d_./-]*|[A-Z_]+")
+_MODEL = re.compile(r"(?:[A-Za-z/.]|\d+\w*/)[\w./:-]*(?:@\w+)?")
+_VERSIONS = re.compile(r"[\w,=-]+")
+_FORMAT_FIELDS = {
+    **dict.fromkeys(["type", "object", "role", "status", "method"], _KEYWORD),
+    **dict.fromkeys(["finish_reason", "stop_reason", "finishReason"], _KEYWORD),
+    **dict.fromkeys(["model", "modelVersion"], _MODEL),
+    **dict.fromkeys(["anthropic-version", "anthropic-beta", "openai-beta"], _VERSIONS),
+}
+# These are digests, signatures and ciphertext, which any change would spoil.
+_OPAQUE_FIELDS = frozenset({
+    "sha256", "signature", "thoughtSignature", "thought_signature", "encrypted_content",
+    "obfuscation",
 })  # fmt: skip
-# Objects in which the user chooses the names, so that any of those fields may hold a value.
-_FREE_FORM_FIELDS = frozenset({"input", "args", "functionResponse", "metadata"})
+_OPAQUE = re.compile(r"[A-Za-z\d+/_-]{40,}+=*")
+# Objects in which the user chooses the names, so that any field may hold a value.
+_FREE_FORM_FIELDS = frozenset({
+    "input", "args", "arguments", "functionResponse", "metadata", "variables",
+})  # fmt: skip
+# A tool's result is one too. At the top of a body, these names are the format's.
+_RESULT_FIELDS = frozenset({"output", "json"})
 _BASE64 = re.compile(r"(data:[^,]*;base64,)?[A-Za-z0-9+/_-]{256,}+=*")
 # Fields whose text a stream delivers in pieces.
 _STREAMED_FIELDS = frozenset({
@@ -44,9 +58,9 @@ _SPELLING = re.compile(
 _WAS_NUMBER = "<number>"
 _RESTORED_NUMBER = re.compile(rf"{_WAS_NUMBER}(-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?)")
 
-Reach = Literal["strings", "values", "everything"]
-"""What of a JSON body may hold a user's value: its strings, but for the formats' own fields; also
-the numbers in tools' arguments and results; or, for a body of no model's format, all of it."""
+Reach = Literal["values", "everything"]
+"""What of a JSON body may hold a user's value: its strings and the numbers in tools' arguments and
+results, but not the format's own fields; or, for a body of no model's format, all of it."""
 
 
 class Edit(NamedTuple):
@@ -83,12 +97,23 @@ class _String(NamedTuple):
     container: _Container | None = None
     key: str = ""
     is_number: bool = False
+    is_of_format: bool = False
 
 
 class Strings:
-    """The texts in a body. In a stream, the pieces of one text count as that one text."""
+    """The texts in a body. In a stream, the pieces of one text count as that one text.
 
-    def __init__(self, body: str, *, is_stream: bool = False, reach: Reach = "values") -> None:
+    The format's own names and values are left out, but for those that `is_wanted` picks.
+    """
+
+    def __init__(
+        self,
+        body: str,
+        *,
+        is_stream: bool = False,
+        reach: Reach = "values",
+        is_wanted: Callable[[str], object] | None = None,
+    ) -> None:
         self._body = body
         spans = [(0, len(body))]
         if is_stream:
@@ -96,6 +121,8 @@ class Strings:
         texts: dict[Hashable, list[_String]] = {}
         for start, end in spans:
             for string in _strings_in(body, start, end, reach):
+                if string.is_of_format and not (is_wanted and is_wanted(string.text)):
+                    continue
                 texts.setdefault(_channel(string, body, is_stream), []).append(string)
         self._pieces = list(texts.values())
         self.texts = ["".join(piece.text for piece in pieces) for pieces in self._pieces]
@@ -148,10 +175,10 @@ def _literals(body: str, start: int, end: int, reach: Reach) -> Iterator[_String
         if token["index"]:
             inner.indexes[token["index_name"]] = token["index"]
         elif token["open"]:
-            is_free = inner.is_free_form or (token[0] == "{" and inner.key in _FREE_FORM_FIELDS)
+            is_free = inner.is_free_form or (token[0] == "{" and _opens_free_form(inner))
             inner = _Container((*inner.path, inner.key), inner, is_free, token.start())
         elif token["number"]:
-            if reach != "strings" and inner.is_free_form:
+            if inner.is_free_form:
                 yield _String(*token.span(), token[0], inner, is_number=True)
         elif (raw := token["string"]) is None:
             inner.end = token.end()
@@ -163,8 +190,20 @@ def _literals(body: str, start: int, end: int, reach: Reach) -> Iterator[_String
             if inner.is_free_form:
                 key = inner.key if reach == "everything" and not token["colon"] else ""
                 yield _String(*token.span("string"), text, inner, key)
-            elif not token["colon"] and inner.key not in _PROTOCOL_FIELDS:
+            elif token["colon"] or _is_of_format(inner.key, text):
+                yield _String(*token.span("string"), text, inner, is_of_format=True)
+            elif not (inner.key in _OPAQUE_FIELDS and _OPAQUE.fullmatch(text)):
                 yield _String(*token.span("string"), text, inner, inner.key)
+
+
+def _opens_free_form(holder: _Container) -> bool:
+    """Whether the object that is the value of `holder`'s current member is free-form."""
+    is_nested = len(holder.path) > 1
+    return holder.key in _FREE_FORM_FIELDS or (is_nested and holder.key in _RESULT_FIELDS)
+
+
+def _is_of_format(name: str, value: str) -> bool:
+    return name in _FORMAT_FIELDS and _FORMAT_FIELDS[name].fullmatch(value) is not None
 
 
 def _channel(string: _String, body: str, is_stream: bool) -> Hashable:
