@@ -1,6 +1,7 @@
 """Finding a quote in a document, whatever its line breaks, hyphenation and quotation marks."""
 
 import re
+import unicodedata
 from array import array
 from bisect import bisect_right
 from collections import Counter
@@ -20,8 +21,21 @@ _HYPHENATION = r"(?<=[^\W\d])-\s*(?=[^\W\d])|\u00ad\s*"
 _LETTER = r"[^\W_\u0e00-\u10ff\u1780-\u17ff\u2e80-\uffff]"
 _NEEDLESS_SPACE = re.compile(rf"(?<!{_LETTER}) | (?!{_LETTER})")
 _RUN = re.compile(r"[^\s\u00ad-]+")
-_WORD_CONTINUES_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-\s*|\u00ad\s*)$")
-_WORD_CONTINUES_AFTER = re.compile(rf"{_LETTER}|-\s*[^\W\d]|\u00ad|'t\b")
+# What may stand before and after a match, if that is only a part of a word or of a number.
+_WORD_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-|\u00ad)\Z")
+_HYPHENATED_BEFORE = re.compile(r"([^\W\d]-|\u00ad)[ \t]*\r?\n\s*\Z")
+_WORD_AFTER = re.compile(rf"{_LETTER}|-[^\W\d]|\u00ad|'t\b")
+_HYPHENATED_AFTER = re.compile(r"-\s+(\w)")
+_DECIMAL_MARK = r"[.,'\u066b\u066c\uff0e]"
+_GROUP_MARK = r"[\u00a0\u2009\u202f\uff0c]"  # These also stand between two numbers.
+_INSIDE_NUMBER = re.compile(
+    rf"(?<=\d)(\d|{_DECIMAL_MARK}\d|{_GROUP_MARK}\d{{3}}(?!\d))"
+    rf"|(?<=\d{_DECIMAL_MARK})\d|(?<=\d{_GROUP_MARK})\d{{3}}(?!\d)"
+    r"|(?<=\.)(?<![\w.)']\.)\d"  # After the point of ".5"
+    r"|(?<=-)(?<![\w-]-)[$\u00a3\u00a5\u20a0-\u20cf.]?\d"  # After a minus sign
+)
+_LOOSE_ENDS = " \t\r\n'.,;:…"
+_LOOK_BACK = 40
 _EDGE_LINES = 2
 
 
@@ -34,7 +48,7 @@ class QuoteFinder:
 
     def places(self, quote: str) -> list[Span]:
         """Return where a quote stands, in order."""
-        wanted = quote.translate(_PLAIN_PUNCTUATION).strip(" \t\r\n'.,;:…")
+        wanted = _trimmed(quote.translate(_PLAIN_PUNCTUATION))
         if not re.search(r"\w", wanted):
             return []
         found = list(self._plain.find(wanted)) or self._without_margins.find(wanted)
@@ -60,6 +74,13 @@ class QuoteFinder:
         return _Index("".join(letters))
 
 
+def _trimmed(quote: str) -> str:
+    """Remove the punctuation around a quote, except for a decimal point."""
+    wanted = quote.strip(_LOOSE_ENDS).strip()
+    has_decimal_point = re.match(r"[\s']*\.\d", quote)
+    return f".{wanted}" if has_decimal_point else wanted
+
+
 def _edge_lines(document: Document, index: int) -> Iterator[tuple[str, Span]]:
     """Yield a page's first and last lines, each with its text less its own page's number."""
     page, start = document.pages[index], document.starts[index]
@@ -79,42 +100,66 @@ class _Index:
         self._starts, runs = array("Q"), []
         for run in _RUN.finditer(self.text):
             self._starts.append(run.start())
-            runs.append(run[0].casefold())
+            runs.append(_folded(run[0]))
         self._packed = "".join(runs)
         self._packed_starts = array("Q", accumulate(map(len, runs), initial=0))
 
     def find(self, quote: str) -> Iterator[tuple[int, int]]:
-        packed, at = "".join(_RUN.findall(quote)).casefold(), -1
+        packed, at = _folded("".join(_RUN.findall(quote))), -1
+        wanted = _normalized(quote)
+        between_runs = _RUN.split(quote)
+        leading, trailing = between_runs[0].count("-"), between_runs[-1].count("-")
         while (at := self._packed.find(packed, at + 1)) >= 0:
             start, end = self._offset(at), self._offset(at + len(packed) - 1) + 1
-            start -= quote.startswith("-")
-            if _normalized(self.text[start:end]) == _normalized(quote) and self._is_whole(
-                start, end
-            ):
+            start = self._past_dashes(start, leading, -1)
+            end = self._past_dashes(end - 1, trailing, 1) + 1
+            if _normalized(self.text[start:end]) == wanted and self._is_whole(start, end):
                 yield start, end
+
+    def _past_dashes(self, at: int, dashes: int, step: int) -> int:
+        """Move from a match's edge over the dashes at that edge of the quote, as of a bullet."""
+        while dashes and 0 <= at + step < len(self.text) and not _RUN.match(self.text[at + step]):
+            at += step
+            dashes -= self.text[at] == "-"
+        return at
 
     def _offset(self, packed: int) -> int:
         run = bisect_right(self._packed_starts, packed) - 1
         offset, left = self._starts[run], packed - self._packed_starts[run]
-        while (left := left - len(self.text[offset].casefold())) >= 0:  # A ligature is two letters.
+        while (left := left - len(_folded(self.text[offset]))) >= 0:  # A ligature is two letters.
             offset += 1
         return offset
 
     def _is_whole(self, start: int, end: int) -> bool:
         """Whether a match is whole words and numbers, unlike "100" in "100,000"."""
-        text, before = self.text, self.text[max(start - 8, 0) : start]
-        if (
-            re.match(_LETTER, text[start])
-            and _WORD_CONTINUES_BEFORE.search(before)
-            and before[-1] != " "
-        ):
+        text = self.text
+        if _INSIDE_NUMBER.match(text, start) or _INSIDE_NUMBER.match(text, end):
             return False
-        if text[start].isdigit() and re.search(r"(\d[.,']|(?<!\w)-)$", before):
+        if text[start] == "." and not text[start + 1].isdigit():
             return False
-        if text[end - 1].isdigit() and re.match(r"[.,']\d", text[end : end + 2]):
-            return False
-        return not (re.match(_LETTER, text[end - 1]) and _WORD_CONTINUES_AFTER.match(text, end))
+        if re.match(_LETTER, text[start]):
+            before = text[max(start - _LOOK_BACK, 0) : start]
+            if _WORD_BEFORE.search(before):
+                return False
+            if _HYPHENATED_BEFORE.search(before) and self._continues_word(start):
+                return False
+        if re.match(_LETTER, text[end - 1]):
+            hyphenated = _HYPHENATED_AFTER.match(text, end)
+            if hyphenated and self._continues_word(hyphenated.start(1)):
+                return False
+            return not _WORD_AFTER.match(text, end)
+        return True
+
+    def _continues_word(self, at: int) -> bool:
+        """Whether the letter after a hyphen and a break continues the word. "Total" does not."""
+        first_two = self.text[at : at + 2]
+        return first_two[0].isalpha() and not (first_two[0].isupper() and first_two[1:].islower())
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFD", text.casefold())
 
 
 def _normalized(text: str) -> str:
-    return _NEEDLESS_SPACE.sub("", " ".join(re.sub(_HYPHENATION, "", text).split())).casefold()
+    text = re.sub(_HYPHENATION, "", unicodedata.normalize("NFC", text))
+    return _NEEDLESS_SPACE.sub("", " ".join(text.split())).casefold()
