@@ -59,7 +59,7 @@ def _with_calls_from_text(
             if is_wrapper(answer_tool.input_schema):
                 value = {"value": unwrap(value)}
             call = _with_value_parsed(ModelToolCall.new(answer_tool.name, value), answer_tool)
-            if not violations(call.input, answer_tool.input_schema):
+            if _has_shape(call.input, answer_tool):
                 return apart.replace(output_text="", tool_calls=[call])
     if found := calls_in_text(apart.output_text, request.tools or (), request.prompt_text):
         calls = [ModelToolCall.new(name, arguments) for name, arguments in found.calls]
@@ -67,6 +67,11 @@ def _with_calls_from_text(
     if has_call_markup(apart.output_text) and not answer_tool:
         return result.replace(stop_reason="tool_calls")  # With no call, this is no answer.
     return result
+
+
+def _has_shape(value: object, tool: ModelTool) -> bool:
+    """Whether a value fits the tool's schema, apart from formats, which the step judges."""
+    return not violations(value, tool.input_schema, checks_formats=False)
 
 
 def _parsed(text: str) -> Any:
@@ -80,8 +85,8 @@ def _with_value_parsed(call: ModelToolCall, tool: ModelTool) -> ModelToolCall:
     schema = tool.input_schema
     if call.name != tool.name or not is_wrapper(schema) or not isinstance(call.input, dict):
         return call
-    if isinstance(text := call.input.get("value"), str) and violations(call.input, schema):
+    if isinstance(text := call.input.get("value"), str) and not _has_shape(call.input, tool):
         with suppress(ValueError):
             parsed = call.input | {"value": parse_json(text)}
-            return call if violations(parsed, schema) else call.replace(input=parsed)
+            return call.replace(input=parsed) if _has_shape(parsed, tool) else call
     return call

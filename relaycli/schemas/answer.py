@@ -19,6 +19,7 @@ from relaycli.core.types import (
     ModelToolChoice,
 )
 from relaycli.plumbing.jsontext import as_text, json_text
+from relaycli.schemas.formats import ClassSchema
 from relaycli.schemas.objects import closed_object, unwrap
 from relaycli.schemas.validation import MAX_VIOLATIONS, schema_fault, violations
 from relaycli.schemas.walk import subschemas
@@ -36,6 +37,7 @@ class CheckedSchema(JsonSchema):
 
     def __init__(self, schema: JsonSchema, check: Callable[[Any], list[str]]) -> None:
         super().__init__(schema)
+        self.original = schema
         self.check = check
 
 
@@ -91,7 +93,7 @@ def json_schema_of(schema: AnswerSchema) -> JsonSchema:
 @lru_cache(maxsize=64)
 def _schema_of_class(model: type[BaseModel]) -> JsonSchema:
     try:
-        return model.model_json_schema()
+        return ClassSchema(model.model_json_schema())
     except PydanticUserError as error:
         raise UsageError(f"{model.__name__} has no JSON Schema: {error.message}") from None
 
@@ -149,7 +151,8 @@ class AnswerFormat:
 
 def validated(value: object, schema: AnswerSchema) -> Answer:
     """Validate a JSON value against a schema."""
-    if faults := violations(value, json_schema_of(schema)):
+    plain = schema.original if isinstance(schema, CheckedSchema) else json_schema_of(schema)
+    if faults := violations(value, plain):
         return Answer(as_text(value), value, faults)
     text = json_text(value)
     if isinstance(schema, CheckedSchema) and (faults := schema.check(value)):

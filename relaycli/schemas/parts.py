@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from relaycli.core.digest import canonical_json
 from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.schemas.formats import derived_from
 from relaycli.schemas.validation import violations
 
 # Constraints that the merged answer must meet, but a part's need not.
@@ -57,7 +58,8 @@ def part_schema(schema: JsonSchema) -> JsonSchema:
         return {"anyOf": [own, {"type": "null"}], **shared}
 
     root = relaxed(schema, 0)
-    return root if "properties" in root or root.get("type") == "object" else optional(schema, 0)
+    is_object = "properties" in root or root.get("type") == "object"
+    return derived_from(schema, root if is_object else optional(schema, 0))
 
 
 class Conflict(NamedTuple):
@@ -80,7 +82,8 @@ class Merger:
         """Return the schema of the answer that settles the conflicts."""
         fields = {_name(each.path): each.schema for each in self.conflicts}
         shared = _definitions_of(self._root)
-        return {"type": "object", "properties": fields, "required": list(fields), **shared}
+        question = {"type": "object", "properties": fields, "required": list(fields), **shared}
+        return derived_from(self._root, question)
 
     def candidates(self) -> JsonObject:
         """Return what the parts gave for each field of `question`."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import json_text, parse_json
+from relaycli.schemas.formats import EXAMPLES, ClassSchema, format_checker
 from relaycli.schemas.modern import modernised
 from relaycli.schemas.patterns import compiled, matches, with_names_matched
 from relaycli.schemas.walk import subschemas
@@ -40,14 +41,15 @@ def _normalised(schema: JsonSchema) -> JsonSchema:
 
 
 @lru_cache(maxsize=256)
-def _validator(schema_text: str) -> "Validator":
+def _validator(schema_text: str, *, checks_formats: bool) -> "Validator":
     from jsonschema.validators import extend
     from referencing import Registry
 
     schema = _normalised(parse_json(schema_text))
-    kind: type[Validator] = extend(  # type: ignore[no-untyped-call]
-        _dialect(schema), {"multipleOf": _multiple_of, "pattern": _pattern}
-    )
+    keywords: dict[str, object] = {"multipleOf": _multiple_of, "pattern": _pattern}
+    if checks_formats:
+        keywords["format"] = _format
+    kind: type[Validator] = extend(_dialect(schema), keywords)  # type: ignore[no-untyped-call]
     # Wherever jsonschema meets this keyword, it goes back to the class without our checks.
     for node in subschemas(schema):
         node.pop("$schema", None)
@@ -69,6 +71,13 @@ def _pattern(_: "Validator", pattern: str, value: Any, __: object) -> Iterator[E
 
     if isinstance(value, str) and not matches(pattern, value):
         yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _format(_: "Validator", name: object, value: Any, __: object) -> Iterator[Exception]:
+    from jsonschema import ValidationError
+
+    if isinstance(name, str) and not format_checker().conforms(value, name):
+        yield ValidationError(f"{value!r} is not a valid {name}, such as {EXAMPLES[name]}")
 
 
 def schema_fault(schema: JsonSchema) -> str | None:
@@ -124,10 +133,12 @@ def _dangling_references(schema: JsonSchema) -> Iterator[str]:
             yield reference
 
 
-def violations(value: object, schema: JsonSchema) -> list[str]:
+def violations(value: object, schema: JsonSchema, *, checks_formats: bool = True) -> list[str]:
     """The first few ways in which `value` breaks `schema`."""
+    checks_formats = checks_formats and not isinstance(schema, ClassSchema)
     try:
-        validator = _validator(schema_text := json_text(schema))
+        schema_text = json_text(schema)
+        validator = _validator(schema_text, checks_formats=checks_formats)
         if '"patternProperties"' in schema_text:
             validator = validator.evolve(
                 schema=with_names_matched(cast("JsonSchema", validator.schema), value)

@@ -18,6 +18,7 @@ from relaycli.core.json_model import faults_of
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.tasks import maybe_await
 from relaycli.plumbing.threads import in_daemon_thread
+from relaycli.schemas.formats import ClassSchema
 from relaycli.schemas.walk import subschemas
 from relaycli.tools.base import DiscoverableTool, ToolError
 
@@ -38,7 +39,7 @@ def function_tool(
     name = name or function.__name__
     try:
         parameters = _parameters_of(function)
-        schema = parameters.model_json_schema()
+        schema = ClassSchema(parameters.model_json_schema())
     except (PydanticUserError, NameError) as error:
         raise UsageError(f"The parameters of '{name}' have no JSON Schema: {error}") from None
     for node in subschemas(schema):
