@@ -130,7 +130,8 @@ def _with_answer_tool(
     answer_format = AnswerFormat(schema, unused_answer_tool(request))
     with suppress(ValueError):
         if not reply.tool_calls:
-            arguments = answer_format.arguments_for(parse_json_answer(reply.output_text))
+            value = parse_json_answer(reply.with_reasoning_apart().output_text)
+            arguments = answer_format.arguments_for(value)
             call = ModelToolCall(id="call_0", name=answer_format.tool.name, input=arguments)
             reply = reply.replace(output_text="", tool_calls=[call])
     return answer_format.add_to(request), reply

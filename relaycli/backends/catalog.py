@@ -67,7 +67,7 @@ def create_model_runtime_profile(
         provider=name,
         model=model,
         base_url=base_url or provider.base_url,
-        api_key=api_key,
+        api_key=None if provider.program else api_key,  # A CLI has its own login.
         provider_options=unwrapped(provider_options or {}, name),
         headers=headers or {},
         api=api,

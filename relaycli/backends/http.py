@@ -14,7 +14,7 @@ from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor, require_sendable
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.plumbing.http_transport import DEFAULT_HEADERS, Transport, open_client
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.jsontext import JsonObject, parse_json, well_formed_json
 from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.plumbing.network import NetworkSettingsError
 from relaycli.plumbing.urls import url_for_display
@@ -135,7 +135,7 @@ class Endpoint:
         """Make a POST of `body`, or with none a GET."""
         if body is None:
             return httpx2.Request("GET", self._url, headers=self._headers)
-        content, bare = json_bytes(body), self._bare_request
+        content, bare = well_formed_json(body), self._bare_request
         request = httpx2.Request(
             "POST", bare.url, headers=bare.headers, stream=httpx2.ByteStream(content)
         )

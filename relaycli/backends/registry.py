@@ -88,6 +88,7 @@ PROVIDERS = {
     "claude-code": replace(
         _harness("claude_code"),
         program="claude",
+        profile_keys=PROGRAM_KEYS | {"api_key_env"},
         accepts=("image", "pdf"),
         input_excludes_cache=True,
         reports_cost=True,

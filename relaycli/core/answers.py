@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from relaycli.core.reasoning import split_think
 from relaycli.plumbing.jsontext import parse_json
 
 _FENCE = "```"
@@ -11,18 +10,17 @@ _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
 
 
 def parse_json_answer(text: str, *, lenient: bool = True) -> Any:
-    """The JSON value that a reply holds, past its reasoning and one code fence.
+    """The JSON value that an answer holds, bare or in one code fence.
 
     Raises `ValueError` if there is none. `lenient` is as for `parse_json`.
     """
-    answer = split_think(text)[1].strip()
+    answer = text.strip()
     fenced = _FENCED.fullmatch(answer)
     return parse_json(fenced[1] if fenced else answer, lenient=lenient)
 
 
-def parse_fence_in_prose(text: str) -> Any:
+def parse_fence_in_prose(answer: str) -> Any:
     """The JSON value of the one code fence in a reply. Raises `ValueError` for none or several."""
-    answer = split_think(text)[1]
     start, end = answer.find(_FENCE), answer.rfind(_FENCE) + len(_FENCE)
     if start < 0 or not (fenced := _FENCED.fullmatch(answer, start, end)):
         raise ValueError("there is no code fence")

@@ -48,14 +48,6 @@ _CLOSING_PLACES = (
 )
 
 
-def split_think(text: str) -> tuple[str, str]:
-    """Return the `<think>` block that opens a reply, if any, and the answer.
-
-    Cassettes keep such a block in the text, so what this splits off can never change.
-    """
-    return _split_opened(text, _THINK) if text.lstrip().startswith(_THINK.opener) else ("", text)
-
-
 def split_reasoning(text: str, prompt: str = "", *, unopened: bool = True) -> tuple[str, str]:
     """Return the reasoning and the answer of a whole reply, by any model family's markers.
 

@@ -4,6 +4,9 @@ from typing import Literal
 
 StopKind = Literal["unstated", "finished", "calls", "limit", "refused", "other"]
 
+NO_ENDING = "unknown"
+"""The stop reason of a stream that ended with neither a reason nor usage."""
+
 _REASONS: dict[StopKind, tuple[str, ...]] = {
     "unstated": ("", "null", "none"),
     "finished": (

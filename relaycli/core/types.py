@@ -12,8 +12,8 @@ from relaycli.core.errors import UnsendableFileError
 from relaycli.core.file_part import FilePart
 from relaycli.core.json_model import JsonModel, NotSerialized, Omittable, empty
 from relaycli.core.media import FileKind
-from relaycli.core.reasoning import split_think
-from relaycli.core.stop_reasons import stop_kind
+from relaycli.core.reasoning import split_reasoning
+from relaycli.core.stop_reasons import NO_ENDING, stop_kind
 from relaycli.plumbing.jsontext import JsonObject, as_text
 
 _T = TypeVar("_T")
@@ -222,7 +222,12 @@ class ModelInvocationRequest(JsonModel):
         given = self.sampling.model_dump() if self.sampling else {}
         taken = {names[option]: value for option, value in given.items() if option in names}
         left = [option for option in given if option not in names]
-        return taken, [f"UNSUPPORTED_OPTION: this back end takes no {option}" for option in left]
+        return taken, [unsupported_option(option) for option in left]
+
+
+def unsupported_option(option: str) -> str:
+    """Return the warning for a sampling option that a back end cannot take."""
+    return f"UNSUPPORTED_OPTION: this back end takes no {option}"
 
 
 def new_call_id() -> str:
@@ -317,14 +322,18 @@ class ModelInvocationResult(JsonModel):
     record_id: NotSerialized[str | None] = None
     """Ties the runs of `tool_calls` to this reply's record in a cassette."""
 
-    @property
-    def window_of_cut_prompt(self) -> int | None:
-        """If a local server has cut the prompt to its window, that window."""
-        read = self.usage.input_tokens or 0
-        is_warned = any(each.startswith("PROMPT_TRUNCATED") for each in self.warnings or ())
-        # Windows are round numbers. A server that only counts in its own way hits one by chance.
-        is_round = any(read % step in (0, step - 1) for step in (500, 512))
-        return read if is_warned and is_round and read >= 499 else None
+    @model_validator(mode="after")
+    def _read_recorded_warning(self) -> Self:
+        """Some recordings mark a stream that gave no stop reason with a warning."""
+        warnings = [each for each in self.warnings or () if not each.startswith("NO_STOP_REASON")]
+        if not self.warnings or warnings == self.warnings:
+            return self
+        result = self.replace(warnings=warnings or None)
+        # Anthropic's streams open with usage, so theirs does not show that the end came.
+        has_final_usage = self.usage.output_tokens and not self.provider.startswith("anthropic")
+        if self.stop_reason or has_final_usage:
+            return result
+        return result.replace(stop_reason=NO_ENDING)
 
     @property
     def cut(self) -> bool:
@@ -341,10 +350,13 @@ class ModelInvocationResult(JsonModel):
         return self.replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
     def with_reasoning_apart(self) -> Self:
-        """This reply with a leading `<think>` block moved from its text to `reasoning`."""
-        reasoning, text = split_think(self.output_text)
-        if text == self.output_text:
+        """This reply with a leading `<think>` block moved from its text to `reasoning`.
+
+        Bare runtimes and some recordings leave one there. Other markers may be the answer's own.
+        """
+        if not self.output_text.lstrip().startswith("<think>"):
             return self
+        reasoning, text = split_reasoning(self.output_text)
         return self.replace(output_text=text, reasoning=self.reasoning + reasoning)
 
     def to_message(self) -> ModelMessage:

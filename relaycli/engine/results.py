@@ -53,7 +53,7 @@ class StepResult:
 class Shortfall:
     """Why a turn's last reply is not a complete, valid answer."""
 
-    kind: Literal["cut", "refused", "empty", "off-schema", "step-limit", "lost-call"]
+    kind: Literal["cut", "refused", "empty", "off-schema", "step-limit", "lost-call", "lost-file"]
     message: str
 
 

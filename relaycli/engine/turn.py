@@ -101,8 +101,8 @@ class Turn:
                 return result
         except ModelInvocationError as error:
             error.messages = self.messages
-            error.replies = [step.reply for step in self.steps]
-            error.usage = ModelUsage.total(step.usage for step in self.steps)
+            error.replies = [*(step.reply for step in self.steps), *self._model_step.discarded]
+            error.usage = ModelUsage.total(reply.usage for reply in error.replies)
             raise
 
     async def _step(self) -> SendResult | None:

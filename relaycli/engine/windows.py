@@ -6,7 +6,6 @@ from contextlib import suppress
 from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import AllCandidatesFailedError, ModelInvocationError
-from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner
 from relaycli.engine.stack import backend_settings
 from relaycli.wire.errors import PROMPT_TOO_LONG
@@ -55,16 +54,6 @@ def window_named_in(error: ModelInvocationError) -> int | None:
     """Return the window that the error of a long prompt states, if it does."""
     named = ("".join(groups).replace(",", "") for groups in re.findall(_NAMED, error.message))
     return min(filter(None, map(int, named)), default=None)
-
-
-def require_whole_prompt(reply: ModelInvocationResult) -> None:
-    """Raise if the answer is to only a part of its prompt."""
-    if window := reply.window_of_cut_prompt:
-        error = ModelInvocationError(
-            "INVALID_REQUEST", f"The server cut the prompt to its maximum of {window} tokens"
-        )
-        error.provider_code, error.replies = PROMPT_TOO_LONG, [reply]
-        raise error
 
 
 def advise_splitting(error: ModelInvocationError) -> None:

@@ -1,6 +1,6 @@
 """Setting apart the reasoning that a model writes into its text."""
 
-from relaycli.core.reasoning import ReasoningSplitter, split_reasoning, split_think
+from relaycli.core.reasoning import ReasoningSplitter, split_reasoning
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 
@@ -23,6 +23,6 @@ class InlineReasoning(Layer):
             splitter.close()
         # A server that sets reasoning apart has used up the closing marker that was real.
         reasoning, text = split_reasoning(result.output_text, prompt, unopened=not result.reasoning)
-        if text == split_think(result.output_text)[1]:
-            return result  # The step sees to `<think>`, in recorded replies too.
+        if text == result.output_text:
+            return result
         return result.replace(output_text=text, reasoning=result.reasoning + reasoning)

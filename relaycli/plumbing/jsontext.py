@@ -67,6 +67,14 @@ def json_bytes(value: object) -> bytes:
         return _ENCODER.encode(value).encode(errors="backslashreplace")
 
 
+def well_formed_json(value: object) -> bytes:
+    """Compact JSON for a server, which may refuse a lone surrogate. Each becomes U+FFFD."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        return well_formed(_ENCODER.encode(value)).encode()
+
+
 def json_text(value: object) -> str:
     """Return compact JSON as a string."""
     return json_bytes(value).decode()

@@ -8,7 +8,7 @@ from relaycli.core.events import Answered, Asked
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job, OpenJob
 from relaycli.engine.results import SendResult
-from relaycli.engine.windows import advise_splitting, require_whole_prompt
+from relaycli.engine.windows import advise_splitting
 from relaycli.run.run import Run
 
 
@@ -41,7 +41,6 @@ class SingleRun:
             turn = run.turn(job.runner, replace(options, **hooks), messages, job.recipe.name)
             try:
                 result = await turn.run()
-                require_whole_prompt(result.steps[0].reply)
             except ModelInvocationError as error:
                 advise_splitting(error)
                 raise

@@ -53,6 +53,9 @@ class Responder:
             reply = await self._ask_for_value(request, self._format)
         else:
             reply = await self._ask_for_text(request)
+        if not self._asked.takes_parallel_calls:
+            # The model can ask for the others once it has the first one's result.
+            reply = reply.replace(tool_calls=reply.tool_calls[:1])
         reply = self._without_broken_calls(reply)
         self._states.keep(reply)
         warnings = [*self._asked.warnings, *(reply.warnings or ()), *self._warnings(reply)]
@@ -66,10 +69,15 @@ class Responder:
         return reply.replace(reasoning=reasoning, warnings=warnings)
 
     async def _ask_for_text(self, request: ModelInvocationRequest) -> ModelInvocationResult:
-        if not self._asked.stream:
-            return (await self._step.run(request)).reply
-        on_reasoning = self._reasoning if self._asked.wants_reasoning else ignore
-        return (await self._step.run(request, self._text, on_reasoning)).reply
+        if self._asked.stream:
+            on_reasoning = self._reasoning if self._asked.wants_reasoning else ignore
+            judged = await self._step.run(request, self._text, on_reasoning)
+        else:
+            judged = await self._step.run(request)
+        # No finish reason says this, and `stop` would pass the text off as the answer.
+        if judged.shortfall and judged.shortfall.kind == "lost-call":
+            raise IncompleteAnswerError(judged.shortfall.message)
+        return judged.reply
 
     async def _ask_for_value(
         self, request: ModelInvocationRequest, answer_format: AnswerFormat
@@ -104,7 +112,7 @@ class Responder:
         return reply.replace(tool_calls=[c for c in reply.tool_calls if c.id not in broken])
 
     def _warnings(self, reply: ModelInvocationResult) -> list[str]:
-        warnings = ["OUTPUT_DROPPED: relay serve passes on no citations"] if reply.citations else []
+        warnings = []
         choice = self._asked.request.tool_choice
         if ending_of(reply) == "whole":
             if not reply.output_text.strip():

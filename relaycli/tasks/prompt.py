@@ -18,7 +18,7 @@ from relaycli.engine.pricing import Bill
 from relaycli.engine.requests import all_tools
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, derive_runner, live_stack
-from relaycli.engine.windows import advise_splitting, require_whole_prompt
+from relaycli.engine.windows import advise_splitting
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import counted
 from relaycli.run.budget import Budget
@@ -199,9 +199,7 @@ class OpenPromptTask(OpenTask[Prompt]):
             if seen is not None:
                 seen.add(hash(key))
             stop = self._map.within_budget(stop)
-        result = await self._map.take_turn(self.cache, key, *conversation, stop, self._reuse)
-        require_whole_prompt(result.steps[0].reply)
-        return result
+        return await self._map.take_turn(self.cache, key, *conversation, stop, self._reuse)
 
     def _key(self, prompt: Prompt, occurrence: int) -> RowKey:
         return RowKey(invocation_digest(self.job.first_request(prompt)), occurrence)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import DEFAULT_OPTIONS
+from relaycli.core.stop_reasons import NO_ENDING
 from relaycli.core.types import ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.wire import converse, gemini, ollama
@@ -91,7 +92,7 @@ def has_failed(request: JsonObject, response: JsonObject) -> bool:
     if response["status"] != 200 or not (known := conversation_format(request)):
         return False
     try:
-        read_reply(known.reply_reader("", "", DEFAULT_OPTIONS), response)
+        reply = read_reply(known.reply_reader("", "", DEFAULT_OPTIONS), response)
     except (ModelInvocationError, ValueError):
         return True
-    return False
+    return reply.stop_reason == NO_ENDING

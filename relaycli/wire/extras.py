@@ -8,7 +8,10 @@ from relaycli.core.types import Citation, ModelInvocationResult
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.wire.members import member
 
-_MEDIA = r"(?i)image|audio|video|inline_?data|file_?data"
+_MEDIA = (
+    r"(?i)image|audio|video|inline_?data|file_?data"
+    r"|^(output_)?(file|document|attachment)s?$|container_file|file_path"
+)
 # The steps that led to a reply's sources add nothing to them.
 _SEARCH_STEP = r"(?i)web_search|web_fetch|x_search|google_search"
 _MAX_NAMES, _MAX_NAME_LENGTH = 8, 60
@@ -33,7 +36,8 @@ class Extras:
                 self._titles[url] = self._titles.get(url) or title
             if not pages and has_text(entry):
                 kind = entry.get("type") if isinstance(entry, dict) else None
-                self.drop(kind or name)
+                if kind != "file":  # OpenRouter echoes the files of the request.
+                    self.drop(kind or name)
 
     def drop(self, name: object) -> None:
         """Note something that relay cannot give, under the provider's name for it."""

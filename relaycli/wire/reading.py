@@ -7,6 +7,7 @@ from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.stop_reasons import NO_ENDING
 from relaycli.core.tokens import likely_tokens
 from relaycli.core.types import (
     ModelInvocationResult,
@@ -19,7 +20,6 @@ from relaycli.plumbing.jsontext import JsonObject, as_text, join_surrogates, par
 from relaycli.wire.extras import Extras
 from relaycli.wire.members import WireError
 
-_NO_STOP_REASON = "NO_STOP_REASON: the stream ended without saying why, so the reply may be cut"
 _STANDARD_TIERS = ("default", "standard", "auto", "on_demand", "batch")
 
 
@@ -63,7 +63,6 @@ class ReplyReader(ABC):
         self.is_closed = False
         """Whether the format's last event has come."""
         self._options = options
-        self._warnings: list[str] = []
         self._reported_model = ""
         self._reported_usage: JsonObject = {}
         self._stop_reason = ""
@@ -102,8 +101,12 @@ class ReplyReader(ABC):
     def read_end_marker(self) -> None:
         """Take `[DONE]`, which servers that imitate other formats also send."""
         self.ended = self.is_closed = True
-        if not self._stop_reason:
-            self._warnings.append(_NO_STOP_REASON)
+        if not self._stop_reason and not self._has_final_usage():
+            self._stop_reason = NO_ENDING
+
+    def _has_final_usage(self) -> bool:
+        """Whether the server has counted the reply. Some show in no other way that it is whole."""
+        return bool(self._usage().output_tokens)
 
     def abandoned(self, sent_tokens: int) -> ModelInvocationResult:
         """Return a result with no content, and the usage so far: as reported, or estimated."""
@@ -137,7 +140,6 @@ class ReplyReader(ABC):
             usage=self._usage(),
             latency_ms=latency_ms,
             stop_reason=self._stop_reason or None,
-            warnings=self._warnings or None,
             reasoning=join_surrogates("".join(self._reasoning)),
             text_is_refusal=self._text_is_refusal,
             provider_state=ProviderState(self.state_owner, state) if state else None,

@@ -15,20 +15,25 @@ Ending = Literal["whole", "calls", "cut", "refused"]
 
 def ending_of(reply: ModelInvocationResult) -> Ending:
     """Classify how a reply ended, which decides its finish reason."""
-    if reply.cut or reply.refused:
-        return "cut" if reply.cut else "refused"
+    if reply.refused:
+        return "refused"
+    if reply.cut or reply.has_dropped_media:
+        return "cut"
     return "calls" if reply.tool_calls else "whole"
 
 
 def provenance(reply: ModelInvocationResult) -> JsonObject:
-    """Return the `relay` field of a response: who answered, and any warnings."""
-    return {
+    """Return the `relay` field of a response: who answered, any warnings and any sources."""
+    field: JsonObject = {
         "profile": reply.profile,
         "provider": reply.provider,
         "model": reply.model,
         "replayed": reply.replayed,
         "warnings": reply.warnings or [],
     }
+    if reply.citations:
+        field["citations"] = [citation.to_json() for citation in reply.citations]
+    return field
 
 
 def server_sent_event(event: JsonObject, name: str = "") -> bytes:

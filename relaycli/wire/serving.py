@@ -59,6 +59,7 @@ class ClientRequest:
     stream: bool
     wants_usage: bool = True
     wants_reasoning: bool = True
+    takes_parallel_calls: bool = True
     takes_broken_arguments: bool = True
     tool_origins: Mapping[str, ToolOrigin] = field(default_factory=dict)
 

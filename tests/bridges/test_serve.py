@@ -254,9 +254,10 @@ def test_a_failure_after_the_first_chunk_is_raised_by_the_sdk(served, upstream, 
 
 def test_any_text_arrives_as_it_was(served, upstream):
     text = "a\u2028b\x85c\r\n\ndata: [DONE]\n\n😀\ud800"
-    upstream.script(lambda request: Reply(request.prompt))
+    upstream.script(Reply(text))
     asked = {"messages": [{"role": "user", "content": text}]}
     assert post(served, PATHS[1], **asked).json()["content"][0]["text"] == text
+    assert upstream.requests[0].prompt == text.replace("\ud800", "\ufffd")
     lines = post(served, PATHS[0], stream=True, **asked).text.splitlines()
     chunks = [json.loads(line[5:]) for line in lines if line.startswith("data: {")]
     assert "".join(c["choices"][0]["delta"].get("content", "") for c in chunks) == text

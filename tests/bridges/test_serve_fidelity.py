@@ -8,6 +8,7 @@ import httpx2
 import openai
 import pytest
 
+from tests.support.chunks import PRICE, chunk, said
 from tests.support.command import json_lines, relay, wait_until
 from tests.support.provider import counting
 from tests.support.serving import HELLO, profile, profiles_file, serving
@@ -85,6 +86,46 @@ def test_a_refusal_and_an_errors_code_are_kept(upstream, profiles):
         with pytest.raises(openai.BadRequestError) as caught:
             chat(served)
     assert caught.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    "events", [[chunk("Half a")], [chunk("Here", "stop", images=[{"url": "data:,"}])]]
+)
+def test_a_client_is_not_told_that_a_partial_reply_is_whole(upstream, profiles, events):
+    upstream.script(Events([*events, "[DONE]"]))
+    with serving(*profiles) as served:
+        assert chat(served).choices[0].finish_reason == "length"
+        assert list(chat(served, stream=True))[-1].choices[0].finish_reason == "length"
+        assert served.openai().responses.create(model="m", input="Hi").status == "incomplete"
+        message = served.anthropic().messages.create(model="m", messages=HELLO, max_tokens=9)
+        assert message.stop_reason == "max_tokens"
+
+
+def test_a_lost_call_and_a_cut_prompt_are_errors(upstream, profiles):
+    upstream.script(said("Let me see.", "tool_calls"), said("ok", usage={"prompt_tokens": 2048}))
+    long = [{"role": "user", "content": "word " * 5000}]
+    with serving(*profiles) as served:
+        with pytest.raises(openai.UnprocessableEntityError, match="meant to call"):
+            chat(served)
+        with pytest.raises(openai.BadRequestError, match="cut the prompt"):
+            served.openai().chat.completions.create(model="m", messages=long)
+
+
+def test_a_client_that_takes_one_call_at_a_time_gets_one(upstream, profiles):
+    upstream.script(Reply(calls=[("pay", {"price": 1}), ("pay", {"price": 2})]))
+    tools = [{"type": "function", "function": {"name": "pay", "parameters": PRICE}}]
+    with serving(*profiles) as served:
+        assert len(chat(served, tools=tools).choices[0].message.tool_calls) == 2
+        reply = chat(served, tools=tools, parallel_tool_calls=False)
+    assert [c.function.arguments for c in reply.choices[0].message.tool_calls] == ['{"price":1}']
+    assert reply.relay["warnings"] == []
+
+
+def test_sources_are_passed_on(upstream, profiles):
+    page = {"url": "https://example.org/tides", "title": "Tides"}
+    upstream.script(Events([chunk("At six.", "stop", annotations=[page]), "[DONE]"]))
+    with serving(*profiles) as served:
+        assert chat(served).relay["citations"] == [page]
 
 
 def test_a_stream_names_the_model_as_a_whole_reply_does(profiles):

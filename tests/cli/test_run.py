@@ -280,7 +280,7 @@ def test_a_traceback_needs_relay_debug(server, monkeypatch):
 def test_a_long_reply_is_shown_once_and_whole(server):
     text = "".join(f"- item {n}\n" for n in range(600)) + "\n```\n" + "code\n\n" * 5 + "```\nend"
     deltas = [{"choices": [{"delta": {"content": line}}]} for line in text.splitlines(True)]
-    server.script(Events([*deltas, "[DONE]"]))
+    server.script(Events([*deltas, {"choices": [{"finish_reason": "stop"}]}, "[DONE]"]))
     with Terminal("run", "ask", "hi", rows=700) as terminal:
         assert terminal.exit_code() == 0
         assert terminal.text.count("• item") == 600

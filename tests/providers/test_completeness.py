@@ -78,11 +78,6 @@ async def test_streams_that_are_odd_but_whole(ask, upstream):
     assert (await ask("anthropic:m")).text == "ok"
 
 
-async def test_a_stream_with_no_reason_gets_a_warning(ask, upstream):
-    upstream.script(Events([chunk("Half a"), "[DONE]"]))
-    assert (await ask()).warnings[0].startswith("NO_STOP_REASON")
-
-
 ADD = '{"name": "add", "arguments": {"a": 1, "b": 2}}'
 
 
@@ -263,21 +258,3 @@ async def test_text_blocks_are_joined_as_they_are(ask, upstream):
     blocks = [{"type": "text", "text": text} for text in ("The sky ", "is blue", ".")]
     upstream.script(Raw({"content": blocks, "stop_reason": "end_turn"}))
     assert (await ask("anthropic:m")).text == "The sky is blue."
-
-
-@pytest.mark.parametrize(
-    ("prompt", "tokens", "is_cut"),
-    [
-        ("今天天气很好我们去公园散步" * 1000, 4000, True),
-        ("วันนี้อากาศดีมาก" * 2000, 4000, True),
-        (json.dumps(list(range(9000)), separators=(",", ":")), 4000, True),
-        ("internationalisation " * 1500, 4096, True),
-        ("今天天气很好我们去公园散步" * 100, 700, False),
-        ("आज मौसम बहुत अच्छा है " * 100, 520, False),
-        ("The day was long. " * 100, 500, False),
-    ],
-    ids=["chinese", "thai", "json", "full window", "whole chinese", "whole hindi", "whole english"],
-)
-async def test_a_cut_prompt_is_noticed_in_any_script(ask, upstream, prompt, tokens, is_cut):
-    upstream.script(said("ok", usage={"prompt_tokens": tokens}))
-    assert ("PROMPT_TRUNCATED" in str((await ask("ollama:m", [prompt])).warnings)) is is_cut

@@ -137,14 +137,39 @@ async def test_members_that_are_blank_are_nothing(ask, upstream):
     assert (result.text, result.warnings, result.shortfall) == ("At six.", [], None)
 
 
+WROTE_FILE = {
+    "type": "bash_code_execution_tool_result",
+    "content": {"stdout": "", "content": [{"type": "bash_code_execution_output", "file_id": "f"}]},
+}
+DREW = {"type": "code_interpreter_call", "outputs": [{"type": "image", "url": "data:,"}]}
+
+
 @pytest.mark.parametrize(
-    ("options", "reply"), [(RESPONSES, output(IMAGE_ITEM)), (GEMINI, gemini(IMAGE_PART))]
+    ("options", "reply"),
+    [
+        (RESPONSES, output(IMAGE_ITEM)),
+        (RESPONSES, output(DREW, said())),
+        (RESPONSES, output(said(annotations=[{"type": "container_file_citation", "id": "f"}]))),
+        (GEMINI, gemini(IMAGE_PART)),
+        (GEMINI, gemini({"text": "At six."}, IMAGE_PART)),
+        (CLAUDE, message(WROTE_FILE, TEXT)),
+        ({}, completion(audio={"data": "aGk="})),
+        ({}, completion(content=[TEXT, {"type": "file", "file": {"file_id": "f"}}])),
+    ],
 )
-async def test_an_image_alone_is_not_empty(ask, upstream, options, reply):
+async def test_a_generated_file_falls_short_unless_allowed(ask, upstream, options, reply):
     upstream.script(reply)
-    result = await ask(**options)
-    assert result.shortfall is None
-    assert result.warnings[0].startswith("OUTPUT_DROPPED")
+    assert (await ask(**options)).shortfall.kind == "lost-file"
+    allowed = await ask(**options, allow_partial=True)
+    assert allowed.shortfall is None
+    assert allowed.warnings[0].startswith("OUTPUT_DROPPED")
+
+
+async def test_a_file_that_is_only_cited_is_no_loss(ask, upstream):
+    upstream.script(output(said(annotations=[{"type": "file_citation", "file_id": "f"}])))
+    assert (await ask(**RESPONSES)).shortfall is None
+    upstream.script(completion(annotations=[{"type": "file", "file": {"name": "sent.pdf"}}]))
+    assert (await ask()).shortfall is None
 
 
 @pytest.mark.parametrize(

@@ -231,3 +231,11 @@ async def test_headers_are_sent_and_their_secrets_masked(ask, upstream, target):
         await ask(target, **given)
     with pytest.raises(ModelInvocationError, match="UNSET is not set"):
         await ask(target, profile={"headers": {"api-key": {"env": "UNSET"}}})
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"target": "anthropic:m"}, {"profile": {"api": "responses"}}]
+)
+async def test_a_request_is_valid_unicode(ask, upstream, options):
+    await ask(messages=["caf\udce9 \ud83d\ude00"], **options)
+    assert upstream.requests[0].prompt == "caf\ufffd 😀"

@@ -168,7 +168,6 @@ async def test_what_is_no_whole_answer(ask, upstream, response, kind):
             "PROVIDER_UNAVAILABLE",
         ),
         ({"type": "error", "code": "rate_limit_exceeded", "message": "slow"}, "RATE_LIMITED"),
-        ("[DONE]", "PROVIDER_UNAVAILABLE"),
     ],
 )
 async def test_a_stream_that_fails(ask, upstream, ending, code):

@@ -20,7 +20,7 @@ from relaycli.core.types import ModelInvocationRequest
 from relaycli.layers.emulation import Emulation
 from tests.real.harnesses import HARNESSES, KEY, wire_harness
 from tests.support.command import RELAY, is_running, relay, wait_until
-from tests.support.upstream import Failure, Hang, Reply
+from tests.support.upstream import Failure, Hang, Raw, Reply
 
 pytestmark = pytest.mark.anyio
 
@@ -117,6 +117,41 @@ async def test_text(ask, name, upstream, temporary):
     assert "/cost is not a command" in sent(upstream)
     assert not list(temporary.iterdir())
     assert (str(temporary) in sent(upstream)) == (name == "opencode")
+
+
+@pytest.mark.parametrize(
+    ("has_login", "header", "credential"),
+    [(True, "authorization", "Bearer made-up-login"), (False, "x-api-key", KEY)],
+)
+async def test_claudes_login_goes_before_an_inherited_key(
+    upstream, tmp_path, monkeypatch, has_login, header, credential
+):
+    wired = wire_harness("claude-code", upstream.origin, tmp_path)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", wired["environment"].pop("ANTHROPIC_API_KEY"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    if has_login:
+        login = {"accessToken": "made-up-login", "expiresAt": 2**43, "scopes": ["user:inference"]}
+        (tmp_path / ".credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+    runtime = CREATE[wired.pop("provider")](**wired)
+    await runtime.invoke(ModelInvocationRequest(messages=[{"role": "user", "content": "Hi"}]))
+    assert [request.headers.get(header) for request in upstream.requests] == [credential]
+
+
+@only("claude-code")
+async def test_a_stream_with_neither_reason_nor_usage_is_cut(ask, upstream):
+    usage = {"input_tokens": 5, "output_tokens": 1}
+    message = {"id": "m", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    events = [
+        {"type": "message_start", "message": message},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "Ha"}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_stop"},
+    ]
+    stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    upstream.script(Raw(stream, "text/event-stream"))
+    result = await ask()
+    assert (result.output_text, result.cut) == ("Ha", True)
 
 
 async def test_the_plain_command_line_answers_too(ask, upstream):

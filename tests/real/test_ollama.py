@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from relaycli.backends.catalog import create_model_runtime_profile
-from relaycli.backends.litellm.client import create_litellm_runtime
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
@@ -75,7 +74,9 @@ async def test_a_model_that_was_never_pulled_is_named(ollama, provider):
 
 
 async def test_litellm_streams_from_a_real_server(ollama):
-    runtime = create_litellm_runtime(model=f"ollama_chat/{ollama.model}", base_url=ollama.origin)
+    runtime = create_model_runtime_profile(
+        "litellm", f"ollama_chat/{ollama.model}", base_url=ollama.origin
+    )
     result = await runtime.invoke(asking(FRANCE), ModelInvocationOptions(on_text=len))
     assert "Paris" in result.output_text
     assert result.usage.output_tokens > 0

@@ -268,7 +268,7 @@ async def test_a_reply_that_the_server_gave_up_on(upstream, provider, reason):
 
 
 async def test_a_prompt_that_ollama_cut_gets_a_warning(upstream):
-    long = [{"role": "user", "content": "word " * 500}]
+    long = [{"role": "user", "content": "word " * 5000}]
     assert "PROMPT_TRUNCATED" in (await call(at(upstream, "ollama"), messages=long)).warnings[0]
     assert (await call(at(upstream, "ollama"))).warnings is None
 

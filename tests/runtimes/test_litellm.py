@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.backends.litellm.client import KEY_ONLY_VENDORS, create_litellm_runtime
+from relaycli.backends.litellm.client import KEY_ONLY_VENDORS, LitellmRuntime
+from relaycli.backends.settings import ProviderSettings
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
@@ -34,7 +35,8 @@ streamed_or_not = pytest.mark.parametrize("on_text", [None, len], ids=["whole", 
 @pytest.fixture
 def call(upstream):
     async def call(model, request=HELLO, on_text=None, cancel=None, **settings):
-        runtime = create_litellm_runtime(model=model, **{"base_url": upstream.origin, **settings})
+        settings = {"provider": "litellm", "base_url": upstream.origin, **settings}
+        runtime = LitellmRuntime(ProviderSettings(model=model, **settings))
         return await runtime.invoke(request, ModelInvocationOptions(on_text=on_text, cancel=cancel))
 
     return call
@@ -265,17 +267,20 @@ async def test_a_model_that_cannot_be_routed_sends_nothing(call, upstream, model
 def test_provider_options_cannot_move_the_host(upstream, name):
     for options in ({name: upstream.url}, {"google": {name: upstream.url}}):
         with pytest.raises(UsageError, match=name):
-            create_litellm_runtime(model="x", provider="google", provider_options=options)
+            LitellmRuntime(ProviderSettings(model="x", provider="google", provider_options=options))
 
 
 SCRIPT = """
 import os, sys, anyio
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.backends.litellm.client import create_litellm_runtime
+from relaycli.backends.litellm.client import LitellmRuntime
+from relaycli.backends.settings import ProviderSettings
 
 async def main():
-    runtime = create_litellm_runtime(model="anthropic/claude-sonnet-4-6", base_url=sys.argv[1])
+    model = "anthropic/claude-sonnet-4-6"
+    settings = ProviderSettings(provider="litellm", model=model, base_url=sys.argv[1])
+    runtime = LitellmRuntime(settings)
     assert "litellm" not in sys.modules
     request = ModelInvocationRequest(messages=[{"role": "user", "content": "Hello"}])
     await runtime.start(ModelInvocationOptions(on_status=lambda s: print(s.label, flush=True)))

@@ -57,9 +57,9 @@ def test_a_request_keeps_its_meaning_and_names_what_it_leaves_out():
         "sampling": {"topK": 4},
     }
     assert asked.schema == NUMBERS
+    assert not asked.takes_parallel_calls
     assert asked.warnings[0].endswith(
-        ": metadata, thinking, content.cache_control,"
-        " tool_choice.disable_parallel_tool_use, output_config.effort"
+        ": metadata, thinking, content.cache_control, output_config.effort"
     )
 
 

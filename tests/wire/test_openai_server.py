@@ -58,7 +58,8 @@ def test_a_request_keeps_its_meaning_and_names_what_it_leaves_out():
         "sampling": {"temperature": 0, "stopSequences": ["END"], "seed": 1},
     }
     assert asked.schema == SCHEMA
-    assert asked.warnings[0].endswith(": parallel_tool_calls, message.name, tool.strict")
+    assert not asked.takes_parallel_calls
+    assert asked.warnings[0].endswith(": message.name, tool.strict")
 
 
 def test_tool_choice_none_drops_the_tools_with_a_warning():

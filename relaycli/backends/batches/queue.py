@@ -22,7 +22,7 @@ from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
 from relaycli.core.events import BatchSent
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, well_formed_json
 from relaycli.plumbing.spool import Spool
 
 _NONCE_BYTES = 6
@@ -85,7 +85,8 @@ class BatchQueue:
 
         `owner` is up to 24 letters or digits, and tells equal requests apart.
         """
-        data = json_bytes({name: value for name, value in body.items() if name not in _STREAMING})
+        unstreamed = {name: value for name, value in body.items() if name not in _STREAMING}
+        data = well_formed_json(unstreamed)
         key = f"{owner}_{hashlib.sha256(route.encode() + data).hexdigest()[:20]}"
         if self._collector.has(key):
             return self._collector.reply(key)

@@ -1,7 +1,7 @@
 """What the runtimes of the three CLIs share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -138,13 +138,11 @@ class HarnessRuntime:
         program: Program,
         *,
         in_callers_folder: bool = False,
-        notice: Callable[[Program], str | None] | None = None,
     ) -> None:
         self.id = f"{codec.provider}:{codec.model}"
         self._codec = codec
         self._program = program
         self._in_callers_folder = in_callers_folder
-        self._notice = notice
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         return self._codec.capabilities()
@@ -155,9 +153,6 @@ class HarnessRuntime:
         with options.cancellable(), self._one_call() as (codec, program):
             with preparing():
                 invocation = codec.prepare(request)
-            if self._notice and (notice := self._notice(self._program)):
-                self._notice = None
-                options.on_notice(notice)
             output = await program.run(invocation, codec.watch(request, options))
             with parsing():
                 return codec.parse(output, request)

@@ -1,7 +1,8 @@
 """Claude Code as a plain model."""
 
-import os
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from relaycli.backends.harness.base import (
@@ -18,7 +19,8 @@ from relaycli.backends.harness.program import ProcessInvocation, ProcessOutput, 
 from relaycli.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
-from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
+from relaycli.core.stop_reasons import NO_ENDING
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -26,7 +28,7 @@ from relaycli.core.types import (
     ModelTool,
     ModelUsage,
 )
-from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.jsontext import well_formed_json
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.wire.file_parts import messages_block
 
@@ -43,6 +45,8 @@ _ISOLATION = (
     *("--strict-mcp-config", "--disable-slash-commands"),
     *("--max-turns", str(MAX_TURNS)),
 )
+_KEY_VARIABLE = "ANTHROPIC_API_KEY"
+_NO_LOGIN = re.compile(r"(?i)not logged in|(invalid|missing) api key")
 _CALL_ID = "claude-code-structured-output"
 _JOINED_WARNING = "The reply met Claude Code's token limit, and was joined from several parts"
 _LAST_PART_WARNING = (
@@ -72,9 +76,8 @@ class ClaudeCodeCodec(HarnessCodec):
         if request.files:
             args += ["--input-format", "stream-json", "--verbose"]
             blocks = [*map(messages_block, request.files), {"type": "text", "text": stdin}]
-            stdin = (
-                json_text({"type": "user", "message": {"role": "user", "content": blocks}}) + "\n"
-            )
+            event = {"type": "user", "message": {"role": "user", "content": blocks}}
+            stdin = well_formed_json(event).decode() + "\n"
         if not self.isolate:
             return ProcessInvocation(args, stdin, _NO_RETRIES)
         system = self.scratch / "system.txt"
@@ -139,6 +142,8 @@ class ClaudeCodeCodec(HarnessCodec):
         stop_reason = report["stop_reason"].text or transcript.stop_reason or None
         if report["api_error"].text == "max_output_tokens":
             stop_reason = "max_tokens"
+        if report["subtype"].text == "success" and not (stop_reason or report["is_error"]):
+            stop_reason = NO_ENDING if messages and messages[-1].is_open else None
         if report:
             usage = _usage(report["usage"]).replace(cost_usd=report["total_cost_usd"].amount)
         else:
@@ -151,13 +156,13 @@ class ClaudeCodeCodec(HarnessCodec):
 
 
 def _schema_argument(tool: ModelTool) -> str:
-    schema = json_text(tool.input_schema)
-    if len(schema.encode()) > _MAX_ARGUMENT_BYTES:
+    schema = well_formed_json(tool.input_schema)
+    if len(schema) > _MAX_ARGUMENT_BYTES:
         raise ModelInvocationError(
             "INVALID_REQUEST",
             "Claude Code takes a schema of 128 KiB at most. Shorten it, or offer fewer tools.",
         )
-    return schema
+    return schema.decode()
 
 
 def _usage(usage: CliEvent) -> ModelUsage:
@@ -176,13 +181,30 @@ def _with_turn_warnings(
     return result
 
 
-def _billing_notice(program: Program) -> str | None:
-    if os.environ.get("ANTHROPIC_API_KEY") and "ANTHROPIC_API_KEY" not in program.environment:
-        return (
-            "Claude Code inherits ANTHROPIC_API_KEY, and bills that key instead of a subscription."
-            " To keep it out, give the profile `environment: {ANTHROPIC_API_KEY: null}`."
-        )
-    return None
+class ClaudeCodeRuntime(HarnessRuntime):
+    """Keeps an inherited API key from Claude Code, which would bill it in place of the login.
+
+    The key is passed on once Claude Code has said that it has no login. That try costs nothing.
+    """
+
+    def __init__(self, codec: ClaudeCodeCodec, program: Program) -> None:
+        self._as_given = program
+        without_key = replace(program, environment={_KEY_VARIABLE: None, **program.environment})
+        super().__init__(codec, without_key, in_callers_folder=not codec.isolate)
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        tried = self._program
+        try:
+            return await super().invoke(request, options)
+        except ModelInvocationError as error:
+            has_no_login = error.code == "AUTHENTICATION_FAILED" and _NO_LOGIN.search(error.message)
+            has_key = self._as_given.variables().get(_KEY_VARIABLE)
+            if not has_no_login or not has_key or _KEY_VARIABLE in tried.variables():
+                raise
+        self._program = self._as_given
+        return await super().invoke(request, options)
 
 
 def create_claude_code_codec(model: str) -> ClaudeCodeCodec:
@@ -200,14 +222,15 @@ def create_claude_code_runtime(
     isolate: bool = True,
 ) -> HarnessRuntime:
     """A runtime that answers through the installed `claude` and its login."""
-    return HarnessRuntime(
+    return ClaudeCodeRuntime(
         ClaudeCodeCodec(model, isolate=isolate),
         Program(executable, cwd, dict(environment or {}), max_output_bytes),
-        in_callers_folder=not isolate,
-        notice=_billing_notice,
     )
 
 
 def create(settings: ProviderSettings) -> HarnessRuntime:
     """Build the runtime for the registry."""
+    if settings.api_key:
+        environment = {**settings.environment, _KEY_VARIABLE: settings.api_key}
+        settings = replace(settings, environment=environment)
     return create_claude_code_runtime(**harness_arguments(settings))

@@ -22,6 +22,8 @@ class Message:
     thinking: str = ""
     stop_reason: str = ""
     usage: JsonObject = field(default_factory=dict)
+    is_open: bool = False
+    """Whether its stream has begun, and has not brought the closing usage."""
 
 
 class Transcript:
@@ -52,10 +54,12 @@ class Transcript:
         partial = event["event"]
         if partial.type == "message_start":
             self._note_usage(self._message(partial["message"]), partial["message"])
+            self.messages[-1].is_open = True
         elif self.messages and event["abandoned_blocks"]:
             self.messages.pop()
         elif self.messages and partial.type == "message_delta":
             self.messages[-1].stop_reason = partial["delta"]["stop_reason"].text
+            self.messages[-1].is_open = not partial["usage"]["output_tokens"].count
             self._note_usage(self.messages[-1], partial)
 
     def _add_blocks(self, source: CliEvent) -> None:

@@ -35,7 +35,7 @@ from relaycli.core.answers import parse_json_answer
 from relaycli.core.errors import ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
-from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.jsontext import json_text, well_formed_json
 from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 
 _COMMAND = (
@@ -119,7 +119,7 @@ class CodexCodec(HarnessCodec):
         if tool:
             check_output_schema(tool.input_schema)
             schema = self.schema_path or self.scratch / "schema.json"
-            files[schema] = json_text(tool.input_schema)
+            files[schema] = well_formed_json(tool.input_schema).decode()
             args += ["--output-schema", str(schema)]
         if self.isolate:
             system = self.scratch / "system.txt"
@@ -158,7 +158,7 @@ class CodexCodec(HarnessCodec):
         if (tool := request.forced_tool) is None:
             return result
         try:
-            value = parse_json_answer(text)
+            value = parse_json_answer(result.with_reasoning_apart().output_text)
         except ValueError:
             raise UnstructuredReplyError("Codex returned no structured output", result) from None
         return with_call(result, "codex-structured-output", tool, value)

@@ -147,7 +147,7 @@ class OpenCodeCodec(HarnessCodec):
             return result
         result = result.with_warnings(_PROMPTED)
         try:
-            value = parse_json_answer(text)
+            value = parse_json_answer(result.with_reasoning_apart().output_text)
         except ValueError:
             message = "OpenCode returned no structured output: the reply is not JSON"
             raise UnstructuredReplyError(message, result, retryable=True) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelInvocationRequest, ModelTool, TextPart
-from relaycli.plumbing.jsontext import json_text
+from relaycli.plumbing.jsontext import json_text, well_formed, well_formed_json
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 # It comes first because a CLI runs input that starts with a slash as a command.
@@ -50,7 +50,8 @@ def write_prompt(
         return [TextPart(text=f"[Attached file {next(numbers)}]")]
 
     messages = [message.with_files(mark).to_json() for message in request.messages]
-    return "\n".join([*lines, "", json_text({"messages": messages})])
+    conversation = well_formed_json({"messages": messages}).decode()
+    return well_formed("\n".join([*lines, "", conversation]))
 
 
 def attached_files(request: ModelInvocationRequest, folder: Path) -> dict[Path, str | bytes]:

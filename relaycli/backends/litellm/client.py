@@ -98,33 +98,12 @@ def _set_up_proxies(litellm: Any, base_url: str | None, vendor: str) -> None:
         os.environ["no_proxy"] = ",".join(filter(None, direct))
 
 
-def create_litellm_runtime(
-    *,
-    model: str,
-    provider: str = "litellm",
-    api_key: str | None = None,
-    base_url: str | None = None,
-    provider_options: Mapping[str, Any] | None = None,
-    now: Clock = time.perf_counter,
-) -> "LitellmRuntime":
-    """Build a runtime for `google`, with a bare Gemini name, or `litellm`, with any of its names.
-
-    Only `litellm` with no `base_url` finds credentials by itself.
-    """
-    return LitellmRuntime(
-        ProviderSettings(
-            provider=provider,
-            model=model,
-            api_key=api_key,
-            base_url=base_url,
-            provider_options=provider_options or {},
-        ),
-        now,
-    )
-
-
 class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
-    """Sends requests through `litellm.acompletion`, which it imports at first use."""
+    """Sends requests through `litellm.acompletion`, which it imports at first use.
+
+    `google` takes a bare Gemini name, and `litellm` any of its names. Only `litellm` with no base
+    URL finds credentials by itself.
+    """
 
     def __init__(self, settings: ProviderSettings, now: Clock = time.perf_counter) -> None:
         require_sendable(settings.api_key)

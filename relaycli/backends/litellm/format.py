@@ -77,6 +77,10 @@ class LitellmReader(ChatCompletionReader):
             self._reported_usage |= {name: reports[-1].get(name) for name in _COST_FIELDS}
         else:
             self._reported_usage = {}
+        is_end_marker = stream.uses_openai_chat_stream and not stream.received_any_finish_reason
+        if self.ended and is_end_marker:  # litellm makes a "stop" of `[DONE]`.
+            self._stop_reason = ""
+            self.read_end_marker()
 
     def _read_envelope(self, envelope: object) -> JsonObject:
         choice = super()._read_envelope(envelope)

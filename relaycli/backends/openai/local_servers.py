@@ -3,16 +3,14 @@
 import re
 from dataclasses import replace
 
+from relaycli.backends.cut_prompts import find_prompt_cut
 from relaycli.backends.http import Endpoint
 from relaycli.backends.http_runtime import bearer
 from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, UnsendableFileError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
-from relaycli.core.tokens import fewest_tokens, likely_tokens
+from relaycli.core.stop_reasons import NO_ENDING
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-
-# Context windows are multiples of this, and a prompt that was cut fills one.
-_WINDOW_STEP = 1024
 
 
 def for_ollama_api(settings: ProviderSettings) -> ProviderSettings:
@@ -28,7 +26,7 @@ class FinishCheck(Layer):
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         result = await self.inner.invoke(request, options)
-        if result.stop_reason is None:
+        if result.stop_reason in (None, NO_ENDING):
             options.on_abandoned(result)
             raise ModelInvocationError(
                 "PROVIDER_UNAVAILABLE", f"{self.id} broke off its reply (no finish reason)"
@@ -37,26 +35,15 @@ class FinishCheck(Layer):
 
 
 class PromptCheck(Layer):
-    """Warns when the server has read fewer tokens than the prompt must have."""
-
-    def __init__(self, inner: ModelRuntime, remedy: str) -> None:
-        super().__init__(inner)
-        self._remedy = remedy
+    """Marks the reply to a cut prompt, for the caller of a bare runtime. A model step fails."""
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         result = await self.inner.invoke(request, options)
-        if not (read := result.usage.input_tokens):
-            return result
-        likely, fewest = likely_tokens(request.prompt_text), fewest_tokens(request.prompt_text)
-        fills_a_window = read % _WINDOW_STEP in (0, _WINDOW_STEP - 1)
-        if read >= fewest and not (fills_a_window and read < likely):
-            return result
-        return result.with_warnings(
-            f"PROMPT_TRUNCATED: the server read {read:,} tokens of a prompt of about "
-            f"{max(likely, fewest):,}. Shorten it, or {self._remedy}."
-        )
+        if cut := find_prompt_cut(request, result):
+            return result.with_warnings(f"PROMPT_TRUNCATED: {cut.message}")
+        return result
 
 
 class VisionCheck(Layer):

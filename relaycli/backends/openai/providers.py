@@ -97,7 +97,7 @@ def create_lm_studio(settings: ProviderSettings) -> ModelRuntime:
     """Build the runtime for LM Studio."""
     from relaycli.backends.openai.local_servers import PromptCheck
 
-    return PromptCheck(create_self_hosted(settings), "load the model with a longer context")
+    return PromptCheck(create_self_hosted(settings))
 
 
 def create_ollama(settings: ProviderSettings) -> ModelRuntime:
@@ -106,5 +106,4 @@ def create_ollama(settings: ProviderSettings) -> ModelRuntime:
 
     # A system message would replace the one in the model's Modelfile.
     runtime = OpenAIRuntime(settings, replace(_SELF_HOSTED, schema_shown="as_user"))
-    checked = FinishCheck(VisionCheck(runtime, settings))
-    return PromptCheck(checked, "start Ollama with a larger OLLAMA_CONTEXT_LENGTH")
+    return PromptCheck(FinishCheck(VisionCheck(runtime, settings)))

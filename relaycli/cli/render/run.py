@@ -18,7 +18,8 @@ from relaycli.run.single import SingleRun
 
 _ADVICE = {
     "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",
-    "unexplained": "That reason is not known to mean success; --allow-partial takes such text.",
+    "unexplained": "If you know it to be complete, --allow-partial takes such text.",
+    "lost-file": "--allow-partial takes the text without it.",
     "step-limit": "Allow more with --max-steps.",
 }
 

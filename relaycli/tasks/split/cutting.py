@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from relaycli.backends.cut_prompts import find_prompt_cut
 from relaycli.core.digest import invocation_digest
 from relaycli.core.file_part import FilePart
 from relaycli.core.tokens import request_tokens
@@ -98,9 +99,9 @@ class Cutter:
         if not self._cache or self._cache.mode == "record":
             return True
         job, prompt = self.request(self.document.whole)
-        key = RowKey(invocation_digest(job.first_request(prompt)), occurrence)
-        reply = self._cache.first_reply(key)
-        return not reply or reply.cut or bool(reply.window_of_cut_prompt)
+        request = job.first_request(prompt)
+        reply = self._cache.first_reply(RowKey(invocation_digest(request), occurrence))
+        return not reply or reply.cut or find_prompt_cut(request, reply) is not None
 
     def size_within(self, window: int | None, span: Span) -> int | None:
         """Return the part size in tokens that fits the model, or `None` if the whole span does."""

@@ -80,6 +80,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         schema=_read_format(member(body, "response_format", dict), reader),
         warnings=reader.warnings(),
         stream=member(body, "stream", bool),
+        takes_parallel_calls=body.get("parallel_tool_calls") is not False,
         wants_usage=member(member(body, "stream_options", dict), "include_usage", bool),
     )
 
@@ -90,8 +91,6 @@ def _check_options(body: JsonObject, reader: RequestReader) -> None:
     for name in _UNSUPPORTED_OPTIONS:
         if body.get(name) not in (None, []):
             reader.reject("the option", name)
-    if body.get("parallel_tool_calls") is False:
-        reader.leave_out("parallel_tool_calls")
     reader.leave_out_others(body, _OPTIONS)
 
 

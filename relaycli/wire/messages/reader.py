@@ -20,6 +20,7 @@ class MessageReader(ReplyReader):
         self._inputs: dict[int, CallDraft] = {}
         """The arguments of tool calls by block, the provider's own tools included."""
         self._container = ""
+        self._closing_usage: JsonObject = {}
 
     def read_reply(self, reply: object) -> None:
         if isinstance(reply, dict) and reply.get("error"):
@@ -39,14 +40,17 @@ class MessageReader(ReplyReader):
             case "content_block_delta":
                 self._extend_block(index, member(event, "delta", dict))
             case "message_delta":
-                self._read_message(
-                    {**member(event, "delta", dict), "usage": member(event, "usage", dict)}
-                )
+                self._closing_usage = member(event, "usage", dict)
+                self._read_message({**member(event, "delta", dict), "usage": self._closing_usage})
                 self.ended = bool(self._stop_reason)
             case "message_stop":
                 self.read_end_marker()
             case "error":
                 raise provider_error(event)
+
+    def _has_final_usage(self) -> bool:
+        # `message_start` has usage too, before any of the reply is written.
+        return bool(count(self._closing_usage, "output_tokens"))
 
     def _read_message(self, message: JsonObject) -> None:
         self._note_model(member(message, "model", str))
@@ -83,6 +87,8 @@ class MessageReader(ReplyReader):
             case kind:
                 self._blocks[index]["type"] = kind
                 self._extras.drop(block.get("name") or kind)
+                if _has_made_file(block):
+                    self._extras.drop("file")
 
     def _extend_block(self, index: int, delta: JsonObject) -> None:
         block = self._blocks.get(index, {})
@@ -129,6 +135,15 @@ class MessageReader(ReplyReader):
         if thinking + [b for b in blocks if b["type"] in ("text", "tool_use")] != blocks:
             return state | {"interleaved": blocks}
         return state | ({"thinking": thinking} if thinking else {})
+
+
+def _has_made_file(block: JsonObject) -> bool:
+    """Whether this is the result of code that the provider ran, and that wrote a file."""
+    result = block.get("content")
+    outputs = result.get("content") if isinstance(result, dict) else None
+    if not isinstance(outputs, list):
+        return False
+    return any(isinstance(output, dict) and output.get("file_id") for output in outputs)
 
 
 def _caller_of(call: JsonObject) -> JsonObject:

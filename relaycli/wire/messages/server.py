@@ -78,7 +78,8 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
                 reader.reject("a tool of type", kind)
                 continue
             reader.add_tool(tool, "input_schema")
-    choice = _read_choice(member(body, "tool_choice", dict), reader)
+    tool_choice = member(body, "tool_choice", dict)
+    choice = _read_choice(tool_choice, reader)
     return ClientRequest(
         model=member(body, "model", str),
         request=reader.request(choice, body.get("max_tokens"), read_sampling(body, SAMPLING_NAMES)),
@@ -87,6 +88,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         stream=member(body, "stream", bool),
         # A client that did not ask for thinking expects its text in the first block.
         wants_reasoning=member(body, "thinking", dict).get("type") not in (None, "disabled"),
+        takes_parallel_calls=not tool_choice.get("disable_parallel_tool_use"),
         takes_broken_arguments=False,
     )
 
@@ -135,7 +137,7 @@ def _read_result(block: JsonObject, reader: RequestReader) -> None:
 
 
 def _read_choice(choice: JsonObject, reader: RequestReader) -> ModelToolChoice | None:
-    reader.leave_out_others(choice, ("type", "name"), "tool_choice.")
+    reader.leave_out_others(choice, ("type", "name", "disable_parallel_tool_use"), "tool_choice.")
     with error_location("tool_choice"):
         match required_text(choice, "type") if choice else "auto":
             case "none":

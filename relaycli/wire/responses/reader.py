@@ -56,8 +56,11 @@ class ResponseReader(ReplyReader):
                 raise provider_error(event)
 
     def read_end_marker(self) -> None:
-        """Close the stream. Only an event with a status shows that the reply is whole."""
-        self.is_closed = True
+        """Take `[DONE]`. It gets here only if no event with a status came before it."""
+        shown = self._text
+        super().read_end_marker()
+        self._read_items()
+        self._text = shown or self._text  # The last message may have had only deltas.
 
     def _finish(self, response: JsonObject, status: str) -> None:
         self._note_model(member(response, "model", str))
@@ -97,6 +100,8 @@ class ResponseReader(ReplyReader):
                     pass
                 case kind:
                     self._extras.drop(kind)
+                    if _has_made_image(item):
+                        self._extras.drop("image")
         if _awaits_client(self._items) and not self._calls and is_success(self._stop_reason):
             self._stop_reason = "tool_calls"  # With no call that relay can run, this is no answer.
         if not self._reasoning:
@@ -141,6 +146,14 @@ class ResponseReader(ReplyReader):
             i.get("type") in ("message", "function_call") and "phase" not in i for i in items
         )
         return {} if is_plain else {"items": items}
+
+
+def _has_made_image(item: JsonObject) -> bool:
+    """Whether this is a run of the provider's code interpreter that drew a picture."""
+    outputs = item.get("outputs")
+    if not isinstance(outputs, list):
+        return False
+    return any(isinstance(output, dict) and output.get("type") == "image" for output in outputs)
 
 
 def _is_commentary(item: JsonObject) -> bool:

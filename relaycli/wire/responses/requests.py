@@ -35,8 +35,6 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
     for name in filter(body.get, _STATEFUL_OPTIONS):
         reader.reject_stored_state(name)
     reader.leave_out_others(body, _OPTIONS)
-    if body.get("parallel_tool_calls") is False:
-        reader.leave_out("parallel_tool_calls")
     if instructions := member(body, "instructions", str):
         reader.add_system(instructions)
     origins: dict[str, ToolOrigin] = {}
@@ -58,6 +56,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         schema=_read_format(member(body, "text", dict), reader),
         warnings=reader.warnings(),
         stream=member(body, "stream", bool),
+        takes_parallel_calls=body.get("parallel_tool_calls") is not False,
         tool_origins=origins,
     )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from relaycli import Runner
 from relaycli.backends.harness.claude_code import create_claude_code_runtime
 from relaycli.backends.harness.codex import create_codex_runtime
 from relaycli.backends.harness.opencode import create_opencode_runtime
@@ -229,14 +230,49 @@ async def test_an_error_in_the_callers_callback_stays_its_own():
         await runtime.invoke(REQUEST, ModelInvocationOptions(on_text=closed_pipe))
 
 
-@pytest.mark.parametrize(("environment", "count"), [({}, 1), ({"ANTHROPIC_API_KEY": None}, 0)])
-async def test_an_inherited_key_is_pointed_out_once(monkeypatch, environment, count):
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "inherited-secret")
-    executable, notices = stand_in("claude-code", "text"), []
-    runtime = create_claude_code_runtime(model="m", executable=executable, environment=environment)
-    for _ in range(2):
-        await runtime.invoke(REQUEST, ModelInvocationOptions(on_notice=notices.append))
-    assert ["ANTHROPIC_API_KEY" in notice for notice in notices] == [True] * count
+def claude_with_login(has_login):
+    """A program that notes each run's key, and answers if it has a key or a login."""
+    lines = (DATA / "harness" / "claude-code.jsonl").read_bytes().splitlines()
+    captures = {case["name"]: case["stdout"] for case in map(json.loads, lines)}
+    path = Path("claude").absolute()
+    path.write_text(f"""#!{sys.executable} -S
+import os, sys
+key = os.environ.get("ANTHROPIC_API_KEY")
+print(key, file=open({str(Path("keys").absolute())!r}, "a"))
+print({captures["text"]!r} if key or {has_login} else {captures["not_logged_in"]!r})
+sys.exit(0 if key or {has_login} else 1)
+""")
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("has_login", "settings", "keys"),
+    [
+        (True, {}, ["None", "None"]),
+        (False, {}, ["None", "inherited", "inherited"]),
+        (True, {"api_key_env": "ANTHROPIC_API_KEY"}, ["inherited", "inherited"]),
+        (True, {"api_key_env": "TEAM_KEY"}, ["the-teams", "the-teams"]),
+        (True, {"environment": {"ANTHROPIC_API_KEY": "written"}}, ["written", "written"]),
+    ],
+)
+async def test_the_login_goes_before_an_inherited_key(monkeypatch, has_login, settings, keys):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "inherited")
+    profile = {"provider": "claude-code", "model": "m", "executable": claude_with_login(has_login)}
+    secrets = {"ANTHROPIC_API_KEY": "inherited", "TEAM_KEY": "the-teams"}
+    async with Runner({"p": profile | settings}, secrets) as runner:
+        for _ in range(2):
+            await runner.runtime("p").invoke(REQUEST)
+    assert Path("keys").read_text().split() == keys
+
+
+async def test_a_key_that_the_profile_removes_is_never_used(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "inherited")
+    runtime = create_claude_code_runtime(
+        model="m", executable=claude_with_login(False), environment={"ANTHROPIC_API_KEY": None}
+    )
+    assert (await failure(runtime)).code == "AUTHENTICATION_FAILED"
+    assert Path("keys").read_text().split() == ["None"]
 
 
 async def test_opencode_keeps_a_given_provider_but_no_given_permission():
