@@ -19,7 +19,7 @@ SERVER = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
 
 
 def asking(upstream, *tools, **servers):
-    profile = {"provider": "ollama", "model": "m", "base_url": upstream.url}
+    profile = {"provider": "openai-compatible", "model": "m", "base_url": upstream.url}
     config = {"default": "p", "profiles": {"p": profile}, "mcp_servers": servers}
     Path("p.yaml").write_text(json.dumps(config))
     offered = [f"--tool={name}" for name in [*tools, *servers]]
