@@ -9,6 +9,7 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.digest import canonical_json
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import JsonObject, as_text, parse_json, well_formed
+from relaycli.plumbing.quantity import Quantity, unit_in
 from relaycli.plumbing.resources import HoldsResources
 from relaycli.tables.outcomes import RowOutcome
 from relaycli.tables.rows.spooled import RowWithContent
@@ -28,6 +29,8 @@ class Groups(HoldsResources):
         self._failures: dict[str, str] = {}
         """For the keys that are known of a failed row, why it failed."""
         self._known_key_names: set[tuple[str, ...]] = set()
+        self._quantities: dict[str, Quantity] = {}
+        """The first number with a unit that each key stands for. €9 and $9 are two groups."""
         with self._opening():
             self._table = sqlite3.connect("")
             self._resources.callback(self._table.close)
@@ -70,7 +73,8 @@ class Groups(HoldsResources):
                 "SELECT input FROM members WHERE key = ? ORDER BY rowid", (key,)
             )
             members = [text for (text,) in found]
-            cells = {name: keys[name] for name in self._step.group_by} | {COUNT: len(members)}
+            cells = {name: self._cell(keys[name]) for name in self._step.group_by}
+            cells[COUNT] = len(members)
             known = (canonical_json({n: keys[n] for n in names}) for names in self._known_key_names)
             if failure := min(filter(None, map(self._failures.get, known)), default=None):
                 yield RowWithContent(cells | {"input": ""}, UsageError(failure))
@@ -108,5 +112,15 @@ class Groups(HoldsResources):
                 value = values[name]
                 for field in path:
                     value = value.get(field) if isinstance(value, dict) else None
-                keys[key] = (value.strip() or None) if isinstance(value, str) else value
+                keys[key] = self._key(value)
         return keys
+
+    def _key(self, value: object) -> object:
+        if isinstance(value, Quantity) and value.text:
+            key = f"\0{value.number} {unit_in(value.text)}"
+            self._quantities.setdefault(key, value)
+            return key
+        return (value.strip() or None) if isinstance(value, str) else value
+
+    def _cell(self, key: object) -> object:
+        return self._quantities.get(key, key) if isinstance(key, str) else key

@@ -16,9 +16,10 @@ from relaycli.plumbing.jsontext import JsonObject
 from relaycli.tables.frames import Frame
 from relaycli.tables.output.layout import FILE_LABEL
 from relaycli.tables.rows.attachments import with_attachments
-from relaycli.tables.rows.columns import Columns
+from relaycli.tables.rows.cells import ErrorCell, cell_text
+from relaycli.tables.rows.columns import Columns, column_named
 from relaycli.tables.rows.reader import STDIN, earlier_failure, read_rows, rows_from_values
-from relaycli.tables.rows.spooled import Attached, Content, Rows, cell_text
+from relaycli.tables.rows.spooled import Attached, Content, Rows
 from relaycli.tasks.task import Input, Setting, Task, Variables
 
 RowSource = PathLike | Iterable[Mapping[str, object]] | Frame
@@ -123,6 +124,7 @@ def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: C
     """Make one row's input. Raises `UsageError`."""
     if (failure := earlier_failure(cells)) and "error" not in task.variables.used:
         raise UsageError(f"The row failed in the step before: {failure}")
+    _refuse_error_cells(cells, task.variables, columns)
     if isinstance(content, UsageError):
         raise content
     files, text, labels = content or Attached()
@@ -137,6 +139,14 @@ def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: C
     if not files:
         _require_content(task.variables, values, needs_input=bool(columns.attached))
     return task.bind(values, *files)
+
+
+def _refuse_error_cells(cells: JsonObject, variables: Variables, columns: Columns) -> None:
+    for name, cell in cells.items():
+        if isinstance(cell, ErrorCell):
+            needed = [columns.mapped.get(variable, variable) for variable in variables.used]
+            if cell.address and column_named(name, [*needed, *columns.attached]):
+                raise UsageError(cell.reason(name))
 
 
 def _require_content(variables: Variables, cells: JsonObject, *, needs_input: bool) -> None:

@@ -55,7 +55,8 @@ class Plan(HoldsResources):
             )
             if size := options.get("sample"):
                 self._sample = set(sample_of(range(1, self.rows.count + 1), size))
-            kept_columns = None if keep is None else self.rows.columns_named(keep)
+            keeps_all = keep is None and not self.rows.hidden
+            kept_columns = None if keeps_all else self.rows.columns_named(keep)
             self.json_layout = JsonLayout(task.json_schema is not None, kept_columns)
             if destination:
                 self._open_output(destination)

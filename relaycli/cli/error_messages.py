@@ -23,7 +23,6 @@ WORDING: Wording = {
     Advice.EXPLODE_NEEDS_TABLE: "--explode needs a table as -o",
     Advice.AGREEMENT: "--agreement",
     Advice.PROVIDER_BATCH: "--provider-batch",
-    Advice.AS_SHOWN: "With --as-shown it gets numbers as they show.",
     Advice.RECORD_HOST: "--record-host",
     Advice.ALLOW_HOST: "--allow-host",
     Advice.SPLIT: "With --split auto, a long input is sent in parts.",

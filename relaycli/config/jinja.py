@@ -1,6 +1,7 @@
 """The sandboxed Jinja environment, and static analysis of templates."""
 
 import marshal
+import pickle
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
@@ -19,6 +20,7 @@ from relaycli.plumbing.limits import (
     MAX_INPUT_BYTES,
     in_mib,
 )
+from relaycli.plumbing.quantity import plain
 
 if TYPE_CHECKING:
     from relaycli.plumbing.worker import Worker
@@ -199,13 +201,18 @@ def render_in_subprocess(
     from relaycli.plumbing.worker import OutOfMemoryError
 
     try:
-        marshal.dumps(dict(values))
+        marshal.dumps(plain(dict(values)))
     except ValueError:  # A Python caller's own objects cannot leave the process.
         return render(template, values, is_condition)
     try:
-        return _worker().call(render, template, dict(values), is_condition)
+        return _worker().call(_render_pickled, template, pickle.dumps(dict(values)), is_condition)
     except OutOfMemoryError:
         raise OverflowError(_TOO_LONG) from None
+
+
+def _render_pickled(template: str, values: bytes, is_condition: bool) -> str:
+    """Runs in the worker. The values are pickled so that numbers keep their units."""
+    return render(template, pickle.loads(values), is_condition)
 
 
 @cache

@@ -23,7 +23,6 @@ class Advice(StrEnum):
     EXPLODE_NEEDS_TABLE = "explode= needs a table as output="
     PROVIDER_BATCH = "provider_batch=True"
     AGREEMENT = "agreement="
-    AS_SHOWN = "With as_shown=True it gets numbers as they show."
     RECORD_HOST = "the setting record_hosts"
     ALLOW_HOST = "the setting allow_hosts"
     SPLIT = 'With split="auto", a long input is sent in parts.'

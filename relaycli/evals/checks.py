@@ -10,6 +10,7 @@ from relaycli.core.errors import UsageError, suggest
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.plumbing.jsontext import JsonObject
+from relaycli.plumbing.quantity import plain
 from relaycli.plumbing.threads import in_daemon_thread
 from relaycli.plumbing.worker import Worker, WorkerError
 from relaycli.tables.rows.columns import Columns, column_named
@@ -45,9 +46,12 @@ class Checks:
             for check in self.all
         )
 
-    def rubric(self, check: CheckSettings, cells: JsonObject) -> str:
-        """Fill in a judge's rubric for a case."""
-        return templates.render(check.judge or "", self._values_of_case(cells))
+    def rubric(self, check: CheckSettings, cells: JsonObject, hidden: Collection[str]) -> str:
+        """Fill in a judge's rubric for a case. `row` has a hidden column only if it is named."""
+        template, values = check.judge or "", self._values_of_case(cells)
+        unnamed = {name for name in hidden if name not in template}
+        row = {name: cell for name, cell in values["row"].items() if name not in unnamed}
+        return templates.render(template, values | {"row": row})
 
     async def failures(
         self, cells: JsonObject, result: SendResult, output: object
@@ -99,7 +103,8 @@ async def _failure(check: CheckSettings, values: JsonObject) -> str | None:
         from relaycli.evals.functions import failure_of
 
         folder = str(check.folder.absolute())
-        return await in_daemon_thread(lambda: _WORKER.call(failure_of, reference, folder, values))
+        given = plain(values)
+        return await in_daemon_thread(lambda: _WORKER.call(failure_of, reference, folder, given))
     except WorkerError as error:
         return str(error)
     except Exception as error:  # An expression can raise anything.

@@ -8,7 +8,9 @@ from relaycli.core.types import JsonSchema
 from relaycli.evals.scores import ItemCounts
 from relaycli.evals.values import Values
 from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.plumbing.quantity import Quantity
 from relaycli.schemas.shape import Shape
+from relaycli.tables.rows.cells import ErrorCell
 from relaycli.tables.rows.columns import column_named
 
 _PUNCTUATION = " .!*_`\"'“”()"
@@ -33,7 +35,8 @@ class Expectation(NamedTuple):
 
     def applies_to(self, cells: JsonObject) -> bool:
         """Whether a case has a value in this column."""
-        return (cell := cells.get(self.column)) is not None and bool(str(cell).strip())
+        cell = cells.get(self.column)
+        return cell is not None and not isinstance(cell, ErrorCell) and bool(str(cell).strip())
 
 
 class GoldField:
@@ -87,7 +90,10 @@ class GoldField:
         items = self.items(answer, cells) if cells else None
         if cells and items and items.right == items.given == items.expected:
             return self.expected(cells)
-        return self._label(self._value_in(answer))
+        value = self._value_in(answer)
+        if cells and _is_with_unit(value, cells.get(self.expectation.column)):
+            return self.expected(cells)
+        return self._label(value)
 
     def items(self, answer: object, cells: JsonObject) -> ItemCounts | None:
         """Count the items of a list, if the field is one."""
@@ -104,7 +110,10 @@ class GoldField:
         return not self._allowed or label in self._allowed
 
     def _gold(self, cells: JsonObject) -> object:
-        return self._values.typed(cells[self.expectation.column], self._schema)
+        cell = cells[self.expectation.column]
+        if isinstance(cell, Quantity):
+            cell = cell.text if cell.text in self._allowed else cell.number
+        return self._values.typed(cell, self._schema)
 
     def _value_in(self, answer: object) -> object:
         for name in self._path:
@@ -116,6 +125,11 @@ class GoldField:
 
     def _label(self, value: object) -> str:
         return self._labels.setdefault(self._key(value), as_text(value).strip())
+
+
+def _is_with_unit(answer: object, gold: object) -> bool:
+    """Whether an answer is a workbook's gold number, written with its unit."""
+    return isinstance(gold, Quantity) and isinstance(answer, str) and gold == answer.strip()
 
 
 def is_near_miss(expected: str, given: str) -> bool:

@@ -139,7 +139,8 @@ class Pair:
         task = self.task.statement(input_for(self.task, cells, content, cases.columns))
         for check in (check for check in self._checks.all if check.judge):
             try:
-                asked = question(self._checks.rubric(check, seen), task, result.text)
+                rubric = self._checks.rubric(check, seen, cases.rows.hidden)
+                asked = question(rubric, task, result.text)
                 pending[check.name] = self._judges[check.name].ask_later(asked)
             except UsageError as error:
                 case.failed_checks[check.name] = str(error)

@@ -1,10 +1,13 @@
 """A data frame as rows, and the results as more columns of it. No library is imported unasked."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
 from relaycli.plumbing.jsontext import JsonObject, as_text
+from relaycli.tables.rows.cells import are_whole_with_gaps, shortest_float32
 from relaycli.tables.rows.columns import Columns, column_named
 
 # By a schema's type: the names that pandas, polars and pyarrow have for it.
@@ -15,6 +18,8 @@ _TYPES = {
     "boolean": ("boolean", "Boolean", "bool"),
 }
 _LIBRARIES = ("pandas", "polars", "pyarrow")
+# How the libraries name a type that is float32, or a list of those.
+_FLOAT32 = re.compile(r"(?i)^(\w*list<\w+: |list\(|array\()*float(32)?\b")
 
 
 class Frame:
@@ -63,17 +68,23 @@ class Frame:
 
     def _cells(self, at: int) -> list[Any]:
         if self._library == "pyarrow":
-            return list(self._frame.column(at).to_pylist())
-        column = self._frame.iloc[:, at] if self._library == "pandas" else self._frame.to_series(at)
-        return list(column.to_list())
+            column = self._frame.column(at)
+            cells, kind = list(column.to_pylist()), str(column.type)
+        else:
+            is_pandas = self._library == "pandas"
+            column = self._frame.iloc[:, at] if is_pandas else self._frame.to_series(at)
+            cells, kind = list(column.to_list()), str(column.dtype)
+        if _FLOAT32.search(kind):
+            return list(map(_with_short_floats, cells))
+        if self._library == "pandas" and kind == "float64" and are_whole_with_gaps(cells):
+            return [None if math.isnan(cell) else int(cell) for cell in cells]
+        return cells
 
     def _column(self, cells: list[Any], kind: object) -> Any:
         library = import_module(self._library)
         name = None
         if isinstance(kind, str) and kind in _TYPES:
             name = _TYPES[kind][_LIBRARIES.index(self._library)]
-        if kind == "integer":  # JSON Schema takes 4.0 for one.
-            cells = [None if cell is None else int(cell) for cell in cells]
         try:
             if self._library == "pandas":
                 return library.Series(cells, dtype=name or object).array
@@ -83,3 +94,9 @@ class Frame:
             return library.array(cells, name)
         except (TypeError, ValueError, OverflowError):  # Values of mixed types are kept as JSON.
             return self._column([None if c is None else as_text(c) for c in cells], "string")
+
+
+def _with_short_floats(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_short_floats, value))
+    return shortest_float32(value) if isinstance(value, float) else value

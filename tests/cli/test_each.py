@@ -105,7 +105,7 @@ def test_csv_output_stays_text_in_a_spreadsheet(server):
     relay("run", "ask", "--each", "in.csv", "--schema", schema, "-o", "out.csv", exits=1)
     header, good, bad = csv.reader(Path("out.csv").read_text().splitlines())
     assert header == ["id", "input", "answer_id", "n", "error"]
-    assert good == ["007", '\'=HYPERLINK("x")', "'@x", "-2", ""]
+    assert good == ["007", '\'=HYPERLINK("x")', "@x", "-2", ""]
     assert bad[0] == "-1"
     assert bad[4].partition(":")[0] == "INVALID_REQUEST"
 

@@ -5,7 +5,7 @@ import json
 import resource
 import subprocess
 import zipfile
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
@@ -66,7 +66,8 @@ def read_table(path):
             for line in json_lines(Path(path))
         ]
     if path.endswith(".xlsx"):
-        header, *rows = CalamineWorkbook.from_path(path).get_sheet_by_index(0).to_python()
+        sheet = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False)
+        header, *rows = sheet.to_python()
         return [dict(zip(header, row, strict=True)) for row in rows]
     with Path(path).open(newline="") as file:
         return list(csv.DictReader(file, delimiter="\t" if path.endswith(".tsv") else ","))
@@ -123,9 +124,11 @@ def test_a_workbook_reads_as_it_shows(server):
         (5, "0", 5),
         (5, "0.00", 5),
         (1200, "#,##0", 1200),
-        (1e15, "General", 1e15),
+        (1e15, "General", 10**15),
+        (1234567890123456.0, "General", 1234567890123456),
+        (1.5e18, "0", 15 * 10**17),
+        (1.5e18, "General", 1.5e18),
         (datetime(2026, 3, 1), '[$-409]mmmm d, yyyy "hours"', date(2026, 3, 1)),
-        (timedelta(hours=26, minutes=5), "[h]:mm", "26:05:00"),
     ],
 )
 def test_number_formats(value, number_format, shown):
@@ -143,14 +146,14 @@ def test_choosing_a_sheet(server):
 
 
 def test_a_formula_is_its_result_and_never_silently_blank(server):
-    for result, exits in (("two", 0), ("", 2), (0, 2)):
+    for result, exits in (("two", 0), ("", 1), (0, 1)):
         with xlsxwriter.Workbook("rows.xlsx") as book:
             sheet = book.add_worksheet()
             sheet.write_row(0, 0, ["id", "input"])
             sheet.write(1, 0, 1)
             sheet.write_formula(1, 1, '="two"', None, result)
         done = each("rows.xlsx", exits=exits)
-    assert "row 2: 'input' is a formula with no saved result" in done.stderr
+    assert "Cell B2 ('input') is a formula with no saved result" in done.stdout
     assert [request.prompt for request in server.requests] == ["two"]
 
 
@@ -170,15 +173,6 @@ def test_notes_and_titles_are_not_taken_for_the_header(server):
     assert inputs(each("rows.xlsx")) == [{"id": 1, "input": "a"}]
     write_workbook(Data=[["Made", "today"], [], ["id", "text", "team"], [1, "a", "x"]])
     assert "Its columns: 'id', 'text', 'team'" in each("rows.xlsx", exits=2).stderr
-
-
-def test_an_error_cell_that_the_recipe_uses_is_named(server):
-    with xlsxwriter.Workbook("rows.xlsx") as book:
-        sheet = book.add_worksheet()
-        sheet.write_row(0, 0, ["unused", "input"])
-        for across in (0, 1):
-            sheet.write_formula(1, across, "=1/0", None, "#DIV/0!")
-    assert "1 error cell, such as #DIV/0! in 'input' of row 2" in each("rows.xlsx").stderr
 
 
 def test_text_stays_text_in_a_workbook(server):

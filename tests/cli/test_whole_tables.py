@@ -64,12 +64,8 @@ def write_prices():
 def test_numbers_as_they_show(server, configure, name):
     configure(recipes=PRICED)
     write_prices() if name.endswith("xlsx") else shutil.copy(OFFICE / name, name)
-    notes = relay("run", "prices", "--each", name).stderr
-    assert "Saw 0.15 9 00042" in prompts(server)
-    assert "'rate' shows 15%, and the model gets 0.15. With --as-shown" in notes
-    assert name.endswith("ods") or "1 row hidden" in notes
-    assert "--as-shown" not in relay("run", "prices", "--each", name, "--as-shown").stderr
-    assert {"Saw 15% €9.00 00042", "Awl 20% €1,234.50 00007"} < set(prompts(server))
+    assert "left out 1 hidden row" in relay("run", "prices", "--each", name).stderr
+    assert prompts(server) == ["Awl 20% €1,234.50 00007", "Saw 15% €9.00 00042"]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +79,9 @@ def test_numbers_as_they_show(server, configure, name):
         (1_500_000, '0.0,,"M"', "1.5M"),
         (0.5, "#.##", ".5"),
         (0.5, "General", None),
-        (0.5, "# ?/?", None),
+        (0.5, "# ?/?", "1/2"),
+        (123456, "0.00E+00", "1.23E+05"),
+        (1534, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "1.5K"),
     ],
 )
 def test_number_formats(value, form, shown):
@@ -111,8 +109,8 @@ def test_workbooks_from_other_programs(server, change):
     with zipfile.ZipFile("prices.xlsx") as usual, zipfile.ZipFile("odd.xlsx", "w") as odd:
         for name in usual.namelist():
             odd.writestr(*change(name, usual.read(name)))
-    relay("run", "ask", "--each", "odd.xlsx")
-    assert prompts(server) == ["Awl", "Hid", "Saw"]
+    relay("run", "ask", "--each", "odd.xlsx", "--map", "input=rate")
+    assert prompts(server) == ["15%", "20%"]
 
 
 def test_columns_of_one_name_that_no_recipe_uses(server):

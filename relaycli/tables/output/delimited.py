@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,27 +9,19 @@ from relaycli.core.errors import UsageError
 from relaycli.core.inputs import undecodable
 from relaycli.plumbing.jsontext import well_formed
 from relaycli.plumbing.limits import MAX_REPLY_BYTES
+from relaycli.tables.formulas import escaped
 from relaycli.tables.output.layout import Line
+from relaycli.tables.rows.cells import cell_text
 from relaycli.tables.rows.columns import deduplicated
-from relaycli.tables.rows.spooled import cell_text
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
-
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?")
 
 
 def encode_line(cells: Iterable[object], delimiter: str) -> bytes:
     """Return one record."""
     line = io.StringIO()
-    csv.writer(line, delimiter=delimiter).writerow(map(_escape_formula, cells))
+    csv.writer(line, delimiter=delimiter).writerow(escaped(cell_text(c)) for c in cells)
     return well_formed(line.getvalue()).encode()
-
-
-def _escape_formula(value: object) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    text = cell_text(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def read_lines(path: Path) -> Iterator[Line]:

@@ -13,17 +13,19 @@ from pathlib import Path
 
 from relaycli.core.errors import UsageError
 from relaycli.plumbing.jsontext import parse_json, well_formed
+from relaycli.plumbing.quantity import plain
 from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
 from relaycli.tables.output import delimited
 from relaycli.tables.output.formats import binary_table
 from relaycli.tables.output.layout import Layout, Line
-from relaycli.tables.rows.spooled import Rows, cell_text
+from relaycli.tables.rows.cells import cell_text
+from relaycli.tables.rows.spooled import Rows
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
 _ZERO_PADDED = re.compile(r"0+(\d+)")
 _TIME_WITH_FRACTION = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
-_INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,15}[+-]\d\d:\d\d")
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,18}[+-]\d\d:\d\d")
 
 
 class EarlierOutput(HoldsResources):
@@ -156,7 +158,11 @@ class EarlierOutput(HoldsResources):
         for place, line in enumerate(self._lines):
             places[_key(as_written(self._cells(line)), shared)].append(place)
         for number, cells in enumerate(rows, 1):
-            numbers[_key(as_written(cells), shared)].append((number, hash(cell_text(cells))))
+            key = _key(as_written(cells), shared)
+            if key not in places:  # The file may have its numbers without their units.
+                key = _key(as_written(plain(cells)), shared)
+            texts = cell_text(list(map(cell_text, cells.values())))
+            numbers[key].append((number, hash(texts)))
         for key, alike in numbers.items():
             self._assign(alike, places.pop(key, []))
         self._unmatched = sorted(self._unmatched + [p for rest in places.values() for p in rest])

@@ -9,8 +9,9 @@ from relaycli.core.types import JsonSchema
 from relaycli.plumbing.jsontext import well_formed
 from relaycli.schemas.shape import Shape
 from relaycli.tables.outcomes import RowOutcome
+from relaycli.tables.rows.cells import cell_text
 from relaycli.tables.rows.columns import column_named
-from relaycli.tables.rows.spooled import Rows, cell_text
+from relaycli.tables.rows.spooled import Rows
 
 Line = dict[str, object]
 """A table's cells, by column."""
@@ -93,10 +94,14 @@ class Layout:
         items = fields.get(self._exploded) if self._exploded else None
         for item in (items if isinstance(items, list) else [items]) or [None]:
             own = {**fields, self._exploded: item} if self._exploded else fields
-            yield inputs | {
-                column: own.get(name) if member is None else _members(own.get(name)).get(member)
-                for column, (name, member) in self._answers.items()
-            }
+            yield inputs | {column: self._answer_cell(column, own) for column in self._answers}
+
+    def _answer_cell(self, column: str, fields: Mapping[str, object]) -> object:
+        name, member = self._answers[column]
+        value = fields.get(name) if member is None else _members(fields.get(name)).get(member)
+        if isinstance(value, float) and self.declared_types[column] == "integer":
+            return int(value)  # JSON Schema takes 4.0 for one.
+        return value
 
     def _add_column(self, name: str, path: _Path, schema: object) -> None:
         column = self._unused(name)

@@ -4,20 +4,30 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import reduce
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from relaycli.plumbing.jsontext import well_formed
 from relaycli.plumbing.limits import MIB
+from relaycli.plumbing.quantity import Quantity
 from relaycli.tables.output.layout import Line
+from relaycli.tables.rows.cells import MAX_EXACT_FLOAT, NanoTime, cell_text
 from relaycli.tables.rows.parquet import parquet_records
-from relaycli.tables.rows.spooled import cell_text
 
 read_lines = parquet_records
 
-_Type: TypeAlias = "str | int | list[_Type] | dict[str, _Type] | None"
+
+class _Time(NamedTuple):
+    """The type of a column of times."""
+
+    has_date: bool
+    zone: str | None
+    unit: str = "us"
+
+
+_Type: TypeAlias = "str | int | _Time | list[_Type] | dict[str, _Type] | None"
 """A name, a decimal's scale, a list of one type, a struct, or `None` while only nulls are seen."""
 
 _MIXED = "mixed"
@@ -27,17 +37,14 @@ _TYPE_NAMES: dict[type, str] = {
     int: "integer",
     float: "number",
     date: "date",
-    time: "time",
 }
 _ARROW_TYPES = {
     "string": pa.string(),
     "boolean": pa.bool_(),
     "integer": pa.int64(),
+    "long integer": pa.int64(),  # Too long for a float.
     "number": pa.float64(),
     "date": pa.date32(),
-    "time": pa.time64("us"),
-    "local time": pa.timestamp("us"),
-    "instant": pa.timestamp("us", tz="+00:00"),
 }
 _MAX_DIGITS = 38
 _ROW_GROUP_BYTES = 16 * MIB
@@ -87,6 +94,10 @@ def _fitted(value: Any, kind: _Type) -> object:
             return {well_formed(n): _fitted(each, members[n]) for n, each in value.items()}
         case _, "string" | "mixed":
             return well_formed(cell_text(value))
+        case Quantity(), _:
+            return _fitted(value.number, kind)
+        case NanoTime(), _:
+            return pa.scalar(value.time).value * 1000 + value.nanoseconds
     return float(value) if kind == "number" else value
 
 
@@ -94,6 +105,8 @@ def _type_of(value: object) -> _Type:
     match value:
         case None:
             return None
+        case Quantity():
+            return _type_of(value.number)
         case list():
             item = reduce(_merged, map(_type_of, value), None)
             return _MIXED if item == _MIXED else [item]
@@ -103,17 +116,27 @@ def _type_of(value: object) -> _Type:
         case Decimal():
             _, digits, exponent = value.as_tuple()
             return max(-int(exponent), 0) if len(digits) < _MAX_DIGITS else _MIXED
-        case datetime():
-            return "instant" if value.tzinfo else "local time"
-        case int() if not -(2**63) <= value < 2**63:
-            return _MIXED
+        case datetime() | time() | NanoTime():
+            return _time_type(value)
+        case int() if abs(value) > MAX_EXACT_FLOAT:
+            return "long integer" if -(2**63) <= value < 2**63 else _MIXED
     return _TYPE_NAMES.get(type(value), _MIXED)
+
+
+def _time_type(value: datetime | time | NanoTime) -> _Time:
+    if isinstance(value, NanoTime):
+        return _time_type(value.time)._replace(unit="ns")
+    if isinstance(value, datetime):
+        return _Time(has_date=True, zone=pa.scalar(value).type.tz if value.tzinfo else None)
+    return _Time(has_date=False, zone=None)
 
 
 def _merged(first: _Type, second: _Type) -> _Type:
     match first, second:
         case (None, other) | (other, None):
             return other
+        case _Time() as earlier, _Time() as later:
+            return _merged_times(earlier, later)
         case [one], [another]:
             item = _merged(one, another)
             return _MIXED if item == _MIXED else [item]
@@ -122,11 +145,20 @@ def _merged(first: _Type, second: _Type) -> _Type:
             return _struct(members)
         case int(one), int(another):
             return max(one, another)
+        case ("integer", "long integer") | ("long integer", "integer"):
+            return "long integer"
         case ("integer", "number") | ("number", "integer"):
             return "number"
         case str(one), str(another) if one == another:
             return one
     return _MIXED
+
+
+def _merged_times(one: _Time, another: _Time) -> _Type:
+    if one.has_date != another.has_date or bool(one.zone) != bool(another.zone):
+        return _MIXED
+    zone = one.zone if one.zone == another.zone else "+00:00"
+    return _Time(one.has_date, zone, "ns" if "ns" in (one.unit, another.unit) else "us")
 
 
 def _struct(members: dict[str, _Type]) -> _Type:
@@ -142,6 +174,8 @@ def _width(kind: _Type) -> int:
 
 def _arrow_type(kind: _Type) -> Any:
     match kind:
+        case _Time(has_date, zone, unit):
+            return pa.timestamp(unit, zone) if has_date else pa.time64(unit)
         case int():
             return pa.decimal128(_MAX_DIGITS, kind)
         case list():

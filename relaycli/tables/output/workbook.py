@@ -4,31 +4,33 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ERROR_CODES
 from openpyxl.styles import Font
 from openpyxl.utils import get_column_letter
 
 from relaycli.plumbing.jsontext import well_formed
+from relaycli.plumbing.quantity import Quantity
 from relaycli.tables.output.layout import Line
 from relaycli.tables.rows.cell_formats import SHOWN_DIGITS
-from relaycli.tables.rows.sheet import plain_values
-from relaycli.tables.rows.spooled import cell_text
+from relaycli.tables.rows.cells import ErrorCell, NanoTime, cell_text, with_texts_joined
 from relaycli.tables.rows.xlsx_sheets import open_sheets
 
 # Excel's limits. More lines go on in another sheet, and more text in another column.
 _MAX_LINES, _MAX_CELL_LENGTH = 1_048_575, 32_767
 _FIRST_YEAR = 1900
 _MIN_WIDTH, _MAX_WIDTH = 10, 60
+# From here, a number with no format shows as 1.23457E+11.
+_LONG_NUMBER = 10**11
 _TITLE = "Results"
 # The archive's comment, which another program's saving drops.
 _MARK = b"relay"
-_CONTINUATION = re.compile(r"(.*) \(continued \d+\)", re.DOTALL)
 # What XML cannot hold, and what would be taken for the escape of such a character.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
@@ -65,18 +67,11 @@ def read_lines(path: Path) -> Iterator[Line]:
     """Read a table back, with its long texts joined again."""
     with open_sheets(path) as sheets:
         for sheet in [each for each in sheets if each.title.startswith(_TITLE)] or sheets[:1]:
-            lines = (plain_values(cells) for _, cells in sheet.lines())
+            lines = (cells for _, cells in sheet.lines())
             names = list(map(cell_text, next(lines, [])))
             for cells in lines:
-                yield _joined(dict(zip(names, [*cells, *[None] * len(names)], strict=False)))
-
-
-def _joined(line: Line) -> Line:
-    for name in list(line):
-        found = _CONTINUATION.fullmatch(name)
-        if found and found[1] in line and (more := line.pop(name)):
-            line[found[1]] = cell_text(line[found[1]]) + cell_text(more)
-    return line
+                line = dict(zip(names, [*cells, *[None] * len(names)], strict=False))
+                yield with_texts_joined(line)
 
 
 def _new_sheet(
@@ -113,8 +108,14 @@ def _is_native(value: object) -> bool:
     match value:
         case None | bool() | float():
             return True
+        case ErrorCell():
+            return value in ERROR_CODES
         case int() | Decimal():  # A spreadsheet would round a long id.
             return len(Decimal(value).as_tuple().digits) <= SHOWN_DIGITS
+        case timedelta():  # Excel shows no negative one.
+            return value >= timedelta()
+        case NanoTime():
+            return _is_native(value.time)
         case datetime() | time() if value.tzinfo:
             return False
         case date():
@@ -127,11 +128,31 @@ def _escaped(text: str) -> str:
 
 
 def _cell(sheet: Any, value: object) -> object:
-    if isinstance(value, float):
-        return float(f"{value:.{SHOWN_DIGITS}g}")
-    if isinstance(value, datetime | time):  # A cell holds milliseconds, and would round up.
-        return value.replace(microsecond=value.microsecond // 1000 * 1000)
-    return _text_cell(sheet, value) if isinstance(value, str) else value
+    match value:
+        case Quantity():
+            return _number_cell(sheet, value.number, value.number_format)
+        case float():
+            return float(f"{value:.{SHOWN_DIGITS}g}")
+        case int() if abs(value) >= _LONG_NUMBER:
+            return _number_cell(sheet, value, "0")
+        case Decimal():
+            places = max(-int(value.as_tuple().exponent), 0)
+            return _number_cell(sheet, float(value), f"{0:.{places}f}")
+        case NanoTime():
+            return _cell(sheet, value.time)
+        case datetime() | time():  # A cell holds milliseconds, and would round up.
+            return value.replace(microsecond=value.microsecond // 1000 * 1000)
+        case ErrorCell():
+            return str(value)
+        case str():
+            return _text_cell(sheet, value)
+    return value
+
+
+def _number_cell(sheet: Any, number: float, number_format: str) -> Any:
+    cell = WriteOnlyCell(sheet, number)
+    cell.number_format = number_format
+    return cell
 
 
 def _text_cell(sheet: Any, text: str) -> Any:

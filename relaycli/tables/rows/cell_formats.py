@@ -1,8 +1,13 @@
 """A workbook's cells as they show. A file holds numbers, and formats that say what they mean."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
+from decimal import Decimal
 from functools import lru_cache
+
+from relaycli.documents.number_formats import with_unit
+from relaycli.plumbing.quantity import quantity
+from relaycli.tables.rows.cells import MAX_EXACT_FLOAT
 
 # A spreadsheet keeps 17 digits of a number, of which it shows 15.
 SHOWN_DIGITS = 15
@@ -14,7 +19,7 @@ _BETWEEN_DIGITS = " -()/+"
 
 
 def as_shown(value: object, number_format: str) -> object:
-    """Return a whole number with no fraction, a date with no time, and a code with its zeros."""
+    """Return a number with its unit, a date with no time, and a code with its zeros."""
     match value:
         case bool():
             return value
@@ -24,21 +29,30 @@ def as_shown(value: object, number_format: str) -> object:
             return _number(value, number_format)
         case datetime():
             return value if _shows_time(number_format) else value.date()
-        case timedelta():
-            minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
-            sign = "-" if value < timedelta() else ""
-            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return value
 
 
 def _number(value: float, number_format: str) -> object:
-    if isinstance(value, float):
-        value = float(f"{value:.{SHOWN_DIGITS}g}")
-        if not (value.is_integer() and abs(value) < 10**SHOWN_DIGITS):
-            return value
-    whole = int(value)
-    if whole < 0 or not (gaps := _digit_mask(number_format)):
-        return whole
+    number = _without_noise(value, number_format)
+    if isinstance(number, int) and number >= 0 and (gaps := _digit_mask(number_format)):
+        return _code(number, gaps)
+    if number_format.lower() in ("", "general", "@"):
+        return number
+    return quantity(number, with_unit(number, number_format) or "", number_format)
+
+
+def _without_noise(value: float, number_format: str) -> float:
+    """Drop the digits that a spreadsheet does not show, and a whole number's fraction."""
+    if isinstance(value, int) or (value.is_integer() and abs(value) <= MAX_EXACT_FLOAT):
+        return int(value)
+    text = f"{value:.{SHOWN_DIGITS}g}"
+    shows_all_digits = "0" in number_format and "E+" not in number_format.upper()
+    if float(text).is_integer() and (abs(value) < MAX_EXACT_FLOAT or shows_all_digits):
+        return int(Decimal(text))
+    return float(text)
+
+
+def _code(whole: int, gaps: list[str]) -> str:
     places = len(gaps) - 1
     digits = f"{whole:0{places}}"
     # Digits beyond the mask go ahead of its first place.

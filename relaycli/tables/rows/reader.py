@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
@@ -22,6 +23,8 @@ from relaycli.documents.reading import DOCUMENT_SUFFIXES, InputReader
 from relaycli.plumbing.jsontext import JsonObject, parse_json
 from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
 from relaycli.plumbing.tasks import ignore
+from relaycli.tables.formulas import unescaped
+from relaycli.tables.rows.cells import cell_text, shortest_float32
 from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.file_set import FileSet
 from relaycli.tables.rows.spooled import Attached, RowWithContent
@@ -120,12 +123,16 @@ def rows_from_values(values: Iterable[object], columns: Columns) -> Iterator[Jso
 def _cell(value: object) -> object:
     if isinstance(value, FilePart):
         return value.label
+    if isinstance(value, Decimal):
+        return cell_text(value)
     # By name, so that pandas' kinds of blank are known without importing it.
     return None if type(value).__name__ in ("NaTType", "NAType") else value
 
 
-def _numpy_value(value: object) -> object:
+def _numpy_value(value: Any) -> object:
     """Data frames give their cells as numpy's types."""
+    if str(getattr(value, "dtype", "")) == "float32":
+        return list(value) if value.ndim else shortest_float32(float(value))
     if convert := getattr(value, "tolist", None):
         return convert()
     raise ValueError(f"a {type(value).__name__}")
@@ -163,7 +170,10 @@ def _text_rows(
         raise missing_header(header_candidates(top), columns, name)
     if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
         on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
-    return table_rows(chain(top[header.end :], lines), header, columns, name)
+    rows = table_rows(chain(top[header.end :], lines), header, columns, name)
+    if any(map(_ERROR_COLUMN.fullmatch, header.cells)):  # A table of results.
+        return ({column: unescaped(cell) for column, cell in row.items()} for row in rows)
+    return rows
 
 
 def _starts_json(line: str) -> bool:

@@ -1,45 +1,58 @@
 """A sheet as lines of cells, whichever library read it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from typing import Any
 
-from relaycli.documents.number_formats import Formatted
+from relaycli.tables.rows.cell_formats import as_shown
+from relaycli.tables.rows.cells import ErrorCell, cell_text
+from relaycli.tables.rows.details.details import Details
 
 SheetRow = tuple[int, list[object]]
 """A row's number in its sheet, and its cells up to the last that is filled."""
 
-UNCALCULATED = object()
-"""Stands for a formula with no saved result."""
+_PARSERS: dict[str, Callable[[Any], object]] = {
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "time": time.fromisoformat,
+    "timedelta": lambda seconds: timedelta(seconds=seconds),
+    "error": ErrorCell,
+}
 
 
 class Sheet(ABC):
-    """One sheet of an open workbook. A number that has a format is `Formatted`."""
+    """One sheet of an open workbook. A number that has a format is a `Quantity`."""
 
     def __init__(self, path: Path, title: str, *, is_visible: bool) -> None:
         self.title = title
         self.name = f"{path}, sheet '{title}'"
         self.is_visible = is_visible
 
+    @property
     @abstractmethod
+    def details(self) -> Details: ...
+
+    @abstractmethod
+    def _values(self) -> Iterator[SheetRow]:
+        """Yield the rows as the library reads them."""
+
     def lines(self) -> Iterator[SheetRow]:
-        """Yield the rows that are not empty."""
-
-    @abstractmethod
-    def merged(self) -> dict[tuple[int, int], int]:
-        """Return the last row of each merged range, by its first row and column."""
-
-    def hidden_rows(self) -> set[int]:
-        """Return the numbers of the rows that are known to be hidden, as by a filter."""
-        return set()
-
-    def losses(self) -> list[str]:
-        """Describe the content that its cells' values lack, such as comments."""
-        return []
+        """Yield the rows that are not empty, hidden ones included."""
+        corrections = self.details.corrections
+        for number, cells in self._values():
+            for at, (value, kind) in corrections.get(number, {}).items():
+                cells += [None] * (at + 1 - len(cells))
+                cells[at] = cell_value(value, kind)
+            while cells and _is_blank(cells[-1]):
+                cells.pop()
+            if cells:
+                yield number, cells
 
     def lines_below(self, header: int) -> Iterator[SheetRow]:
         """Yield the rows under a header. A merged cell stands in each row that it spans."""
-        ends, spanning = self.merged(), dict[int, tuple[int, object]]()
+        ends, spanning = self.details.merged, dict[int, tuple[int, object]]()
         for number, cells in self.lines():
             if number <= header:
                 continue
@@ -53,7 +66,12 @@ class Sheet(ABC):
             yield number, cells
 
 
-def plain_values(cells: list[object]) -> list[object]:
-    """Return a line's plain values, with a formula that has no result as an empty one."""
-    plain = (cell.value if isinstance(cell, Formatted) else cell for cell in cells)
-    return [None if cell is UNCALCULATED else cell for cell in plain]
+def cell_value(value: object, kind: str, number_format: str = "") -> object:
+    """Return the value of a cell in the form that comes from a subprocess."""
+    if kind:
+        return _PARSERS[kind](value)
+    return None if value == "" else as_shown(value, number_format)
+
+
+def _is_blank(cell: object) -> bool:
+    return not isinstance(cell, ErrorCell) and not cell_text(cell).strip()

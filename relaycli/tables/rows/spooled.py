@@ -1,25 +1,23 @@
 """All rows of a batch, in a temporary file, so that memory does not limit their number."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time
-from decimal import Decimal, InvalidOperation
-from typing import NamedTuple
+from datetime import datetime, tzinfo
+from decimal import InvalidOperation
+from typing import Any, NamedTuple
 
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
-from relaycli.plumbing.jsontext import JsonObject, as_text, json_bytes, parse_json
+from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.plumbing.quantity import Quantity
 from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
+from relaycli.tables.rows.cells import PARSERS, ErrorCell, Hidden, NanoTime
+from relaycli.tables.rows.cells import cell_text as cell_text
 from relaycli.tables.rows.columns import column_named
 
-# What a workbook or a Parquet file may hold and JSON may not, with the way back from its text.
-_PARSERS: dict[type, Callable[[str], object]] = {
-    date: date.fromisoformat,
-    datetime: datetime.fromisoformat,
-    time: time.fromisoformat,
-    Decimal: Decimal,
-}
+_Spooled = tuple[bytes, JsonObject]
+"""A row as JSON, and those of its cells that are more than their JSON."""
 
 
 class Attached(NamedTuple):
@@ -47,16 +45,19 @@ class Rows(HoldsResources):
     """Spooled rows. They read back as JSON, in which dates, times and decimals are text."""
 
     def __init__(self, rows: Iterable[JsonObject]) -> None:
-        self._spool: SpooledList[bytes] = SpooledList()
+        self._spool: SpooledList[_Spooled] = SpooledList()
         self._contents: SpooledList[Content] = SpooledList()
         self._content_places: dict[int, int] = {}
         self._types: dict[str, dict[type, None]] = {}
+        self._zones: dict[str, tzinfo] = {}
         self.names: dict[str, None] = {}
+        self.hidden: set[str] = set()
+        """The columns that a workbook hides, and that the recipe does not name."""
         with self._opening():
             self._resources.callback(self._spool.close)
             self._resources.callback(self._contents.close)
             for row in rows:
-                self._spool.append(json_bytes(self._as_json(row)))
+                self._spool.append(self._spooled(row))
                 self.names.update(dict.fromkeys(row))
                 if isinstance(row, RowWithContent) and row.content:
                     self._content_places[len(self._spool)] = len(self._contents)
@@ -67,12 +68,14 @@ class Rows(HoldsResources):
         return len(self._spool)
 
     def __iter__(self) -> Iterator[JsonObject]:
-        return map(parse_json, self._spool)
+        return map(_cells, self._spool)
 
     def columns_named(self, wanted: Sequence[str] | None) -> list[str]:
-        """Return the columns to keep: those with these names in any letter case, or else all."""
+        """Return the columns to keep: those with these names in any case, or else all that show."""
         names, kept = list(self.names), []
-        for given in names if wanted is None else wanted:
+        if wanted is None:
+            return [name for name in names if name not in self.hidden]
+        for given in wanted:
             if (name := column_named(given, names)) is None and names:
                 raise UsageError(f"There is no column '{given}' to keep. {suggest(given, names)}")
             kept.append(name or given)
@@ -80,8 +83,7 @@ class Rows(HoldsResources):
 
     def cells_of(self, number: int) -> JsonObject:
         """Return a row, by its number from 1."""
-        cells: JsonObject = parse_json(self._spool[number - 1])
-        return cells
+        return _cells(self._spool[number - 1])
 
     def content_of(self, number: int) -> Content:
         """Return a `RowWithContent`'s content, by its number from 1."""
@@ -90,23 +92,44 @@ class Rows(HoldsResources):
 
     def typed(self, name: str, cell: object) -> object:
         """Return a cell with the type that its source gave it."""
+        if isinstance(cell, ErrorCell):
+            return cell or None
         if not isinstance(cell, str):
             return cell
         for kind in self._types.get(name, ()):
-            with suppress(ValueError, InvalidOperation):
-                if cell_text(value := _PARSERS[kind](cell)) == cell:
-                    return value
+            with suppress(ValueError, InvalidOperation, OverflowError):
+                if cell_text(value := PARSERS[kind](cell)) == cell:
+                    return self._in_zone(name, value)
         return cell
 
-    def _as_json(self, row: JsonObject) -> JsonObject:
-        typed = [name for name, cell in row.items() if type(cell) in _PARSERS]
-        for name in typed:
-            self._types.setdefault(name, {})[type(row[name])] = None
-        return row | {name: cell_text(row[name]) for name in typed} if typed else row
+    def _in_zone(self, name: str, value: Any) -> Any:
+        """Give a time its column's zone. Its text has only the offset."""
+        if isinstance(value, NanoTime):
+            return NanoTime(self._in_zone(name, value.time), value.nanoseconds)
+        if isinstance(value, datetime) and value.tzinfo and name in self._zones:
+            zoned = value.astimezone(self._zones[name])
+            return zoned if zoned.utcoffset() == value.utcoffset() else value
+        return value
+
+    def _spooled(self, row: JsonObject) -> _Spooled:
+        cells, special = dict(row), {}
+        for name, given in row.items():
+            cell = given
+            if isinstance(given, Hidden):
+                self.hidden.add(name)
+                cells[name] = cell = given.value
+            if isinstance(cell, Quantity | ErrorCell):
+                special[name], cells[name] = cell, None
+            elif type(cell) in PARSERS:
+                self._types.setdefault(name, {})[type(cell)] = None
+                cells[name] = cell_text(cell)
+                moment = cell.time if isinstance(cell, NanoTime) else cell
+                if zone := getattr(moment, "tzinfo", None):
+                    self._zones[name] = zone
+        return json_bytes(cells), special
 
 
-def cell_text(value: object) -> str:
-    """Return any cell as text. An empty one gives nothing, and a list or an object JSON."""
-    if type(value) in _PARSERS:
-        return f"{value:f}" if isinstance(value, Decimal) else str(value)
-    return "" if value is None else as_text(value)
+def _cells(spooled: _Spooled) -> JsonObject:
+    data, special = spooled
+    cells: JsonObject = parse_json(data)
+    return cells | special if special else cells

@@ -5,17 +5,14 @@ from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
-from openpyxl.cell.cell import ERROR_CODES
-
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
-from relaycli.documents.number_formats import Formatted
 from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.text import counted
+from relaycli.tables.rows.cells import cell_text
 from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.other_sheets import other_sheets
-from relaycli.tables.rows.sheet import UNCALCULATED, Sheet, plain_values
-from relaycli.tables.rows.spooled import cell_text
+from relaycli.tables.rows.sheet import Sheet
+from relaycli.tables.rows.sheet_table import SheetTable
 from relaycli.tables.rows.table import LINES_SEARCHED, Header, choose_header, missing_header
 from relaycli.tables.rows.xlsx_sheets import OpenpyxlError, open_sheets
 
@@ -38,14 +35,12 @@ def workbook_rows(
 
     def rows_of(sheets: list[Sheet]) -> Generator[JsonObject]:
         sheet, header = _chosen_table(sheets, title, path, columns, say_once)
-        warnings = _Warnings(sheet, columns, as_shown=as_shown)
-        try:
-            for number, row in _rows(sheet, header, columns, say_once):
-                yield warnings.plain_row(number, row)
-        except GeneratorExit:  # The reader has all the rows that it wants.
-            pass
-        for notice in warnings.notices():
-            say_once(notice)
+        table = SheetTable(sheet, header, columns, as_shown=as_shown)
+        with suppress(GeneratorExit):  # The reader has all the rows that it wants.
+            yield from table.rows()
+        hidden_sheets = 0 if title else sum(not each.is_visible for each in sheets)
+        if note := table.note(hidden_sheets):
+            say_once(note)
 
     given = 0
     if path.suffix.lower() in (".xlsx", ".xlsm"):
@@ -77,43 +72,6 @@ def _chosen_table(
     return sheet, header
 
 
-class _Warnings:
-    """Collects warnings for cells that the model gets in another form than the sheet shows."""
-
-    def __init__(self, sheet: Sheet, columns: Columns, *, as_shown: bool) -> None:
-        self._sheet, self._columns, self._as_shown = sheet, columns, as_shown
-        self._hidden, self._hidden_count = sheet.hidden_rows(), 0
-        self._errors: list[str] = []
-        self._formatted: dict[str, Formatted] = {}
-
-    def plain_row(self, number: int, row: JsonObject) -> JsonObject:
-        """Take note of a row, and return it with each formatted number as a value or as text."""
-        self._hidden_count += number in self._hidden
-        for name, cell in row.items():
-            if isinstance(cell, Formatted):
-                is_used = self._columns.is_used(name)
-                row[name] = cell.shown if self._as_shown and is_used else cell.value
-                if is_used and cell.has_unit and not self._as_shown:
-                    self._formatted.setdefault(name, cell)
-            elif cell in ERROR_CODES and self._columns.is_used(name):
-                self._errors.append(f"{cell} in '{name}' of row {number}")
-        return row
-
-    def notices(self) -> Iterator[str]:
-        name = self._sheet.name
-        if errors := self._errors:
-            cells = counted(len(errors), "error cell")
-            yield f"{name} has {cells}, such as {errors[0]}. The model gets that as text."
-        for column, (value, shown) in self._formatted.items():
-            yield advised(
-                f"{name}: '{column}' shows {shown}, and the model gets {value}. ", Advice.AS_SHOWN
-            )
-        if self._hidden_count:
-            rows = counted(self._hidden_count, "row")
-            yield f"{name} has {rows} hidden, as by a filter. Hidden rows are run like the others."
-        yield from (f"{name} {loss}." for loss in self._sheet.losses())
-
-
 def _titled(sheets: list[Sheet], title: str, path: Path) -> Sheet:
     for sheet in sheets:
         if sheet.title.strip().casefold() == title.strip().casefold():
@@ -140,27 +98,6 @@ def _first_table(sheets: list[Sheet], columns: Columns) -> tuple[Sheet, Header]:
 
 def _header_candidates(sheet: Sheet) -> list[Header]:
     return [
-        Header(number - 1, number, "", list(map(cell_text, plain_values(cells))), is_padded=False)
+        Header(number - 1, number, "", list(map(cell_text, cells)), is_padded=False)
         for number, cells in islice(sheet.lines(), LINES_SEARCHED)
     ]
-
-
-def _rows(
-    sheet: Sheet, header: Header, columns: Columns, say_once: Callable[[str], object]
-) -> Iterator[tuple[int, JsonObject]]:
-    names = columns.names_for(header.headings, f"{sheet.name}, row {header.end}")
-    headed = {name for name, cell in zip(names, header.cells, strict=True) if cell.strip()}
-    for number, cells in sheet.lines_below(header.end):
-        if len(cells) > 1 and cells == header.cells:
-            continue
-        names += [f"column_{at}" for at in range(len(names) + 1, len(cells) + 1)]
-        row = dict(zip(names, [*cells, *[None] * (len(names) - len(cells))], strict=True))
-        for name in [name for name, cell in row.items() if cell is UNCALCULATED]:
-            if columns.is_used(name):
-                raise UsageError(
-                    f"{sheet.name}, row {number}: '{name}' is a formula with no saved result."
-                    " Open the workbook in a spreadsheet program, and save it."
-                )
-            say_once(f"{sheet.name}: '{name}' has formulas with no saved result.")
-            row[name] = None
-        yield number, {name: c for name, c in row.items() if name in headed or c is not None}

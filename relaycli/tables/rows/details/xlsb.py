@@ -1,0 +1,117 @@
+"""The details of an .xlsb workbook's sheets. The record types are those of [MS-XLSB]."""
+
+from collections.abc import Iterator
+from struct import pack, unpack_from
+
+from relaycli.tables.rows.details.binary import add_formula, short_number
+from relaycli.tables.rows.details.details import Details, format_code
+from relaycli.tables.rows.details.package import Package
+
+WORKBOOK = "xl/workbook.bin"
+
+_ROW, _SHORT_NUMBER, _NUMBER, _NUMBER_FORMULA, _ERROR_FORMULA = 0, 2, 5, 9, 11
+_FORMAT, _STYLE, _COLUMNS, _PROPERTIES, _SHEET, _TABLE = 44, 47, 60, 153, 156, 343
+_CELL_STYLES = 617
+_CELLS, _BRIEF_CELLS = range(1, 12), range(12, 19)
+
+
+def xlsb_details(package: Package) -> dict[str, Details]:
+    """Return each sheet's details, by its title."""
+    links, formats = package.links(WORKBOOK, "worksheet"), _formats(package)
+    sheets, is_1904 = {}, False
+    for kind, body in _records(package, WORKBOOK):
+        if kind == _PROPERTIES:
+            is_1904 = bool(body[0] & 1)
+        elif kind == _SHEET:
+            link, end = _text(body, 8)
+            if link in links:
+                sheets[_text(body, end)[0]] = _sheet(package, links[link], formats, is_1904=is_1904)
+    return sheets
+
+
+def _sheet(package: Package, part: str, formats: dict[int, str], *, is_1904: bool) -> Details:
+    details, row = Details(has_comments=bool(package.links(part, "comments"))), 0
+    for kind, body in _with_columns(_records(package, part)):
+        if kind == _ROW:
+            row = unpack_from("<I", body)[0] + 1
+            if body[11] & 0x10:
+                details.hidden_rows.append((row, row))
+        elif kind == _COLUMNS:
+            first, last, width, _, flags = unpack_from("<IIIIH", body)
+            if flags & 1 or not width:
+                details.hide_columns(first, last)
+        elif kind in (_SHORT_NUMBER, _NUMBER, _NUMBER_FORMULA):
+            column, style, value = unpack_from("<IIi" if kind == _SHORT_NUMBER else "<IId", body)
+            number = short_number(value) if kind == _SHORT_NUMBER else value
+            details.formats[row, column] = code = formats.get(style & 0xFFFFFF, "")
+            details.add_number(row, column, number, code, is_1904=is_1904)
+        if kind in (_NUMBER_FORMULA, _ERROR_FORMULA):
+            start = 22 if kind == _NUMBER_FORMULA else 15
+            tokens = body[start : start + unpack_from("<I", body, start - 4)[0]]
+            add_formula(details, row, unpack_from("<I", body)[0], tokens)
+    details.declared_totals += _totals(package, part)
+    return details
+
+
+def _with_columns(records: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Spell out the brief cells, which have no column since they follow the cell before."""
+    column = -1
+    for kind, body in records:
+        if kind in _BRIEF_CELLS:
+            column += 1
+            yield kind - len(_CELLS), pack("<I", column) + body
+            continue
+        if kind == _ROW:
+            column = -1
+        elif kind in _CELLS:
+            (column,) = unpack_from("<I", body)
+        yield kind, body
+
+
+def _totals(package: Package, part: str) -> Iterator[tuple[int, int, int]]:
+    for table in package.links(part, "table").values():
+        for kind, body in _records(package, table):
+            if kind == _TABLE:
+                _, bottom, left, right, _, _, _, totals_rows = unpack_from("<8I", body)
+                if totals_rows:
+                    yield bottom + 1, left, right
+
+
+def _formats(package: Package) -> dict[int, str]:
+    """Return each cell style's number format."""
+    own, numbers = {}, list[int]()
+    for kind, body in _records(package, package.linked(WORKBOOK, "styles", "xl/styles.bin")):
+        if kind == _FORMAT:
+            own[unpack_from("<H", body)[0]] = _text(body, 2)[0]
+        elif kind == _CELL_STYLES:  # The styles before this are named ones, which cells inherit.
+            numbers.clear()
+        elif kind == _STYLE:
+            numbers.append(unpack_from("<H", body, 2)[0])
+    return {at: format_code(number, own) for at, number in enumerate(numbers)}
+
+
+def _records(package: Package, part: str) -> Iterator[tuple[int, bytes]]:
+    if part not in package:
+        return
+    with package.open(part) as file:
+        data, at = file.read(), 0
+    while at < len(data):
+        kind, at = _varint(data, at)
+        size, at = _varint(data, at)
+        yield kind, data[at : at + size]
+        at += size
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(data[start : start + 4]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, start + count + 1
+    raise ValueError("it is damaged")
+
+
+def _text(body: bytes, start: int) -> tuple[str, int]:
+    """Return a text, and where it ends. A null one has the length -1."""
+    end = start + 4 + 2 * max(unpack_from("<i", body, start)[0], 0)
+    return body[start + 4 : end].decode("utf-16-le", "replace"), end
