@@ -20,7 +20,7 @@ from relaycli.schemas.answer import AnswerFormat, unused_answer_tool
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import open_seekable, record_at
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
-from relaycli.store.records import Invocation
+from relaycli.store.records import Invocation, Source
 from relaycli.store.verify import valid_records
 
 
@@ -113,7 +113,7 @@ class RecordedCalls(HoldsResources):
         plain = _with_numbered_calls(request.to_json())
         digest = invocation_digest(plain)
         data = Invocation.encode(
-            plain, digest, reply, "", occurrence_of(digest), files=request.files
+            plain, digest, reply, Source(""), occurrence_of(digest), files=request.files
         )
         record = Invocation(data, exchange.record.number, exchange.record.offset)
         sources = {part.sha256: part.read for part in request.files}

@@ -143,7 +143,7 @@ class RowFlags:
         Option("--attach", metavar="COLUMN", help="Add the file that a cell names."),
     ] = None
     as_shown: Annotated[
-        bool, Option("--as-shown", help="A workbook's numbers as they show, as 15%.")
+        bool, Option("--as-shown", help="Round a workbook's numbers as its sheet does.")
     ] = False
     keep: Annotated[
         list[str] | None,

@@ -17,19 +17,23 @@ class Access:
     host: str
     """The name or address that the server listens on."""
     token: str | None = field(repr=False)
+    needs_token: bool = True
 
     def check(self, headers: Mapping[str, str]) -> None:
         if not self._is_allowed_host(_hostname(f"//{headers.get('host', '')}")):
             raise ApiError(403, "forbidden_host", "The Host header does not name this server")
         if "origin" in headers and not is_loopback_host(_hostname(headers["origin"])):
             raise ApiError(403, "forbidden_origin", "Web pages of that Origin may not call relay")
-        if self.token and not _has_token(headers, self.token):
+        if self.needs_token and not self.has_token(headers):
             raise ApiError(
                 401,
                 "invalid_api_key",
                 "The API key must be this server's token: RELAY_SERVE_TOKEN, or the one that it "
                 "printed. Send it as 'Authorization: Bearer' or 'x-api-key'.",
             )
+
+    def has_token(self, headers: Mapping[str, str]) -> bool:
+        return self.token is None or _has_token(headers, self.token)
 
     def _is_allowed_host(self, name: str) -> bool:
         """Whether a Host names this server. DNS rebinding needs a name, so addresses are safe."""

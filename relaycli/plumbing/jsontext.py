@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import orjson
 
 from relaycli.plumbing.limits import MAX_NESTING
+from relaycli.plumbing.quantity import Quantity
 
 JsonObject = dict[str, Any]
 
@@ -81,7 +82,9 @@ def json_text(value: object) -> str:
 
 
 def as_text(value: object) -> str:
-    """A string as it is, and any other JSON value as JSON."""
+    """A string as it is, a number with its unit, and any other JSON value as JSON."""
+    if isinstance(value, Quantity):
+        return value.text or json_text(value.number)
     return value if isinstance(value, str) else json_text(value)
 
 

@@ -27,6 +27,10 @@ from relaycli.wire.serving import ApiError, ClientRequest, needs_stored_state
 _METHODS = {**dict.fromkeys(FORMATS, "POST"), "/v1/models": "GET"}
 _LISTED_ROUTES = ", ".join(f"{method} {path}" for path, method in _METHODS.items())
 _STORED_STATE_PATHS = ("/v1/conversations", "/v1/responses/resp_")
+_UNEXPLAINED_MISS = (
+    "No replay record matches this invocation. To be told how it differs, send the server's token"
+    " as the API key."
+)
 
 
 @dataclass(slots=True)
@@ -117,6 +121,10 @@ class Gateway:
             await self._answer(exchange, asked, log)
         except ReplayMissError as miss:
             headers, first = exchange.request.headers, self._first_miss
+            # The explanation quotes a recorded prompt.
+            if not self._access.has_token(headers):
+                log.notices.append(str(miss))
+                raise ApiError(400, "replay_miss", _UNEXPLAINED_MISS) from None
             message = first.repeated(headers) or first.keep(headers, str(miss))
             raise ApiError(400, "replay_miss", message) from None
         self._first_miss.forget()

@@ -75,7 +75,7 @@ class Command(RecorderOptions, CassetteOptions):
                 raise UsageError(f"--{name.replace('_', '-').rstrip('s')} needs --pass-through")
         project = self.project(self.cassette_choice)
         project.require_trust()
-        token = self._token()
+        access = self._access()
         run = project.new_run("serve")
         gateway = Gateway(
             project,
@@ -83,11 +83,11 @@ class Command(RecorderOptions, CassetteOptions):
             model=self.model,
             base_url=self.base_url,
             api_key_env=self.api_key_env,
-            access=Access(self.host, token),
+            access=access,
             on_finish=partial(print_request, is_pinned=bool(self.model)),
         )
         with run, listen(self.host, self.port) as listener:
-            announce = partial(self._announce_profiles, listener, gateway.default, token)
+            announce = partial(self._announce_profiles, listener, gateway.default, access)
             return run.exits_with(anyio.run(_serve, gateway, listener, project, announce))
 
     def _pass_through(self) -> int:
@@ -136,33 +136,29 @@ class Command(RecorderOptions, CassetteOptions):
                 sys.stdin.buffer.readline()
         return 0
 
-    def _token(self) -> str | None:
+    def _access(self) -> Access:
         given = os.environ.get(_TOKEN_VARIABLE, "").strip()
         if not (given.isascii() and given.isprintable()):
             raise UsageError(f"{_TOKEN_VARIABLE} holds characters that no header can carry")
-        if not self.replay:
-            return given or f"relay-{secrets.token_hex(24)}"
-        if is_loopback_host(self.host):
-            return None
-        return given or None
+        guards_replay = bool(given) and not is_loopback_host(self.host)
+        token = given or f"relay-{secrets.token_hex(24)}"
+        return Access(self.host, token, needs_token=not self.replay or guards_replay)
 
-    def _announce_profiles(self, listener: socket.socket, default: str, token: str | None) -> None:
+    def _announce_profiles(self, listener: socket.socket, default: str, access: Access) -> None:
         origin = self._origin(listener)
         routing = "every model is" if self.model else "the default model is"
         output.note(f"Serving on {origin}; {routing} {default}", None)
         self._warn_if_exposed(
-            "" if token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
+            "" if access.needs_token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
         )
-        key = f'"${_TOKEN_VARIABLE}"' if token and os.environ.get(_TOKEN_VARIABLE) else token
+        key = f'"${_TOKEN_VARIABLE}"' if os.environ.get(_TOKEN_VARIABLE) else access.token
         for vendor, url in (("OPENAI", f"{origin}/v1"), ("ANTHROPIC", origin)):
             if not self.replay and os.environ.get(f"{vendor}_BASE_URL", "").rstrip("/") == url:
                 output.warn(
                     f"{vendor}_BASE_URL names this server, so a back end that reads it would call "
                     "relay itself. Export it only where the client runs."
                 )
-            output.line(
-                f"export {vendor}_BASE_URL={shlex.quote(url)} {vendor}_API_KEY={key or 'unused'}"
-            )
+            output.line(f"export {vendor}_BASE_URL={shlex.quote(url)} {vendor}_API_KEY={key}")
 
     def _announce_providers(
         self, listener: socket.socket, application: PassThrough, proxy: Proxy
