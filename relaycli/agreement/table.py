@@ -39,7 +39,7 @@ class Table(HoldsResources):
                 if isinstance(row.input, UsageError):
                     self._unusable.append(row)
                     continue
-                if row.input.files:
+                if any(file.in_document != "optional" for file in row.input.files):
                     raise refusal(f"{NO_FILES}, as row {row.number} has")
                 key = sha256(json_bytes([row.input.system, row.input.text, row.occurrence]))
                 digest.update(key.digest())

@@ -10,10 +10,11 @@ from relaycli.chat.saved import ChatState, SavedChat, servers_digest
 from relaycli.chat.trimming import cache_friendly_start, first_kept
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
-from relaycli.core.file_part import FilePart
+from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.json_model import JsonModel
 from relaycli.core.runtime import PromptReuse
 from relaycli.core.types import ModelInvocationResult, ModelMessage
+from relaycli.documents.illustrated import files_of
 from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.pricing import prompt_size
 from relaycli.engine.requests import withheld_notice
@@ -86,14 +87,16 @@ class Conversation:
     def attach(self, path: Path, name: str, reader: InputReader) -> str | FilePart:
         """Add a file to the next message, a text under `name`. Return what was read."""
         content = reader.read_file(path)
-        self._attachments.append(under_name(name, content) if isinstance(content, str) else content)
+        if isinstance(content, str):
+            self._attachments.append(under_name(name, content))
+        self._attachments += files_of(content)
         return content
 
     def with_message(self, text: str) -> list[ModelMessage]:
         """Return the messages for a turn that sends `text` and the attachments."""
         given, self._attachments = [*self._attachments, text], []
         text = "\n\n".join(each for each in given if isinstance(each, str))
-        files = (each for each in given if isinstance(each, FilePart))
+        files = files_for(text, [each for each in given if isinstance(each, FilePart)])
         return [*self.state.messages, ModelMessage.from_user(text, files)]
 
     def retry_messages(self) -> list[ModelMessage]:

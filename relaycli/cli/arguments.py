@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,6 +28,16 @@ def argument_text(text: str, name: str, encoding: str) -> str:
         except UnicodeError:
             raise undecodable(name, encoding) from None
     return text
+
+
+def refuse_file_name(text: str) -> None:
+    """Raise if an argument is a file's name, since the model would get only the name."""
+    # Unlike Path.is_file, this takes a text of any length, and one with NUL.
+    if os.path.isfile(text):  # noqa: PTH113
+        raise UsageError(
+            f"'{text}' is the name of a file. To send what it holds, pass -f {shlex.quote(text)}. "
+            "To send only the name, pipe it in."
+        )
 
 
 def parse_variables(pairs: Sequence[str], flag: str = "--var") -> dict[str, str]:

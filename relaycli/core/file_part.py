@@ -3,7 +3,8 @@
 import base64
 import hashlib
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,21 +13,33 @@ from pydantic import Field
 
 from relaycli.core.errors import UnsendableFileError, UsageError
 from relaycli.core.inputs import opened, read_bytes
-from relaycli.core.json_model import JsonModel, NotSerialized
+from relaycli.core.json_model import JsonModel, NotSerialized, Omittable
 from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.text import file_size
+
+REFERENCE = re.compile(r"(?i)\[(?:Picture|PDF) ([\da-f]{8})\]")
+
+
+def reference_to(kind: FileKind, sha256: str) -> str:
+    """Return the label that stands for a file in a document's text.
+
+    It comes from the content, so it is unique among documents and outlives an edit.
+    """
+    return f"[{'PDF' if kind == 'pdf' else 'Picture'} {sha256[:8]}]"
 
 
 class FilePart(JsonModel):
     """An image or a PDF. Make one with `from_path` or `from_bytes`.
 
-    Its JSON has only its type and the digest of its bytes, so a renamed file is the same file.
+    Its JSON has the digest of its bytes and not its name, so a renamed file is the same file.
     """
 
     type: Literal["file"] = "file"
     media_type: MediaType
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    in_document: Omittable[Literal["needed", "optional"]] = None
+    """Set if it came out of a document. A model that takes no images goes without optional ones."""
 
     name: NotSerialized[str] = ""
     size: NotSerialized[int] = 0
@@ -69,6 +82,16 @@ class FilePart(JsonModel):
         return f"[{', '.join(facts)}]"
 
     @property
+    def reference(self) -> str:
+        """The label that stands for it in its document's text."""
+        return reference_to(self.kind, self.sha256)
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is an image in a document."""
+        return self.kind == "image" and self.in_document is not None
+
+    @property
     def facts(self) -> JsonObject:
         """What is stored beside the JSON, to show the file without its bytes."""
         return {"name": self.name, "size": self.size, "pages": self.pages}
@@ -87,3 +110,18 @@ class FilePart(JsonModel):
     def base64(self) -> str:
         """Return the bytes in base64."""
         return base64.b64encode(self.read()).decode()
+
+
+def files_for(text: str, files: Sequence[FilePart]) -> tuple[FilePart, ...]:
+    """Return the files that go with a text. Those of a document go, once, where their labels do."""
+    if not any(file.in_document for file in files):
+        return tuple(files)
+    labelled = {digest.lower() for digest in REFERENCE.findall(text)}
+    chosen = []
+    for file in files:
+        if not file.in_document:
+            chosen.append(file)
+        elif file.sha256[:8] in labelled:
+            labelled.remove(file.sha256[:8])
+            chosen.append(file)
+    return tuple(chosen)

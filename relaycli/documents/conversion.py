@@ -9,14 +9,15 @@ from typing import Any
 
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
 
-Converted = tuple[str, list[str]]
-"""A file's text, and its losses: a clause for each kind of content that the text lacks."""
+Picture = tuple[bytes, int]
+"""An image, and the number of characters of text that would count for as much of a document."""
 
-PICTURES_LEFT_OUT = "pictures are left out; a PDF would keep them"
-COMMENTS_LEFT_OUT = "comments are left out"
-_UNREAD = "some of its text could not be read, and is left out"
+Converted = tuple[str, list[str], list[Picture]]
+"""A file's text, a clause for each kind of content that it lacks, and the pictures that it labels."""
 
-_MARKUP = re.compile(r"(?i)(\.(xml|rels|opf|ncx|x?html?)|mimetype)$")
+SAVE_AS_PDF = "Save it as PDF."
+
+_MARKUP = re.compile(r"(?i)(\.(xml|rels|vml|opf|ncx|css|x?html?)|mimetype)$")
 _PLAIN = "0123456789+-\u2212=()"
 _RAISED = str.maketrans(_PLAIN, "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾")
 _LOWERED = str.maketrans(_PLAIN, "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎")
@@ -34,17 +35,20 @@ def super_or_subscript(text: str, *, is_raised: bool) -> str:
     return text.replace(bare, f"{'^' if is_raised else '_'}({bare})")
 
 
-def missing_text(shown: Iterable[str], converted: str) -> list[str]:
-    """Return a loss if the conversion lacks any letter or digit that the file shows."""
+def require_text(shown: Iterable[str], converted: str) -> None:
+    """Raise if the conversion lacks any letter or digit that the file shows."""
     lacking = Counter("".join(shown)) - Counter(converted)
-    return [_UNREAD] if any(map(str.isalnum, lacking)) else []
+    if any(map(str.isalnum, lacking)):
+        raise UnreadableError(
+            f"some of its text is in a form that relay cannot read. {SAVE_AS_PDF}"
+        )
 
 
 def read_package(data: bytes) -> dict[str, bytes]:
     """Return the parts of a zip file, of which only the markup is unpacked."""
     archive = zipfile.ZipFile(io.BytesIO(data))
     if sum(member.file_size for member in archive.infolist()) > MAX_EXPANDED_BYTES:
-        raise TooLargeError(f"it expands past the limit of {in_mib(MAX_EXPANDED_BYTES)}")
+        raise UnreadableError(f"it expands past the limit of {in_mib(MAX_EXPANDED_BYTES)}")
     return {
         name: archive.read(name) if _MARKUP.search(name) else b"" for name in archive.namelist()
     }
@@ -66,5 +70,42 @@ def parse_xml(content: bytes) -> Any:
     return etree.fromstring(content, parser)
 
 
-class TooLargeError(ValueError):
-    """The file is valid, but past a size limit."""
+def local_name(element: Any) -> str:
+    """Return an element's tag without its namespace."""
+    return str(element.tag).rpartition("}")[2]
+
+
+def attribute(element: Any, name: str, default: str = "") -> str:
+    """Return an attribute, in whichever namespace it is. `element` may be `None`."""
+    if element is not None:
+        for key, value in element.items():
+            if key.rpartition("}")[2] == name:
+                return str(value)
+    return default
+
+
+def is_true(element: Any, name: str) -> bool:
+    """Whether a boolean attribute is there and true."""
+    return attribute(element, name) in ("1", "true")
+
+
+def remove(element: Any) -> None:
+    """Take an element out of its tree, and leave the text that follows it."""
+    replace_with_text(element, "")
+
+
+def replace_with_text(element: Any, text: str) -> None:
+    """Put text in an element's place."""
+    parent, previous = element.getparent(), element.getprevious()
+    if parent is None:
+        return
+    text += element.tail or ""
+    if previous is None:
+        parent.text = (parent.text or "") + text
+    else:
+        previous.tail = (previous.tail or "") + text
+    parent.remove(element)
+
+
+class UnreadableError(ValueError):
+    """The file is valid, but relay cannot give all that it shows."""

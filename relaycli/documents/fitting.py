@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Collection
 from functools import lru_cache
 
+from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.media import FileKind, FileLimits
-from relaycli.core.types import ModelInvocationRequest
+from relaycli.core.types import ModelInvocationRequest, TextPart
 from relaycli.documents import images
 from relaycli.documents.fitted import (
     MAX_PAGE_IMAGES,
@@ -23,6 +24,7 @@ from relaycli.plumbing.text import file_size
 
 # Anthropic takes no large image once there are more than a few.
 _FEW_IMAGES = 20
+_PICTURES_LEFT_OUT = "this model takes no images, so a document's pictures were left out"
 
 
 def checked(part: FilePart, name: object) -> FilePart:
@@ -35,7 +37,10 @@ def fitted_request(
     request: ModelInvocationRequest, accepts: Collection[FileKind], limits: FileLimits
 ) -> tuple[ModelInvocationRequest, list[str]]:
     """Return the request to send, and a warning for each change. Raises `UsageError`."""
+    request, changes = _with_pictures_labelled(request, accepts)
     files = request.files
+    if not files:
+        return request, [f"FILE_CONVERTED: {change}" for change in changes]
     # The files share the request, and only images and scans can be made to fit their share.
     limits = limits._replace(image_size=min(limits.image_size, limits.request_size // len(files)))
     if sum(part.pages or 1 for part in files) > _FEW_IMAGES:
@@ -58,8 +63,34 @@ def fitted_request(
             f"The files come to {file_size(size)}, and this back end takes "
             f"{file_size(limits.request_size)} in a request. Send fewer at a time."
         )
-    changes = dict.fromkeys(change for each in fitted.values() for change in each.changes)
-    return request, [f"FILE_CONVERTED: {change}" for change in changes]
+    changes += (change for each in fitted.values() for change in each.changes)
+    return request, [f"FILE_CONVERTED: {change}" for change in dict.fromkeys(changes)]
+
+
+def _with_pictures_labelled(
+    request: ModelInvocationRequest, accepts: Collection[FileKind]
+) -> tuple[ModelInvocationRequest, list[str]]:
+    """Put its label before each file of a document, and leave out pictures that cannot be seen."""
+    pictures = [part for part in request.files if part.is_picture]
+    leaves_out = "image" not in accepts
+    for part in pictures:
+        if leaves_out and part.in_document == "needed":
+            cause = f"Cannot send {part.name or 'a document'}: it is mostly pictures, and {SEES_NO_IMAGES} "
+            raise UsageError(advised(cause, Advice.AS_TEXT, " sends its text alone."))
+    if len(pictures) > MAX_PAGE_IMAGES and not leaves_out:
+        cause = (
+            f"Cannot send {pictures[-1].name or 'a document'}: it has {len(pictures)} pictures, and "
+            f"a request takes {MAX_PAGE_IMAGES}. Have it split into smaller parts. "
+        )
+        raise UsageError(advised(cause, Advice.AS_TEXT, " sends its text alone."))
+
+    def labelled(part: FilePart) -> list[TextPart | FilePart]:
+        if part.is_picture and leaves_out:
+            return []
+        return [TextPart(text=part.reference), part] if part.in_document else [part]
+
+    request = request.replace(messages=[each.with_files(labelled) for each in request.messages])
+    return request, [_PICTURES_LEFT_OUT] if pictures and leaves_out else []
 
 
 @lru_cache(maxsize=2)  # Each step of a conversation sends its files again.

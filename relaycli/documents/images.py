@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 _FORMATS = ["PNG", "JPEG", "WEBP", "GIF", "TIFF"]
 _LIGHT = 200
 _ORIENTATION = 0x0112
-_JPEG_QUALITY = 90
+JPEG_QUALITY = 90
 _SHRINK_BY = 0.75
 
 
 def check(data: bytes) -> int:
     """Return the number of pages. Raise `ValueError` unless each decodes to its end."""
-    with _opened(data) as image:
+    with opened(data) as image:
         pages = int(getattr(image, "n_frames", 1)) if image.format == "TIFF" else 1
         for page in range(pages):
             _seek_page(image, page)
@@ -38,7 +38,7 @@ def fitted(
     """
     from PIL import ImageOps
 
-    with _opened(data) as image:
+    with opened(data) as image:
         _seek_page(image, page)
         # A camera's JPEG may carry a preview as a second frame.
         may_animate = image.format in ("GIF", "PNG", "WEBP")
@@ -62,7 +62,7 @@ def fitted(
 def only_pages(data: bytes, indexes: list[int]) -> bytes:
     """Make a TIFF of some of another's pages."""
     pages = []
-    with _opened(data) as image:
+    with opened(data) as image:
         for index in indexes:
             image.seek(index)
             pages.append(image.copy())
@@ -76,7 +76,7 @@ def encoded(image: "Image", side: int, size: int, *, is_photo: bool) -> tuple[by
     while True:
         image.thumbnail((side, side))
         for form in ("JPEG",) if is_photo else ("PNG", "JPEG"):
-            image.save(output := io.BytesIO(), form, quality=_JPEG_QUALITY)
+            image.save(output := io.BytesIO(), form, quality=JPEG_QUALITY)
             if output.tell() <= size or side == 1:
                 return output.getvalue(), max(image.size)
         side, is_photo = max(int(max(image.size) * _SHRINK_BY), 1), True
@@ -115,10 +115,10 @@ def _seek_page(image: "Image", page: int) -> None:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator["Image"]:
+def opened(data: bytes, formats: list[str] = _FORMATS) -> Iterator["Image"]:
+    """Open an image for the length of a block. Raises `ValueError` if it is damaged."""
     from PIL import Image
 
-    formats = _FORMATS
     if media_type_of(data) == "image/heic":
         from pi_heif import register_heif_opener
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from relaycli.core.file_part import FilePart
+from relaycli.core.file_part import REFERENCE, FilePart
 from relaycli.core.tokens import file_tokens, likely_tokens
 
 PAGE_LABEL = re.compile(r"^\[Page (\d+)\]\n", re.MULTILINE)
@@ -68,12 +68,13 @@ def pages_of_text(text: str) -> list[Page]:
 class Document:
     """The pages of one input, joined. No page's text is empty."""
 
-    def __init__(self, pages: Sequence[Page]) -> None:
+    def __init__(self, pages: Sequence[Page], pictures: Sequence[FilePart] = ()) -> None:
         self.pages = pages
+        self._picture_tokens = {each.reference: file_tokens([each]) for each in pictures}
         self.text = "".join(page.text for page in pages)
         self.whole = Span(0, len(self.text))
         self.starts = [0, *accumulate(len(page.text) for page in pages)]
-        self._tokens = [0, *accumulate(map(_tokens_of, pages))]
+        self._tokens = [0, *accumulate(map(self._page_tokens, pages))]
 
     def index_at(self, offset: int) -> int:
         """Return the index of the page on which a character stands."""
@@ -98,14 +99,16 @@ class Document:
     def tokens(self, span: Span) -> int:
         """Estimate the tokens of a span, in the form in which it would be sent."""
         if not self.is_whole_pages(span):
-            return likely_tokens(self.text[span.start : span.end])
+            return self._text_tokens(self.text[span.start : span.end])
         first, end = (bisect_left(self.starts, offset) for offset in span)
         return self._tokens[end] - self._tokens[first]
 
     def split(self, span: Span, size: Size) -> Iterator[Span]:
         """Cut a span until each piece fits, or is a page that only goes whole."""
         amount = len(self.pages_in(span)) if size.is_pages else self.tokens(span)
-        if amount <= size.amount or (cut := self._best_cut(span, size)) is None:
+        # No cut makes a picture smaller.
+        is_one_picture = not size.is_pages and self._is_one_picture(span, size)
+        if amount <= size.amount or is_one_picture or (cut := self._best_cut(span, size)) is None:
             yield span
             return
         yield from self.split(Span(span.start, cut), size)
@@ -128,6 +131,14 @@ class Document:
         words = [found.end() for found in _WORD_END.finditer(self.text, span.end, last)]
         return Span(span.start, max(cheap or words, default=last))
 
+    def _is_one_picture(self, span: Span, size: Size) -> bool:
+        """Whether a span has a single picture, and little text beside it."""
+        if not self._picture_tokens:
+            return False
+        text = self.text[span.start : span.end]
+        is_mostly_picture = likely_tokens(text) <= size.amount // 4
+        return is_mostly_picture and len(REFERENCE.findall(text)) == 1
+
     def _best_cut(self, span: Span, size: Size) -> int | None:
         first, last = self.index_at(span.start), self.index_at(span.end - 1)
         if first < last:
@@ -143,13 +154,22 @@ class Document:
             following = self.text[cut : cut + 32].encode(errors="replace")
             return zlib.crc32(following), -abs(cut - middle)
 
+        labels = REFERENCE.finditer(self.text, *span)
+        in_labels = {at for label in labels for at in range(label.start() + 1, label.end())}
         for pattern in _CUTS:
             found = pattern.finditer(self.text, span.start + margin, span.end - margin)
-            if (cut := max((each.end() for each in found), key=rank, default=None)) is not None:
+            cuts = (each.end() for each in found if each.end() not in in_labels)
+            if (cut := max(cuts, key=rank, default=None)) is not None:
                 return cut
         return None
 
+    def _text_tokens(self, text: str) -> int:
+        """Estimate a text's tokens, with those of the pictures that it labels."""
+        labels = {found[0] for found in REFERENCE.finditer(text)} if self._picture_tokens else ()
+        return likely_tokens(text) + sum(self._picture_tokens.get(label, 0) for label in labels)
 
-def _tokens_of(page: Page) -> int:
-    as_file = file_tokens([page.file.replace(pages=1)]) if page.file and page.goes_as_file else 0
-    return max(as_file, likely_tokens(page.text))
+    def _page_tokens(self, page: Page) -> int:
+        as_file = (
+            file_tokens([page.file.replace(pages=1)]) if page.file and page.goes_as_file else 0
+        )
+        return max(as_file, self._text_tokens(page.text))

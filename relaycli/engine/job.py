@@ -13,7 +13,7 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
-from relaycli.core.file_part import FilePart
+from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.types import JsonSchema, ModelInvocationRequest, ModelMessage
 from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
@@ -126,6 +126,7 @@ class BoundRecipe(NamedTuple):
         values = self.values_for(row, has_files=bool(files))
         system = templates.render(self.settings.system, values) if self.settings.system else None
         prompt = self.settings.render_prompt(values)
+        files = files_for(f"{system or ''}{prompt}", files)
         if not (prompt.strip() or files):
             raise UsageError("The prompt is empty")
         return Prompt(system, prompt, files)

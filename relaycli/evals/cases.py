@@ -76,7 +76,8 @@ class Cases(HoldsResources):
         if not isinstance(content, Attached):
             return cells
         own = "" if "input" in content.labels else cell_text(cells.get("input"))
-        texts = [own, content.text, *map(_text_of, content.files)]
+        files = (file for file in content.files if not file.is_picture)  # The text labels those.
+        texts = [own, content.text, *map(_text_of, files)]
         return cells | {"input": "\n\n".join(filter(None, texts))}
 
     def _is_scorable(self, cells: JsonObject) -> bool:

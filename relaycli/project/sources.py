@@ -12,6 +12,7 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.core.types import ModelMessage
+from relaycli.documents.illustrated import files_of
 from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
@@ -172,7 +173,7 @@ def _read_files(
     files: Sequence[PathLike | FilePart], reader: InputReader
 ) -> tuple[list[str], list[FilePart]]:
     """Read input files. If there are several, each text starts with its file's name."""
-    texts, attachments, length = [], [], 0
+    texts, attachments, length = [], list[FilePart](), 0
     for file in files:
         if isinstance(file, FilePart):
             content = (
@@ -181,8 +182,8 @@ def _read_files(
             name = file.name
         else:
             content, name = reader.read_file(Path(file)), str(Path(file))
+        attachments += files_of(content)
         if isinstance(content, FilePart):
-            attachments.append(content)
             length += content.size
         else:
             texts.append(under_name(name, content) if len(files) > 1 else content)

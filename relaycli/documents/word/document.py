@@ -1,116 +1,132 @@
-"""A whole .docx file: its text, and what of it is left out."""
+"""A whole .docx file, with its tables, notes, comments, headers and footers."""
 
 import io
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from relaycli.documents.conversion import (
-    COMMENTS_LEFT_OUT,
-    PICTURES_LEFT_OUT,
-    Converted,
-    TooLargeError,
-    missing_text,
-    parse_xml,
-    read_package,
-    write_package,
-)
+from relaycli.documents.conversion import SAVE_AS_PDF, UnreadableError, remove, require_text
+from relaycli.documents.insertions import Insertions
 from relaycli.documents.markup import parse_html, to_markdown
-from relaycli.documents.word.elements import Styles, W, is_on, text_run, value_of
+from relaycli.documents.ooxml.drawings import Drawings
+from relaycli.documents.package import Package, link_id
+from relaycli.documents.word.elements import Styles, W, is_on, text_element, text_run, value_of
+from relaycli.documents.word.hiding import is_page_white, remove_hidden
 from relaycli.documents.word.numbering import Numbering
 from relaycli.documents.word.spelling_out import choose_alternatives, lift_text_boxes, spell_out
 
-_BODY = re.compile(r"word/(document\d*|footnotes|endnotes)\.xml")
-_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/(main|math)\b")
+_MAIN = re.compile(r"word/document\d*\.xml")
+_NOTES = ("word/footnotes.xml", "word/endnotes.xml")
 # Noncharacters, which no text holds, carry a paragraph's number through mammoth.
 _NUMBER = re.compile("\ufdd0(.*?)\ufdd1")
 _TEXT_OF_TAG = {f"{W}tab": " ", f"{W}br": "\n", f"{W}noBreakHyphen": "-"}
+_DRAWN = ("{*}blip", "{*}imagedata", "{*}chart", "{*}relIds", "{*}textpath")
 
 
-def docx_text(data: bytes) -> Converted:
-    """Convert a .docx file, with its tables, notes, headers and footers."""
-    try:
-        return _converted(read_package(data))
-    except (MemoryError, TooLargeError):
-        raise
-    except Exception:  # Each kind of damage raises something else.
-        raise ValueError("the document is damaged") from None
-
-
-def _converted(parts: dict[str, bytes]) -> Converted:
+def docx_text(package: Package, insertions: Insertions) -> str:
+    """Convert a .docx file."""
     import mammoth
-    from lxml import etree
 
-    def tree(name: str) -> Any:
-        usual = rb"http://schemas.openxmlformats.org/\1/2006/\2"
-        return parse_xml(_STRICT_NAMESPACE.sub(usual, parts[name])) if name in parts else None
-
-    styles, shown, losses = Styles(tree("word/styles.xml")), list[str](), list[str]()
-    for name in list(filter(_BODY.fullmatch, parts)):
-        root = tree(name)
+    [main, *_] = filter(_MAIN.fullmatch, package.parts)
+    styles = Styles(package.tree("word/styles.xml"))
+    headers, footers = (_shown_margins(package, main, kind) for kind in ("header", "footer"))
+    bodies = [main, *(name for name in _NOTES if name in package.parts)]
+    is_white = is_page_white([package.tree(name) for name in (main, *headers, *footers)])
+    for name in (*bodies, *headers, *footers):
+        root = package.tree(name)
         choose_alternatives(root)
-        losses += _losses_in(root)
+        remove_hidden(root, styles, is_page_white=is_white)
+        if name in _NOTES:
+            _remove_unused_notes(root, package.tree(main))
+        _require_own_content(root, insertions)
         spell_out(root, styles)
+        _mark_drawings(root, Drawings(package, name, insertions), insertions)
+        _mark_comments(root, package.tree("word/comments.xml"), styles, insertions)
+    shown: list[str] = []
+    for root in map(package.tree, bodies):
         lift_text_boxes(root)
-        shown += _shown_text(root)
-        _mark_numbers(root, Numbering(tree("word/numbering.xml"), styles))
-        parts[name] = etree.tostring(root, encoding="utf-8")
-    result = mammoth.convert_to_html(io.BytesIO(write_package(parts)), convert_image=lambda _: [])
+        shown += (text.text or "" for text in root.iter(f"{W}t"))
+        _mark_numbers(root, Numbering(package.tree("word/numbering.xml"), styles))
+    result = mammoth.convert_to_html(
+        io.BytesIO(package.to_bytes()), convert_image=lambda _: [], style_map="highlight => mark"
+    )
     soup = parse_html(result.value)
     _place_numbers(soup)
-    losses += missing_text(shown, soup.get_text())
+    require_text(shown, soup.get_text())
+    for highlighted in soup("mark"):
+        if highlighted.get_text().strip():
+            highlighted.insert(0, "==")
+            highlighted.append("==")
     if any("w:sym" in message.message for message in result.messages):
-        losses.append("some symbols are left out")
-    if any(re.match("word/(media|charts|embeddings|diagrams)/.", name) for name in parts):
-        losses.insert(0, PICTURES_LEFT_OUT)
+        insertions.losses.append(f"symbols of an unknown font are left out. {SAVE_AS_PDF}")
 
     # mammoth leaves these out, and they are where an invoice names its sender.
-    def margin(kind: str) -> list[str]:
-        roots = [
-            tree(name) for name in sorted(parts) if re.fullmatch(rf"word/{kind}\d*\.xml", name)
-        ]
-        for root in roots:
-            losses.extend(f"the watermark '{text}' is left out" for text in _watermarks(root))
-            spell_out(root, styles)
-        lines = dict.fromkeys(line for root in roots for line in _margin_lines(root))
+    def margin(names: list[str]) -> list[str]:
+        lines = dict.fromkeys(line for name in names for line in _margin_lines(package.tree(name)))
         return [text for text, _ in lines if text]
 
-    text = "\n\n".join([*margin("header"), to_markdown(soup), *margin("footer")]).strip()
-    return text, list(dict.fromkeys(losses))
+    return "\n\n".join([*margin(headers), to_markdown(soup), *margin(footers)])
 
 
-def _losses_in(root: Any) -> Iterator[str]:
-    def has(*tags: str) -> bool:
-        return next(root.iter(*tags), None) is not None
-
-    for drawing in root.iter(f"{W}drawing", f"{W}pict"):
-        is_rule = any(name.endswith("}hr") for each in drawing for name in each.attrib)
-        if not is_rule and drawing.find(f".//{W}txbxContent") is None:
-            yield PICTURES_LEFT_OUT
-    if has(f"{W}commentReference"):
-        yield COMMENTS_LEFT_OUT
-    if has(f"{W}delText"):
-        yield "its tracked changes count as accepted"
-    if root.find(f".//{W}tc/{W}tbl") is not None:
-        yield "a table inside a table loses its columns"
-    if has(f"{W}altChunk", f"{W}subDoc", f"{W}control"):
-        yield "an embedded document or control is left out"
-    for run in root.iter(f"{W}r"):
-        if run.find(f"{W}rPr") is not None and run.find(f"{W}t") is not None:
-            if is_on(run, "rPr/vanish"):
-                yield "its hidden text is sent too"
-            if value_of(run, "rPr/highlight") not in (None, "none"):
-                yield "highlighting is left out"
+def _shown_margins(package: Package, main: str, kind: str) -> list[str]:
+    """List the headers or footers in use. Word keeps those of options that were turned off."""
+    root = package.tree(main)
+    has_even = is_on(package.tree("word/settings.xml"), "evenAndOddHeaders")
+    has_first = any(is_on(section, "titlePg") for section in root.iter(f"{W}sectPr"))
+    is_shown = {"even": has_even, "first": has_first}
+    names = {
+        package.target(main, link_id(reference))
+        for reference in root.iter(f"{W}{kind}Reference")
+        if is_shown.get(reference.get(f"{W}type"), True)
+    }
+    return sorted(names - {""})
 
 
-def _watermarks(root: Any) -> list[str]:
-    return [text for path in root.iter("{*}textpath") if (text := path.get("string"))]
+def _remove_unused_notes(notes: Any, body: Any) -> None:
+    tag = notes.tag.removesuffix("s")
+    used = {reference.get(f"{W}id") for reference in body.iter(f"{tag}Reference")}
+    for note in notes.findall(tag):
+        if note.get(f"{W}id") not in used:
+            remove(note)
 
 
-def _shown_text(root: Any) -> Iterator[str]:
-    for text in root.iter("{*}t"):
-        if next(text.iterancestors(f"{W}del", f"{W}moveFrom"), None) is None:
-            yield text.text or ""
+def _require_own_content(root: Any, insertions: Insertions) -> None:
+    if next(root.iter(f"{W}altChunk", f"{W}subDoc"), None) is not None:
+        raise UnreadableError(f"it takes in another document, which only Word shows. {SAVE_AS_PDF}")
+    if next(root.iter(f"{W}control"), None) is not None:
+        insertions.losses.append(
+            f"what is chosen in its ActiveX controls is left out. {SAVE_AS_PDF}"
+        )
+
+
+def _mark_drawings(root: Any, drawings: Drawings, insertions: Insertions) -> None:
+    for element in list(root.iter(*_DRAWN)):
+        run = next(element.iterancestors(f"{W}r"), None)
+        if run is None:
+            continue
+        if not element.tag.endswith("}textpath"):
+            mark = drawings.mark_for(element)
+        elif words := element.get("string"):
+            is_watermark = root.tag == f"{W}hdr"
+            mark = f"[Watermark: {words}]" if is_watermark else insertions.block(words)
+        else:
+            continue
+        if mark:
+            run.append(text_element(root, mark))
+
+
+def _mark_comments(root: Any, comments: Any, styles: Styles, insertions: Insertions) -> None:
+    references = list(root.iter(f"{W}commentReference"))
+    if comments is None or not references:
+        return
+    remove_hidden(comments, styles, is_page_white=False)
+    by_id = {comment.get(f"{W}id"): comment for comment in comments}
+    for reference in references:
+        comment = by_id.get(reference.get(f"{W}id"))
+        if comment is not None:
+            text = " ".join(map(_paragraph_text, comment.iter(f"{W}p")))
+            mark = insertions.comment(comment.get(f"{W}author", ""), text)
+            reference.addnext(text_element(root, f" {mark}"))
 
 
 def _mark_numbers(root: Any, numbering: Numbering) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 NAMESPACE = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 W = f"{{{NAMESPACE}}}"
+OFF = (None, "0", "false", "off")
 
 
 def value_of(element: Any, path: str) -> str | None:
@@ -14,7 +15,7 @@ def value_of(element: Any, path: str) -> str | None:
 
 def is_on(element: Any, path: str) -> bool:
     """Whether a switch is there and not turned off."""
-    return value_of(element, path) not in (None, "0", "false", "off")
+    return value_of(element, path) not in OFF
 
 
 def text_element(like: Any, text: str) -> Any:
@@ -44,9 +45,22 @@ class Styles:
     def __init__(self, root: Any) -> None:
         found = () if root is None else root.iter(f"{W}style")
         self._styles = {style.get(f"{W}styleId"): style for style in found}
+        defaults = (
+            name
+            for name, style in self._styles.items()
+            if style.get(f"{W}type") == "paragraph" and style.get(f"{W}default") not in OFF
+        )
+        self.default: str | None = next(defaults, None)
+        """The style of a paragraph that names none."""
+        self._values: dict[tuple[str | None, str], str | None] = {}
 
     def value_of(self, name: str | None, path: str) -> str | None:
         """Like `value_of`, in a style or those that it is based on."""
+        if (name, path) not in self._values:
+            self._values[name, path] = self._inherited(name, path)
+        return self._values[name, path]
+
+    def _inherited(self, name: str | None, path: str) -> str | None:
         seen = set()
         while name in self._styles and name not in seen:
             seen.add(name)

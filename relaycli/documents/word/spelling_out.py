@@ -36,14 +36,16 @@ _TEXT_BOX_CONTAINERS = {
 
 
 def choose_alternatives(root: Any) -> None:
-    """Keep one of the forms in which an object is stored: the plainest."""
+    """Keep one of the forms in which an object is stored: a chart itself, or else the plainest."""
     for alternatives in list(root.iter("{*}AlternateContent")):
-        replace(alternatives, list(alternatives[-1]) if len(alternatives) else [])
+        is_chart = alternatives.find("{*}Choice//{*}chart") is not None
+        chosen = alternatives[:1] if is_chart else alternatives[-1:]
+        replace(alternatives, [element for form in chosen for element in form])
 
 
 def spell_out(root: Any, styles: Styles) -> None:
     """Rewrite a part in place."""
-    for wrapper in list(root.iter(f"{W}fldSimple", f"{W}dir", f"{W}bdo")):
+    for wrapper in list(root.iter(f"{W}fldSimple", f"{W}dir", f"{W}bdo", f"{W}moveTo")):
         replace(wrapper, list(wrapper))
     for ruby in list(root.iter(f"{W}ruby")):
         base, reading = (_text_in(ruby.find(W + name)) for name in ("rubyBase", "rt"))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
+from relaycli.documents.illustrated import files_of
 from relaycli.documents.reading import InputReader, under_name
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.storage import is_private
@@ -56,12 +57,12 @@ def _with_files(own: Attached, names: list[str], folder: Path, reader: InputRead
     files, texts = list(own.files), []
     for name in names:
         content = read_row_file(_checked_path(name, folder), reader)
+        files += files_of(content)
         if isinstance(content, FilePart):
-            files.append(content)
-        elif not content.strip():
+            continue
+        if not content.strip():
             raise UsageError(f"{name} is empty")
-        else:
-            texts.append(under_name(name, content) if len(names) > 1 else content)
+        texts.append(under_name(name, content) if len(names) > 1 else content)
     return own._replace(files=tuple(files), text="\n\n".join(texts))
 
 

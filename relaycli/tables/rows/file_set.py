@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
+from relaycli.documents.illustrated import files_of
 from relaycli.documents.reading import InputReader
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.storage import is_private
@@ -18,10 +19,19 @@ from relaycli.tables.rows.spooled import Attached, RowWithContent
 
 _WILDCARD = re.compile(r"[*?\[]")
 _ANY_DEPTH = "**"
+# Names that start with a dot are hidden, and need no pattern here.
+_LEFTOVER = re.compile(
+    r"~\$.*|.*~|#.*#"  # Office's lock files, and editors' backups and unsaved changes.
+    r"|.*\.(sw[nop]|tmp|temp|bak|wbk|xlk|asd|lck|laccdb|ldb|kate-swp)|.*___jb_(tmp|old)___"
+    r"|.*\.(crdownload|part|partial|download|opdownload|!ut|aria2)"  # Unfinished downloads.
+    r"|(eh)?thumbs\.db|desktop\.ini|icon\r|.*[:\uf03a]zone\.identifier",
+    re.IGNORECASE,
+)
+_SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 
 
 class FileSet(NamedTuple):
-    """The files below `folder` that are not hidden, and match `pattern` if there is one."""
+    """The files below `folder` that are not hidden or temporary, and match `pattern` if there is one."""
 
     folder: Path
     pattern: Sequence[str] = ()
@@ -52,7 +62,7 @@ class FileSet(NamedTuple):
     ) -> Iterator[JsonObject]:
         """Yield `file` and `input`. `file` is the path below a folder, or as it was matched."""
         folder = self.folder
-        paths = sorted(self._candidates())
+        paths = sorted(path for path in self._candidates() if not self._is_leftover(path))
         if columns.lacking(["file", "input"]):
             if paths and all(path.suffix.lower() == ".xlsx" for path in paths):
                 raise UsageError(
@@ -81,11 +91,20 @@ class FileSet(NamedTuple):
         for path in self._candidates():
             # Spark leaves files such as _SUCCESS beside them.
             names = path.relative_to(self.folder).parts
-            if path.is_file() and not any(name.startswith((".", "_")) for name in names):
+            is_other = any(name.startswith((".", "_")) for name in names) or self._is_leftover(path)
+            if path.is_file() and not is_other:
                 if path.suffix.lower() != ".parquet":
                     return []
                 parts.append(path)
         return sorted(parts, key=_natural_order)
+
+    def _is_leftover(self, path: Path) -> bool:
+        """Whether a program or the system left a file, and the pattern does not ask for its kind."""
+        *folders, name = path.relative_to(self.folder).parts
+        if _SYSTEM_FOLDERS.intersection(folders).difference(self.pattern):
+            return True
+        is_asked_for = self.pattern and _LEFTOVER.fullmatch(self.pattern[-1])
+        return bool(_LEFTOVER.fullmatch(name)) and not is_asked_for
 
     def _candidates(self) -> Iterator[Path]:
         parts = [
@@ -102,7 +121,10 @@ def _row(path: Path, name: str, reader: InputReader) -> RowWithContent:
     except UsageError as error:
         return RowWithContent({"file": name, "input": ""}, error)
     if isinstance(content, str):
-        return RowWithContent({"file": name, "input": content})
+        pictures = files_of(content)
+        return RowWithContent(
+            {"file": name, "input": str(content)}, Attached(pictures) if pictures else None
+        )
     label = content.replace(name="").label
     return RowWithContent({"file": name, "input": label}, Attached((content,), labels=("input",)))
 

@@ -1,0 +1,115 @@
+"""PowerPoint 97 to 2003 (.ppt)."""
+
+from collections.abc import Iterator
+
+from relaycli.documents.anydoc_text import markdown_of
+from relaycli.documents.binary.container import Container, number
+from relaycli.documents.binary.drawings import PictureStore, Record, options_of, shapes_in
+from relaycli.documents.conversion import UnreadableError
+from relaycli.documents.insertions import Insertions
+
+STREAM = "PowerPoint Document"
+_TEXTS = (0x0FA0, 0x0FA8)
+_TEXT_HEADER, _OUTLINE_REFERENCE, _STRING = 0x0F9F, 0x0F9E, 0x0FBA
+_PAGE_LIST, _PAGE_ENTRY, _NOTES_HEADER, _SHOW_SETTINGS = 0x0FF0, 0x03F3, 0x03F1, 0x03F9
+_DOCUMENT, _EDIT, _ANCHOR, _TABLE_PROPERTIES = 0x03E8, 0x0FF5, 0xF010, 0x039F
+_SLIDES, _NOTES = 0, 2
+_IS_HIDDEN = 4
+_UNITS_PER_PIXEL = 6
+_ENCRYPTED = 0xF3D1C4DF
+_TABLES = "in this old format, a table loses its columns. Save it as .pptx."
+_COMMENTS = "in this old format, comments are left out. Save it as .pptx."
+_COMMENT_HEADER = b"\x0f\x00\xe0\x2e"
+
+
+def ppt_text(container: Container, insertions: Insertions) -> str:
+    """Convert the slides that are shown. Their pictures follow the last."""
+    stream, user = container.read(STREAM), container.read("Current User")
+    if number(user, 12) == _ENCRYPTED:
+        raise UnreadableError("it is encrypted. Save a copy with no password.")
+    document, offsets = _current_version(stream, number(user, 16))
+    store = PictureStore(document, container.read("Pictures"), insertions)
+    hidden_ids, pictures = set(), []
+    for count, (entry, outline) in enumerate(_pages(document, _SLIDES), 1):
+        slide = Record.at(stream, offsets[entry.number(0)])
+        if any(each.number(10, 2) & _IS_HIDDEN for each in slide.find(_SHOW_SETTINGS)):
+            hidden_ids.add(entry.number(12))
+            _erase(slide, *(record for text in outline for record in text))
+            continue
+        marks = " ".join(filter(None, _read_shapes(slide, outline, store, insertions)))
+        if marks:
+            pictures.append(f"On slide {count - len(hidden_ids)}: {marks}")
+        if _COMMENT_HEADER in stream[slide.start : slide.end]:
+            insertions.losses.append(_COMMENTS)
+    for entry, outline in _pages(document, _NOTES):
+        notes = Record.at(stream, offsets[entry.number(0)])
+        if any(each.number(0) in hidden_ids for each in notes.find(_NOTES_HEADER)):
+            _erase(notes, *(record for text in outline for record in text))
+    container.write(STREAM, stream)
+    return "\n\n".join([markdown_of(bytes(container.data)), *pictures])
+
+
+def _read_shapes(
+    slide: Record, outline: list[list[Record]], store: PictureStore, insertions: Insertions
+) -> Iterator[str]:
+    """Erase the text of a slide's hidden shapes, and yield the marks of the others' pictures."""
+    for shape, is_hidden in shapes_in(slide):
+        if is_hidden:
+            _erase(shape)
+            for reference in shape.find(_OUTLINE_REFERENCE):
+                _erase(*outline[reference.number(0)])
+            continue
+        if options_of(shape).get(_TABLE_PROPERTIES):
+            insertions.losses.append(_TABLES)
+        size = None
+        for anchor in shape.find(_ANCHOR):
+            top, left, right, bottom = (anchor.number(2 * at, 2) for at in range(4))
+            if anchor.end - anchor.start == 8:
+                size = (
+                    (right - left) % 2**16 / _UNITS_PER_PIXEL,
+                    (bottom - top) % 2**16 / _UNITS_PER_PIXEL,
+                )
+        yield store.mark_for(shape, size)
+
+
+def _current_version(stream: bytearray, offset: int) -> tuple[Record, dict[int, int]]:
+    """Return the document as it was last saved, and where each of its objects starts."""
+    offsets: dict[int, int] = {}
+    last = edit = Record.at(stream, offset)
+    while edit.kind == _EDIT:
+        directory, at = Record.at(stream, edit.number(12)), 0
+        while directory.start + at < directory.end:
+            count, first = divmod(directory.number(at), 1 << 20)
+            for index in range(count):
+                offsets.setdefault(first + index, directory.number(at + 4 + 4 * index))
+            at += 4 + 4 * count
+        if not 0 < edit.number(8) < edit.start - 8:
+            break
+        edit = Record.at(stream, edit.number(8))
+    document = Record.at(stream, offsets[last.number(16)])
+    if document.kind != _DOCUMENT:
+        raise LookupError
+    return document, offsets
+
+
+def _pages(document: Record, kind: int) -> list[tuple[Record, list[list[Record]]]]:
+    """List the slides or notes, each with the records of its placeholders' texts."""
+    pages: list[tuple[Record, list[list[Record]]]] = []
+    for listed in document.children():
+        if listed.kind != _PAGE_LIST or listed.instance != kind:
+            continue
+        for record in listed.children():
+            if record.kind == _PAGE_ENTRY:
+                pages.append((record, []))
+            elif record.kind == _TEXT_HEADER:
+                pages[-1][1].append([])
+            elif record.kind in _TEXTS:
+                pages[-1][1][-1].append(record)
+    return pages
+
+
+def _erase(*records: Record) -> None:
+    """Give the texts in these records a kind that no reader knows."""
+    for record in records:
+        for text in list(record.find(*_TEXTS, _STRING)):
+            text.data[text.start - 6 : text.start - 4] = b"\0\0"

@@ -1,0 +1,1 @@
+"""Presentations, workbooks and the drawings that they share with Word (Office Open XML)."""
