@@ -73,11 +73,16 @@ def chart_markdown(title: str, all_series: Iterable[Series]) -> str:
 def _table(group: list[Series]) -> str:
     categories = group[0].categories
     rows = [[group[0].category_title, *(series.name for series in group)]]
-    rows.append(["---"] * len(rows[0]))
     for at in sorted({*categories, *(at for series in group for at in series.values)}):
         label = categories.get(at, "") if categories else str(at + 1)
         rows.append([label, *(series.values.get(at, "") for series in group)])
-    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in rows)
+    return table_markdown(rows)
+
+
+def table_markdown(rows: list[list[str]]) -> str:
+    """Write a table whose first row is its header."""
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
 
 
 def _cell(text: str) -> str:

@@ -13,7 +13,7 @@ Picture = tuple[bytes, int]
 """An image, and the number of characters of text that would count for as much of a document."""
 
 Converted = tuple[str, list[str], list[Picture]]
-"""A file's text, a clause for each kind of content that it lacks, and the pictures that it labels."""
+"""A file's text, a clause for each kind of loss, and the pictures that it labels."""
 
 SAVE_AS_PDF = "Save it as PDF."
 
@@ -42,6 +42,11 @@ def require_text(shown: Iterable[str], converted: str) -> None:
         raise UnreadableError(
             f"some of its text is in a form that relay cannot read. {SAVE_AS_PDF}"
         )
+
+
+def is_page_number(text: str) -> bool:
+    """Whether a header or a footer says nothing once its page numbers are taken out."""
+    return re.fullmatch(r"(?i)(page|of|\W)*+", text) is not None
 
 
 def read_package(data: bytes) -> dict[str, bytes]:

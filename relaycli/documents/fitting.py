@@ -73,16 +73,12 @@ def _with_pictures_labelled(
     """Put its label before each file of a document, and leave out pictures that cannot be seen."""
     pictures = [part for part in request.files if part.is_picture]
     leaves_out = "image" not in accepts
-    for part in pictures:
-        if leaves_out and part.in_document == "needed":
-            cause = f"Cannot send {part.name or 'a document'}: it is mostly pictures, and {SEES_NO_IMAGES} "
-            raise UsageError(advised(cause, Advice.AS_TEXT, " sends its text alone."))
+    needed = [part for part in pictures if part.in_document == "needed"]
+    if leaves_out and needed:
+        raise _refusal(needed[0], f"it is mostly pictures, and {SEES_NO_IMAGES}")
     if len(pictures) > MAX_PAGE_IMAGES and not leaves_out:
-        cause = (
-            f"Cannot send {pictures[-1].name or 'a document'}: it has {len(pictures)} pictures, and "
-            f"a request takes {MAX_PAGE_IMAGES}. Have it split into smaller parts. "
-        )
-        raise UsageError(advised(cause, Advice.AS_TEXT, " sends its text alone."))
+        cause = f"it has {len(pictures)} pictures, and a request takes {MAX_PAGE_IMAGES}."
+        raise _refusal(pictures[-1], f"{cause} Have it split into smaller parts.")
 
     def labelled(part: FilePart) -> list[TextPart | FilePart]:
         if part.is_picture and leaves_out:
@@ -91,6 +87,11 @@ def _with_pictures_labelled(
 
     request = request.replace(messages=[each.with_files(labelled) for each in request.messages])
     return request, [_PICTURES_LEFT_OUT] if pictures and leaves_out else []
+
+
+def _refusal(picture: FilePart, cause: str) -> UsageError:
+    start = f"Cannot send {picture.name or 'a document'}: {cause} "
+    return UsageError(advised(start, Advice.AS_TEXT, " sends its text alone."))
 
 
 @lru_cache(maxsize=2)  # Each step of a conversation sends its files again.

@@ -75,6 +75,7 @@ class Insertions:
         def filled(line: str) -> str:
             def text_of(found: re.Match[str]) -> str:
                 text, is_block, picture = self._insertions[int(found[1])]
+                text = mark.sub(text_of, text)  # A text box may hold a picture.
                 if picture:
                     used[picture] = None
                 if line.startswith("|"):

@@ -93,7 +93,7 @@ class _Reader:
             return [part]
         inner = [each for each in part.iter_parts() if isinstance(each, EmailMessage)]
         if part.get_content_subtype() == "alternative":
-            # The last is the richest, and is what a mail program shows. An invitation goes beside it.
+            # The last is the richest, which a mail program shows. An invitation goes beside it.
             texts = [each for each in inner if each.get_content_subtype() != "calendar"]
             with_text = [
                 each for each in texts if any(map(self._has_words, self._shown_parts(each)))

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from relaycli.documents.conversion import parse_xml, read_package, write_package
 
-_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(wordprocessingml|officeDocument)/(main|math)\b")  # fmt: skip
+_STRICT_NAMESPACE = re.compile(rb"http://purl\.oclc\.org/ooxml/(\w+)/(main|math)\b")
 _USUAL_NAMESPACE = rb"http://schemas.openxmlformats.org/\1/2006/\2"
 
 

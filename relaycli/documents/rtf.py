@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Union
 
 from relaycli.documents.anydoc_text import markdown_of
-from relaycli.documents.conversion import super_or_subscript
+from relaycli.documents.conversion import is_page_number, super_or_subscript
 from relaycli.documents.insertions import Insertions
 
 _TOKEN = re.compile(rb"\\([a-zA-Z]+)(-?\d+)? ?|\\'[\da-fA-F]{2}|\\.|[{}]|[^\\{}]+", re.DOTALL)
@@ -104,6 +104,19 @@ def _own_text(group: _Group) -> bytes:
     return b"".join(filter(None, (token.raw for token in _tokens(group) if _is_text(token))))
 
 
+def _is_only_page_number(margin: _Group) -> bool:
+    def words(group: _Group) -> bytes:
+        if _name(group) in ("pict", "shp", "shppict"):
+            return b"picture"
+        is_number = _name(group) == "field" and re.search(rb"\b(NUM)?PAGES?\b", _written(group))
+        if is_number or _is_optional(group):
+            return b""
+        own = b"".join(each.raw for each in _tokens(group) if _is_text(each) and each.word != "tab")
+        return b" ".join([own, *map(words, _groups(group))])
+
+    return is_page_number(words(margin).decode("latin-1"))
+
+
 class _Rewriter:
     def __init__(self, document: _Group, insertions: Insertions) -> None:
         self._document, self._insertions = document, insertions
@@ -178,7 +191,7 @@ class _Rewriter:
         name = _name(group)
         if margin := _MARGIN.fullmatch(name):
             switch = {"f": "titlepg", "l": "facingp"}.get(margin[2])
-            if not switch or switch in self._settings:
+            if (not switch or switch in self._settings) and not _is_only_page_number(group):
                 self._margins[margin[1]][b"".join(self._content(group[1:], _Look()))] = None
             return b""
         is_hidden = look.is_hidden or look.is_deleted

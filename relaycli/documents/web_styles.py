@@ -104,7 +104,12 @@ def _look_of(element: Any, style: Style, inherited: _Look) -> _Look:
     size = style.get("font-size", "inherit")
     if _is_next_to_nothing(size):
         is_tiny = True
-    elif "font" in style or element.has_attr("size") or not re.search(r"inherit|%|\dem", size):
+    # In a page with no doctype, a table starts again from the usual size.
+    elif (
+        "font" in style
+        or element.name in ("table", "font")
+        or not re.search(r"inherit|%|\dem", size)
+    ):
         is_tiny = False
     default = "link" if element.name == "a" else colour
     colour = _colour(style.get("color") or element.get("color") or element.get("text") or default)

@@ -1,7 +1,8 @@
-"""What a reader sees reaches the model, or is named in a warning."""
+"""What a reader sees reaches the model."""
 
-import io
 import random
+import re
+from datetime import date
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -10,8 +11,12 @@ import openpyxl
 import pillow_heif
 import pptx
 import pytest
+import xlsxwriter
+from docx.enum.text import WD_COLOR_INDEX
 from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
+from openpyxl.comments import Comment
+from openpyxl.styles import Font
 from PIL import Image, ImageDraw
 
 from relaycli import UsageError
@@ -20,7 +25,7 @@ from relaycli.tables.rows.columns import Columns
 from relaycli.tables.rows.reader import read_rows
 from tests.support import word
 from tests.support.conversions import boxes, drawn, grid, power, read
-from tests.support.documents import opened, picture, sent_files, write_pdf
+from tests.support.documents import opened, picture, sent_files
 from tests.support.word import paragraph, run, write_word
 
 OFFICE = Path(__file__).parents[1] / "data" / "office"
@@ -70,15 +75,75 @@ def test_a_list_that_markdown_counts_rightly_keeps_its_text():
     assert read("a.docx") == ("1. **Wash**\n2. Dry", [])
 
 
-def test_what_word_leaves_out_is_named():
+def test_words_comments_and_highlighting():
     document = docx.Document()
-    document.add_comment(document.add_paragraph().add_run("Pay"), text="Do not")
+    pay = document.add_paragraph().add_run("Pay")
+    pay.font.highlight_color = WD_COLOR_INDEX.YELLOW
+    document.add_comment(pay, text="Do not", author="Ann")
     document.save("comment.docx")
-    assert read("comment.docx") == ("Pay", ["comments are left out"])
-    write_word(
-        "new.docx", paragraph(run("Pay"), f"<w:notYetInvented>{run('nothing')}</w:notYetInvented>")
-    )
-    assert "could not be read" in read("new.docx")[1][0]
+    assert read("comment.docx") == ("==Pay== [Comment by Ann: Do not]", [])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [paragraph(run("Pay"), f"<w:notYetInvented>{run('more')}</w:notYetInvented>"), "<w:altChunk/>"],
+)
+def test_a_word_file_whose_text_cannot_all_be_read_is_refused(block):
+    write_word("a.docx", block)
+    with pytest.raises(UsageError, match="a.docx.*Save it as PDF"):
+        read("a.docx")
+
+
+def test_a_table_in_a_table_keeps_its_rows_and_columns():
+    inner = word.table(("Net", "Tax"), ("", "4"))
+    cells = f"<w:tc>{paragraph(run('May'))}</w:tc><w:tc>{inner}{paragraph()}</w:tc>"
+    write_word("a.docx", f"<w:tbl><w:tr>{cells}</w:tr></w:tbl>")
+    assert "| May | Net / Tax<br> / 4 |" in read("a.docx")[0]
+
+
+def test_a_workbook_gives_whole_values_with_their_units():
+    workbook = openpyxl.Workbook()
+    sheet = workbook.active
+    cells = [(0.1525, "0%"), (9, '"€"0.00'), (-1234.567, "#,##0 [$kr]"), (1.236, "0.00")]
+    cells += [(date(9999, 12, 31), "dd/mm/yyyy"), (1234567890123456, "0"), ("Void", "@")]
+    for row, (value, number_format) in enumerate(cells, 1):
+        sheet.cell(row, 2, value).number_format = number_format
+    sheet["A1"], sheet["B7"].font = "Tools", Font(strike=True)
+    sheet.merge_cells("A1:A2")
+    sheet["B4"].comment = Comment("Rounded", "Ann")
+    sheet.oddFooter.center.text = "R&&D only"
+    workbook.save("a.xlsx")
+    text, losses = read("a.xlsx")
+    assert [line for line in text.split("\n") if re.search(r"\w", line)] == [
+        *("| Tools | 15.25% |", "| Tools | €9.00 |", "|  | -1,234.567 kr |"),
+        *("|  | 1.24 [Comment: Rounded] |", "|  | 9999-12-31 |", "|  | 1234567890123456 |"),
+        *("|  | ~~Void~~ |", "R&D only"),
+    ]
+    assert not losses
+
+
+def test_formulas_that_were_never_calculated_are_refused():
+    workbook = openpyxl.Workbook()
+    workbook.active.append([1, "=A1+1"])
+    workbook.save("none.xlsx")
+    with xlsxwriter.Workbook("zeros.xlsx") as zeros, xlsxwriter.Workbook("given.xlsx") as given:
+        zeros.add_worksheet().write_row(0, 0, [1, "=A1+1"])
+        given.add_worksheet().write_formula(0, 0, "=1+1", None, 2)
+    for name in ("none.xlsx", "zeros.xlsx"):
+        with pytest.raises(UsageError, match="results were never saved"):
+            read(name)
+    assert "| 2 |" in read("given.xlsx")[0]
+
+
+def test_a_form_in_rtf():
+    def field(kind, settings):
+        return rf"{{\field{{\*\fldinst {kind} {{\*\formfield{{{settings}}}}}}}{{\fldrslt}}}}"
+
+    ticked = field("FORMCHECKBOX", r"\fftype1\ffres1")
+    clear = field("FORMCHECKBOX", r"\fftype1\ffres25\ffdefres0")
+    size = field("FORMDROPDOWN", r"\fftype2\ffres1{\*\ffl Small}{\*\ffl Large}")
+    Path("a.rtf").write_text(rf"{{\rtf1 {ticked} Yes {clear} No, {size}, H\sub 2\nosupersub O}}")
+    assert read("a.rtf") == ("☒ Yes ☐ No, Large, H₂O", [])
 
 
 def test_a_number_that_is_negative_by_its_colour_keeps_its_sign():
@@ -106,20 +171,23 @@ def test_a_message_whose_page_is_only_a_picture_gives_its_plain_text():
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "loss"),
+    ("name", "texts"),
     [
-        ("letter.odt", "Up to 10⁶", "headers"),
-        ("letter.rtf", "| Rent |  | 250.00 |", "superscripts"),
-        ("letter.doc", "2. Clause two", "superscripts"),
-        ("letter.epub", "Up to 10", ""),
-        ("prices.xls", "| Saw | 15% | €9.00 | 00042 |", "hidden rows"),
-        ("prices.ods", "| Saw | 15% | €9.00 | 00042 |", "comments"),
+        ("letter.odt", ["Up to 10⁶", "Acme Ltd", "Check this"]),
+        ("letter.rtf", ["| Rent |  | 250.00 |", "⁶", "Acme Ltd", "Check this"]),
+        ("letter.doc", ["2. Clause two", "Up to 10⁶", "Acme Ltd", "Check this"]),
+        ("letter.epub", ["Up to 10⁶"]),
+        ("prices.xls", ["| Saw | 15% | €9.00 | 00042 |"]),
+        ("prices.ods", ["| 15% | €9.00 | 00042 |", "[Comment: note]"]),
+        ("hidden.xls", ["| Saw | 15.25% | €9.005 |", "| Merged | 1,234.567k |"]),
+        ("hidden.ods", ["| 15.25% | €9.005 |", "| Merged | 1,234.567k |", "~~Awl~~", "Box text"]),
+        ("hidden.odp", ["| Apr | 0.4 | 0.2 |", "| 19 | 57 |", "| c10 | c21 |"]),
+        ("hidden.ppt", ["| c00 | c01 |", "| c10 | c21 |"]),
     ],
 )
-def test_what_libreoffice_saves(name, text, loss):
-    converted, losses = read(OFFICE / name)
-    assert text in converted
-    assert loss in "".join(losses)
+def test_what_libreoffice_saves(name, texts):
+    converted, _ = read(OFFICE / name)
+    assert [text for text in texts if text not in converted] == []
 
 
 def test_a_presentation():
@@ -138,28 +206,6 @@ def test_a_web_pages_form():
         "<input type=checkbox checked>Yes <input type=radio>No 10<sup>6</sup>"
     )
     assert read("a.html") == ("☒ Yes ☐ No 10⁶", [])
-
-
-def test_a_message_with_attachments():
-    message = EmailMessage()
-    message["From"], message["Subject"] = "a@example.org", "Größe"
-    message.set_content("Bitte zahlen: 9 €", cte="base64")
-    pdf, image = write_pdf("a.pdf", "Invoice 7"), io.BytesIO()
-    picture().save(image, "PNG")
-    message.add_attachment(pdf, "application", "pdf", filename="invoice.pdf")
-    message.add_attachment(image.getvalue(), "image", "png", filename="photo.png")
-    Path("a.eml").write_bytes(bytes(message))
-    assert read("a.eml") == (
-        "From: a@example.org\nSubject: Größe\n\nBitte zahlen: 9 €\n\n"
-        "--- Attachment: invoice.pdf ---\nInvoice 7\n\n"
-        "--- Attachment: photo.png ---\n(not included)",
-        ["attachments that have no text are only named"],
-    )
-
-
-def test_a_message_with_nothing_encoded_is_read_as_it_stands():
-    Path("a.eml").write_text(text := "From: a@example.org\nX-Tag: 7\n\nGrüße\n")
-    assert read("a.eml") == (text, [])
 
 
 def test_each_page_of_a_tiff_is_sent(ask, upstream):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from relaycli.documents.anydoc_text import markdown_of
 from relaycli.documents.binary.container import Container, number
 from relaycli.documents.binary.drawings import SHAPE, PictureStore, Record, shapes_in
-from relaycli.documents.conversion import super_or_subscript
+from relaycli.documents.conversion import UnreadableError, is_page_number, super_or_subscript
 from relaycli.documents.insertions import Insertions
 
 STREAM = "WordDocument"
@@ -31,7 +31,7 @@ _STORIES = (
     "boxes",
     "margin boxes",
 )
-_TICKS = "in this old format, what is ticked or chosen in a form is left out. Save it as .docx."
+_TICKS = "in this old format, relay cannot see what is ticked in a form. Save it as .docx."
 
 
 class _Piece(NamedTuple):
@@ -51,7 +51,7 @@ def doc_text(container: Container, insertions: Insertions) -> str:
     spelled = {code: character for character, code in document.stand_ins.items()}
     stories = {name: text.translate(spelled) for name, text in document.stories().items()}
     if re.search("\x13[^\x13\x14\x15]*FORM(CHECKBOX|DROPDOWN)", "".join(stories.values())):
-        insertions.losses.append(_TICKS)
+        raise UnreadableError(_TICKS)
     body = markdown_of(bytes(container.data)).translate(spelled)
     blocks = [body, *marks, *document.floating_pictures(insertions)]
     for name in ("boxes", "margins", "margin boxes"):
@@ -61,12 +61,13 @@ def doc_text(container: Container, insertions: Insertions) -> str:
 
 
 def _lines(story: str) -> list[str]:
-    results = re.sub("\x13[^\x13\x14\x15]*[\x14\x15]", "", story)
+    unnumbered = re.sub("\x13 *(NUM)?PAGES?\\b[^\x13\x15]*\x15", "", story)
+    results = re.sub("\x13[^\x13\x14\x15]*[\x14\x15]", "", unnumbered)
     lines = (
         re.sub("[\0-\x1f]", "", re.sub("[\t\v\a]", " ", each)).strip()
         for each in results.split("\r")
     )
-    return list(filter(None, lines))
+    return [line for line in lines if not is_page_number(line)]
 
 
 def _properties(data: bytes | bytearray) -> dict[int, int]:

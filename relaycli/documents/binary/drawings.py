@@ -1,4 +1,4 @@
-"""The records in which the old formats keep shapes and pictures. PowerPoint's are all of this form."""
+"""The records in which the old formats keep shapes and pictures, and PowerPoint everything."""
 
 import zlib
 from collections.abc import Iterator

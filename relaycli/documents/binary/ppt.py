@@ -1,10 +1,13 @@
 """PowerPoint 97 to 2003 (.ppt)."""
 
+import struct
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from relaycli.documents.anydoc_text import markdown_of
 from relaycli.documents.binary.container import Container, number
-from relaycli.documents.binary.drawings import PictureStore, Record, options_of, shapes_in
+from relaycli.documents.binary.drawings import GROUP, PictureStore, Record, options_of, shapes_in
+from relaycli.documents.charts import table_markdown
 from relaycli.documents.conversion import UnreadableError
 from relaycli.documents.insertions import Insertions
 
@@ -13,17 +16,17 @@ _TEXTS = (0x0FA0, 0x0FA8)
 _TEXT_HEADER, _OUTLINE_REFERENCE, _STRING = 0x0F9F, 0x0F9E, 0x0FBA
 _PAGE_LIST, _PAGE_ENTRY, _NOTES_HEADER, _SHOW_SETTINGS = 0x0FF0, 0x03F3, 0x03F1, 0x03F9
 _DOCUMENT, _EDIT, _ANCHOR, _TABLE_PROPERTIES = 0x03E8, 0x0FF5, 0xF010, 0x039F
+_PLACE_IN_GROUP = 0xF00F
 _SLIDES, _NOTES = 0, 2
 _IS_HIDDEN = 4
 _UNITS_PER_PIXEL = 6
 _ENCRYPTED = 0xF3D1C4DF
-_TABLES = "in this old format, a table loses its columns. Save it as .pptx."
 _COMMENTS = "in this old format, comments are left out. Save it as .pptx."
 _COMMENT_HEADER = b"\x0f\x00\xe0\x2e"
 
 
 def ppt_text(container: Container, insertions: Insertions) -> str:
-    """Convert the slides that are shown. Their pictures follow the last."""
+    """Convert the slides that are shown. Their tables and pictures follow the last."""
     stream, user = container.read(STREAM), container.read("Current User")
     if number(user, 12) == _ENCRYPTED:
         raise UnreadableError("it is encrypted. Save a copy with no password.")
@@ -36,7 +39,9 @@ def ppt_text(container: Container, insertions: Insertions) -> str:
             hidden_ids.add(entry.number(12))
             _erase(slide, *(record for text in outline for record in text))
             continue
-        marks = " ".join(filter(None, _read_shapes(slide, outline, store, insertions)))
+        shapes = list(_read_shapes(slide, outline, store))
+        tables = map(insertions.block, _take_tables(slide))
+        marks = " ".join(filter(None, [*tables, *shapes]))
         if marks:
             pictures.append(f"On slide {count - len(hidden_ids)}: {marks}")
         if _COMMENT_HEADER in stream[slide.start : slide.end]:
@@ -49,9 +54,7 @@ def ppt_text(container: Container, insertions: Insertions) -> str:
     return "\n\n".join([markdown_of(bytes(container.data)), *pictures])
 
 
-def _read_shapes(
-    slide: Record, outline: list[list[Record]], store: PictureStore, insertions: Insertions
-) -> Iterator[str]:
+def _read_shapes(slide: Record, outline: list[list[Record]], store: PictureStore) -> Iterator[str]:
     """Erase the text of a slide's hidden shapes, and yield the marks of the others' pictures."""
     for shape, is_hidden in shapes_in(slide):
         if is_hidden:
@@ -59,8 +62,6 @@ def _read_shapes(
             for reference in shape.find(_OUTLINE_REFERENCE):
                 _erase(*outline[reference.number(0)])
             continue
-        if options_of(shape).get(_TABLE_PROPERTIES):
-            insertions.losses.append(_TABLES)
         size = None
         for anchor in shape.find(_ANCHOR):
             top, left, right, bottom = (anchor.number(2 * at, 2) for at in range(4))
@@ -70,6 +71,34 @@ def _read_shapes(
                     (bottom - top) % 2**16 / _UNITS_PER_PIXEL,
                 )
         yield store.mark_for(shape, size)
+
+
+def _take_tables(slide: Record) -> Iterator[str]:
+    """Yield each table, which is a group of boxes, and erase it: anydoc would lose its columns."""
+    for group in slide.find(GROUP):
+        head, *members = group.children()
+        if not options_of(head).get(_TABLE_PROPERTIES):
+            continue
+        boxes = {}
+        for member in members:
+            for place in member.find(_PLACE_IN_GROUP):
+                left, top, right, bottom = struct.unpack_from("<4i", place.data, place.start)
+                if left < right and top < bottom:  # Others are its lines.
+                    boxes[left, top, bottom] = " ".join(map(_text_of, member.find(*_TEXTS)))
+        columns = {left: at for at, left in enumerate(sorted({box[0] for box in boxes}))}
+        tops = sorted({box[1] for box in boxes})
+        rows = [[""] * len(columns) for _ in tops]
+        for (left, top, bottom), text in boxes.items():
+            for row in rows[bisect_left(tops, top) : bisect_left(tops, bottom)]:
+                row[columns[left]] = row[columns[left]] or text
+        if rows:
+            _erase(group)
+            yield table_markdown(rows)
+
+
+def _text_of(record: Record) -> str:
+    codec = "utf-16-le" if record.kind == _TEXTS[0] else "latin-1"
+    return record.data[record.start : record.end].decode(codec, "replace")
 
 
 def _current_version(stream: bytearray, offset: int) -> tuple[Record, dict[int, int]]:

@@ -32,7 +32,7 @@ def xls_text(container: Container, insertions: Insertions) -> str:
         return _bare_values(container, stream, error.fault, insertions)
     shared = list(_records(stream, 0))
     drawings = Record.at(_joined(stream, shared, _DRAWINGS), 0)
-    store, marks = PictureStore(drawings, bytearray(), insertions), []
+    store, marks = PictureStore(drawings, bytearray(), insertions), list[str]()
     for kind, start, _ in shared:
         if kind == _SHEET and not stream[start + 4] & 3:
             records = list(_records(stream, number(stream, start)))

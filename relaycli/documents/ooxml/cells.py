@@ -36,6 +36,8 @@ def rich_text(element: Any) -> str:
 
 
 class Style(NamedTuple):
+    """What a cell's style does to its text."""
+
     number_format: NumberFormat = 0
     is_struck: bool = False
 

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from relaycli.documents.anydoc_text import RejectedError, markdown_of
-from relaycli.documents.conversion import SAVE_AS_PDF, UnreadableError, is_true, remove
+from relaycli.documents.conversion import (
+    SAVE_AS_PDF,
+    UnreadableError,
+    is_page_number,
+    is_true,
+    remove,
+)
 from relaycli.documents.insertions import Insertions
 from relaycli.documents.ooxml.cells import Place, Sheet, Workbook, places_in, rich_text
 from relaycli.documents.ooxml.charts import paragraphs_text
@@ -190,7 +196,7 @@ def _margin_text(margin: Any) -> str:
         return ""
     pieces = (_MARGIN_CODE.sub(_code_text, each) for each in (margin.text or "").split("&&"))
     text = " ".join("&".join(pieces).split())
-    return "" if re.fullmatch(r"(?i)(page|of|\W)*", text) else text
+    return "" if is_page_number(text) else text
 
 
 def _code_text(code: re.Match[str]) -> str:

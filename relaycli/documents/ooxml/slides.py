@@ -79,11 +79,10 @@ def _mark_drawings(slide: Any, drawings: Drawings) -> None:
     for shape in list(slide.iter(*_SHAPES)):
         if next(shape.iterancestors(*_SHAPES), None) is not None:
             continue
-        if shape.find(".//{*}relIds") is not None:  # anydoc reads SmartArt.
-            continue
-        if marks := drawings.marks_in(shape):
+        marks = drawings.marks_in(shape)
+        if marks:
             shape.addnext(_text_shape(slide, marks))
-        if shape.find(".//{*}chart") is not None:
+        if next(shape.iter("{*}chart", "{*}relIds"), None) is not None:
             remove(shape)
     for background in slide.findall("{*}cSld/{*}bg"):
         _append(slide, drawings.marks_in(background))

@@ -8,6 +8,7 @@ from relaycli.documents.anydoc_text import markdown_of
 from relaycli.documents.conversion import (
     UnreadableError,
     attribute,
+    is_page_number,
     is_true,
     local_name,
     remove,
@@ -23,6 +24,7 @@ from relaycli.documents.package import Package
 from relaycli.documents.pictures import Crop, natural_size, size_from
 from relaycli.documents.shown_numbers import with_whole_value
 
+_PRESENTATION = "{urn:oasis:names:tc:opendocument:xmlns:presentation:1.0}"
 _PAGE_FIELDS = ("page-number", "page-count", "sheet-name", "date", "time", "title", "file-name")
 
 
@@ -59,6 +61,7 @@ class _Document:
         self._spell_out_controls()
         self._mark_drawings(body)
         headers, footers = self._margins("header"), self._margins("footer")
+        footers += self._slide_footers()
         shown = self._shown_text()
         blocks = [*headers, markdown_of(self._package.to_bytes())]
         for name, marks in reversed(self._after.items()):
@@ -68,6 +71,18 @@ class _Document:
         text = "\n\n".join([*blocks, *footers])
         require_text(shown, text)
         return text
+
+    def _slide_footers(self) -> list[str]:
+        """Return the footers that slides share. Those on one slide become plain frames."""
+        for frame in list(self._body.iterfind(f"{DRAW}page/{DRAW}frame")):
+            kind = frame.get(f"{_PRESENTATION}class")
+            if kind == "page-number":
+                remove(frame)
+            elif kind in ("footer", "header", "date-time"):
+                del frame.attrib[f"{_PRESENTATION}class"]
+        used = {attribute(page, "use-footer-name") for page in self._body.iterfind(f"{DRAW}page")}
+        shared = self._body.iterfind(f"{_PRESENTATION}footer-decl")
+        return [each.text for each in shared if each.text and attribute(each, "name") in used]
 
     def _shown_text(self) -> list[str]:
         holders = self._body.iter(*PARAGRAPHS, f"{TEXT}span", f"{TEXT}a")
@@ -83,7 +98,7 @@ class _Document:
             remove(element)
             parent.append(_holder(parent, text, f"{TEXT}p"))
             return
-        if parent.tag in (f"{DRAW}page", f"{DRAW}g", f"{DRAW}a"):
+        if parent.tag in (f"{DRAW}page", f"{DRAW}g"):
             element.addprevious(
                 _holder(parent, text, f"{DRAW}frame", f"{DRAW}text-box", f"{TEXT}p")
             )
@@ -118,7 +133,11 @@ class _Document:
         for place in list(self._body.iter(f"{DRAW}control")):
             control = controls.get(attribute(place, "control"))
             if control is not None:
-                self._place(place, self._insertions.inline(_control_text(control)))
+                mark = self._insertions.inline(_control_text(control))
+                if place.getparent().tag == f"{TABLE}shapes":
+                    self._place(place, mark)
+                else:
+                    self._put(place, mark)
         for forms in list(self._body.iter("{*}forms")):
             remove(forms)
         for field in list(self._body.iter("{*}fieldmark")):
@@ -128,22 +147,20 @@ class _Document:
         # Those in another's text go first, so that their marks are part of that text.
         for shape in reversed(list(filter(_is_outermost, root.iter(f"{DRAW}*")))):
             marks = list(map(self._frame_mark, _frames_of(shape)))
-            # Outside slides, anydoc reads only the frames of a text.
-            is_read = local_name(self._body) == "presentation" or (
-                shape.tag == f"{DRAW}frame" and not self._is_spreadsheet
-            )
-            if is_read:
+            if self._is_spreadsheet:  # anydoc reads no shapes there.
+                place = shape
+                marks.append(self._insertions.block("\n".join(lines_of(shape))))
+            else:
                 place = shape.makeelement(f"{DRAW}control")
                 place.tail, shape.tail = shape.tail, None
                 shape.addnext(place)
-            else:
-                place = shape
-                marks.append(self._insertions.block("\n".join(lines_of(shape))))
             self._place(place, " ".join(filter(None, marks)))
 
     def _place(self, shape: Any, text: str) -> None:
+        """Replace a shape with text. What floats over a sheet goes after the sheets."""
         sheet = next(shape.iterancestors(f"{TABLE}table"), None)
-        if self._is_spreadsheet and sheet is not None and text:
+        is_inner = next(shape.iterancestors(f"{DRAW}*"), None) is not None
+        if self._is_spreadsheet and sheet is not None and text and not is_inner:
             self._after.setdefault(attribute(sheet, "name"), []).insert(0, text)
             text = ""
         self._put(shape, text)
@@ -186,7 +203,7 @@ class _Document:
             and attribute(margin, "display") != "false"
         )
         lines = dict.fromkeys(line for margin in margins for line in self._margin_lines(margin))
-        return [line for line in lines if not re.fullmatch(r"(?i)(page|of|\W)*", line)]
+        return [line for line in lines if not is_page_number(line)]
 
     def _margin_lines(self, margin: Any) -> Iterator[str]:
         remove_hidden(margin, Styles(self._shared), set())
@@ -202,8 +219,8 @@ class _Document:
 def _is_outermost(element: Any) -> bool:
     """Whether this is a shape that is not part of another."""
     parent = element.getparent()
-    is_inner = parent.tag.startswith(DRAW) and local_name(parent) not in ("page", "a", "text-box")
-    return not is_inner and local_name(element) not in ("page", "a", "page-thumbnail")
+    is_inner = parent.tag.startswith(DRAW) and local_name(parent) not in ("page", "text-box")
+    return not is_inner and local_name(element) not in ("page", "page-thumbnail")
 
 
 def _frames_of(shape: Any) -> Iterator[Any]:

@@ -20,7 +20,7 @@ def remove_hidden(root: Any, styles: Styles, *, is_page_white: bool) -> None:
     for shape in list(root.iter(f"{_VML}*")):
         if re.search(r"visibility:\s*hidden", shape.get("style", "")):
             remove(shape)
-    emptied = {}
+    emptied: dict[Any, None] = {}
     for run in list(root.iter(f"{W}r", "{*}oMath")):
         paragraph = next(run.iterancestors(f"{W}p"), None)
         if _is_hidden(run, paragraph, styles) or _is_too_faint(

@@ -31,7 +31,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@ea
 
 
 class FileSet(NamedTuple):
-    """The files below `folder` that are not hidden or temporary, and match `pattern` if there is one."""
+    """The files below `folder` that match `pattern`, if any, and are not hidden or temporary."""
 
     folder: Path
     pattern: Sequence[str] = ()
@@ -99,7 +99,7 @@ class FileSet(NamedTuple):
         return sorted(parts, key=_natural_order)
 
     def _is_leftover(self, path: Path) -> bool:
-        """Whether a program or the system left a file, and the pattern does not ask for its kind."""
+        """Whether a program left a file behind, and the pattern does not ask for its kind."""
         *folders, name = path.relative_to(self.folder).parts
         if _SYSTEM_FOLDERS.intersection(folders).difference(self.pattern):
             return True
