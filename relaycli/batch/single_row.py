@@ -7,6 +7,7 @@ from relaycli.core.errors import BudgetError, ModelInvocationError, RequestCance
 from relaycli.core.events import Answered, Asked
 from relaycli.core.file_part import FilePart
 from relaycli.core.runtime import CancelToken
+from relaycli.documents.illustrated import files_of
 from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
 from relaycli.plumbing.jsontext import JsonObject
@@ -27,6 +28,7 @@ def as_row(job: Job, piped: str | FilePart = "") -> tuple[Job, JsonObject, list[
         files.append(piped)
     elif piped.strip():
         texts.append(piped)
+        files += files_of(piped)
     else:
         recipe.require_input()
     typed = texts[: recipe.typed]

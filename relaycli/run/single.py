@@ -6,6 +6,7 @@ from typing import Any
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Answered, Asked
 from relaycli.core.file_part import FilePart
+from relaycli.documents.illustrated import files_of
 from relaycli.engine.job import Job, OpenJob
 from relaycli.engine.results import SendResult
 from relaycli.engine.windows import advise_splitting
@@ -23,7 +24,7 @@ class SingleRun:
         if isinstance(piped, FilePart):
             self.prompt = recipe.render({}, piped)
         elif piped.strip():
-            self.prompt = recipe.render({"input": piped})
+            self.prompt = recipe.render({"input": piped}, *files_of(piped))
             texts.append(piped)
         else:
             recipe.require_input()

@@ -62,11 +62,22 @@ class VisionCheck(Layer):
             with options.cancellable():
                 match await self._show.look_up({"model": self._model}):
                     case {"capabilities": list(abilities)} if "vision" not in abilities:
-                        raise UnsendableFileError(
-                            f"{self.id} takes no images, and so no scans. Use a vision model."
-                        )
+                        return await self._invoke_without_pictures(request, options)
             self._is_checked = True
         return await self.inner.invoke(request, options)
+
+    async def _invoke_without_pictures(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions
+    ) -> ModelInvocationResult:
+        if any(part.in_document != "optional" for part in request.files):
+            raise UnsendableFileError(
+                f"{self.id} takes no images, and so no scans. Use a vision model."
+            )
+        messages = [message.with_files(lambda _: []) for message in request.messages]
+        result = await self.inner.invoke(request.replace(messages=messages), options)
+        return result.with_warnings(
+            "FILE_CONVERTED: this model takes no images, so a document's pictures were left out"
+        )
 
     async def aclose(self) -> None:
         await self._show.aclose()

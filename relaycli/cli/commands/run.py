@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from relaycli.batch.options import BatchOptions
-from relaycli.cli.arguments import read_stdin
+from relaycli.cli.arguments import read_stdin, refuse_file_name
 from relaycli.cli.render import output
 from relaycli.cli.render.run import format_json, report_run, show_run, warn_if_too_long
 from relaycli.cli.run_options import RecipeOptions, RowFlags
@@ -18,6 +18,7 @@ from relaycli.cli.shared_options import AsJson, Model
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
+from relaycli.documents.reading import DOCUMENT_SUFFIXES
 from relaycli.engine.job import Job
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
@@ -26,6 +27,8 @@ from relaycli.run.single import SingleRun
 
 # A recipe that takes several turns for one input is run as a batch of one row.
 _ALSO_FOR_ONE_ROW = ("fresh", "jobs", "wait")
+# A file with another ending, or none, is read as a recipe.
+_INPUT_SUFFIXES = (*DOCUMENT_SUFFIXES, ".txt", ".md", ".csv", ".tsv", ".html", ".log", ".py")
 
 
 @dataclass(kw_only=True)
@@ -96,9 +99,10 @@ class Command(RowFlags, RecipeOptions):
                     f"--each takes one file, and got {self.each} and {self.text}. "
                     "For a row from each file, name their folder, or put the pattern in quotes."
                 )
-            output.warn(
-                f"Sending the name '{self.text}'. To send what the file holds, pass -f {self.text}"
-            )
+            refuse_file_name(self.text)
+        is_named = self.recipe in project.config.recipes
+        if not is_named and self.recipe.lower().endswith(_INPUT_SUFFIXES):
+            refuse_file_name(self.recipe)
         is_file = os.path.exists(self.recipe)  # noqa: PTH110
         return project.prepare(
             self.recipe if is_file else self.decoded(self.recipe, "TEXT"),

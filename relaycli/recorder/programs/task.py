@@ -70,7 +70,8 @@ class ProgramTask(Task[str]):
             raise UsageError(advised(Advice.PROVIDER_BATCH, " takes no program, which cannot wait"))
 
     def bind(self, values: JsonObject, *files: FilePart) -> str:
-        if (prompt := self.job.recipe.render(values, *files)).files:
+        prompt = self.job.recipe.render(values, *files)
+        if any(file.in_document != "optional" for file in prompt.files):
             raise UsageError(advised("A program gets text, and no file. Use ", Advice.AS_TEXT))
         return prompt.text
 
