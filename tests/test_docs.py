@@ -21,7 +21,7 @@ from tests.support.command import ROOT, json_lines, relay, shell
 from tests.support.generated import GENERATED
 from tests.support.upstream import Reply
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(language, *pages):
