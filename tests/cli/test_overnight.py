@@ -171,29 +171,28 @@ def test_a_mended_tool_runs_again(server, configure):
     assert answers(relay(*EACH, "--tool", "add", "--yes").stdout) == ["1"]
 
 
-def test_another_server_is_a_miss_for_the_cache_and_a_note_for_a_cassette(upstream):
+def test_another_server_is_a_miss_for_the_cache_and_for_a_cassette(upstream):
     write_rows(1)
     with Upstream(Reply("real")) as real:
         for server, text in ((upstream, "Hello."), (real, "real"), (upstream, "Hello.")):
             host = {"OLLAMA_HOST": server.url}
             assert answers(relay(*EACH, "-m", "ollama:m", env=host).stdout) == [text]
             taped = relay(*EACH, "-m", "ollama:m", "--cassette", "c.jsonl", env=host)
-            assert answers(taped.stdout) == ["Hello."]
-            assert ("another server" in taped.stderr) == (server is real)
+            assert answers(taped.stdout) == [text]
         assert len(upstream.requests) == 2
-        assert len(real.requests) == 1
+        assert len(real.requests) == 2
 
 
 def test_other_weights_in_a_folder_are_another_server():
     from relaycli import ModelProfile
     from relaycli.engine.credentials import Credentials
-    from relaycli.engine.servers import server_digest
+    from relaycli.engine.servers import source_of
 
     Path("model").mkdir()
     digests = set()
     for weights in ("old", "newer"):
         Path("model/model.safetensors").write_text(weights)
-        digests.add(server_digest(ModelProfile(provider="local", model="./model"), Credentials({})))
+        digests.add(source_of(ModelProfile(provider="local", model="./model"), Credentials({})))
     assert len(digests) == 2
 
 

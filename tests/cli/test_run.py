@@ -298,4 +298,4 @@ def test_markdown_loses_no_star_and_no_cell(server):
 def test_likely_slips_are_pointed_out(server):
     Path("r.yaml").write_text("prompt: Say {input}")
     assert "two braces" in relay("run", "r.yaml").stderr
-    assert "pass -f r.yaml" in relay("run", "summarise", "r.yaml").stderr
+    assert "-f r.yaml" in relay("run", "summarise", "r.yaml", exits=2).stderr

@@ -11,7 +11,7 @@ import pytest
 
 from relaycli.store.masks.secret_shapes import SHAPES, find_secrets, without_secrets
 from tests.support.command import DATA, json_lines, relay
-from tests.support.secrets import Secret, every_secret, files_that_hold
+from tests.support.planted import Secret, every_secret, files_that_hold
 from tests.support.terminal import Terminal
 from tests.support.upstream import Raw, Reply
 

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import anyio
+import pydantic
 import pytest
 from anthropic.types import TextBlock, ToolUseBlock
 from openai.types.chat import ChatCompletionMessage
@@ -43,7 +44,6 @@ from relaycli.core.advice import Advice
 from relaycli.core.errors import MissingVariablesError, UnrecordedError, UnstructuredReplyError
 from relaycli.wire.serving import ApiError
 from tests.support.command import ROOT
-from tests.support.surface import own_members
 from tests.support.upstream import Failure, Hang, Reply
 
 REQUEST = ModelInvocationRequest(messages=[{"role": "user", "content": "hi"}])
@@ -326,6 +326,13 @@ async def test_a_failed_turn_reaches_another_process():
 def test_a_queue_that_would_admit_nothing_is_refused():
     with pytest.raises(UsageError):
         ProviderQueue(0)
+
+
+def own_members(kind):
+    """What the classes of this package define, and not what `BaseModel` or `Exception` does."""
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("relaycli")]
+    names = {name for base in bases for name in vars(base)} - set(dir(pydantic.BaseModel))
+    return {name: getattr(kind, name) for name in names if not name.startswith("_")}
 
 
 def test_every_public_name_and_member_has_a_docstring():
