@@ -16,7 +16,7 @@ from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
 from relaycli.schemas.answer import AnswerSchema, validated
 from relaycli.tables.outcomes import RowOutcome
-from relaycli.tables.rows.spooled import cell_text
+from relaycli.tables.rows.cells import cell_text
 
 
 class Table(HoldsResources):

@@ -89,6 +89,11 @@ def attribute(element: Any, name: str, default: str = "") -> str:
     return default
 
 
+def attributes(element: Any) -> dict[str, str]:
+    """Return an element's attributes by their local names."""
+    return {key.rpartition("}")[2]: value for key, value in element.items()}
+
+
 def is_true(element: Any, name: str) -> bool:
     """Whether a boolean attribute is there and true."""
     return attribute(element, name) in ("1", "true")

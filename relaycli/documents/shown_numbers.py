@@ -11,6 +11,8 @@ from relaycli.documents.number_formats import shows_sign_by_colour
 NumberFormat = str | int
 """A format's code, or the number of one that is built in."""
 
+BUILT_IN_WITH_UNIT = (5, 6, 7, 8, 9, 10, 42, 44)
+
 _FIGURE = re.compile(r"\d+(?:[.,'\u2019\s]\d+)*")
 _UNIT = re.compile(r"[^\d\s.,'\u2019()+\u2212-]")
 _FIRST_CUSTOM_FORMAT = 164

@@ -14,8 +14,9 @@ from relaycli.evals.gold import Expectation
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.text import counted
+from relaycli.tables.rows.cells import cell_text
 from relaycli.tables.rows.columns import Columns
-from relaycli.tables.rows.spooled import Attached, Rows, RowWithContent, cell_text
+from relaycli.tables.rows.spooled import Attached, Rows, RowWithContent
 from relaycli.tasks.task import Task
 
 

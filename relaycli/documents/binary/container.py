@@ -36,17 +36,17 @@ class Container:
             if entry and index not in seen:
                 seen.add(index)
                 name = entry[:64].decode("utf-16-le", "replace").partition("\0")[0]
-                self._streams[name] = number(entry, 116), number(entry, 120)
+                self._streams[name.lower()] = number(entry, 116), number(entry, 120)
                 waiting += [number(entry, 68), number(entry, 72)]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._streams
+        return name.lower() in self._streams
 
     def read(self, name: str) -> bytearray:
         """Return a copy of a stream, which is empty if there is none."""
         if name not in self:
             return bytearray()
-        return bytearray(self._read(*self._pieces(name))[: self._streams[name][1]])
+        return bytearray(self._read(*self._pieces(name))[: self._streams[name.lower()][1]])
 
     def write(self, name: str, content: bytearray) -> None:
         starts, size = self._pieces(name)
@@ -55,7 +55,7 @@ class Container:
             self.data[start : start + len(piece)] = piece
 
     def _pieces(self, name: str) -> tuple[list[int], int]:
-        first, length = self._streams[name]
+        first, length = self._streams[name.lower()]
         if length >= _SMALL_STREAM_BYTES:
             return self._starts(first), self._sector
         places = (

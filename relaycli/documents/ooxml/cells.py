@@ -95,10 +95,7 @@ class Workbook:
 
     def shared(self, kind: str) -> Any:
         """Return the root of the `styles` or the `sharedStrings`, or `None`."""
-        parts = self.package.related(self.main, kind)
-        return self.package.tree(
-            parts[0] if parts else self.package.name_of(f"{kind}.xml", self.main)
-        )
+        return self.package.tree(self.package.linked(self.main, kind, f"{kind}.xml"))
 
     def style_of(self, cell: Any) -> Style:
         return self._styles.get(cell.get("s") or "0", Style())

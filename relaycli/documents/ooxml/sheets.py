@@ -17,14 +17,19 @@ from relaycli.documents.ooxml.cells import Place, Sheet, Workbook, places_in, ri
 from relaycli.documents.ooxml.charts import paragraphs_text
 from relaycli.documents.ooxml.drawings import Drawings, remove_hidden_shapes, spell_out_scripts
 from relaycli.documents.package import Package
-from relaycli.documents.shown_numbers import NumberFormat, displayed, with_minus, with_whole_value
+from relaycli.documents.shown_numbers import (
+    BUILT_IN_WITH_UNIT,
+    NumberFormat,
+    displayed,
+    with_minus,
+    with_whole_value,
+)
 
 _NOT_CALCULATED = (
     "sheet '{}' has formulas whose results were never saved. Open it in Excel or LibreOffice, "
     "recalculate it and save it."
 )
 _UNREAD_CONTROLS = f"what is chosen in its lists and ActiveX controls is left out. {SAVE_AS_PDF}"
-_BUILT_IN_WITH_UNIT = (5, 6, 7, 8, 9, 10, 42, 44)
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[\dA-Fa-f+-]{6}|\d+|[A-Za-z])')
 _LONG_WHOLE_NUMBER = re.compile(r"-?\d{16,}")
 
@@ -120,7 +125,7 @@ def _rewrite_cells(workbook: Workbook, sheet: Sheet, insertions: Insertions) -> 
 
 def _may_have_unit(number_format: NumberFormat) -> bool:
     if isinstance(number_format, int):
-        return number_format in _BUILT_IN_WITH_UNIT
+        return number_format in BUILT_IN_WITH_UNIT
     return bool(re.search("[0#]", number_format) and re.search(r"[^0#.,]", number_format))
 
 

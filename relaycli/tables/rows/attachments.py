@@ -12,8 +12,9 @@ from relaycli.documents.reading import InputReader, under_name
 from relaycli.plumbing.jsontext import JsonObject
 from relaycli.plumbing.storage import is_private
 from relaycli.plumbing.text import counted
+from relaycli.tables.rows.cells import cell_text
 from relaycli.tables.rows.columns import Columns, column_named
-from relaycli.tables.rows.spooled import Attached, RowWithContent, cell_text
+from relaycli.tables.rows.spooled import Attached, RowWithContent
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.plumbing.quantity import Quantity
 from relaycli.plumbing.resources import HoldsResources
 from relaycli.plumbing.spool import SpooledList
-from relaycli.tables.rows.cells import PARSERS, ErrorCell, Hidden, NanoTime
-from relaycli.tables.rows.cells import cell_text as cell_text
+from relaycli.tables.rows.cells import PARSERS, ErrorCell, Hidden, NanoTime, cell_text
 from relaycli.tables.rows.columns import column_named
 
 _Spooled = tuple[bytes, JsonObject]

@@ -12,11 +12,11 @@ from openpyxl import load_workbook
 
 from relaycli.core.errors import UsageError
 from relaycli.core.inputs import unreadable
+from relaycli.documents.package import Archive
 from relaycli.plumbing.limits import MAX_EXPANDED_BYTES, in_mib
 from relaycli.tables.rows.cell_formats import as_shown
 from relaycli.tables.rows.cells import ErrorCell
 from relaycli.tables.rows.details.details import Details, with_sections
-from relaycli.tables.rows.details.package import Package
 from relaycli.tables.rows.details.xlsx import XlsxDetails
 from relaycli.tables.rows.sheet import Sheet, SheetRow
 
@@ -68,7 +68,7 @@ def open_sheets(path: Path) -> Iterator[list[Sheet]]:
             archive = stack.enter_context(zipfile.ZipFile(path))
             if sum(part.file_size for part in archive.infolist()) > MAX_EXPANDED_BYTES:
                 raise _too_large(path)
-            details = XlsxDetails(Package(archive), keeps_formats=False)
+            details = XlsxDetails(Archive(archive), keeps_formats=False)
             workbook = load_workbook(path, read_only=True, data_only=True, keep_links=False)
             stack.enter_context(closing(workbook))
         yield [_OpenpyxlSheet(path, each, details) for each in workbook.worksheets]

@@ -6,12 +6,12 @@ from xml.etree.ElementTree import Element
 
 from openpyxl.utils import column_index_from_string
 
-from relaycli.documents.conversion import super_or_subscript
+from relaycli.documents.conversion import attributes, local_name, super_or_subscript
+from relaycli.documents.package import Archive
 from relaycli.documents.workbooks import Cell, as_cell
 from relaycli.plumbing.quantity import unit_in
 from relaycli.tables.rows.details.details import MAX_COLUMNS, NO_RESULT, Details
 from relaycli.tables.rows.details.ods_styles import LOCAL_CURRENCY, Styles
-from relaycli.tables.rows.details.package import Package, attributes, local_name
 
 CONTENT = "content.xml"
 
@@ -27,13 +27,13 @@ _RANGE = re.compile(
 _HIDDEN = ("collapse", "filter")
 
 
-def ods_details(package: Package) -> dict[str, Details]:
+def ods_details(package: Archive) -> dict[str, Details]:
     """Return each sheet's details, by its title."""
     styles, sheets = Styles(), {}
-    for name, element in package.elements("styles.xml"):
+    for name, element in package.elements(package.name_of("styles.xml")):
         styles.add(name, element)
     scan = _Scan(styles)
-    for name, element in package.elements(CONTENT):
+    for name, element in package.elements(package.name_of(CONTENT)):
         styles.add(name, element)
         if name == "table-column":
             scan.add_columns(attributes(element))
@@ -94,9 +94,9 @@ class _Scan:
 
     def _add_cell(self, row: int, column: int, cell: Element, facts: dict[str, str]) -> None:
         details = self.details
-        paragraphs = [child for child in cell if local_name(child.tag) == "p"]
+        paragraphs = [child for child in cell if local_name(child) == "p"]
         text = "\n".join(self._text(paragraph) for paragraph in paragraphs)
-        details.has_comments |= any(local_name(child.tag) == "annotation" for child in cell)
+        details.has_comments |= any(local_name(child) == "annotation" for child in cell)
         if (spanned := int(facts.get("number-rows-spanned", 1))) > 1:
             details.merged[row, column] = row + spanned - 1
         details.add_formula(row, column, facts.get("formula", ""))
@@ -122,7 +122,7 @@ class _Scan:
 
     def _text(self, element: Element) -> str:
         """Return an element's text, with its superscripts spelled out, so that 10⁶ is not 106."""
-        own, name = attributes(element), local_name(element.tag)
+        own, name = attributes(element), local_name(element)
         if name == "s":
             return " " * int(own.get("c", 1))
         text = {"tab": "\t", "line-break": "\n"}.get(name, element.text or "")

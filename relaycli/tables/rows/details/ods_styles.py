@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from relaycli.tables.rows.details.package import attributes, local_name
+from relaycli.documents.conversion import attributes, local_name
 
 LOCAL_CURRENCY = "¤"
 """Stands in a format for a currency that the file leaves to the reader's settings."""
@@ -50,7 +50,7 @@ class Styles:
         maps = [
             attributes(child)
             for child in self._number_styles.get(name, ())
-            if local_name(child.tag) == "map"
+            if local_name(child) == "map"
         ]
         conditions = [each.get("condition", "").removeprefix("value()") for each in maps]
         sections = [self._section(each.get("apply-style-name", "")) for each in maps]
@@ -64,8 +64,8 @@ class Styles:
             return ""
         code = ""
         for child in style:
-            kind, text = local_name(child.tag), child.text or ""
-            if kind == "text" and local_name(style.tag) == "percentage-style":
+            kind, text = local_name(child), child.text or ""
+            if kind == "text" and local_name(style) == "percentage-style":
                 code += "%".join(map(_quoted, text.split("%", 1)))
             elif kind == "text":
                 code += _quoted(text)

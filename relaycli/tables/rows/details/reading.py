@@ -6,10 +6,10 @@ from dataclasses import fields
 from typing import Any
 from zipfile import ZipFile
 
+from relaycli.documents.package import Archive
 from relaycli.documents.workbooks import SheetData, read_sheets
 from relaycli.tables.rows.details import ods, xlsb
 from relaycli.tables.rows.details.details import Details
-from relaycli.tables.rows.details.package import Package
 from relaycli.tables.rows.details.xls import xls_details
 from relaycli.tables.rows.details.xlsx import XlsxDetails
 
@@ -30,10 +30,10 @@ def read_workbook(data: bytes) -> list[tuple[SheetData, list[Any]]]:
 def _details(data: bytes) -> dict[str, Details]:
     if not data.startswith(b"PK"):
         return xls_details(data)
-    package = Package(ZipFile(io.BytesIO(data)))
-    if ods.CONTENT in package:
+    package = Archive(ZipFile(io.BytesIO(data)))
+    if package.name_of(ods.CONTENT):
         return ods.ods_details(package)
-    if xlsb.WORKBOOK in package:
+    if package.name_of(xlsb.WORKBOOK):
         return xlsb.xlsb_details(package)
     workbook = XlsxDetails(package, keeps_formats=True)
     return {title: workbook.of(title) for title in workbook.parts}

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from struct import iter_unpack, unpack_from
 
+from relaycli.documents.binary.container import Container
+from relaycli.documents.binary.records import workbook_stream, xls_records
 from relaycli.tables.rows.details.binary import add_formula, short_number
-from relaycli.tables.rows.details.compound_file import read_stream
 from relaycli.tables.rows.details.details import Details, format_code
 
-_BEGIN, _END, _SHEET, _FORMAT, _STYLE, _IS_1904 = 0x809, 0x0A, 0x85, 0x41E, 0xE0, 0x22
+_SHEET, _FORMAT, _STYLE, _IS_1904 = 0x85, 0x41E, 0xE0, 0x22
 _ROW, _COLUMNS, _COMMENT, _TABLE = 0x208, 0x7D, 0x1C, (0x872, 0x878)
 _NUMBER, _SHORT_NUMBER, _SHORT_NUMBERS, _FORMULA = 0x203, 0x27E, 0xBD, 0x06
 _CODE_PAGE = 0x42
@@ -18,11 +19,12 @@ _NOT_A_NUMBER = b"\xff\xff"
 
 def xls_details(data: bytes) -> dict[str, Details]:
     """Return each sheet's details, by its title."""
-    stream = read_stream(data, ("workbook", "book"))
+    container = Container(data)
+    stream = bytes(container.read(workbook_stream(container)))
     is_old, is_1904 = stream[4:6] != _EXCEL_97, False
     codec = "cp1252" if is_old else None
     starts, own, numbers = {}, {}, []
-    for kind, body in _records(stream, 0):
+    for kind, body, _ in xls_records(stream, 0):
         if kind == _CODE_PAGE and is_old:
             (page,) = unpack_from("<H", body)
             codec = _CODECS.get(page, f"cp{page}")
@@ -41,7 +43,7 @@ def xls_details(data: bytes) -> dict[str, Details]:
 
 def _sheet(stream: bytes, start: int, formats: dict[int, str], *, is_1904: bool) -> Details:
     details = Details()
-    for kind, body in _records(stream, start):
+    for kind, body, _ in xls_records(stream, start):
         for row, column, style, value in _numbers(kind, body):
             details.formats[row + 1, column] = code = formats.get(style, "")
             details.add_number(row + 1, column, value, code, is_1904=is_1904)
@@ -76,19 +78,6 @@ def _totals(body: bytes) -> Iterator[tuple[int, int, int]]:
     ranges, _, bottom, left, right = unpack_from("<19xH6x4H", body)
     if unpack_from("<I", body, 27 + 8 * ranges + 12)[0]:
         yield bottom + 1, left, right
-
-
-def _records(stream: bytes, at: int) -> Iterator[tuple[int, bytes]]:
-    """Yield the records of the workbook or of one sheet, without those of a chart inside it."""
-    depth = 0
-    while at + 4 <= len(stream):
-        kind, size = unpack_from("<HH", stream, at)
-        depth += (kind == _BEGIN) - (kind == _END)
-        if depth == 0:
-            return
-        if depth == 1:
-            yield kind, stream[at + 4 : at + 4 + size]
-        at += 4 + size
 
 
 def _text(data: bytes, length: int, codec: str | None) -> str:

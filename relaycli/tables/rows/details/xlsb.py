@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from struct import pack, unpack_from
 
+from relaycli.documents.binary.records import xlsb_records, xlsb_string
+from relaycli.documents.package import Archive
 from relaycli.tables.rows.details.binary import add_formula, short_number
 from relaycli.tables.rows.details.details import Details, format_code
-from relaycli.tables.rows.details.package import Package
 
 WORKBOOK = "xl/workbook.bin"
 
@@ -15,22 +16,23 @@ _CELL_STYLES = 617
 _CELLS, _BRIEF_CELLS = range(1, 12), range(12, 19)
 
 
-def xlsb_details(package: Package) -> dict[str, Details]:
+def xlsb_details(package: Archive) -> dict[str, Details]:
     """Return each sheet's details, by its title."""
-    links, formats = package.links(WORKBOOK, "worksheet"), _formats(package)
+    worksheets, formats = package.related(WORKBOOK, "worksheet"), _formats(package)
     sheets, is_1904 = {}, False
     for kind, body in _records(package, WORKBOOK):
         if kind == _PROPERTIES:
             is_1904 = bool(body[0] & 1)
         elif kind == _SHEET:
-            link, end = _text(body, 8)
-            if link in links:
-                sheets[_text(body, end)[0]] = _sheet(package, links[link], formats, is_1904=is_1904)
+            link, end = xlsb_string(body, 8)
+            part = package.target(WORKBOOK, link)
+            if part in worksheets:
+                sheets[xlsb_string(body, end)[0]] = _sheet(package, part, formats, is_1904=is_1904)
     return sheets
 
 
-def _sheet(package: Package, part: str, formats: dict[int, str], *, is_1904: bool) -> Details:
-    details, row = Details(has_comments=bool(package.links(part, "comments"))), 0
+def _sheet(package: Archive, part: str, formats: dict[int, str], *, is_1904: bool) -> Details:
+    details, row = Details(has_comments=bool(package.related(part, "comments"))), 0
     for kind, body in _with_columns(_records(package, part)):
         if kind == _ROW:
             row = unpack_from("<I", body)[0] + 1
@@ -68,8 +70,8 @@ def _with_columns(records: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, b
         yield kind, body
 
 
-def _totals(package: Package, part: str) -> Iterator[tuple[int, int, int]]:
-    for table in package.links(part, "table").values():
+def _totals(package: Archive, part: str) -> Iterator[tuple[int, int, int]]:
+    for table in package.related(part, "table"):
         for kind, body in _records(package, table):
             if kind == _TABLE:
                 _, bottom, left, right, _, _, _, totals_rows = unpack_from("<8I", body)
@@ -77,12 +79,12 @@ def _totals(package: Package, part: str) -> Iterator[tuple[int, int, int]]:
                     yield bottom + 1, left, right
 
 
-def _formats(package: Package) -> dict[int, str]:
+def _formats(package: Archive) -> dict[int, str]:
     """Return each cell style's number format."""
     own, numbers = {}, list[int]()
-    for kind, body in _records(package, package.linked(WORKBOOK, "styles", "xl/styles.bin")):
+    for kind, body in _records(package, package.linked(WORKBOOK, "styles", "styles.bin")):
         if kind == _FORMAT:
-            own[unpack_from("<H", body)[0]] = _text(body, 2)[0]
+            own[unpack_from("<H", body)[0]] = xlsb_string(body, 2)[0]
         elif kind == _CELL_STYLES:  # The styles before this are named ones, which cells inherit.
             numbers.clear()
         elif kind == _STYLE:
@@ -90,28 +92,5 @@ def _formats(package: Package) -> dict[int, str]:
     return {at: format_code(number, own) for at, number in enumerate(numbers)}
 
 
-def _records(package: Package, part: str) -> Iterator[tuple[int, bytes]]:
-    if part not in package:
-        return
-    with package.open(part) as file:
-        data, at = file.read(), 0
-    while at < len(data):
-        kind, at = _varint(data, at)
-        size, at = _varint(data, at)
-        yield kind, data[at : at + size]
-        at += size
-
-
-def _varint(data: bytes, start: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(data[start : start + 4]):
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, start + count + 1
-    raise ValueError("it is damaged")
-
-
-def _text(body: bytes, start: int) -> tuple[str, int]:
-    """Return a text, and where it ends. A null one has the length -1."""
-    end = start + 4 + 2 * max(unpack_from("<i", body, start)[0], 0)
-    return body[start + 4 : end].decode("utf-16-le", "replace"), end
+def _records(package: Archive, part: str) -> Iterator[tuple[int, bytes]]:
+    return ((kind, body) for kind, body, _ in xlsb_records(package.read(part) or b""))

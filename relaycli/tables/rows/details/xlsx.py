@@ -6,9 +6,9 @@ from xml.etree.ElementTree import Element
 
 from openpyxl.utils.cell import coordinate_to_tuple, range_boundaries
 
-from relaycli.documents.conversion import super_or_subscript
+from relaycli.documents.conversion import attributes, super_or_subscript
+from relaycli.documents.package import Archive
 from relaycli.tables.rows.details.details import NO_RESULT, Details, format_code
-from relaycli.tables.rows.details.package import Package, attributes
 
 _TRUE = ("1", "true")
 
@@ -16,24 +16,23 @@ _TRUE = ("1", "true")
 class XlsxDetails:
     """Without `keeps_formats`, memory does not grow with a sheet's ordinary cells."""
 
-    def __init__(self, package: Package, *, keeps_formats: bool) -> None:
+    def __init__(self, package: Archive, *, keeps_formats: bool) -> None:
         self._package, self._keeps_formats = package, keeps_formats
         self._workbook = package.linked("", "officeDocument", "xl/workbook.xml")
         self._is_1904, self._is_calculated = False, True
         self.parts: dict[str, str] = {}
         """Each sheet's part, by its title."""
-        links = package.links(self._workbook, "worksheet")
         for name, element in package.elements(self._workbook):
             own = attributes(element)
             if name == "sheet":
-                self.parts[own.get("name", "")] = links.get(own.get("id", ""), "")
+                self.parts[own.get("name", "")] = package.target(self._workbook, own.get("id", ""))
             self._is_1904 |= own.get("date1904") in _TRUE
             # XlsxWriter saves 0 for a result, and asks whoever opens the file to calculate.
             self._is_calculated &= own.get("fullCalcOnLoad") not in _TRUE
 
     def of(self, title: str) -> Details:
         part, row = self.parts.get(title, ""), 0
-        details = Details(has_comments=bool(self._package.links(part, "comments")))
+        details = Details(has_comments=bool(self._package.related(part, "comments")))
         for name, element in self._package.elements(part):
             if name == "row":
                 row = int(float(element.get("r") or row + 1))
@@ -44,7 +43,7 @@ class XlsxDetails:
             elif name == "mergeCell":
                 left, top, _, bottom = _corners(element)
                 details.merged[top, left] = bottom
-        for table in self._package.links(part, "table").values():
+        for table in self._package.related(part, "table"):
             for name, element in self._package.elements(table):
                 if name == "table" and element.get("totalsRowCount", "0") != "0":
                     left, _, right, bottom = _corners(element)
@@ -84,7 +83,7 @@ class XlsxDetails:
     def _formats(self) -> dict[str, str]:
         """Each style's number format."""
         own, numbers = {}, []
-        part = self._package.linked(self._workbook, "styles", "xl/styles.xml")
+        part = self._package.linked(self._workbook, "styles", "styles.xml")
         for name, element in self._package.elements(part):
             if name == "numFmts":
                 own = {int(e.get("numFmtId") or 0): e.get("formatCode", "") for e in element}
@@ -95,7 +94,7 @@ class XlsxDetails:
     @cached_property
     def _shifted_texts(self) -> dict[str, str]:
         """The shared texts that have a superscript or a subscript, by their index."""
-        part = self._package.linked(self._workbook, "sharedStrings", "xl/sharedStrings.xml")
+        part = self._package.linked(self._workbook, "sharedStrings", "sharedStrings.xml")
         items = (element for name, element in self._package.elements(part) if name == "si")
         texts = {}
         for at, item in enumerate(items):
