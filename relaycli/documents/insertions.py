@@ -50,6 +50,12 @@ class Insertions:
         by = f" by {author}" if author else ""
         return self.inline(f"[Comment{by}: {words}]") if words else ""
 
+    def refuse(self, loss: str) -> None:
+        """Raise for what cannot be read, unless only the text was asked for."""
+        if self._with_pictures:
+            raise UnreadableError(loss)
+        self.losses.append(loss)
+
     def picture(
         self, data: bytes | None, size: pictures.Size | None = None, crop: pictures.Crop = ()
     ) -> str:

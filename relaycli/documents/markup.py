@@ -37,7 +37,8 @@ def html_text(soup: Any, insertions: Insertions, picture_at: PictureAt) -> str:
 def spell_out_scripts(soup: Any) -> None:
     """Rewrite superscripts and subscripts, which Markdown does not have."""
     for shifted in soup(["sup", "sub"]):
-        if shifted.a:  # A link to a footnote.
+        # It may link to a footnote, or be spelled out already.
+        if shifted.a or shifted.find_parent(["sup", "sub"]):
             continue
         for text in shifted(string=True):
             text.replace_with(super_or_subscript(str(text), is_raised=shifted.name == "sup"))

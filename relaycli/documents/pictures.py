@@ -28,7 +28,7 @@ def size_from(width: str, height: str) -> Size | None:
     """Read two lengths such as `2.5cm`. Return `None` unless both are absolute."""
     lengths = []
     for text in (width, height):
-        found = re.fullmatch(r"(\d+\.?\d*|\.\d+)([a-z]*)", text.strip())
+        found = re.fullmatch(r"(-?\d+\.?\d*|\.\d+)([a-z]*)", text.strip())
         if not found or found[2] not in _PIXELS_PER_UNIT:
             return None
         lengths.append(float(found[1]) * _PIXELS_PER_UNIT[found[2]])

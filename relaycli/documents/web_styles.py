@@ -11,11 +11,14 @@ Style = dict[str, str]
 _PROPERTIES = re.compile(
     r"display|visibility|opacity|overflow(-[xy])?|(max-)?(height|width)|font(-size)?|color"
     r"|background(-color|-image)?|position|left|top|text-indent|clip|transform"
+    r"|vertical-align"
 )
 _LENGTH = re.compile(r"(-?\d*\.?\d+)\s*([a-z%]*)")
 _LAST_NAME = re.compile(r"([.#]?[\w-]+)$")
 _COLOUR_NAMES = {"white": "#ffffff", "black": "#000000"}
+_SCRIPT_TAGS = {"super": "sup", "sub": "sub"}
 _FAR_AWAY = -999
+_INLINE = ("span", "font", "small", "i", "em", "b", "strong")
 _WITHOUT_TEXT = ("img", "input")
 
 
@@ -35,7 +38,7 @@ class _Look(NamedTuple):
 
 
 def declarations(text: str) -> Style:
-    """Read the properties that can hide something. An important one has `!` before its name."""
+    """Read what can hide or raise something. An important one has `!` before its name."""
     style = {}
     for declaration in re.sub(r"(?s)/\*.*?\*/", "", text.lower()).split(";"):
         name, _, value = declaration.partition(":")
@@ -46,7 +49,10 @@ def declarations(text: str) -> Style:
 
 
 def remove_hidden(soup: Any, linked_sheets: Sequence[str] = ()) -> bool:
-    """Remove what does not show on a desktop screen. Return whether there was any."""
+    """Remove what does not show on a desktop screen. Return whether there was any.
+
+    Text that a style raises or lowers becomes a `sup` or a `sub`.
+    """
     sheets = [
         each.get_text()
         for each in soup("style")
@@ -72,6 +78,8 @@ def remove_hidden(soup: Any, linked_sheets: Sequence[str] = ()) -> bool:
             elif _is_removed(node, style) or (node.name in _WITHOUT_TEXT and not own.is_visible):
                 hidden.append(node)
                 continue
+            if node.name in _INLINE:
+                node.name = _SCRIPT_TAGS.get(style.get("vertical-align", ""), node.name)
             waiting.append((node, own))
     for node in hidden:
         node.extract()

@@ -25,7 +25,6 @@ OFFICE = Path(__file__).parents[1] / "data" / "office"
     [
         ("doc", "An offer.", 2),
         ("odt", "An offer.", 2),
-        ("xls", "last", 1),
         ("ods", "last", 1),
         ("ppt", "note one", 1),
         ("odp", "note one", 1),

@@ -1,5 +1,6 @@
 """PowerPoint 97 to 2003 (.ppt)."""
 
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -16,13 +17,12 @@ _TEXTS = (0x0FA0, 0x0FA8)
 _TEXT_HEADER, _OUTLINE_REFERENCE, _STRING = 0x0F9F, 0x0F9E, 0x0FBA
 _PAGE_LIST, _PAGE_ENTRY, _NOTES_HEADER, _SHOW_SETTINGS = 0x0FF0, 0x03F3, 0x03F1, 0x03F9
 _DOCUMENT, _EDIT, _ANCHOR, _TABLE_PROPERTIES = 0x03E8, 0x0FF5, 0xF010, 0x039F
-_PLACE_IN_GROUP = 0xF00F
+_PLACE_IN_GROUP, _DOCUMENT_HEADER = 0xF00F, 0x03E9
 _SLIDES, _NOTES = 0, 2
 _IS_HIDDEN = 4
 _UNITS_PER_PIXEL = 6
 _ENCRYPTED = 0xF3D1C4DF
-_COMMENTS = "in this old format, comments are left out. Save it as .pptx."
-_COMMENT_HEADER = b"\x0f\x00\xe0\x2e"
+_COMMENT_HEADER = re.compile(b"\x0f\x00\xe0\x2e")
 
 
 def ppt_text(container: Container, insertions: Insertions) -> str:
@@ -32,6 +32,8 @@ def ppt_text(container: Container, insertions: Insertions) -> str:
         raise UnreadableError("it is encrypted. Save a copy with no password.")
     document, offsets = _current_version(stream, number(user, 16))
     store = PictureStore(document, container.read("Pictures"), insertions)
+    header = next(document.find(_DOCUMENT_HEADER))
+    extent = header.number(0), header.number(4)
     hidden_ids, pictures = set(), []
     for count, (entry, outline) in enumerate(_pages(document, _SLIDES), 1):
         slide = Record.at(stream, offsets[entry.number(0)])
@@ -39,13 +41,11 @@ def ppt_text(container: Container, insertions: Insertions) -> str:
             hidden_ids.add(entry.number(12))
             _erase(slide, *(record for text in outline for record in text))
             continue
-        shapes = list(_read_shapes(slide, outline, store))
+        shapes = list(_read_shapes(slide, outline, store, extent))
         tables = map(insertions.block, _take_tables(slide))
-        marks = " ".join(filter(None, [*tables, *shapes]))
+        marks = " ".join(filter(None, [*tables, *shapes, *_comments(slide, insertions)]))
         if marks:
             pictures.append(f"On slide {count - len(hidden_ids)}: {marks}")
-        if _COMMENT_HEADER in stream[slide.start : slide.end]:
-            insertions.losses.append(_COMMENTS)
     for entry, outline in _pages(document, _NOTES):
         notes = Record.at(stream, offsets[entry.number(0)])
         if any(each.number(0) in hidden_ids for each in notes.find(_NOTES_HEADER)):
@@ -54,22 +54,30 @@ def ppt_text(container: Container, insertions: Insertions) -> str:
     return "\n\n".join([markdown_of(bytes(container.data)), *pictures])
 
 
-def _read_shapes(slide: Record, outline: list[list[Record]], store: PictureStore) -> Iterator[str]:
+def _comments(slide: Record, insertions: Insertions) -> Iterator[str]:
+    """Yield the marks of a slide's comments, which lie in a record that is no container."""
+    for found in _COMMENT_HEADER.finditer(slide.data, slide.start, slide.end):
+        strings = Record.at(slide.data, found.start()).find(_STRING)
+        texts = {each.instance: _text_of(each) for each in strings}
+        yield insertions.comment(texts.get(0, ""), texts.get(1, ""))
+
+
+def _read_shapes(
+    slide: Record, outline: list[list[Record]], store: PictureStore, extent: tuple[int, int]
+) -> Iterator[str]:
     """Erase the text of a slide's hidden shapes, and yield the marks of the others' pictures."""
     for shape, is_hidden in shapes_in(slide):
-        if is_hidden:
+        size = None
+        for anchor in shape.find(_ANCHOR):
+            if anchor.end - anchor.start == 8:
+                top, left, right, bottom = struct.unpack_from("<4h", anchor.data, anchor.start)
+                size = abs(right - left) / _UNITS_PER_PIXEL, abs(bottom - top) / _UNITS_PER_PIXEL
+                is_beside = min(right, bottom) < 0 or left > extent[0] or top > extent[1]
+        if is_hidden or (size and is_beside):
             _erase(shape)
             for reference in shape.find(_OUTLINE_REFERENCE):
                 _erase(*outline[reference.number(0)])
             continue
-        size = None
-        for anchor in shape.find(_ANCHOR):
-            top, left, right, bottom = (anchor.number(2 * at, 2) for at in range(4))
-            if anchor.end - anchor.start == 8:
-                size = (
-                    (right - left) % 2**16 / _UNITS_PER_PIXEL,
-                    (bottom - top) % 2**16 / _UNITS_PER_PIXEL,
-                )
         yield store.mark_for(shape, size)
 
 
@@ -97,7 +105,7 @@ def _take_tables(slide: Record) -> Iterator[str]:
 
 
 def _text_of(record: Record) -> str:
-    codec = "utf-16-le" if record.kind == _TEXTS[0] else "latin-1"
+    codec = "latin-1" if record.kind == _TEXTS[1] else "utf-16-le"
     return record.data[record.start : record.end].decode(codec, "replace")
 
 

@@ -8,7 +8,7 @@ from relaycli.documents.binary.container import Container
 Entry = tuple[int, bytes, int]
 """A record's kind, its content, and where that starts."""
 
-_BEGIN, _END = 0x0809, 0x000A
+_BEGIN, _END, _CONTINUED = 0x0809, 0x000A, 0x003C
 
 
 def workbook_stream(container: Container) -> str:
@@ -28,6 +28,17 @@ def xls_records(stream: bytes | bytearray, at: int = 0) -> Iterator[Entry]:
         if depth == 1:
             yield kind, bytes(stream[at : at + size]), at
         at += size
+
+
+def joined_records(records: list[Entry], wanted: int) -> list[bytes]:
+    """List the contents of the records of one kind, and of those that continue them."""
+    bodies, current = [], 0
+    for kind, body, _ in records:
+        if kind != _CONTINUED:
+            current = kind
+        if current == wanted:
+            bodies.append(body)
+    return bodies
 
 
 def xlsb_records(part: bytes | bytearray) -> Iterator[Entry]:

@@ -1,20 +1,49 @@
 """Excel's binary workbooks (.xls and .xlsb). anydoc leaves out their hidden cells."""
 
+import re
+import secrets
+import struct
+
 from relaycli.documents.anydoc_text import RejectedError, markdown_of, with_whole_values
 from relaycli.documents.binary.container import Container, number
 from relaycli.documents.binary.drawings import PictureStore, Record, shapes_in
-from relaycli.documents.binary.records import Entry, workbook_stream, xls_records, xlsb_records
+from relaycli.documents.binary.records import (
+    Entry,
+    joined_records,
+    workbook_stream,
+    xls_records,
+    xlsb_records,
+)
+from relaycli.documents.binary.scripts import xls_scripts, xlsb_scripts
 from relaycli.documents.conversion import UnreadableError
 from relaycli.documents.insertions import Insertions
 from relaycli.documents.package import Package
 from relaycli.documents.shown_numbers import BUILT_IN_WITH_UNIT
 
-_SHEET, _CONTINUED = 0x0085, 0x003C
+_SHEET, _OBJECT, _TEXT_CELL, _NUMBER_CELL = 0x0085, 0x005D, 0x00FD, 0x027E
 _STYLE, _FORMAT, _ROW, _COLUMNS = 0x00E0, 0x041E, 0x0208, 0x007D
 _DRAWINGS, _DRAWING, _TEXT_BOX = 0x00EB, 0x00EC, 0x01B6
-_BINARY_STYLE, _BINARY_FORMAT = 47, 44
-_BESIDE_CELLS = "in this format, comments and text boxes are left out. Save it as .xlsx."
-_DRAWN = "in this format, comments, pictures and charts are left out. Save it as .xlsx."
+_BINARY_STYLE, _BINARY_FORMAT, _BINARY_TEXT_CELL, _BINARY_NUMBER_CELL = 47, 44, 7, 2
+_CHART_OBJECT, _CHART_SHEET = 5, 2
+_DRAWN = "relay cannot read the {} of this format. Save it as .xlsx."
+
+
+class _Scripts:
+    """Gets texts with superscripts past anydoc, as numbers that take as many bytes in a cell."""
+
+    def __init__(self, texts: dict[int, str], insertions: Insertions) -> None:
+        self._first = 10**8 + secrets.randbelow(4 * 10**8)
+        self._marks = {
+            str(self._first + index): insertions.inline(text) for index, text in texts.items()
+        }
+
+    def stand_in(self, body: bytes) -> bytes:
+        """Return the number for a text cell, or nothing if its text needs none."""
+        value = self._first + number(body, len(body) - 4)
+        return struct.pack("<I", value << 2 | 2) if str(value) in self._marks else b""
+
+    def restored(self, text: str) -> str:
+        return re.sub(r"(?<=\| )\d{9}(?= \|)", lambda it: self._marks.get(it[0], it[0]), text)
 
 
 def xls_text(container: Container, insertions: Insertions) -> str:
@@ -26,33 +55,63 @@ def xls_text(container: Container, insertions: Insertions) -> str:
     except RejectedError as error:
         return _bare_values(container, stream, error.fault, insertions)
     shared = list(xls_records(stream))
-    drawings = Record.at(_joined(shared, _DRAWINGS), 0)
-    store, marks = PictureStore(drawings, bytearray(), insertions), list[str]()
+    store, marks = PictureStore(_drawing(shared, _DRAWINGS), bytearray(), insertions), list[str]()
+    scripts = _Scripts(xls_scripts(shared), insertions)
     for kind, body, _ in shared:
         if kind == _SHEET and not body[4] & 3:
             records = list(xls_records(stream, number(body, 0)))
-            marks += map(store.mark_for, _shown_shapes(_joined(records, _DRAWING)))
-            if any(kind == _TEXT_BOX for kind, _, _ in records):
-                insertions.losses.append(_BESIDE_CELLS)
+            shapes = shapes_in(_drawing(records, _DRAWING))
+            marks += (store.mark_for(shape) for shape, is_hidden in shapes if not is_hidden)
+            if body[5] == _CHART_SHEET or any(map(_is_unread, records)):
+                insertions.refuse(_DRAWN.format("charts, comments and text boxes"))
+            _put_stand_ins(stream, records, scripts)
+    if stream != container.read(name):
+        container.write(name, stream)
+        text = markdown_of(bytes(container.data))
     if _remove_units(stream, shared, _FORMAT, _STYLE):
         container.write(name, stream)
         text = with_whole_values(text, markdown_of(bytes(container.data)))
-    return "\n\n".join(filter(None, [text, *marks]))
+    return "\n\n".join(filter(None, [scripts.restored(text), *marks]))
+
+
+def _is_unread(record: Entry) -> bool:
+    """Whether it is a chart, or a text box or a comment that holds text."""
+    kind, body, _ = record
+    if kind == _TEXT_BOX:
+        return number(body, 10, 2) > 0
+    return kind == _OBJECT and number(body, 4, 2) == _CHART_OBJECT
+
+
+def _put_stand_ins(stream: bytearray, records: list[Entry], scripts: _Scripts) -> None:
+    for kind, body, start in records:
+        value = scripts.stand_in(body) if kind == _TEXT_CELL else b""
+        if value:
+            struct.pack_into("<HH4sH4s", stream, start - 4, _NUMBER_CELL, 10, body, 0, value)
 
 
 def xlsb_text(package: Package, insertions: Insertions) -> str:
     """Convert an .xlsb file."""
+    scripts = _Scripts(xlsb_scripts(package), insertions)
     for name in package.parts:
         if name.endswith(".bin"):
             package.parts[name] = package.read(name) or b""
-        if name.startswith(("xl/drawings/", "xl/comments")):
-            insertions.losses.append(_DRAWN)
+        if name.startswith(("xl/drawings/drawing", "xl/comments")):
+            insertions.refuse(_DRAWN.format("charts, comments, text boxes and pictures"))
+    for name in package.related("xl/workbook.bin", "worksheet"):
+        sheet = bytearray(package.parts[name])
+        for kind, body, start in xlsb_records(package.parts[name]):
+            value = scripts.stand_in(body) if kind == _BINARY_TEXT_CELL else b""
+            if value:
+                struct.pack_into(
+                    "<BB4sI4s", sheet, start - 2, _BINARY_NUMBER_CELL, 12, body, 0, value
+                )
+        package.parts[name] = bytes(sheet)
     text = markdown_of(package.to_bytes())
     styles = bytearray(package.parts.get("xl/styles.bin", b""))
     if _remove_units(styles, list(xlsb_records(styles)), _BINARY_FORMAT, _BINARY_STYLE):
         package.parts["xl/styles.bin"] = bytes(styles)
         text = with_whole_values(text, markdown_of(package.to_bytes()))
-    return text
+    return scripts.restored(text)
 
 
 def _bare_values(
@@ -86,15 +145,5 @@ def _remove_units(data: bytearray, records: list[Entry], format_kind: int, style
     return bool(with_units)
 
 
-def _joined(records: list[Entry], wanted: int) -> bytearray:
-    joined, current = bytearray(), 0
-    for kind, body, _ in records:
-        if kind != _CONTINUED:
-            current = kind
-        if current == wanted:
-            joined += body
-    return joined
-
-
-def _shown_shapes(drawing: bytearray) -> list[Record]:
-    return [shape for shape, is_hidden in shapes_in(Record.at(drawing, 0)) if not is_hidden]
+def _drawing(records: list[Entry], kind: int) -> Record:
+    return Record.at(bytearray().join(joined_records(records, kind)), 0)

@@ -14,6 +14,7 @@ Place = tuple[int, int]
 
 _ADDRESS = re.compile(r"\$?([A-Z]{1,3})\$?(\d+)")
 _RANGE = re.compile(r"(?:'((?:[^']|'')+)'|([^!,()']+))!([$A-Z\d:]+)")
+_COLOUR = re.compile(r"\[[A-Za-z]{3}")
 _MAX_COLUMNS = 16_384
 _MAX_CHARTED_CELLS = 2_000_000
 
@@ -40,6 +41,7 @@ class Style(NamedTuple):
 
     number_format: NumberFormat = 0
     is_struck: bool = False
+    is_white_on_white: bool = False
 
 
 class Sheet:
@@ -111,6 +113,12 @@ class Workbook:
             return Point("TRUE" if value in ("1", "true") else "FALSE")
         return Point(value, self.style_of(cell).number_format if kind == "n" and value else "")
 
+    def has_runs(self, cell: Any) -> bool:
+        """Whether part of a cell's text has a font of its own."""
+        value = cell.findtext("{*}v")
+        text = self._strings[int(value)] if cell.get("t") == "s" and value else cell
+        return text.find(".//{*}rPr") is not None
+
     def charted_cells(self, reference: str, only_visible: bool) -> list[dict[int, Point]] | None:
         """Return the cells of a chart's reference, or `None` if they are not in this file."""
         for name in self.root.iterfind("{*}definedNames/{*}definedName"):
@@ -153,11 +161,38 @@ class Workbook:
             for at, strike in enumerate(strikes)
             if strike is not None and attribute(strike, "val") not in ("0", "false")
         }
+        fonts = enumerate(root.iterfind("{*}fonts/{*}font"))
+        white = {str(at) for at, font in fonts if self._is_white(font.find("{*}color"))}
+        fills = enumerate(root.iterfind("{*}fills/{*}fill"))
+        blank = {str(at) for at, fill in fills if self._is_blank(fill.find("{*}patternFill"))}
         styles = {}
         for at, each in enumerate(root.iterfind("{*}cellXfs/{*}xf")):
             number = each.get("numFmtId", "0")
-            styles[str(at)] = Style(codes.get(number) or int(number), each.get("fontId") in struck)
+            code, font = codes.get(number, ""), each.get("fontId")
+            # A format such as [Red]0 has a colour of its own.
+            is_white = (
+                font in white
+                and each.get("fillId", "0") in blank
+                and not _COLOUR.search(code or "")
+            )
+            styles[str(at)] = Style(code or int(number), font in struck, is_white)
         return styles
+
+    def _is_blank(self, pattern: Any) -> bool:
+        kind = attribute(pattern, "patternType", "none")
+        if kind == "solid":
+            return self._is_white(pattern.find("{*}fgColor"))
+        return pattern is not None and kind == "none"
+
+    def _is_white(self, colour: Any) -> bool:
+        if float(attribute(colour, "tint", "0")):
+            return False
+        value = attribute(colour, "rgb")
+        theme = self.shared("theme")
+        if attribute(colour, "theme") == "0" and theme is not None:
+            light = theme.find(".//{*}lt1/*")
+            value = attribute(light, "lastClr", attribute(light, "val"))
+        return value.upper().endswith("FFFFFF") or attribute(colour, "indexed") in ("1", "9")
 
 
 def _points_between(first: Place, last: Place) -> list[list[Place]]:

@@ -45,6 +45,7 @@ def workbook_text(package: Package, main: str, insertions: Insertions) -> str:
     beside = {sheet: list(_beside_cells(workbook, sheet, insertions)) for sheet in sheets}
     for sheet in sheets:
         spell_out_scripts(sheet.root)
+        _empty_white_cells(workbook, sheet)
         beside[sheet] += _rewrite_cells(workbook, sheet, insertions)
     if (styles := workbook.shared("styles")) is not None:
         for each in styles.iterfind("{*}numFmts/{*}numFmt"):
@@ -88,6 +89,26 @@ def _require_results(workbook: Workbook, sheets: list[Sheet]) -> None:
         is_missing = not cell.findtext("{*}v") and cell.get("t") not in ("str", "inlineStr")
         if is_missing or are_stand_ins:
             raise UnreadableError(_NOT_CALCULATED.format(sheet.name))
+
+
+def _empty_white_cells(workbook: Workbook, sheet: Sheet) -> None:
+    """Empty the cells that are white on white, unless more than their style may colour them."""
+    package = workbook.package
+    if sheet.root.find("{*}picture") is not None or package.related(sheet.part, "pivotTable"):
+        return
+    ranges = [package.tree(part).get("ref", "") for part in package.related(sheet.part, "table")]
+    for rule in sheet.root.iter("{*}conditionalFormatting"):
+        ranges += rule.get("sqref", rule.findtext("{*}sqref", "")).split()
+    corners = [(places[0], places[-1]) for places in map(places_in, ranges) if places]
+    for (row, column), cell in sheet.cells.items():
+        if not workbook.style_of(cell).is_white_on_white or not len(cell):
+            continue
+        is_coloured = workbook.has_runs(cell) or any(
+            top <= row <= bottom and left <= column <= right
+            for (top, left), (bottom, right) in corners
+        )
+        if not is_coloured:
+            _set_text(cell, "")
 
 
 def _rewrite_cells(workbook: Workbook, sheet: Sheet, insertions: Insertions) -> list[str]:

@@ -8,6 +8,7 @@ from relaycli.documents.conversion import is_true, remove, require_text
 from relaycli.documents.insertions import Insertions
 from relaycli.documents.ooxml.charts import paragraphs_text
 from relaycli.documents.ooxml.drawings import Drawings, remove_hidden_shapes, spell_out_scripts
+from relaycli.documents.ooxml.unseen import remove_unseen
 from relaycli.documents.package import Package, link_id
 
 _DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
@@ -34,6 +35,7 @@ def slides_text(package: Package, main: str, insertions: Insertions) -> str:
             remove_hidden_shapes(root)
             spell_out_scripts(root)
         _choose_alternatives(slide)
+        remove_unseen(package, part, package.tree(main).find("{*}sldSz"))
         _empty_covered_cells(slide)
         _show_footers(slide)
         # A field, such as a slide's number, says nothing of its own.

@@ -18,7 +18,7 @@ from relaycli.documents.conversion import (
 )
 from relaycli.documents.insertions import Insertions
 from relaycli.documents.opendocument.charts import chart_text
-from relaycli.documents.opendocument.hiding import remove_hidden
+from relaycli.documents.opendocument.hiding import remove_hidden, remove_unseen_on_slides
 from relaycli.documents.opendocument.styles import DRAW, PARAGRAPHS, TABLE, TEXT, Styles, lines_of
 from relaycli.documents.package import Package
 from relaycli.documents.pictures import Crop, natural_size, size_from
@@ -52,6 +52,8 @@ class _Document:
             attribute(each, "name") for each in layers if attribute(each, "display") == "none"
         }
         remove_hidden(body, self._styles, hidden)
+        if self._shared is not None:
+            remove_unseen_on_slides(body, self._shared)
         self._spell_out_scripts()
         self._spell_out_cells()
         for comment in list(body.iter("{*}annotation")):

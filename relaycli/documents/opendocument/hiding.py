@@ -7,7 +7,9 @@ from typing import Any
 
 from relaycli.documents.conversion import attribute, is_true, local_name, remove, replace_with_text
 from relaycli.documents.opendocument.styles import DRAW, PARAGRAPHS, TABLE, TEXT, Styles, repeats
+from relaycli.documents.pictures import Size, size_from
 
+_SVG = "{urn:oasis:names:tc:opendocument:xmlns:svg-compatible:1.0}"
 _CELL, _COVERED = f"{TABLE}table-cell", f"{TABLE}covered-table-cell"
 _NOT_ON_SCREEN = ("none", "printer")
 _MAX_COLUMNS = 16_384
@@ -34,6 +36,32 @@ def remove_hidden(body: Any, styles: Styles, hidden_layers: set[str]) -> None:
         if cell.tag == _COVERED or shows_nothing:  # anydoc would take the stored value.
             for name in [each for each in cell.attrib if "value" in each.rpartition("}")[2]]:
                 del cell.attrib[name]
+
+
+def remove_unseen_on_slides(body: Any, shared: Any) -> None:
+    """Remove alt text, and the shapes that lie beside their slide."""
+    layouts = {attribute(each, "name"): each for each in shared.iter("{*}page-layout")}
+    masters = {
+        attribute(each, "name"): layouts.get(attribute(each, "page-layout-name"), each)
+        for each in shared.iter("{*}master-page")
+    }
+    for page in body.iterfind(f"{DRAW}page"):
+        for text in list(page.iter(f"{_SVG}desc", f"{_SVG}title")):
+            remove(text)
+        layout = masters.get(attribute(page, "master-page-name"), page)
+        extent = _lengths(layout.find("{*}page-layout-properties"), "page-width", "page-height")
+        if not extent or page.find(".//{*}animateMotion") is not None:
+            continue
+        for shape in list(page):
+            corner, size = _lengths(shape, "x", "y"), _lengths(shape, "width", "height")
+            if not (corner and size) or attribute(shape, "transform"):
+                continue
+            if any(not -size[axis] <= corner[axis] <= extent[axis] for axis in (0, 1)):
+                remove(shape)
+
+
+def _lengths(element: Any, across: str, down: str) -> Size | None:
+    return size_from(attribute(element, across), attribute(element, down))
 
 
 def _is_hidden(element: Any, styles: Styles, hidden_layers: set[str]) -> bool:

@@ -5,13 +5,14 @@ from struct import iter_unpack, unpack_from
 
 from relaycli.documents.binary.container import Container
 from relaycli.documents.binary.records import workbook_stream, xls_records
+from relaycli.documents.binary.scripts import xls_scripts
 from relaycli.tables.rows.details.binary import add_formula, short_number
 from relaycli.tables.rows.details.details import Details, format_code
 
 _SHEET, _FORMAT, _STYLE, _IS_1904 = 0x85, 0x41E, 0xE0, 0x22
 _ROW, _COLUMNS, _COMMENT, _TABLE = 0x208, 0x7D, 0x1C, (0x872, 0x878)
 _NUMBER, _SHORT_NUMBER, _SHORT_NUMBERS, _FORMULA = 0x203, 0x27E, 0xBD, 0x06
-_CODE_PAGE = 0x42
+_CODE_PAGE, _TEXT = 0x42, 0xFD
 _CODECS = {367: "ascii", 1200: "latin-1", 10000: "mac_roman", 32768: "mac_roman", 32769: "cp1252"}
 _EXCEL_97 = b"\x00\x06"
 _NOT_A_NUMBER = b"\xff\xff"
@@ -24,7 +25,8 @@ def xls_details(data: bytes) -> dict[str, Details]:
     is_old, is_1904 = stream[4:6] != _EXCEL_97, False
     codec = "cp1252" if is_old else None
     starts, own, numbers = {}, {}, []
-    for kind, body, _ in xls_records(stream, 0):
+    shared = list(xls_records(stream))
+    for kind, body, _ in shared:
         if kind == _CODE_PAGE and is_old:
             (page,) = unpack_from("<H", body)
             codec = _CODECS.get(page, f"cp{page}")
@@ -38,10 +40,15 @@ def xls_details(data: bytes) -> dict[str, Details]:
         elif kind == _IS_1904:
             is_1904 = bool(body[0])
     formats = {at: format_code(number, own) for at, number in enumerate(numbers)}
-    return {title: _sheet(stream, at, formats, is_1904=is_1904) for title, at in starts.items()}
+    scripts = xls_scripts(shared)
+    return {
+        title: _sheet(stream, at, formats, scripts, is_1904=is_1904) for title, at in starts.items()
+    }
 
 
-def _sheet(stream: bytes, start: int, formats: dict[int, str], *, is_1904: bool) -> Details:
+def _sheet(
+    stream: bytes, start: int, formats: dict[int, str], scripts: dict[int, str], *, is_1904: bool
+) -> Details:
     details = Details()
     for kind, body, _ in xls_records(stream, start):
         for row, column, style, value in _numbers(kind, body):
@@ -57,6 +64,10 @@ def _sheet(stream: bytes, start: int, formats: dict[int, str], *, is_1904: bool)
         elif kind == _FORMULA:
             row, column, length = unpack_from("<HH16xH", body)
             add_formula(details, row + 1, column, body[22 : 22 + length])
+        elif kind == _TEXT:
+            row, column, index = unpack_from("<HH2xI", body)
+            if index in scripts:
+                details.correct(row + 1, column, (scripts[index], ""))
         elif kind in _TABLE:
             details.declared_totals += _totals(body)
         details.has_comments |= kind == _COMMENT

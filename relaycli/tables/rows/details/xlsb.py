@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from struct import pack, unpack_from
 
 from relaycli.documents.binary.records import xlsb_records, xlsb_string
+from relaycli.documents.binary.scripts import xlsb_scripts
 from relaycli.documents.package import Archive
 from relaycli.tables.rows.details.binary import add_formula, short_number
 from relaycli.tables.rows.details.details import Details, format_code
@@ -12,14 +13,14 @@ WORKBOOK = "xl/workbook.bin"
 
 _ROW, _SHORT_NUMBER, _NUMBER, _NUMBER_FORMULA, _ERROR_FORMULA = 0, 2, 5, 9, 11
 _FORMAT, _STYLE, _COLUMNS, _PROPERTIES, _SHEET, _TABLE = 44, 47, 60, 153, 156, 343
-_CELL_STYLES = 617
+_TEXT, _CELL_STYLES = 7, 617
 _CELLS, _BRIEF_CELLS = range(1, 12), range(12, 19)
 
 
 def xlsb_details(package: Archive) -> dict[str, Details]:
     """Return each sheet's details, by its title."""
     worksheets, formats = package.related(WORKBOOK, "worksheet"), _formats(package)
-    sheets, is_1904 = {}, False
+    sheets, scripts, is_1904 = {}, xlsb_scripts(package), False
     for kind, body in _records(package, WORKBOOK):
         if kind == _PROPERTIES:
             is_1904 = bool(body[0] & 1)
@@ -27,11 +28,15 @@ def xlsb_details(package: Archive) -> dict[str, Details]:
             link, end = xlsb_string(body, 8)
             part = package.target(WORKBOOK, link)
             if part in worksheets:
-                sheets[xlsb_string(body, end)[0]] = _sheet(package, part, formats, is_1904=is_1904)
+                sheets[xlsb_string(body, end)[0]] = _sheet(
+                    package, part, formats, scripts, is_1904=is_1904
+                )
     return sheets
 
 
-def _sheet(package: Archive, part: str, formats: dict[int, str], *, is_1904: bool) -> Details:
+def _sheet(
+    package: Archive, part: str, formats: dict[int, str], scripts: dict[int, str], *, is_1904: bool
+) -> Details:
     details, row = Details(has_comments=bool(package.related(part, "comments"))), 0
     for kind, body in _with_columns(_records(package, part)):
         if kind == _ROW:
@@ -42,6 +47,10 @@ def _sheet(package: Archive, part: str, formats: dict[int, str], *, is_1904: boo
             first, last, width, _, flags = unpack_from("<IIIIH", body)
             if flags & 1 or not width:
                 details.hide_columns(first, last)
+        elif kind == _TEXT:
+            column, index = unpack_from("<I4xI", body)
+            if index in scripts:
+                details.correct(row, column, (scripts[index], ""))
         elif kind in (_SHORT_NUMBER, _NUMBER, _NUMBER_FORMULA):
             column, style, value = unpack_from("<IIi" if kind == _SHORT_NUMBER else "<IId", body)
             number = short_number(value) if kind == _SHORT_NUMBER else value
