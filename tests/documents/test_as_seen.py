@@ -15,7 +15,6 @@ from pptx.util import Inches
 from relaycli.core.errors import UsageError
 from relaycli.documents.illustrated import files_of
 from relaycli.documents.reading import InputReader
-from tests.support.command import relay
 from tests.support.conversions import read
 from tests.support.documents import write_image
 from tests.support.upstream import Reply
@@ -107,21 +106,21 @@ def xlsb_with_a_power():
     return "a.xlsb"
 
 
-def test_superscripts_in_an_xlsb(server):
+def test_superscripts_in_an_xlsb(ask, upstream):
     assert "| 10⁶ | 2 |" in read(xlsb_with_a_power())[0]
-    server.script(lambda _: Reply("ok"))
-    relay("run", "ask", "--each", "a.xlsb", "--sheet", "Stock", "--map", "input=item", "-j", 1)
-    assert server.requests[0].prompt == "10⁶"
+    upstream.script(lambda _: Reply("ok"))
+    ask("--each", "a.xlsb", "--sheet", "Stock", "--map", "input=item", "-j", 1)
+    assert upstream.requests[0].prompt == "10⁶"
 
 
-def test_superscripts_and_pictures_in_an_xls(server):
+def test_superscripts_and_pictures_in_an_xls(ask, upstream):
     content = InputReader().read_file(OFFICE / "scripts.xls")
     assert "| 106 |\n| 10⁶ |\n| H₂O |" in content
     assert f"| {'Ω' * 5000} m² |" in content  # It spans two records.
     assert len(files_of(content)) == 1
-    server.script(lambda _: Reply("ok"))
-    relay("run", "ask", "--each", OFFICE / "scripts.xls", "-j", 1)
-    assert [each.prompt for each in server.requests] == ["106", "10⁶", "H₂O", f"{'Ω' * 5000} m²"]
+    upstream.script(lambda _: Reply("ok"))
+    ask("--each", OFFICE / "scripts.xls", "-j", 1)
+    assert [each.prompt for each in upstream.requests] == ["106", "10⁶", "H₂O", f"{'Ω' * 5000} m²"]
 
 
 def test_an_xls_with_more_than_cells_is_read_only_as_text():

@@ -95,7 +95,7 @@ def xlsb_text(package: Package, insertions: Insertions) -> str:
     for name in package.parts:
         if name.endswith(".bin"):
             package.parts[name] = package.read(name) or b""
-        if name.startswith(("xl/drawings/drawing", "xl/comments")):
+        if name.startswith(("xl/drawings/", "xl/comments")):
             insertions.refuse(_DRAWN.format("charts, comments, text boxes and pictures"))
     for name in package.related("xl/workbook.bin", "worksheet"):
         sheet = bytearray(package.parts[name])
