@@ -17,14 +17,19 @@ from relaycli.documents.ooxml.cells import Place, Sheet, Workbook, places_in, ri
 from relaycli.documents.ooxml.charts import paragraphs_text
 from relaycli.documents.ooxml.drawings import Drawings, remove_hidden_shapes, spell_out_scripts
 from relaycli.documents.package import Package
-from relaycli.documents.shown_numbers import NumberFormat, displayed, with_minus, with_whole_value
+from relaycli.documents.shown_numbers import (
+    BUILT_IN_WITH_UNIT,
+    NumberFormat,
+    displayed,
+    with_minus,
+    with_whole_value,
+)
 
 _NOT_CALCULATED = (
     "sheet '{}' has formulas whose results were never saved. Open it in Excel or LibreOffice, "
     "recalculate it and save it."
 )
 _UNREAD_CONTROLS = f"what is chosen in its lists and ActiveX controls is left out. {SAVE_AS_PDF}"
-_BUILT_IN_WITH_UNIT = (5, 6, 7, 8, 9, 10, 42, 44)
 _MARGIN_CODE = re.compile(r'&(?:"[^"]*"|K[\dA-Fa-f+-]{6}|\d+|[A-Za-z])')
 _LONG_WHOLE_NUMBER = re.compile(r"-?\d{16,}")
 
@@ -40,6 +45,7 @@ def workbook_text(package: Package, main: str, insertions: Insertions) -> str:
     beside = {sheet: list(_beside_cells(workbook, sheet, insertions)) for sheet in sheets}
     for sheet in sheets:
         spell_out_scripts(sheet.root)
+        _empty_white_cells(workbook, sheet)
         beside[sheet] += _rewrite_cells(workbook, sheet, insertions)
     if (styles := workbook.shared("styles")) is not None:
         for each in styles.iterfind("{*}numFmts/{*}numFmt"):
@@ -85,6 +91,26 @@ def _require_results(workbook: Workbook, sheets: list[Sheet]) -> None:
             raise UnreadableError(_NOT_CALCULATED.format(sheet.name))
 
 
+def _empty_white_cells(workbook: Workbook, sheet: Sheet) -> None:
+    """Empty the cells that are white on white, unless more than their style may colour them."""
+    package = workbook.package
+    if sheet.root.find("{*}picture") is not None or package.related(sheet.part, "pivotTable"):
+        return
+    ranges = [package.tree(part).get("ref", "") for part in package.related(sheet.part, "table")]
+    for rule in sheet.root.iter("{*}conditionalFormatting"):
+        ranges += rule.get("sqref", rule.findtext("{*}sqref", "")).split()
+    corners = [(places[0], places[-1]) for places in map(places_in, ranges) if places]
+    for (row, column), cell in sheet.cells.items():
+        if not workbook.style_of(cell).is_white_on_white or not len(cell):
+            continue
+        is_coloured = workbook.has_runs(cell) or any(
+            top <= row <= bottom and left <= column <= right
+            for (top, left), (bottom, right) in corners
+        )
+        if not is_coloured:
+            _set_text(cell, "")
+
+
 def _rewrite_cells(workbook: Workbook, sheet: Sheet, insertions: Insertions) -> list[str]:
     """Write as text each cell that shows more than anydoc gives. Return comments on no cell."""
     comments: dict[Place, str] = {}
@@ -120,7 +146,7 @@ def _rewrite_cells(workbook: Workbook, sheet: Sheet, insertions: Insertions) -> 
 
 def _may_have_unit(number_format: NumberFormat) -> bool:
     if isinstance(number_format, int):
-        return number_format in _BUILT_IN_WITH_UNIT
+        return number_format in BUILT_IN_WITH_UNIT
     return bool(re.search("[0#]", number_format) and re.search(r"[^0#.,]", number_format))
 
 
