@@ -68,11 +68,11 @@ def test_a_note_leaves_two_columns_of_prose_apart():
 @pytest.mark.parametrize(
     "mark",
     [
-        lambda canvas: canvas.line(50, 504, 76, 504),
+        lambda canvas: canvas.line(20, 504, 300, 504),
         lambda canvas: [canvas.rect(50 + 2 * size, 100, 30, size) for size in (20, 40, 60)],
         lambda canvas: [canvas.circle(30, 504, radius) for radius in (2, 6)],
     ],
-    ids=["strike", "chart", "icon"],
+    ids=["line", "chart", "icon"],
 )
 def test_what_is_drawn_on_a_pdf_is_named(mark):
     name = drawn(lambda canvas: (canvas.drawString(50, 500, "$500 $400"), mark(canvas)))

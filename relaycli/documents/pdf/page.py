@@ -1,137 +1,113 @@
 """Extracting a page's text, and classifying what else it shows."""
 
 import re
-from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from relaycli.documents.conversion import super_or_subscript
 from relaycli.documents.pdf.annotations import read_annotations
-from relaycli.documents.pdf.layout import (
-    Piece,
-    in_file_order,
-    in_layout_order,
-    needs_layout,
-    phrases,
-)
-from relaycli.documents.pdf.shapes import Box, Drawing, area, bounds
+from relaycli.documents.pdf.cells import Rules, as_cells
+from relaycli.documents.pdf.characters import read_characters
+from relaycli.documents.pdf.charts import chart_parts, is_logo
+from relaycli.documents.pdf.columns import Region, regions
+from relaycli.documents.pdf.geometry import Box, area, intersection, sides, turned, union
+from relaycli.documents.pdf.layout import in_layout_order, needs_layout
+from relaycli.documents.pdf.objects import page_objects, text_turns
+from relaycli.documents.pdf.pieces import Piece, in_file_order, phrases
+from relaycli.documents.pdf.shapes import Drawing
+from relaycli.documents.pdf.visibility import is_blank, visible_text
+from relaycli.documents.pdf.words import read_words, struck_out
 
-NonText = Literal["nothing", "small pictures", "pictures", "marks", "everything"]
-"""What a page shows that its text does not. For a scan, that is `everything`."""
+NonText = Literal["nothing", "small pictures", "pictures", "marks", "chart", "everything"]
+"""What a page shows that its text does not.
 
+`small pictures` are decoration. A `chart` takes more room than the text. For a scan, and for a
+page with words that cannot be read, it is `everything`.
+"""
 
 # Shares of a page that pictures cover. On a page so covered, this little text is only a stamp.
 _MOSTLY_COVERED, _LONG_STAMP = 0.5, 600
 _PARTLY_COVERED, _SHORT_STAMP = 0.2, 100
 _LARGE_PICTURES = 0.1
-_INNER_DIGIT = re.compile(r".\d.")
-_UNMAPPED = re.compile("[\x01\x03-\x08\ue000-\uf8ff\ufffd]")
+_SMALLEST_CHART = 0.03
+_ICON_AREA = 32 * 32
 
 
-def read_page(page: Any) -> tuple[str, NonText]:
+def read_page(page: Any, *, has_layers: bool) -> tuple[str, NonText]:
     """Return a page's text, in the file's order wherever that is enough, and what it lacks."""
-    from pypdfium2 import raw
-
-    textpage, upright = page.get_textpage(), _upright(page)
-    text = _cleaned(textpage.get_text_range())
-    words, is_shifted = _words(textpage, upright)
-    pieces = phrases(words)
-    written, has_marks = read_annotations(page)
-    drawing = Drawing(page)
-    added = [Piece(chars, *upright(box)) for chars, box in [*written, *drawing.boxes()]]
-    has_marks = has_marks or drawing.has_marks([piece[1:] for piece in pieces], upright)
-    has_no_text = not text
-    if added or needs_layout(pieces):
-        text = _cleaned(in_layout_order(pieces, added))
-    elif is_shifted:
-        text = _cleaned(in_file_order(pieces))
-    images = [bounds(each) for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
-    covered = sum(map(area, images)) / max(page.get_width() * page.get_height(), 1)
-    if has_no_text:
-        return text, "everything" if raw.FPDFPage_CountObjects(page) or has_marks else "nothing"
-    if len(_UNMAPPED.findall(text)) > len(text) / 4:  # Its font does not say what its letters are.
+    objects, annotations = page_objects(page), read_annotations(page)
+    turns = text_turns(objects)
+    if turns is None:
+        turns = page.get_rotation() // 90
+    page.set_rotation(turns * 90)  # PDFium finds the lines of upright text only.
+    visible = visible_text(page, objects, annotations.covers, has_layers=has_layers)
+    characters = read_characters(visible.textpage, visible.hidden)
+    if characters.has_unknown_words:
         return "", "everything"
-    if covered > _MOSTLY_COVERED and len(text) > _SHORT_STAMP and _has_hidden_text(page):
-        return text, "marks" if has_marks else "nothing"  # A scan that has been through OCR.
-    longest_stamp = _LONG_STAMP if covered > _MOSTLY_COVERED else _SHORT_STAMP
-    if covered > _PARTLY_COVERED and len(text) <= longest_stamp:
-        return text, "everything"
-    if has_marks:
+
+    # From here on, every box is turned so that the text is upright.
+    paper = turned(page.get_bbox(), turns)
+    drawing = Drawing(page.get_bbox(), objects)
+    lines = [turned(line, turns) for line in drawing.lines]
+    rules = Rules(paper, lines)
+    plain_words, is_misleading = read_words(visible.textpage, characters.each, turns)
+    words, is_crossed = struck_out(plain_words, lines, paper)
+    pieces = phrases(words, rules.walls)
+    boxes = [*annotations.written, *drawing.boxes()]
+    text = _laid_out(pieces, [Piece(chars, *turned(box, turns)) for chars, box in boxes], rules)
+    if text is None:
+        text = in_file_order(pieces) if is_misleading or words != plain_words else characters.text
+    text = _cleaned(text)
+
+    images = [
+        turned(intersection(each.box, page.get_bbox()), turns)
+        for each in objects
+        if each.kind == "image"
+    ]
+    if not _cleaned(characters.text):
+        is_empty = not (images or annotations.has_marks or text) and is_blank(page)
+        is_typed_on = bool(text) and not (objects or annotations.has_marks)
+        return text, "nothing" if is_empty or is_typed_on else "everything"
+    pictures = _pictures(images, paper, len(text), has_ocr=visible.has_ocr)
+    if pictures == "everything":
+        return text, pictures
+    shapes = [shape._replace(box=turned(shape.box, turns)) for shape in drawing.shapes]
+    chart = chart_parts(shapes, lines, pieces, paper)
+    text_area = sum(area(piece.box) for piece in pieces)
+    if chart and area(union(chart)) > max(text_area, area(paper) * _SMALLEST_CHART):
+        return text, "chart"
+    has_marks = annotations.has_marks or drawing.has_unclear_marks or is_crossed
+    if chart or has_marks or characters.has_unknown_symbols:
         return text, "marks"
-    if covered > _LARGE_PICTURES:
-        return text, "pictures"
-    return text, "small pictures" if images else "nothing"
+    return text, pictures
+
+
+def _laid_out(pieces: list[Piece], added: list[Piece], rules: Rules) -> str | None:
+    """Write a page by the places of its text, or return `None` if the file's order is right."""
+    texts, is_needed = [], False
+    for region in regions(Region(pieces, added)):
+        cells = as_cells(region.pieces, rules)
+        if region.added or needs_layout(cells):
+            texts.append(in_layout_order(cells, region.added))
+            is_needed = True
+        else:
+            texts.append(in_file_order(region.pieces))
+            is_needed |= region.is_interleaved
+    return "\n".join(texts) if is_needed else None
+
+
+def _pictures(images: list[Box], paper: Box, length: int, *, has_ocr: bool) -> NonText:
+    """Judge a page's pictures, beside a text of some length."""
+    covered = sum(map(area, images)) / max(area(paper), 1)
+    if has_ocr and covered > _MOSTLY_COVERED and length > _SHORT_STAMP:
+        return "nothing"
+    longest_stamp = _LONG_STAMP if covered > _MOSTLY_COVERED else _SHORT_STAMP
+    if covered > _PARTLY_COVERED and length <= longest_stamp:
+        return "everything"
+    content = [box for box in images if min(sides(box)) > 4 and not is_logo(box, paper)]
+    if covered > _LARGE_PICTURES or sum(map(area, content)) > _ICON_AREA:
+        return "pictures"
+    return "small pictures" if images else "nothing"
 
 
 def _cleaned(text: str) -> str:
     # PDFium has a mark of its own for a hyphen at the end of a line.
     return re.sub("[\x02\ufffe]", "-", text).replace("\r\n", "\n").replace("\0", "").strip()
-
-
-def _upright(page: Any) -> Callable[[Box], Box]:
-    """Return a function that applies the page's rotation to a box."""
-    turns = page.get_rotation() // 90
-
-    def turned(box: Box) -> Box:
-        left, bottom, right, top = box
-        for _ in range(turns):
-            left, bottom, right, top = bottom, -right, top, -left
-        return left, bottom, right, top
-
-    return turned
-
-
-def _words(textpage: Any, upright: Callable[[Box], Box]) -> tuple[list[Piece], bool]:
-    """Return the words in the file's order, and whether any has a raised or lowered digit."""
-    words: list[Piece] = []
-    base: Piece | None = None  # The last character that stood on the line.
-    is_shifted = False
-    for piece, follows_space in _letters(textpage, upright):
-        gap = piece.left - words[-1].right if words else 0
-        if base and abs(gap) < base.height / 5 and (spelled := _shifted_digit(piece, base)):
-            words[-1] = words[-1]._replace(text=words[-1].text + spelled, right=piece.right)
-            is_shifted = True
-        elif words and not follows_space and gap < piece.height:
-            words[-1], base = words[-1].joined(piece), piece
-        else:
-            words.append(base := piece)
-    return words, is_shifted
-
-
-def _letters(textpage: Any, upright: Callable[[Box], Box]) -> Iterator[tuple[Piece, bool]]:
-    """Yield each character, and whether a space is before it. Plain words come whole, for speed."""
-    from pypdfium2 import raw
-
-    handle, rect, count = textpage.raw, raw.FS_RECTF(), textpage.count_chars()
-
-    def piece(at: int, chars: str) -> Piece:
-        raw.FPDFText_GetLooseCharBox(handle, at, rect)
-        return Piece(chars, *upright((rect.left, rect.bottom, rect.right, rect.top)))
-
-    if len(text := textpage.get_text_range()) != count:
-        text = "".join(chr(min(raw.FPDFText_GetUnicode(handle, n), 0x10FFFF)) for n in range(count))
-    for word in re.finditer(r"\S+", text):
-        start, chars = word.start(), word[0]
-        first, last = piece(start, chars), piece(word.end() - 1, "")
-        is_level = (first.bottom, first.top) == (last.bottom, last.top)
-        is_compact = 0 <= last.left - first.left < len(chars) * last.height
-        if is_level and is_compact and not _INNER_DIGIT.search(chars):
-            yield first._replace(right=last.right), True
-        else:
-            yield from ((piece(start + at, each), not at) for at, each in enumerate(chars))
-
-
-def _shifted_digit(piece: Piece, base: Piece) -> str:
-    """Return a digit or sign as a superscript or subscript of `base`, or "" if it is neither."""
-    shift = (piece.top + piece.bottom - base.top - base.bottom) / 2
-    is_small = piece.height < base.height * 0.9
-    is_numeric = not piece.text.strip("0123456789+-\u2212")
-    if is_small and is_numeric and base.height / 8 < abs(shift) < base.height * 0.8:
-        return super_or_subscript(piece.text, is_raised=shift > 0)
-    return ""
-
-
-def _has_hidden_text(page: Any) -> bool:
-    from pypdfium2 import raw
-
-    modes = map(raw.FPDFTextObj_GetTextRenderMode, page.get_objects([raw.FPDF_PAGEOBJ_TEXT]))
-    return raw.FPDF_TEXTRENDERMODE_INVISIBLE in modes

@@ -21,11 +21,12 @@ from relaycli.documents.pdf.page import NonText
 from relaycli.plumbing.text import counted
 
 _LOSSES: dict[NonText, str] = {
-    "small pictures": "the PDF's pictures are left out",
     "pictures": "the PDF's pictures are left out",
     "marks": "what is drawn or highlighted on the PDF is left out",
-    "everything": "pages that have no text are left out",
+    "chart": "what is drawn or highlighted on the PDF is left out",
 }
+_NO_TEXT_CAUSE = "a scan, a picture, or in a font that does not say what its letters are"
+_MAX_PAGES_NAMED = 5
 
 
 def with_page_label(index: int, text: str, pages: int) -> str:
@@ -60,47 +61,72 @@ def fitted_pdf(
     only_scans = all(pages[at][1] == "everything" for at in drawn)
     kind = "scanned pages" if only_scans else "pages that show more"
     forms = " and ".join(compress(["its text", f"images of its {kind}"], [has_text, drawn]))
-    losses = text_losses(page for at, page in enumerate(pages) if at not in drawn)
+    losses = _text_losses(page for at, page in enumerate(pages) if at not in drawn)
     return Fitted(parts, [f"this back end takes {why}, so it got {forms}", *losses])
 
 
-def text_losses(pages: Iterable[tuple[str, NonText]]) -> list[str]:
+def _text_losses(pages: Iterable[tuple[str, NonText]]) -> list[str]:
     """Name what is lost if these pages go as their text."""
-    return list(dict.fromkeys(_LOSSES[non_text] for _, non_text in pages if non_text != "nothing"))
+    return list(dict.fromkeys(_LOSSES[non_text] for _, non_text in pages if non_text in _LOSSES))
 
 
 def _pages_to_draw(
     pages: list[tuple[str, NonText]], name: str, why: str, accepts: frozenset[FileKind]
 ) -> set[int]:
-    """Choose the pages that go as images: all scans, and others that show more if there is room."""
-    scans = [at for at, (_, non_text) in enumerate(pages) if non_text == "everything"]
-    has_text = any(text and non_text != "everything" for text, non_text in pages)
-    _require_sendable(len(scans), name, why, accepts, has_text=has_text)
-    others = [at for at, (_, non_text) in enumerate(pages) if non_text in ("marks", "pictures")]
-    return {*scans, *others[: MAX_PAGE_IMAGES - len(scans)]} if "image" in accepts else set()
-
-
-def _require_sendable(
-    scans: int, name: str, why: str, accepts: frozenset[FileKind], *, has_text: bool
-) -> None:
-    if not (scans or has_text):
+    """Choose the pages that go as images. Raise `UsageError` if too much would be lost."""
+    scans = _pages_with(pages, "everything")
+    if not (scans or any(text for text, _ in pages)):
         raise UsageError(f"Cannot send {name}: its pages are blank")
-    start = f"Cannot send {name}: it has {counted(scans, 'page')} with no text, and"
-    if scans and "image" not in accepts:
-        rest = advised(" ", Advice.AS_TEXT, " sends the other pages.") if has_text else ""
-        raise UsageError(advised(f"{start} {SEES_NO_IMAGES}", rest))
-    if scans > MAX_PAGE_IMAGES:
-        raise UsageError(
-            f"{start} this back end takes {why}. relay sends {MAX_PAGE_IMAGES} pages as images "
-            "at most, so split it."
+    if "image" not in accepts:
+        _require_text(pages, name)
+        return set()
+    drawn = _pages_with(pages, "everything", *_LOSSES)
+    if len(drawn) > MAX_PAGE_IMAGES:
+        rest = "" if scans else advised(" ", Advice.AS_TEXT, " sends its text alone.")
+        cause = (
+            f"Cannot send {name}: it has {len(drawn)} pages that show more than text, and this "
+            f"back end takes {why}. relay sends {MAX_PAGE_IMAGES} pages as images at most, so "
+            "split it."
         )
+        raise UsageError(advised(cause, rest))
+    return set(drawn)
+
+
+def _require_text(pages: list[tuple[str, NonText]], name: str) -> None:
+    scans, charts = _pages_with(pages, "everything"), _pages_with(pages, "chart")
+    if scans:
+        raise UsageError(
+            f"Cannot send {name}: it has {counted(len(scans), 'page')} with no text, and "
+            f"{SEES_NO_IMAGES} Otherwise run OCR on {_named(scans)}: {_NO_TEXT_CAUSE}."
+        )
+    if charts:
+        cause = f"Cannot send {name}: a chart or a drawing is most of {_named(charts)}, and "
+        raise UsageError(
+            advised(f"{cause}{SEES_NO_IMAGES} ", Advice.AS_TEXT, " sends its text alone.")
+        )
+
+
+def _pages_with(pages: list[tuple[str, NonText]], *kinds: NonText) -> list[int]:
+    return [at for at, (_, non_text) in enumerate(pages) if non_text in kinds]
+
+
+def _named(indexes: list[int]) -> str:
+    numbers = ", ".join(str(index + 1) for index in indexes[:_MAX_PAGES_NAMED])
+    if len(indexes) > _MAX_PAGES_NAMED:
+        return f"pages {numbers} and {len(indexes) - _MAX_PAGES_NAMED} more"
+    return f"pages {numbers}" if len(indexes) > 1 else f"page {numbers}"
 
 
 def pdf_text(data: bytes, name: object) -> tuple[str, list[str]]:
     """Return a PDF's text, and what that leaves out. Raises `UsageError`."""
     pages = in_subprocess(name, pdf.read_pages, data)
-    kept = [(at, text) for at, (text, non_text) in enumerate(pages) if non_text != "everything"]
-    if not any(text for _, text in kept):
-        raise UsageError(f"{name} has no text, as a scan has none. Send the PDF itself.")
-    text = "\n\n".join(with_page_label(at, text, len(pages)) for at, text in kept if text)
-    return text, text_losses(pages)
+    scans = _pages_with(pages, "everything")
+    if scans:
+        raise UsageError(
+            f"{name} has no text that can be read on {_named(scans)}: {_NO_TEXT_CAUSE}. "
+            "Send the PDF itself to a model that takes images, or run OCR on it."
+        )
+    texts = [with_page_label(at, text, len(pages)) for at, (text, _) in enumerate(pages) if text]
+    if not texts:
+        raise UsageError(f"{name} has no text: its pages are blank")
+    return "\n\n".join(texts), _text_losses(pages)

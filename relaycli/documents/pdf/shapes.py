@@ -1,38 +1,47 @@
-"""A page's vector graphics: checkboxes, charts and lines through text."""
+"""A page's vector graphics, and the checkboxes among them."""
 
-import ctypes
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-Box = tuple[float, float, float, float]
-"""Left, bottom, right and top, in points."""
+from relaycli.documents.pdf.geometry import Box, area, contains_centre, overlaps, sides, union
+from relaycli.documents.pdf.objects import Colour, PageObject, point_of, transformed
 
 _BOX_POINTS = (5, 24)
 _MAX_SMALL_SHAPES = 1000  # More are a chart or a map, and no form.
-_MIN_BARS = 3
+_MAX_PARTS = 500
+_GRADIENT = Colour(128, 128, 128)
 
 
-class _Shape(NamedTuple):
+class Shape(NamedTuple):
+    """A path, or one of the rectangles and straight lines that a path consists of."""
+
     box: Box
     is_slanted: bool
     """Whether it has a straight line that slants, as ticks and crosses do."""
     is_round: bool
+    is_frame: bool = False
+    """Whether it is a rectangle, perhaps with round corners."""
+    fill: Colour | None = None
 
 
 class Drawing:
     """The lines and shapes on a page."""
 
-    def __init__(self, page: Any) -> None:
-        from pypdfium2 import raw
-
-        self._page_area: float = page.get_width() * page.get_height()
-        self._shapes = [_shape(each) for each in page.get_objects([raw.FPDF_PAGEOBJ_PATH])]
+    def __init__(self, page: Box, objects: Sequence[PageObject]) -> None:
+        self.shapes: list[Shape] = []
+        self.lines: list[Box] = []
+        """Rules, and the edges of rectangles that are outlined."""
+        paths = []
+        for each in objects:
+            if each.kind == "shading":
+                self.shapes.append(Shape(each.clipped(each.box), False, False, True, _GRADIENT))
+            elif each.kind == "path" and overlaps(page, each.box):
+                paths.append(self._add(each))
         least, most = _BOX_POINTS
         small = [
             shape
-            for shape in self._shapes
-            if least / 2 < min(_sides(shape.box)) and max(_sides(shape.box)) <= most * 1.5
+            for shape in paths
+            if least / 2 < min(sides(shape.box)) and max(sides(shape.box)) <= most * 1.5
         ]
         self._is_crowded = len(small) > _MAX_SMALL_SHAPES
         self._ticks = {} if self._is_crowded else _ticks(small)
@@ -41,100 +50,93 @@ class Drawing:
         """Return the boxes of a printed form, if any has a tick or a cross drawn in it."""
         if not any(self._ticks.values()) or self._may_be_icons:
             return []
-        return [("☒" if is_on else "☐", shape.box) for shape, is_on in sorted(self._ticks.items())]
+        frames = sorted(self._ticks, key=lambda shape: shape.box)
+        return [("☒" if self._ticks[shape] else "☐", shape.box) for shape in frames]
 
-    def has_marks(self, texts: Sequence[Box], upright: Callable[[Box], Box]) -> bool:
-        """Whether it has a chart, a line through text, or a mark that may be a tick or an icon."""
-        if self._is_crowded or self._may_be_icons:
-            return True
-        if any(s.is_slanted and area(s.box) > self._page_area / 25 for s in self._shapes):
-            return True
-        boxes = [upright(shape.box) for shape in self._shapes]
-        rules = (box for box in boxes if _sides(box)[1] < 3 and _sides(box)[0] > 8)
-        if any(_strikes(rule, text) for rule in rules for text in texts):
-            return True
-        large = (box for box in boxes if min(_sides(box)) > 8)
-        return _has_bars([b for b in large if not any(_contains_centre(b, t) for t in texts)])
+    @property
+    def has_unclear_marks(self) -> bool:
+        """Whether it has marks that may be ticks or icons."""
+        return self._is_crowded or self._may_be_icons
 
     @property
     def _may_be_icons(self) -> bool:
         ticked = [shape for shape, is_on in self._ticks.items() if is_on]
         return bool(ticked) and all(shape.is_round for shape in ticked)
 
+    def _add(self, path: PageObject) -> Shape:
+        """Note a path's shapes and lines, and return it as one shape."""
+        is_filled, is_stroked = path.draw_mode()
+        whole, parts = _outline(path)
+        if is_filled:
+            whole = whole._replace(fill=path.fill())
+        if whole.is_slanted or whole.is_round or not 0 < len(parts) <= _MAX_PARTS:
+            self.shapes.append(whole)
+            return whole
+        for part in parts:
+            box = transformed(part, (path.handle, *path.forms))
+            if min(sides(box)) >= 3:
+                self.shapes.append(whole._replace(box=box))
+                self.lines += _edges(box) if is_stroked else []
+            elif len(parts) == 1 and min(sides(path.box)) > 12:  # A line as thick as a bar.
+                self.shapes.append(whole._replace(fill=path.stroke()))
+            else:
+                self.lines.append(box)
+        return whole
 
-def _ticks(small: list[_Shape]) -> dict[_Shape, bool]:
+
+def _ticks(small: list[Shape]) -> dict[Shape, bool]:
     """Find the outermost squares and circles, and whether each has a mark in it."""
     least, most = _BOX_POINTS
     frames = [
         shape
         for shape in small
         if not shape.is_slanted
-        and least <= min(_sides(shape.box))
-        and max(_sides(shape.box)) <= min(most, min(_sides(shape.box)) + 1)
+        and least <= min(sides(shape.box))
+        and max(sides(shape.box)) <= min(most, min(sides(shape.box)) + 1)
     ]
     # A dot or a filled square is a mark too, unless it is only the box's background.
     return {
         frame: any(
-            _contains_centre(frame.box, s.box)
+            contains_centre(frame.box, s.box)
             and (s.is_slanted or area(s.box) < area(frame.box) / 2)
             for s in small
         )
         for frame in frames
         if not any(
-            _contains_centre(o.box, frame.box) and area(o.box) > area(frame.box) for o in frames
+            contains_centre(o.box, frame.box) and area(o.box) > area(frame.box) for o in frames
         )
     }
 
 
-def _strikes(rule: Box, text: Box) -> bool:
-    left, bottom, right, top = text
-    height = ((rule[1] + rule[3]) / 2 - bottom) / max(top - bottom, 1)
-    return 0.3 < height < 0.65 and left - 3 < rule[0] and rule[2] < right + 3
-
-
-def _has_bars(blank: list[Box]) -> bool:
-    """Whether boxes form a bar chart: one baseline and thickness, and different lengths."""
-    ends: dict[tuple[int, ...], set[int]] = defaultdict(set)
-    for left, bottom, right, top in blank:
-        ends[0, round(bottom), round(right - left)].add(round(top))
-        ends[1, round(left), round(top - bottom)].add(round(right))
-    return any(len(each) >= _MIN_BARS for each in ends.values())
-
-
-def _shape(path: Any) -> _Shape:
+def _outline(path: PageObject) -> tuple[Shape, list[Box]]:
+    """Return a path's form, and the box of each of its subpaths in its own coordinates."""
     from pypdfium2 import raw
 
-    last, x, y = (0.0, 0.0), ctypes.c_float(), ctypes.c_float()
+    last = (0.0, 0.0)
+    subpaths: list[list[Box]] = []
     is_slanted = is_round = False
-    for index in range(raw.FPDFPath_CountSegments(path)):
-        segment = raw.FPDFPath_GetPathSegment(path, index)
-        raw.FPDFPathSegment_GetPoint(segment, x, y)
+    across = down = 0.0  # The longest straight lines.
+    for index in range(raw.FPDFPath_CountSegments(path.handle)):
+        segment = raw.FPDFPath_GetPathSegment(path.handle, index)
+        x, y = point_of(segment)
         kind = raw.FPDFPathSegment_GetType(segment)
         is_round |= kind == raw.FPDF_SEGMENT_BEZIERTO
         if kind == raw.FPDF_SEGMENT_LINETO:
-            is_slanted |= min(abs(x.value - last[0]), abs(y.value - last[1])) > 0.01
-        last = x.value, y.value
-    return _Shape(bounds(path), is_slanted, is_round)
+            is_slanted |= min(abs(x - last[0]), abs(y - last[1])) > 0.01
+            across, down = max(across, abs(x - last[0])), max(down, abs(y - last[1]))
+        if kind == raw.FPDF_SEGMENT_MOVETO or not subpaths:
+            subpaths.append([])
+        subpaths[-1].append((x, y, x, y))
+        last = x, y
+    parts = [union(points) for points in subpaths]
+    width, height = sides(union(parts)) if parts else (0, 0)
+    # A quarter of a pie has straight sides too, but they are as long as it is.
+    has_round_corners = width / 2 < across < width or height / 2 < down < height
+    is_frame = not is_slanted and (has_round_corners or not is_round)
+    return Shape(path.box, is_slanted, is_round, is_frame), parts
 
 
-def _sides(box: Box) -> tuple[float, float]:
-    return box[2] - box[0], box[3] - box[1]
-
-
-def area(box: Box) -> float:
-    """Return a box's area."""
-    width, height = _sides(box)
-    return width * height
-
-
-def _contains_centre(outer: Box, inner: Box) -> bool:
-    x, y = (inner[0] + inner[2]) / 2, (inner[1] + inner[3]) / 2
-    return outer[0] < x < outer[2] and outer[1] < y < outer[3]
-
-
-def bounds(drawn: Any) -> Box:
-    """Return an object's box in page coordinates, even if it is inside a form XObject."""
-    box: Box = drawn.get_bounds()
-    while drawn := drawn.container:
-        box = drawn.get_matrix().on_rect(*box)
-    return box
+def _edges(box: Box) -> Iterator[Box]:
+    left, bottom, right, top = box
+    yield from ((x, bottom, x, top) for x in (left, right))
+    yield from ((left, y, right, y) for y in (bottom, top))
