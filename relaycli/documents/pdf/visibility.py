@@ -25,6 +25,7 @@ from relaycli.documents.pdf.rendering import View
 _SMALLEST_LETTER = 0.7  # In points.
 _FAINT = 32  # Of 255.
 _MAX_PASSES = 5
+_RECTANGLE_POINTS = 5
 _LAYER_MARK = "OC\0".encode("utf-16-le")
 
 
@@ -121,7 +122,9 @@ class _Backdrop:
 
     def may_hide(self, text: PageObject) -> bool:
         colour = text.fill()
-        if colour.is_like(WHITE) or colour.opacity < _FAINT or _may_be_tiny(text):
+        if colour.is_like(WHITE) and not self._is_on_plain_box(text):
+            return True
+        if colour.opacity < _FAINT or _may_be_tiny(text):
             return True
         if self._annotations.at(text.box) or self._is_in_layer(text) or _is_in_faint_form(text):
             return True
@@ -132,22 +135,36 @@ class _Backdrop:
                 return True
         return not contains(grown(text.clipped(self._page), 2, 2), text.box)
 
+    def _is_on_plain_box(self, text: PageObject) -> bool:
+        """Whether an opaque rectangle is all that is behind it, as in a table's dark header."""
+        from pypdfium2 import raw
+
+        shapes = self._shapes.at(text.box)
+        if not shapes or self._images.at(text.box) or shapes[-1].kind != "path":
+            return False
+        box = shapes[-1]
+        is_rectangle = raw.FPDFPath_CountSegments(box.handle) == _RECTANGLE_POINTS
+        is_opaque = box.draw_mode()[0] and box.fill().opacity == WHITE.opacity
+        if not (is_rectangle and is_opaque) or box.forms or self._is_in_layer(box):
+            return False
+        return contains(box.clipped(box.box), text.box)
+
     def _is_large(self, image: PageObject) -> bool:
         return area(image.box) > area(self._page) / 2
 
-    def _is_in_layer(self, text: PageObject) -> bool:
+    def _is_in_layer(self, drawn: PageObject) -> bool:
         """Whether it may be optional content. PDFium does not tell that of a form XObject."""
         from pypdfium2 import raw
 
         if not self._has_layers:
             return False
         name, size = (ctypes.c_ushort * 3)(), ctypes.c_ulong()
-        for at in range(raw.FPDFPageObj_CountMarks(text.handle)):
-            mark = raw.FPDFPageObj_GetMark(text.handle, at)
+        for at in range(raw.FPDFPageObj_CountMarks(drawn.handle)):
+            mark = raw.FPDFPageObj_GetMark(drawn.handle, at)
             raw.FPDFPageObjMark_GetName(mark, name, ctypes.sizeof(name), size)
             if bytes(name) == _LAYER_MARK:
                 return True
-        return bool(text.forms)
+        return bool(drawn.forms)
 
 
 def _is_solid(path: PageObject) -> bool:
