@@ -45,7 +45,9 @@ def _pages_of(file: FilePart, *, takes_pdf: bool) -> Iterator[Page]:
         in_subprocess(file.label, pdf.read_pages, file.read()), 1
     ):
         is_scan, goes_as_file = non_text == "everything", takes_pdf or non_text != "nothing"
-        yield Page(f"[Page {at}]\n{'' if is_scan else text}\n\n", at, file, goes_as_file, is_scan)
+        shows_more = non_text not in ("nothing", "small pictures")
+        labelled = f"[Page {at}]\n{'' if is_scan else text}\n\n"
+        yield Page(labelled, at, file, goes_as_file, is_scan, shows_more)
 
 
 def _select_pages(file: FilePart, indexes: list[int]) -> FilePart:

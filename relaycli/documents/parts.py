@@ -40,6 +40,8 @@ class Page(NamedTuple):
     goes_as_file: bool = False
     """Whether a part that has this page is sent as a file, and not as text."""
     is_scan: bool = False
+    shows_more: bool = False
+    """Whether it has pictures or drawings, which a part cut from its text would lose."""
 
 
 class Span(NamedTuple):
@@ -145,7 +147,7 @@ class Document:
             # Cut at the page index that is a multiple of the largest power of two.
             bit = (first ^ last).bit_length() - 1
             return self.starts[last >> bit << bit]
-        if self.pages[first].is_scan or size.is_pages:
+        if self.pages[first].is_scan or self.pages[first].shows_more or size.is_pages:
             return None
         length, middle = span.end - span.start, (span.start + span.end) // 2
         margin = min(size.amount // 2, length // 4) + 1  # No part is tiny.

@@ -216,7 +216,7 @@ def _is_mail(data: bytes, name: object) -> bool:
         return True
     # git's patches have a message's headers, and are wanted as they stand.
     if re.match(rb"From [\da-f]{40}", data) or (
-        data.startswith(b"From ") and b"\ndiff --git " in data
+        data.startswith(b"From ") and re.search(rb"\ndiff -{2}git ", data)
     ):
         return False
     head = re.split(rb"\r?\n\r?\n", data[:_MAIL_HEAD_BYTES], maxsplit=1)[0]

@@ -109,3 +109,17 @@ def test_a_page_with_a_large_picture_goes_as_both(ask, upstream):
     assert "Sales rose" in str(upstream.requests[0].body)
     assert len(sent_files(upstream.requests[0])) == 1
     assert "pictures are left out" in ask("-f", "a.pdf", model="deepseek:m").stderr
+
+
+def test_a_raised_expression_stays_with_its_base():
+    assert read(drawn(lambda canvas: power(canvas, "x", "n+1")))[0] == "x^(n+1) units"
+
+
+def test_a_split_does_not_cut_a_picture_from_its_page(ask, upstream):
+    def draw(canvas):
+        canvas.drawImage(ImageReader(picture("CHART")), 0, 0, 200, 200)
+        lines = [(f"Sales rose again in quarter {n} of the long series.",) for n in range(18)]
+        grid(canvas, lines, top=580)
+
+    ask("-f", drawn(draw), "--split", 100)
+    assert sum(len(sent_files(request)) for request in upstream.requests) == 1

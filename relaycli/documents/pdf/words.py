@@ -85,7 +85,7 @@ def _shift(piece: Piece, base: Piece) -> int:
     if not piece.text.strip("0123456789+-\u2212"):
         return 1 if rise > 0 else -1
     # Smaller letters also follow a drop capital, and stand on the line as small capitals.
-    if not piece.text.isalnum() or piece.height < base.height / 2:
+    if not re.sub("[-+\u2212]", "", piece.text).isalnum() or piece.height < base.height / 2:
         return 0
     if rise > 0:
         return 1
