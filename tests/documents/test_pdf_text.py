@@ -3,7 +3,7 @@
 import pytest
 from reportlab.lib.utils import ImageReader
 
-from tests.support.conversions import boxes, drawn, grid, read
+from tests.support.conversions import boxes, drawn, grid, power, read
 from tests.support.documents import picture, sent_files
 
 
