@@ -1,25 +1,4 @@
 # What type checkers see of the lazy exports. A test holds it equal to `__all__`.
-from relaycli.backends.anthropic import create_anthropic_runtime as create_anthropic_runtime
-from relaycli.backends.catalog import MODEL_RUNTIME_PROFILES as MODEL_RUNTIME_PROFILES
-from relaycli.backends.catalog import create_model_runtime_profile as create_model_runtime_profile
-from relaycli.backends.catalog import parse_model_runtime_profile as parse_model_runtime_profile
-from relaycli.backends.fake import FakeModelRuntime as FakeModelRuntime
-from relaycli.backends.harness.claude_code import (
-    create_claude_code_codec as create_claude_code_codec,
-)
-from relaycli.backends.harness.claude_code import (
-    create_claude_code_runtime as create_claude_code_runtime,
-)
-from relaycli.backends.harness.codex import create_codex_codec as create_codex_codec
-from relaycli.backends.harness.codex import create_codex_runtime as create_codex_runtime
-from relaycli.backends.harness.opencode import create_opencode_codec as create_opencode_codec
-from relaycli.backends.harness.opencode import create_opencode_runtime as create_opencode_runtime
-from relaycli.backends.harness.transport import ProcessInvocation as ProcessInvocation
-from relaycli.backends.harness.transport import ProcessOutput as ProcessOutput
-from relaycli.backends.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
-from relaycli.backends.harness.transport import create_process_runtime as create_process_runtime
-from relaycli.backends.provider import Provider as Provider
-from relaycli.backends.settings import ProviderSettings as ProviderSettings
 from relaycli.config.schema import CompositeProfile as CompositeProfile
 from relaycli.config.schema import ModelProfile as ModelProfile
 from relaycli.conformance.contract import (
@@ -79,21 +58,50 @@ from relaycli.engine.runner import send as send
 from relaycli.engine.session_options import SessionOptions as SessionOptions
 from relaycli.engine.session_options import StopCondition as StopCondition
 from relaycli.engine.session_options import step_count_is as step_count_is
+from relaycli.engine.tools.base import DiscoverableTool as DiscoverableTool
+from relaycli.engine.tools.base import ToolError as ToolError
+from relaycli.engine.tools.command import command_tool as command_tool
+from relaycli.engine.tools.function import function_tool as function_tool
+from relaycli.engine.tools.mcp import mcp_tools as mcp_tools
 from relaycli.evals.scores import EvalScore as EvalScore
-from relaycli.layers.availability import with_availability_cache as with_availability_cache
-from relaycli.layers.queue import ProviderQueue as ProviderQueue
+from relaycli.models.backends.anthropic import create_anthropic_runtime as create_anthropic_runtime
+from relaycli.models.backends.catalog import MODEL_RUNTIME_PROFILES as MODEL_RUNTIME_PROFILES
+from relaycli.models.backends.catalog import (
+    create_model_runtime_profile as create_model_runtime_profile,
+)
+from relaycli.models.backends.catalog import (
+    parse_model_runtime_profile as parse_model_runtime_profile,
+)
+from relaycli.models.backends.fake import FakeModelRuntime as FakeModelRuntime
+from relaycli.models.backends.harness.claude_code import (
+    create_claude_code_codec as create_claude_code_codec,
+)
+from relaycli.models.backends.harness.claude_code import (
+    create_claude_code_runtime as create_claude_code_runtime,
+)
+from relaycli.models.backends.harness.codex import create_codex_codec as create_codex_codec
+from relaycli.models.backends.harness.codex import create_codex_runtime as create_codex_runtime
+from relaycli.models.backends.harness.opencode import create_opencode_codec as create_opencode_codec
+from relaycli.models.backends.harness.opencode import (
+    create_opencode_runtime as create_opencode_runtime,
+)
+from relaycli.models.backends.harness.transport import ProcessInvocation as ProcessInvocation
+from relaycli.models.backends.harness.transport import ProcessOutput as ProcessOutput
+from relaycli.models.backends.harness.transport import ProcessRuntimeCodec as ProcessRuntimeCodec
+from relaycli.models.backends.harness.transport import (
+    create_process_runtime as create_process_runtime,
+)
+from relaycli.models.backends.provider import Provider as Provider
+from relaycli.models.backends.settings import ProviderSettings as ProviderSettings
+from relaycli.models.layers.availability import with_availability_cache as with_availability_cache
+from relaycli.models.layers.queue import ProviderQueue as ProviderQueue
 from relaycli.project.blocking import apply as apply
 from relaycli.project.blocking import run_sync as run_sync
 from relaycli.project.project import Project as Project
+from relaycli.runs.output.outcomes import RowOutcome as RowOutcome
 from relaycli.store.cassette import Cassette as Cassette
 from relaycli.store.memory import RecordingModelRuntime as RecordingModelRuntime
 from relaycli.store.memory import ReplayModelRuntime as ReplayModelRuntime
 from relaycli.store.verify import read_records as read_records
-from relaycli.tables.outcomes import RowOutcome as RowOutcome
-from relaycli.tools.base import DiscoverableTool as DiscoverableTool
-from relaycli.tools.base import ToolError as ToolError
-from relaycli.tools.command import command_tool as command_tool
-from relaycli.tools.function import function_tool as function_tool
-from relaycli.tools.mcp import mcp_tools as mcp_tools
 
 __version__: str

@@ -16,18 +16,18 @@ from litellm import exceptions
 from litellm.llms.custom_llm import CustomLLM
 from litellm.types.utils import ModelResponse, ModelResponseStream
 
+from relaycli.bridges.server.responder import Responder
+from relaycli.bridges.server.states import StateMemory
 from relaycli.core.errors import suggest
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.runtime import Closeable, ModelRuntime
 from relaycli.engine.runner import Runner
-from relaycli.hosting.failures import api_error, retry_headers
-from relaycli.layers.timeout import Timeout
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.tasks import ignore
-from relaycli.server.responder import Responder
-from relaycli.server.states import StateMemory
-from relaycli.wire.chat import server as openai_server
-from relaycli.wire.replies import PieceKind
-from relaycli.wire.serving import ApiError, ClientRequest
+from relaycli.models.layers.timeout import Timeout
+from relaycli.models.wire.chat import server as openai_server
+from relaycli.models.wire.replies import PieceKind
+from relaycli.models.wire.serving import ApiError, ClientRequest
+from relaycli.recorder.hosting.failures import api_error, retry_headers
 
 __all__ = ["RelayLLM"]
 

@@ -21,16 +21,16 @@ from relaycli.bridges.capture.pruning import CassetteUse
 from relaycli.config.discovery import LoadedConfig, load_config
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import ReplayMissError, UsageError
+from relaycli.core.plumbing.network import proxies_before_capture
+from relaycli.core.plumbing.text import printable
+from relaycli.core.schemas.answer import require_usable
 from relaycli.core.types import ModelToolCall
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, send
-from relaycli.plumbing.network import proxies_before_capture
-from relaycli.plumbing.text import printable
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
-from relaycli.schemas.answer import require_usable
 from relaycli.store.matcher import CassetteMode
 from relaycli.store.records import Invocation, Record
 from relaycli.store.verify import valid_records

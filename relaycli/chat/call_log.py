@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
 from relaycli.store.cassette import Cassette
 from relaycli.store.records import SCHEMA_VERSION
 from relaycli.store.verify import valid_records

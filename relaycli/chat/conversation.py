@@ -12,24 +12,24 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.json_model import JsonModel
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.text import counted
 from relaycli.core.runtime import PromptReuse
 from relaycli.core.types import ModelInvocationResult, ModelMessage
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.pricing import prompt_size
 from relaycli.engine.requests import withheld_notice
 from relaycli.engine.results import SendResult, StepResult
 from relaycli.engine.runner import Runner
 from relaycli.engine.session_options import PrepareStep
 from relaycli.engine.toolbox import open_tools, require_tools
+from relaycli.engine.tools.base import DiscoverableTool
 from relaycli.engine.turn import Turn
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.text import counted
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader, under_name
 from relaycli.project.keywords import require_temperature
 from relaycli.project.project import Project
-from relaycli.run.run import Run
+from relaycli.runs.run import Run
 from relaycli.store.upkeep import rewrite
-from relaycli.tools.base import DiscoverableTool
 
 
 class Conversation:

@@ -18,10 +18,10 @@ from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.plumbing.storage import data_folder, replacing, try_to_lock
+from relaycli.core.plumbing.urls import url_for_display
 from relaycli.core.types import ModelMessage
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.plumbing.storage import data_folder, replacing, try_to_lock
-from relaycli.plumbing.urls import url_for_display
 from relaycli.store.masks.calls import remasked_call
 from relaycli.store.masks.masker import Masks
 from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from relaycli.core.json_model import JsonModel
+from relaycli.core.plumbing.jsontext import json_bytes
 from relaycli.core.tokens import file_tokens
 from relaycli.core.types import ModelMessage
-from relaycli.plumbing.jsontext import json_bytes
 
 # The rest is for the reply.
 _PROMPT_SHARE = 0.8

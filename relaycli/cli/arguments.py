@@ -12,8 +12,8 @@ from relaycli.cli.render import output
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.inputs import text_codec, undecodable, unreadable
-from relaycli.documents.reading import InputReader
-from relaycli.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json
+from relaycli.files.documents.reading import InputReader
 
 _STDIN_WAIT_SECONDS = 2
 

@@ -7,14 +7,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from relaycli.backends.registry import PROVIDERS
 from relaycli.cli.render import output
 from relaycli.config.builtin import BUILT_IN_RECIPES, BUILT_IN_TOOL_NAMES
 from relaycli.config.locations import profiles_files
 from relaycli.config.yaml_reader import read_yaml
 from relaycli.core.inputs import read_file
-from relaycli.plumbing.limits import MAX_CONFIG_BYTES
-from relaycli.plumbing.storage import data_folder
+from relaycli.core.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.core.plumbing.storage import data_folder
+from relaycli.models.backends.registry import PROVIDERS
 
 _KINDS = {
     "targets": (["profiles"], [f"{provider}:" for provider in PROVIDERS]),

@@ -11,9 +11,9 @@ import anyio
 from relaycli.cli.render import output
 from relaycli.config.trust import Approval
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.redaction import Redactor, secrets_among
 from relaycli.core.types import ModelToolCall
-from relaycli.plumbing.jsontext import JsonObject
 
 
 @contextmanager

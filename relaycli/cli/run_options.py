@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from relaycli.batch.options import BatchOptions
 from relaycli.cli.arguments import argument_text, parse_options, parse_variables
 from relaycli.cli.questions import ToolApprover
 from relaycli.cli.shared_options import (
@@ -19,6 +18,7 @@ from relaycli.cli.shared_options import (
     Yes,
 )
 from relaycli.project.keywords import RunOptions, split_keywords
+from relaycli.runs.batch.options import BatchOptions
 
 _STDOUT = (Path("-"), Path("/dev/stdout"))
 

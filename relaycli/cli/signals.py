@@ -7,9 +7,9 @@ from contextvars import ContextVar
 
 import anyio
 
+from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.runtime import CancelToken
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import background_tasks
 
 _interrupt_tokens: ContextVar[list[CancelToken]] = ContextVar("interrupt_tokens")
 _stop_callbacks: ContextVar[list[Callable[[], object]]] = ContextVar("stop_callbacks")

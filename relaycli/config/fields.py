@@ -17,8 +17,8 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticKnownError
 
 from relaycli.config import templates
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.schemas.validation import schema_mistake
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.schemas.validation import schema_mistake
 
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[A-Za-z_][A-Za-z0-9_]{0,27}")
 

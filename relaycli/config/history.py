@@ -9,7 +9,7 @@ from typing import Literal, cast, get_args
 from relaycli.config.locations import FILE_NAME
 from relaycli.config.model import Config
 from relaycli.core.errors import UsageError, suggest
-from relaycli.plumbing.storage import config_folder
+from relaycli.core.plumbing.storage import config_folder
 
 History = Literal["text", "spend", "off"]
 

@@ -12,18 +12,18 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from relaycli.core.verdicts import materialised, passes
-from relaycli.plumbing.jsontext import as_text
-from relaycli.plumbing.limits import (
+from relaycli.core.plumbing.jsontext import as_text
+from relaycli.core.plumbing.limits import (
     MAX_EVALUATION_MEMORY_BYTES,
     MAX_EVALUATION_SECONDS,
     MAX_INPUT_BYTES,
     in_mib,
 )
-from relaycli.plumbing.quantity import plain
+from relaycli.core.plumbing.quantity import plain
+from relaycli.core.verdicts import materialised, passes
 
 if TYPE_CHECKING:
-    from relaycli.plumbing.worker import Worker
+    from relaycli.core.plumbing.worker import Worker
 
 # With only these, a template can neither loop nor make a value much larger.
 _CHEAP_NODES = (
@@ -198,7 +198,7 @@ def render_in_subprocess(
     template: str, values: Mapping[str, object], is_condition: bool = False
 ) -> str:
     """Like `render`, but in a worker process with limits on time and memory."""
-    from relaycli.plumbing.worker import OutOfMemoryError
+    from relaycli.core.plumbing.worker import OutOfMemoryError
 
     try:
         marshal.dumps(plain(dict(values)))
@@ -217,6 +217,6 @@ def _render_pickled(template: str, values: bytes, is_condition: bool) -> str:
 
 @cache
 def _worker() -> "Worker":
-    from relaycli.plumbing.worker import Worker
+    from relaycli.core.plumbing.worker import Worker
 
     return Worker(cpu_seconds=MAX_EVALUATION_SECONDS, memory_bytes=MAX_EVALUATION_MEMORY_BYTES)

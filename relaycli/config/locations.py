@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from relaycli.plumbing.storage import config_folder
+from relaycli.core.plumbing.storage import config_folder
 
 FILE_NAME = "relay.yaml"
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from relaycli.backends.registry import PROVIDERS
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.document import Document
 from relaycli.config.fields import Settings
@@ -24,7 +23,8 @@ from relaycli.config.targets import target_fault
 from relaycli.config.yaml_reader import Location, Node
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
-from relaycli.plumbing.jsontext import as_text
+from relaycli.core.plumbing.jsontext import as_text
+from relaycli.models.backends.registry import PROVIDERS
 
 _S = TypeVar("_S", bound=Settings)
 

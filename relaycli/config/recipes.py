@@ -32,11 +32,11 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, repeated
 from relaycli.core.inputs import read_file
 from relaycli.core.json_model import empty
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.plumbing.limits import MAX_CONFIG_BYTES
+from relaycli.core.plumbing.storage import is_private
+from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import JsonSchema
-from relaycli.plumbing.jsontext import JsonObject, parse_json
-from relaycli.plumbing.limits import MAX_CONFIG_BYTES
-from relaycli.plumbing.storage import is_private
-from relaycli.schemas.validation import schema_mistake
 
 FILE_OR_PHRASE = re.compile(r"[\s/]|\.(ya?ml|json)$")
 """Matches a file's name or a question, neither of which can be a recipe's name."""

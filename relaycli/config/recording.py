@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.urls import plain_host
+from relaycli.core.plumbing.urls import plain_host
 
 _HOST = re.compile(r"(?P<name>(?:\*\.)?[\w.-]+|\[[\da-f:.]+\])(?::(?P<port>\d{1,5}))?")
 

@@ -15,8 +15,6 @@ from pydantic import (
 )
 from pydantic.json_schema import SkipJsonSchema
 
-from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
-from relaycli.backends.registry import get_provider, provider_name, provider_names
 from relaycli.config.fields import (
     Command,
     Count,
@@ -35,9 +33,11 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.json_model import empty
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.rates import Rates
 from relaycli.core.types import ModelUsage
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.models.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
+from relaycli.models.backends.registry import get_provider, provider_name, provider_names
 
 
 def _known_provider(name: str) -> str:
@@ -182,7 +182,7 @@ class ModelProfile(Settings):
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         """Return a copy with more `provider_options`. Raises `UsageError`."""
-        from relaycli.backends.provider_options import unwrapped
+        from relaycli.models.backends.provider_options import unwrapped
 
         if "provider_options" not in self.provider_record.profile_keys:
             raise UsageError(

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
-from relaycli.backends.registry import provider_name, provider_names
 from relaycli.config.schema import CompositeProfile, ModelProfile, Profile
 from relaycli.core.errors import UsageError, suggest
+from relaycli.models.backends.registry import provider_name, provider_names
 
 
 def target_fault(target: str, names: Collection[str]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.jsontext import as_text
+from relaycli.core.plumbing.jsontext import as_text
 
 # The whole of `ask`, the commonest recipe, which should not wait for Jinja's import.
 INPUT_ALONE = "{{ input }}"

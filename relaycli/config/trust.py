@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from relaycli.backends.registry import PROVIDERS, built_in_name
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.fields import Settings
 from relaycli.config.model import Config
@@ -15,9 +14,10 @@ from relaycli.config.schema import ModelProfile
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.plumbing.storage import data_folder, replacing
-from relaycli.plumbing.urls import is_loopback_url
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.plumbing.storage import data_folder, replacing
+from relaycli.core.plumbing.urls import is_loopback_url
+from relaycli.models.backends.registry import PROVIDERS, built_in_name
 
 _FORMAT_VERSION = 1
 # Approvals are digests of these fields, so a change here makes every user approve again.

@@ -13,7 +13,7 @@ import yaml
 
 from relaycli.core.errors import UsageError
 from relaycli.core.inputs import read_file
-from relaycli.plumbing.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
+from relaycli.core.plumbing.limits import MAX_CONFIG_BYTES, MAX_NESTING, in_mib
 
 Location = tuple[str | int, ...]
 

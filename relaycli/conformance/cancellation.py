@@ -8,9 +8,9 @@ import anyio
 from relaycli.conformance.protocol import TOKEN_LIMIT
 from relaycli.conformance.trial import Finding, Trial, counting
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.plumbing.process import run_process
+from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
-from relaycli.plumbing.process import run_process
-from relaycli.plumbing.tasks import background_tasks
 
 _SECONDS_TO_END = 5
 _BUSY_MS = 10_000

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelMessage
-from relaycli.plumbing.jsontext import JsonObject
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from relaycli.conformance.trial import Finding, Trial
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.events import Events, Status
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Layer,
@@ -27,8 +28,7 @@ from relaycli.engine.credentials import Credentials
 from relaycli.engine.pricing import Bill
 from relaycli.engine.runner import Runner
 from relaycli.engine.stack import accepted_files, build_stack, create_backend
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.run.reporting import Reporting
+from relaycli.runs.reporting import Reporting
 
 # Enough for a reasoning model, while it stops one that loops.
 _MAX_OUTPUT_TOKENS = 1024

@@ -7,8 +7,8 @@ from relaycli.conformance import file_probes, protocol, recall, tools
 from relaycli.conformance.cancellation import cancellation
 from relaycli.conformance.trial import Finding, Trial
 from relaycli.core.errors import ModelInvocationError, UsageError, suggest
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.text import one_line
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.text import one_line
 
 _EVIDENCE_LENGTH = 300
 _VERDICT_PRIORITY = ("fail", "pass", "inconclusive", "unsupported")

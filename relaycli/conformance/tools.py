@@ -4,6 +4,10 @@ import secrets
 
 from relaycli.conformance.recall import QUESTION, check_recall
 from relaycli.conformance.trial import Finding, Trial, filler, fresh_code, growth, quoted
+from relaycli.core.plumbing.jsontext import as_text
+from relaycli.core.schemas.answer import Answer, AnswerFormat
+from relaycli.core.schemas.objects import closed_object
+from relaycli.core.schemas.validation import violations
 from relaycli.core.types import (
     JsonSchema,
     ModelInvocationResult,
@@ -13,10 +17,6 @@ from relaycli.core.types import (
     ToolCallPart,
     ToolResultPart,
 )
-from relaycli.plumbing.jsontext import as_text
-from relaycli.schemas.answer import Answer, AnswerFormat
-from relaycli.schemas.objects import closed_object
-from relaycli.schemas.validation import violations
 
 
 def _fresh_enum() -> JsonSchema:

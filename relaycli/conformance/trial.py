@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.text import one_line
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
-from relaycli.plumbing.text import one_line
 
 Verdict = Literal["pass", "fail", "unsupported", "inconclusive"]
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from relaycli.plumbing.jsontext import parse_json
+from relaycli.core.plumbing.jsontext import parse_json
 
 _FENCE = "```"
 _FENCED = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)

@@ -14,7 +14,7 @@ from json.encoder import encode_basestring
 import orjson
 
 from relaycli.core.json_model import JsonModel
-from relaycli.plumbing.jsontext import join_surrogates
+from relaycli.core.plumbing.jsontext import join_surrogates
 
 _ARRAY_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _MAX_ARRAY_INDEX = 2**32 - 2

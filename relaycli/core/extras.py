@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from relaycli.core.errors import MissingExtraError
-from relaycli.plumbing.jsontext import parse_json
+from relaycli.core.plumbing.jsontext import parse_json
 
 EXTRAS = {
     "agreement": ("Labelling with a local classifier", "numpy scipy sklearn"),

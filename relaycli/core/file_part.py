@@ -15,8 +15,8 @@ from relaycli.core.errors import UnsendableFileError, UsageError
 from relaycli.core.inputs import opened, read_bytes
 from relaycli.core.json_model import JsonModel, NotSerialized, Omittable
 from relaycli.core.media import MEDIA_NAMES, PDF, FileKind, MediaType, media_type_of
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.text import file_size
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.text import file_size
 
 REFERENCE = re.compile(r"(?i)\[(?:Picture|PDF) ([\da-f]{8})\]")
 

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
 
 
 def text_codec(encoding: str | None) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 
 _T = TypeVar("_T")
 

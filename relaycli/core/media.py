@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-from relaycli.plumbing.limits import MIB
+from relaycli.core.plumbing.limits import MIB
 
 MediaType = Literal[
     "image/png",

@@ -11,12 +11,12 @@ import anyio
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.events import Listener, Status
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.tasks import MaybeAwaitable, ignore, maybe_await
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.plumbing.tasks import MaybeAwaitable, ignore, maybe_await
 
 if TYPE_CHECKING:
     from relaycli.core.allowance import Allowance

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.plumbing.jsontext import json_text
 
 LEAST_CACHED_TOKENS = 512
 """No provider caches a shorter prompt. Most want more, and ignore the request at no cost."""

@@ -12,9 +12,9 @@ from relaycli.core.errors import UnsendableFileError
 from relaycli.core.file_part import FilePart
 from relaycli.core.json_model import JsonModel, NotSerialized, Omittable, empty
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.jsontext import JsonObject, as_text
 from relaycli.core.reasoning import split_reasoning
 from relaycli.core.stop_reasons import NO_ENDING, stop_kind
-from relaycli.plumbing.jsontext import JsonObject, as_text
 
 _T = TypeVar("_T")
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
-from relaycli.backends.registry import PROVIDERS
 from relaycli.config.fields import FromVariable, Headers
 from relaycli.config.schema import ModelProfile, Profile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.redaction import Redactor, header_secrets, require_sendable, secrets_among
+from relaycli.models.backends.registry import PROVIDERS
 
 _OLLAMA_PORT = 11434
 

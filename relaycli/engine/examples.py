@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import as_text, json_text
+from relaycli.core.schemas.answer import AnswerSchema, json_schema_of
+from relaycli.core.schemas.validation import violations
 from relaycli.core.types import ModelMessage
-from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.schemas.answer import AnswerSchema, json_schema_of
-from relaycli.schemas.validation import violations
 
 
 class Example(NamedTuple):

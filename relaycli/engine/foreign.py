@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from relaycli.backends.provider import Provider
-from relaycli.backends.settings import ProviderSettings
 from relaycli.core.errors import ModelInvocationError, RelayError, UsageError
+from relaycli.core.plumbing.tasks import maybe_await
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.plumbing.tasks import maybe_await
+from relaycli.models.backends.provider import Provider
+from relaycli.models.backends.settings import ProviderSettings
 
 _TOOLS_IGNORED = "UNSUPPORTED_OPTION: this back end takes no tools"
 

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.types import ModelMessage
-from relaycli.plumbing.jsontext import JsonObject
 
 MessageLike = str | ModelMessage | Mapping[str, Any]
 
@@ -60,10 +60,10 @@ def _plain(value: Any) -> Any:
 
 
 def _convert(messages: list[ModelMessage | JsonObject]) -> list[ModelMessage]:
-    from relaycli.wire.chat import server as openai
-    from relaycli.wire.members import WireError
-    from relaycli.wire.messages import server as anthropic
-    from relaycli.wire.serving import RequestReader
+    from relaycli.models.wire.chat import server as openai
+    from relaycli.models.wire.members import WireError
+    from relaycli.models.wire.messages import server as anthropic
+    from relaycli.models.wire.serving import RequestReader
 
     reader = RequestReader()
     for index, message in enumerate(messages):

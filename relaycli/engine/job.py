@@ -14,16 +14,16 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
 from relaycli.core.file_part import FilePart, files_for
+from relaycli.core.plumbing.jsontext import JsonObject, as_text
+from relaycli.core.schemas.answer import AnswerFormat, AnswerSchema, json_schema_of
 from relaycli.core.types import JsonSchema, ModelInvocationRequest, ModelMessage
-from relaycli.documents.reading import InputReader
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.requests import build_request, offered_tools, withheld_notice
 from relaycli.engine.runner import Runner, derive_runner, turn_context
 from relaycli.engine.session_options import SessionOptions, ToolLike
 from relaycli.engine.toolbox import open_tools
 from relaycli.engine.turn import Turn
-from relaycli.plumbing.jsontext import JsonObject, as_text
-from relaycli.schemas.answer import AnswerFormat, AnswerSchema, json_schema_of
+from relaycli.files.documents.reading import InputReader
 
 if TYPE_CHECKING:
     from relaycli.engine.examples import Example

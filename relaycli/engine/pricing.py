@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
-from relaycli.backends.registry import PROVIDERS, price_list_of
 from relaycli.config.schema import ModelProfile
 from relaycli.core.events import Charge, Event
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.rates import Rates, discounted, prompt_tokens
 from relaycli.core.types import ModelInvocationResult
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.models.backends.registry import PROVIDERS, price_list_of
 
 
 def _listed_rates(provider: str, model: str, tier: str | None = None) -> Rates | None:
     if price_list_of(provider) is None:
         return None
-    from relaycli.backends.prices import listed_rates
+    from relaycli.models.backends.prices import listed_rates
 
     return listed_rates(provider, model, tier)
 

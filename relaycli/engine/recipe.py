@@ -5,10 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, ParamSpec
 
 from relaycli.core.runtime import CancelToken
+from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import ModelMessage
 from relaycli.engine.examples import example_messages, rendered_examples
 from relaycli.engine.session_options import SessionOptions, ToolLike
-from relaycli.schemas.answer import AnswerSchema
 
 _P = ParamSpec("_P")
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError, repeated
+from relaycli.core.schemas.answer import ANSWER_TOOL
 from relaycli.core.types import ModelInvocationRequest, ModelMessage, ModelToolChoice
 from relaycli.engine.session_options import SessionOptions, ToolLike
-from relaycli.schemas.answer import ANSWER_TOOL
-from relaycli.tools.base import DiscoverableTool, discovered
+from relaycli.engine.tools.base import DiscoverableTool, discovered
 
 Tools = dict[str, DiscoverableTool]
 
@@ -65,6 +65,6 @@ def _as_tool(tool: ToolLike) -> DiscoverableTool:
         return tool
     if not callable(tool):
         raise TypeError(f"a tool is a function or a DiscoverableTool, not {tool!r}")
-    from relaycli.tools.function import function_tool
+    from relaycli.engine.tools.function import function_tool
 
     return function_tool(tool)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from relaycli.core.errors import IncompleteAnswerError
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json
 from relaycli.core.types import (
     Citation,
     ModelInvocationResult,
@@ -16,7 +17,6 @@ from relaycli.core.types import (
     ModelUsage,
     ToolResultPart,
 )
-from relaycli.plumbing.jsontext import JsonObject, parse_json
 
 # For a program that has called no model, or steps that were all skipped.
 _NO_REPLY = SimpleNamespace(

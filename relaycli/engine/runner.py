@@ -13,6 +13,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.json_model import faults_of
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken, ModelRuntime
+from relaycli.core.schemas.answer import require_usable
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import SendResult
@@ -20,8 +21,7 @@ from relaycli.engine.servers import source_of
 from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.stack import LazyStack, fingerprint
 from relaycli.engine.turn import Turn, TurnContext
-from relaycli.layers.queue import share_rate
-from relaycli.schemas.answer import require_usable
+from relaycli.models.layers.queue import share_rate
 from relaycli.store.records import Source
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Runner:
         stacks = {name: self._stack(name, each) for name, each in self.candidates(target).items()}
         if not isinstance(self.profiles.get(target), CompositeProfile):
             return stacks[target]
-        from relaycli.layers.fallback import Fallback
+        from relaycli.models.layers.fallback import Fallback
 
         return Fallback(stacks)
 

@@ -4,10 +4,10 @@ from typing import Any, NoReturn
 
 from pydantic import InstanceOf, field_validator
 
-from relaycli.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError
 from relaycli.core.runtime import Layer, ModelRuntime
+from relaycli.models.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
 
 
 class RuntimeProfile(ModelProfile):

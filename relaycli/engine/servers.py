@@ -5,10 +5,10 @@ from pathlib import Path
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.digest import invocation_digest
+from relaycli.core.plumbing.urls import url_for_display
 from relaycli.core.redaction import header_secrets, secrets_among
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.stack import fingerprint
-from relaycli.plumbing.urls import url_for_display
 from relaycli.store.records import Source
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Status
+from relaycli.core.plumbing.tasks import MaybeAwaitable, ignore
 from relaycli.core.runtime import CancelToken
+from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import (
     ModelInvocationResult,
     ModelMessage,
@@ -16,9 +18,7 @@ from relaycli.core.types import (
 )
 from relaycli.engine.history import MessageLike
 from relaycli.engine.results import StepResult
-from relaycli.plumbing.tasks import MaybeAwaitable, ignore
-from relaycli.schemas.answer import AnswerSchema
-from relaycli.tools.base import DiscoverableTool
+from relaycli.engine.tools.base import DiscoverableTool
 
 ToolLike = DiscoverableTool | Callable[..., Any]
 StopCondition = Callable[[Sequence[StepResult]], MaybeAwaitable[bool]]

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import anyio
 
-from relaycli.backends.provider_options import unwrapped
-from relaycli.backends.registry import PROVIDERS, file_limits
-from relaycli.backends.settings import ProviderSettings
 from relaycli.config.schema import AvailabilitySettings, ModelProfile, QueueSettings
 from relaycli.core.digest import invocation_digest
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
@@ -26,19 +25,24 @@ from relaycli.core.types import (
     ModelRuntimeCapabilities,
 )
 from relaycli.engine.credentials import Credentials
-from relaycli.layers.availability import Availability, AvailabilityCheck, with_availability_cache
-from relaycli.layers.defaults import Defaults
-from relaycli.layers.file_fitting import FileFitting
-from relaycli.layers.mending import Mending
-from relaycli.layers.meter import Meter
-from relaycli.layers.prompt_caching import PromptCaching
-from relaycli.layers.queue import ProviderQueue, Queued
-from relaycli.layers.rate_limiter import RateLimited, RateLimiter
-from relaycli.layers.reasoning import InlineReasoning
-from relaycli.layers.retry import Retry
-from relaycli.layers.timeout import Timeout
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
+from relaycli.models.backends.provider_options import unwrapped
+from relaycli.models.backends.registry import PROVIDERS, file_limits
+from relaycli.models.backends.settings import ProviderSettings
+from relaycli.models.layers.availability import (
+    Availability,
+    AvailabilityCheck,
+    with_availability_cache,
+)
+from relaycli.models.layers.defaults import Defaults
+from relaycli.models.layers.file_fitting import FileFitting
+from relaycli.models.layers.mending import Mending
+from relaycli.models.layers.meter import Meter
+from relaycli.models.layers.prompt_caching import PromptCaching
+from relaycli.models.layers.queue import ProviderQueue, Queued
+from relaycli.models.layers.rate_limiter import RateLimited, RateLimiter
+from relaycli.models.layers.reasoning import InlineReasoning
+from relaycli.models.layers.retry import Retry
+from relaycli.models.layers.timeout import Timeout
 
 _CHECK_SECONDS = 5
 
@@ -128,12 +132,12 @@ def build_stack(
 
         stack = Foreign(stack)
     if emulate and provider.forced_tool_only:
-        from relaycli.layers.emulation import Emulation
+        from relaycli.models.layers.emulation import Emulation
 
         stack = Emulation(stack, strict_schemas=provider.strict_schemas)
     keys = [credentials.key(profile), *credentials.header_secrets(profile.headers)]
     if redactor := Redactor(keys):
-        from relaycli.layers.redaction import Redaction
+        from relaycli.models.layers.redaction import Redaction
 
         stack = Redaction(stack, redactor)
     stack = Meter(
@@ -210,8 +214,8 @@ class LazyStack:
 
 def _configured_check(settings: AvailabilitySettings) -> AvailabilityCheck:
     async def check() -> bool:
-        from relaycli.backends.http import answers
-        from relaycli.plumbing.process import run_process
+        from relaycli.core.plumbing.process import run_process
+        from relaycli.models.backends.http import answers
 
         with anyio.move_on_after(_CHECK_SECONDS):
             if settings.url:

@@ -8,18 +8,18 @@ import anyio
 from pydantic_core import to_jsonable_python
 
 from relaycli.core.errors import RequestCancelledError, suggest
+from relaycli.core.plumbing.jsontext import as_text, json_bytes, parse_json
+from relaycli.core.plumbing.tasks import maybe_await, ungrouped
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import CancelToken
+from relaycli.core.schemas.answer import ANSWER_TOOL
+from relaycli.core.schemas.validation import violations
 from relaycli.core.types import ModelInvocationResult, ModelToolCall, ToolResultPart
 from relaycli.engine.session_options import SessionOptions
-from relaycli.plumbing.jsontext import as_text, json_bytes, parse_json
-from relaycli.plumbing.tasks import maybe_await, ungrouped
-from relaycli.schemas.answer import ANSWER_TOOL
-from relaycli.schemas.validation import violations
+from relaycli.engine.tools.base import DiscoverableTool, ToolError, active_redactor
 from relaycli.store.protocol import Store
 from relaycli.store.records import ToolCallId
 from relaycli.store.tool_runs import ToolRun
-from relaycli.tools.base import DiscoverableTool, ToolError, active_redactor
 
 _MAX_QUOTE_LENGTH = 200
 

@@ -14,7 +14,7 @@ from relaycli.core.errors import UsageError, suggest
 from relaycli.core.extras import require_extra
 from relaycli.core.types import ModelTool
 from relaycli.engine.credentials import Credentials
-from relaycli.tools.base import DiscoverableTool
+from relaycli.engine.tools.base import DiscoverableTool
 
 if TYPE_CHECKING:
     from relaycli.store.cassette import Cassette
@@ -59,7 +59,7 @@ def _with_unique_names(
     offered: dict[str, list[DiscoverableTool]], config: Config
 ) -> list[DiscoverableTool]:
     """Apply each MCP server's `only` and `prefix`. Where names still clash, its own name is one."""
-    from relaycli.tools.mcp import portable_name, selected
+    from relaycli.engine.tools.mcp import portable_name, selected
 
     servers = {
         n: s for n, s in config.mcp_servers.items() if n in offered and n not in config.tools
@@ -98,9 +98,9 @@ async def _load_or_replay(
 async def _load(
     name: str, settings: _Settings, servers: AsyncExitStack, credentials: Credentials
 ) -> list[DiscoverableTool]:
-    from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
-    from relaycli.tools.command import command_tool
-    from relaycli.tools.function import function_tool, load_function
+    from relaycli.engine.tools.builtin import BUILT_IN_FUNCTIONS
+    from relaycli.engine.tools.command import command_tool
+    from relaycli.engine.tools.function import function_tool, load_function
 
     if settings is None:
         # Reading files again is free, and they may have changed. A new time would change every row.
@@ -108,7 +108,7 @@ async def _load(
         return [replace(function_tool(BUILT_IN_FUNCTIONS[name]), origin=origin)]
     if isinstance(settings, McpServerSettings):
         require_extra("mcp")
-        from relaycli.tools.mcp import mcp_tools
+        from relaycli.engine.tools.mcp import mcp_tools
 
         server = settings.url or settings.command or ()
         started = mcp_tools(

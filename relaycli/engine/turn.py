@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.plumbing.tasks import ignore, maybe_await
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import (
     CallContext,
@@ -14,6 +15,7 @@ from relaycli.core.runtime import (
     PromptReuse,
     RetryPolicy,
 )
+from relaycli.core.schemas.answer import Answer, AnswerFormat
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -25,8 +27,6 @@ from relaycli.engine.requests import Tools, build_request, offered_tools
 from relaycli.engine.results import SendResult, Shortfall, StepResult
 from relaycli.engine.session_options import SessionOptions, StopCondition, step_count_is
 from relaycli.engine.step import JudgedReply, ModelStep, PieceSink
-from relaycli.plumbing.tasks import ignore, maybe_await
-from relaycli.schemas.answer import Answer, AnswerFormat
 
 if TYPE_CHECKING:
     from relaycli.store.protocol import Store

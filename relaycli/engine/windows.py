@@ -8,7 +8,7 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import AllCandidatesFailedError, ModelInvocationError
 from relaycli.engine.runner import Runner
 from relaycli.engine.stack import backend_settings
-from relaycli.wire.errors import PROMPT_TOO_LONG
+from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
 # The embedded model, the CLI logins and the limits on files have only words for it.
 _SAID_TOO_LONG = (
@@ -23,14 +23,14 @@ _NAMED = (
 
 def known_window(profile: ModelProfile) -> int | None:
     """Return the window that the profile states, or else a list of models. No server is asked."""
-    from relaycli.backends.windows import listed_window
+    from relaycli.models.backends.windows import listed_window
 
     return profile.context_window_tokens or listed_window(profile.provider, profile.model)
 
 
 async def window_of(runner: Runner, target: str) -> int | None:
     """Return the least window among a target's candidates, as far as any can be found out."""
-    from relaycli.backends.windows import served_window
+    from relaycli.models.backends.windows import served_window
 
     windows = []
     for profile in runner.candidates(target).values():

@@ -5,19 +5,19 @@ from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
-from relaycli.batch.inputs import RowSource, columns_for, load_rows, sample_of
-from relaycli.batch.options import RowOptions
 from relaycli.core.errors import UsageError, repeated
 from relaycli.core.file_part import FilePart
-from relaycli.documents.reading import InputReader
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.resources import HoldsResources
+from relaycli.core.plumbing.text import counted
 from relaycli.evals.gold import Expectation
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.resources import HoldsResources
-from relaycli.plumbing.text import counted
-from relaycli.tables.rows.cells import cell_text
-from relaycli.tables.rows.columns import Columns
-from relaycli.tables.rows.spooled import Attached, Rows, RowWithContent
-from relaycli.tasks.task import Task
+from relaycli.files.documents.reading import InputReader
+from relaycli.files.tables.cells import cell_text
+from relaycli.files.tables.columns import Columns
+from relaycli.files.tables.spooled import Attached, Rows, RowWithContent
+from relaycli.runs.batch.inputs import RowSource, columns_for, load_rows, sample_of
+from relaycli.runs.batch.options import RowOptions
+from relaycli.runs.tasks.task import Task
 
 
 class Cases(HoldsResources):

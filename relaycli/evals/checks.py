@@ -7,14 +7,14 @@ from typing import Any
 from relaycli.config import templates
 from relaycli.config.recipes import CheckSettings
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.quantity import plain
+from relaycli.core.plumbing.threads import in_daemon_thread
+from relaycli.core.plumbing.worker import Worker, WorkerError
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.quantity import plain
-from relaycli.plumbing.threads import in_daemon_thread
-from relaycli.plumbing.worker import Worker, WorkerError
-from relaycli.tables.rows.columns import Columns, column_named
-from relaycli.tasks.task import Task
+from relaycli.files.tables.columns import Columns, column_named
+from relaycli.runs.tasks.task import Task
 
 # The function's own limit is shorter. This one leaves time for its imports.
 _WORKER = Worker(cpu_seconds=120)

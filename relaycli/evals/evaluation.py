@@ -5,20 +5,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relaycli.batch.batch import Batch, RunBatch, TakeOutcome, run_quietly
-from relaycli.batch.inputs import RowSource, path_of
-from relaycli.batch.options import BatchOptions, RowOptions
-from relaycli.batch.plan import check_options, destination_for, inputs_of, output_path
 from relaycli.core.errors import ReplayMissError
+from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.evals.cases import Cases
 from relaycli.evals.judge import Judge
 from relaycli.evals.pair import Pair
 from relaycli.evals.scores import Case, EvalScore
-from relaycli.plumbing.resources import HoldsResources
-from relaycli.run.run import Run
-from relaycli.tables.destination import Destination, refuse_overlap
-from relaycli.tables.outcomes import RowOutcome
-from relaycli.tasks.task import Task
+from relaycli.files.destination import Destination, refuse_overlap
+from relaycli.runs.batch.batch import Batch, RunBatch, TakeOutcome, run_quietly
+from relaycli.runs.batch.inputs import RowSource, path_of
+from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.batch.plan import check_options, destination_for, inputs_of, output_path
+from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.run import Run
+from relaycli.runs.tasks.task import Task
 
 
 class Entry(NamedTuple):

@@ -6,10 +6,10 @@ import signal
 from collections.abc import Mapping
 from pathlib import Path
 
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.limits import MAX_EVALUATION_SECONDS
 from relaycli.core.verdicts import passes
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MAX_EVALUATION_SECONDS
-from relaycli.tools.function import load_function
+from relaycli.engine.tools.function import load_function
 
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 

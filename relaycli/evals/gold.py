@@ -4,14 +4,14 @@ from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.plumbing.jsontext import JsonObject, as_text
+from relaycli.core.plumbing.quantity import Quantity
+from relaycli.core.schemas.shape import Shape
 from relaycli.core.types import JsonSchema
 from relaycli.evals.scores import ItemCounts
 from relaycli.evals.values import Values
-from relaycli.plumbing.jsontext import JsonObject, as_text
-from relaycli.plumbing.quantity import Quantity
-from relaycli.schemas.shape import Shape
-from relaycli.tables.rows.cells import ErrorCell
-from relaycli.tables.rows.columns import column_named
+from relaycli.files.tables.cells import ErrorCell
+from relaycli.files.tables.columns import column_named
 
 _PUNCTUATION = " .!*_`\"'“”()"
 

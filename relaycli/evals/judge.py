@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import JsonObject, json_text
+from relaycli.core.plumbing.spool import SpooledList
 from relaycli.engine.job import Job, Prompt
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.jsontext import JsonObject, json_text
-from relaycli.plumbing.spool import SpooledList
-from relaycli.tables.outcomes import RowOutcome
-from relaycli.tasks.prompt import PromptTask
-from relaycli.tasks.task import Statement
+from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.tasks.prompt import PromptTask
+from relaycli.runs.tasks.task import Statement
 
 VERDICT_SCHEMA = {
     "type": "object",

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
+from relaycli.core.plumbing.jsontext import JsonObject, json_line
 from relaycli.evals.scores import Case, EvalScore
-from relaycli.plumbing.jsontext import JsonObject, json_line
-from relaycli.tables.destination import Destination
-from relaycli.tables.output.formats import is_table
-from relaycli.tables.output.table import TableWriter
-from relaycli.tables.rows.spooled import Rows
+from relaycli.files.destination import Destination
+from relaycli.files.tables.spooled import Rows
+from relaycli.runs.output.formats import is_table
+from relaycli.runs.output.table import TableWriter
 
 _BEFORE, _AFTER = ("row", "recipe", "target"), ("output", "passed", "failures")
 

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from relaycli.batch.inputs import input_for
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.spool import SpooledList
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.evals.cases import Cases
@@ -15,11 +17,9 @@ from relaycli.evals.gold import GoldField, is_near_miss
 from relaycli.evals.judge import Judge, question
 from relaycli.evals.scores import NO_ANSWER, CaseResult, EvalScore, score_of
 from relaycli.evals.values import has_decimal_comma
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.spool import SpooledList
-from relaycli.plumbing.text import counted, one_line
-from relaycli.tables.outcomes import RowOutcome
-from relaycli.tasks.task import Task
+from relaycli.runs.batch.inputs import input_for
+from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.tasks.task import Task
 
 
 class Pair:

@@ -7,9 +7,9 @@ from operator import add
 from statistics import median
 from typing import NamedTuple
 
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.pricing import Bill
 from relaycli.evals.statistics import macro_f1, mcnemar_p, wilson_interval
-from relaycli.plumbing.jsontext import JsonObject
 
 NO_ANSWER = "(no answer)"
 """The label that a failed call is taken to have given."""

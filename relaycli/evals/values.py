@@ -7,8 +7,8 @@ from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 from unicodedata import normalize
 
-from relaycli.plumbing.jsontext import as_text, parse_json
-from relaycli.schemas.shape import Shape
+from relaycli.core.plumbing.jsontext import as_text, parse_json
+from relaycli.core.schemas.shape import Shape
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
 _CURRENCY_AND_SPACING = re.compile(r"[\s$€£¥']")

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import anyio
 
+from relaycli.core.plumbing.limits import GRACE_SECONDS
 from relaycli.core.runtime import CancelToken
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.run.run import Run
+from relaycli.runs.run import Run
 
 _CLEAN_UP_SECONDS = 5
 

@@ -7,18 +7,18 @@ from typing import Any, TypeVar, Unpack
 
 from anyio.from_thread import start_blocking_portal
 
-from relaycli.batch.batch import Batch
-from relaycli.batch.grouped import GroupedBatch
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.tasks import ignore
+from relaycli.core.plumbing.text import printable
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.results import SendResult
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import ignore
-from relaycli.plumbing.text import printable
 from relaycli.project.keywords import BatchKeywords, RunOptions
 from relaycli.project.project import Project
 from relaycli.project.sources import RecipeLike
-from relaycli.tables.frames import Frame
+from relaycli.runs.batch.batch import Batch
+from relaycli.runs.batch.grouped import GroupedBatch
+from relaycli.runs.output.frames import Frame
 
 _Result = TypeVar("_Result")
 _Frame = TypeVar("_Frame")

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Protocol
 
-from relaycli.batch.inputs import RowSource
-from relaycli.batch.options import RowOptions
 from relaycli.config.discovery import default_target
 from relaycli.config.recipes import RecipeSettings
 from relaycli.config.templates import INPUT_ALONE
@@ -18,7 +16,9 @@ from relaycli.evals.judge import VERDICT_SCHEMA, Judge
 from relaycli.project.keywords import RunOptions
 from relaycli.project.sources import RecipeLike
 from relaycli.project.tasks import task_for
-from relaycli.run.run import Run
+from relaycli.runs.batch.inputs import RowSource
+from relaycli.runs.batch.options import RowOptions
+from relaycli.runs.run import Run
 
 
 class _Project(Protocol):

@@ -6,17 +6,17 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 
-from relaycli.batch.options import BatchOptions, RowOptions
 from relaycli.core.errors import UsageError, require_counts, suggest
 from relaycli.core.events import Status
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.tasks import MaybeAwaitable
 from relaycli.core.runtime import CancelToken
+from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.results import StepResult
 from relaycli.engine.session_options import ToolLike
-from relaycli.plumbing.tasks import MaybeAwaitable
-from relaycli.schemas.answer import AnswerSchema
+from relaycli.runs.batch.options import BatchOptions, RowOptions
 
 if TYPE_CHECKING:
     from relaycli.store.cassette import Cassette

@@ -8,23 +8,22 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
-from relaycli.backends.registry import DEMO_TARGET
-from relaycli.batch.options import BatchOptions, RowOptions
 from relaycli.config.discovery import default_target
 from relaycli.config.history import chosen_history
 from relaycli.config.recipes import RecipeSettings
 from relaycli.core.advice import Advice, advised
 from relaycli.core.durations import seconds_to_wait
 from relaycli.core.errors import require_counts
+from relaycli.core.plumbing.limits import DEFAULT_WAIT_SECONDS
+from relaycli.core.plumbing.tasks import is_interruption
 from relaycli.core.redaction import secrets_among
 from relaycli.engine.front_end import CassetteChoice, FrontEnd, PathLike
 from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, derive_runner
 from relaycli.engine.session_options import SessionOptions
-from relaycli.layers.retry import RETRY_TRANSIENT
-from relaycli.plumbing.limits import DEFAULT_WAIT_SECONDS
-from relaycli.plumbing.tasks import is_interruption
+from relaycli.models.backends.registry import DEMO_TARGET
+from relaycli.models.layers.retry import RETRY_TRANSIENT
 from relaycli.project.active_runs import ActiveRuns
 from relaycli.project.keywords import (
     BatchKeywords,
@@ -52,14 +51,15 @@ from relaycli.project.sources import (
     input_reader,
     named_files,
 )
-from relaycli.run.logger import Logger
-from relaycli.run.run import Run
-from relaycli.run.single import SingleRun
+from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.logger import Logger
+from relaycli.runs.run import Run
+from relaycli.runs.single import SingleRun
 
 if TYPE_CHECKING:
-    from relaycli.batch.batch import Batch
-    from relaycli.batch.inputs import RowSource
     from relaycli.evals.scores import EvalScore
+    from relaycli.runs.batch.batch import Batch
+    from relaycli.runs.batch.inputs import RowSource
     from relaycli.store.cassette import Cassette
     from relaycli.store.matcher import CassetteMode, Matcher
 

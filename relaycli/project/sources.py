@@ -11,15 +11,15 @@ from relaycli.config.recipes import RecipeSettings, parse_schema, part_size, rea
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.schemas.answer import AnswerSchema, require_usable
+from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import ModelMessage
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader, under_name
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
-from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader, under_name
 from relaycli.project.keywords import RunOptions
-from relaycli.schemas.answer import AnswerSchema, require_usable
-from relaycli.schemas.validation import schema_mistake
 
 if TYPE_CHECKING:
     from relaycli.engine.recipe import Recipe

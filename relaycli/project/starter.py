@@ -5,12 +5,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from relaycli.backends.provider import Starter
-from relaycli.backends.registry import PROVIDERS
 from relaycli.config.discovery import load_config
 from relaycli.config.locations import FILE_NAME
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.text import one_line, printable
+from relaycli.core.plumbing.text import one_line, printable
+from relaycli.models.backends.provider import Starter
+from relaycli.models.backends.registry import PROVIDERS
 from relaycli.project.survey import Detection, survey
 
 _TEMPLATE = """\

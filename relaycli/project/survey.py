@@ -9,12 +9,12 @@ from importlib.util import find_spec
 
 import anyio
 
-from relaycli.backends.registry import PROVIDERS, get_provider, provider_names
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.plumbing.process import OutputLimitError, run_process
+from relaycli.core.plumbing.urls import url_for_display
 from relaycli.engine.credentials import Credentials
-from relaycli.plumbing.process import OutputLimitError, run_process
-from relaycli.plumbing.urls import url_for_display
+from relaycli.models.backends.registry import PROVIDERS, get_provider, provider_names
 
 _PROGRAM_SECONDS = 20
 _SERVER_SECONDS = 2
@@ -77,7 +77,7 @@ async def _detect_program(name: str, program: str) -> Detection:
 
 
 async def _detect_server(name: str, url: str) -> Detection:
-    from relaycli.backends.http import served_models
+    from relaycli.models.backends.http import served_models
 
     with anyio.move_on_after(_SERVER_SECONDS):
         if (models := await served_models(url)) is not None:

@@ -2,21 +2,21 @@
 
 from typing import TYPE_CHECKING, Any
 
-from relaycli.agreement.share import share_for
-from relaycli.batch.batch import Batch, RunBatch, run_quietly
-from relaycli.batch.inputs import RowSource
-from relaycli.batch.options import BatchOptions
-from relaycli.batch.single_row import SingleRow, as_row
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job
-from relaycli.run.run import Run
-from relaycli.tasks.prompt import PromptTask
-from relaycli.tasks.task import Task
+from relaycli.runs.agreement.share import share_for
+from relaycli.runs.batch.batch import Batch, RunBatch, run_quietly
+from relaycli.runs.batch.inputs import RowSource
+from relaycli.runs.batch.options import BatchOptions
+from relaycli.runs.batch.single_row import SingleRow, as_row
+from relaycli.runs.run import Run
+from relaycli.runs.tasks.prompt import PromptTask
+from relaycli.runs.tasks.task import Task
 
 if TYPE_CHECKING:
     from relaycli.config.steps import Step
-    from relaycli.tasks.steps.task import StepsTask
+    from relaycli.runs.tasks.steps.task import StepsTask
 
 
 def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
@@ -36,7 +36,7 @@ def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
                 "for one input or case. Put the steps before the group in a recipe of their own."
             )
         return first
-    from relaycli.tasks.split.task import SplitTask
+    from relaycli.runs.tasks.split.task import SplitTask
 
     is_named = settings.split and settings.combine not in ("merge", "join")
     return SplitTask(job, _combiner(job) if is_named else None)
@@ -56,12 +56,12 @@ def batch_for(
     """Set up a job's batch. `run_stage` runs the stages before a group."""
     if options.get("agreement") is not None:
         share = share_for(job, options)  # Before the import, which needs an extra.
-        from relaycli.agreement.batch import AgreeingBatch
+        from relaycli.runs.agreement.batch import AgreeingBatch
 
         return AgreeingBatch(run, job, source, options, share)
     if not job.recipe.settings.steps:
         return Batch(run, task_for(job, options.get("jobs")), source, options)
-    from relaycli.batch.grouped import GroupedBatch
+    from relaycli.runs.batch.grouped import GroupedBatch
 
     if len(stages := _stages(job, options.get("jobs"))) > 1:
         return GroupedBatch(run, stages, source, options, run_stage)
@@ -74,7 +74,7 @@ def first_stage(job: Job, options: BatchOptions) -> tuple[Task[Any], BatchOption
         share_for(job, options)
     if not job.recipe.settings.steps:
         return task_for(job), options
-    from relaycli.batch.grouped import first_stage_options
+    from relaycli.runs.batch.grouped import first_stage_options
 
     first, *later = _stages(job, None)
     return first, first_stage_options(options) if later else options
@@ -82,7 +82,7 @@ def first_stage(job: Job, options: BatchOptions) -> tuple[Task[Any], BatchOption
 
 def _stages(job: Job, jobs: int | None) -> "list[StepsTask]":
     from relaycli.config.steps import ResolvedSteps, group_columns
-    from relaycli.tasks.steps.task import StepsTask
+    from relaycli.runs.tasks.steps.task import StepsTask
 
     recipe, found = job.recipe, []
     assert isinstance(recipe.settings, ResolvedSteps)

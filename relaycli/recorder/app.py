@@ -14,16 +14,18 @@ from starlette.types import Receive, Scope, Send
 
 from relaycli.core.advice import Advice, advised, worded
 from relaycli.core.errors import RelayError, RequestCancelledError
+from relaycli.core.plumbing.connecting import Origin
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.tasks import ignore
+from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.runtime import elapsed_ms
-from relaycli.hosting.access import Access
-from relaycli.hosting.bodies import read_body
-from relaycli.hosting.failures import api_error, no_websocket, retry_headers
-from relaycli.plumbing.connecting import Origin
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.tasks import ignore
-from relaycli.plumbing.threads import in_daemon_thread
+from relaycli.models.wire.hosts import is_telemetry
+from relaycli.models.wire.serving import ApiError
 from relaycli.recorder.downstream import Downstream
 from relaycli.recorder.forwarding import Forwarding, with_injected_cut
+from relaycli.recorder.hosting.access import Access
+from relaycli.recorder.hosting.bodies import read_body
+from relaycli.recorder.hosting.failures import api_error, no_websocket, retry_headers
 from relaycli.recorder.miss import explain_miss
 from relaycli.recorder.requests import ProgramRequest, StoredRequest, stored_request
 from relaycli.recorder.tape import Tape
@@ -31,8 +33,6 @@ from relaycli.recorder.upstream import Providers
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer, proxied, split_path
 from relaycli.store.exchange_record import route_of
 from relaycli.store.masks.secret_shapes import without_secrets
-from relaycli.wire.hosts import is_telemetry
-from relaycli.wire.serving import ApiError
 
 Outcome = Literal["replayed", "recorded", "passed on", "missed", "injected", "dropped", "failed"]
 

@@ -6,9 +6,9 @@ import anyio
 from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
 
-from relaycli.hosting.listener import Application, Server, listen
-from relaycli.plumbing.resources import HoldsResources
+from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.recorder.app import PassThrough
+from relaycli.recorder.hosting.listener import Application, Server, listen
 from relaycli.recorder.proxy import Proxy
 from relaycli.recorder.tape import Tape
 from relaycli.recorder.upstream import Providers

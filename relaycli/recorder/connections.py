@@ -5,10 +5,10 @@ from typing import Literal
 
 from relaycli.config.recording import RecorderSettings
 from relaycli.core.advice import Advice, Wording, advised, worded
-from relaycli.plumbing.connecting import Origin
-from relaycli.plumbing.urls import plain_host
+from relaycli.core.plumbing.connecting import Origin
+from relaycli.core.plumbing.urls import plain_host
+from relaycli.models.wire.hosts import is_model_route, model_host
 from relaycli.recorder.transport.heads import Head
-from relaycli.wire.hosts import is_model_route, model_host
 
 _MAX_HOSTS_NAMED = 100
 _NOT_HTTP = "only HTTP that goes through relay's proxy can be replayed"

@@ -19,11 +19,12 @@ from relaycli.core.advice import Advice
 from relaycli.core.errors import RelayError
 from relaycli.core.events import Events
 from relaycli.core.json_model import JsonModel, faults_of
+from relaycli.core.plumbing.connecting import Origin
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.text import printable
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.plumbing.connecting import Origin
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.text import printable
+from relaycli.models.wire.serving import ApiError
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.renamed_tape import RenamedTape
 from relaycli.recorder.shared_tape import SharedTape
@@ -33,7 +34,6 @@ from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.matcher import CassetteMode
 from relaycli.store.records import Record, RecordKey
 from relaycli.store.upkeep import keep_only
-from relaycli.wire.serving import ApiError
 
 VERSIONS = [1]
 PREFIX = "/relay/v1/"
@@ -225,7 +225,7 @@ def _take_problems(tape: Tape) -> list[str]:
 
 
 def _call(request: JsonObject, response: JsonObject) -> JsonObject:
-    from relaycli.analysis.exchange_reading import read_exchange
+    from relaycli.recorder.exchange_reading import read_exchange
 
     read = read_exchange(record := RecordedExchange({"request": request, "response": response}))
     return {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 
 _SECRET = (
     r"(?:api|access|secret|secretaccess|private|subscription|license|app)[_-]?key(?:[_-]?id)?"

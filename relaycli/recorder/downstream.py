@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from starlette.requests import Request
 from starlette.types import Send
 
-from relaycli.hosting.bodies import wait_for_disconnect
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.recorder.hosting.bodies import wait_for_disconnect
 from relaycli.recorder.responses import ADDRESS_HEADERS, BASE, body_chunks
 
 

@@ -4,7 +4,7 @@ import sys
 import zlib
 from collections.abc import Callable
 
-from relaycli.plumbing.limits import in_mib
+from relaycli.core.plumbing.limits import in_mib
 
 
 class EncodingError(ValueError):

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Callable
 
 import anyio
 
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.tasks import background_tasks, until_cancelled
 from relaycli.core.runtime import elapsed_ms
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.tasks import background_tasks, until_cancelled
 from relaycli.recorder.downstream import Downstream
 from relaycli.recorder.requests import ProgramRequest
 from relaycli.recorder.responses import Arrival

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from relaycli.plumbing.storage import cache_folder
+from relaycli.core.plumbing.storage import cache_folder
 
 _POLL_SECONDS = 0.02
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from relaycli.analysis.exchange_reading import blank_reply, is_billable, read_response
 from relaycli.core.errors import RelayError
 from relaycli.core.events import Charge, Events, Sending
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.recorder.exchange_reading import blank_reply, is_billable, read_response
 
 
 class ExchangeMeter:

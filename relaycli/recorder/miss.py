@@ -1,7 +1,7 @@
 """Explaining why no exchange fits a program's request."""
 
 from relaycli.core.digest import canonical_json
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.store.cassette import Cassette
 from relaycli.store.exchange_record import route_of
 from relaycli.store.masks.masker import Masker, Masks

@@ -14,8 +14,7 @@ from anyio.abc import ByteStream, SocketAttribute, SocketListener, SocketStream
 from anyio.streams.buffered import BufferedByteStream
 from anyio.streams.tls import TLSStream
 
-from relaycli.hosting.listener import listen
-from relaycli.plumbing.connecting import (
+from relaycli.core.plumbing.connecting import (
     END_OF_HEAD,
     LOST,
     MAX_HEAD_BYTES,
@@ -23,10 +22,11 @@ from relaycli.plumbing.connecting import (
     basic_login,
     open_tunnel,
 )
-from relaycli.plumbing.resources import HoldsResources
-from relaycli.plumbing.urls import plain_host
+from relaycli.core.plumbing.resources import HoldsResources
+from relaycli.core.plumbing.urls import plain_host
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.connections import Connections
+from relaycli.recorder.hosting.listener import listen
 from relaycli.recorder.transport.authority import Authority
 from relaycli.recorder.transport.heads import Head, looks_like_http
 from relaycli.recorder.transport.tunnels import send_head, splice

@@ -1,6 +1,6 @@
 """An exchange that was recorded under other masks, as today's would store it."""
 
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.recorder.credentials import handed_out
 from relaycli.recorder.requests import remasked_request
 from relaycli.recorder.responses import masked

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from relaycli.core.errors import RelayError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.plumbing.jsontext import JsonObject
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.tape import Tape
 from relaycli.store.cassette_file import append

@@ -11,17 +11,17 @@ from urllib.parse import parse_qs, unquote
 from starlette.datastructures import Headers
 
 from relaycli.core.digest import canonical_json, invocation_digest
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.plumbing.limits import MAX_INPUT_BYTES
 from relaycli.core.redaction import header_secrets
-from relaycli.plumbing.jsontext import JsonObject, parse_json
-from relaycli.plumbing.limits import MAX_INPUT_BYTES
+from relaycli.models.wire.hosts import model_host
+from relaycli.models.wire.serving import ApiError
 from relaycli.recorder import credentials
 from relaycli.recorder.encodings import EncodingError, decoded
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.labels import match_key, model_of, without_labels
 from relaycli.store.masks.masker import Masker, Masks
-from relaycli.wire.hosts import model_host
-from relaycli.wire.serving import ApiError
 
 _SHAPING_HEADERS = (
     *("anthropic-version", "anthropic-beta", "openai-beta"),

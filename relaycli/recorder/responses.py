@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MAX_REPLY_BYTES, in_mib
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
+from relaycli.models.wire import aws_events
 from relaycli.recorder.encodings import EncodingError, decoded
 from relaycli.store.masks.masker import Masker
-from relaycli.wire import aws_events
 
 BASE = "<base-url>"
 """Stands for relay's own address, which differs from run to run."""

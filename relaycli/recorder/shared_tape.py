@@ -8,9 +8,9 @@ from pathlib import Path
 import anyio
 
 from relaycli.config.recording import RecorderSettings
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.storage import try_to_lock
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.storage import try_to_lock
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.tape import Tape
 

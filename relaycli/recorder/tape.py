@@ -11,13 +11,15 @@ import anyio
 from relaycli.config.recording import RecorderSettings
 from relaycli.core.errors import RelayError
 from relaycli.core.events import Events
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.text import counted, timestamp
 from relaycli.core.runtime import CancelToken
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.hosting.first_miss import FirstMiss
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.text import counted, timestamp
+from relaycli.models.wire.exchanges import has_failed, provider_of
+from relaycli.models.wire.hosts import model_host
 from relaycli.recorder.connections import Connections
 from relaycli.recorder.credentials import handed_out
+from relaycli.recorder.hosting.first_miss import FirstMiss
 from relaycli.recorder.locks import ProcessLocks
 from relaycli.recorder.remasking import remasked_exchange
 from relaycli.recorder.requests import StoredRequest
@@ -32,8 +34,6 @@ from relaycli.store.masks.masker import Masks
 from relaycli.store.masks.rules import compile_rules
 from relaycli.store.masks.sealing import can_unseal
 from relaycli.store.matcher import Matcher
-from relaycli.wire.exchanges import has_failed, provider_of
-from relaycli.wire.hosts import model_host
 
 _POLL_SECONDS = 0.005
 _MAX_FAULTS_KEPT = 100

@@ -8,14 +8,14 @@ from urllib.parse import urlsplit
 import httpx2
 
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.http_transport import Transport
-from relaycli.plumbing.network import NetworkSettingsError, is_this_machine
-from relaycli.plumbing.urls import url_for_display
+from relaycli.core.plumbing.http_transport import Transport
+from relaycli.core.plumbing.network import NetworkSettingsError, is_this_machine
+from relaycli.core.plumbing.urls import url_for_display
+from relaycli.models.wire.serving import ApiError
 from relaycli.recorder.requests import ProgramRequest
 from relaycli.recorder.responses import Arrival, relative_headers
 from relaycli.recorder.transport.authority import clients_trust
 from relaycli.recorder.vendors import VENDORS, VendorServer
-from relaycli.wire.serving import ApiError
 
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-connection", "proxy-authorization", "proxy-authenticate",

@@ -7,14 +7,14 @@ from urllib.parse import unquote, urlsplit
 
 from relaycli.config.fields import http_url
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.connecting import Origin
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.redaction import secrets_among
-from relaycli.plumbing.connecting import Origin
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.wire import gemini
-from relaycli.wire.chat import server as openai_server
-from relaycli.wire.hosts import ModelHost, model_host
-from relaycli.wire.messages import server as anthropic_server
-from relaycli.wire.serving import ApiError
+from relaycli.models.wire import gemini
+from relaycli.models.wire.chat import server as openai_server
+from relaycli.models.wire.hosts import ModelHost, model_host
+from relaycli.models.wire.messages import server as anthropic_server
+from relaycli.models.wire.serving import ApiError
 
 PLACEHOLDER_KEY = "placeholder"
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 
 from relaycli.core.file_part import FilePart
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.store.records import Record, RecordKey
 
 

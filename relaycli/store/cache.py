@@ -12,9 +12,9 @@ from pathlib import Path
 
 from relaycli.core.advice import Advice, Wording, advised
 from relaycli.core.errors import ReplayMissError, UsageError
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.storage import cache_folder, cache_path
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.storage import cache_folder, cache_path
 from relaycli.store.cache_file import RowFile, sound_records
 from relaycli.store.cache_v1 import FirstCache
 from relaycli.store.kinds import typed_record

@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from relaycli.core.errors import CassetteError
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.core.plumbing.storage import try_to_lock
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
-from relaycli.plumbing.storage import try_to_lock
 from relaycli.store.cassette_file import parse_line
 from relaycli.store.kinds import shape_fault, typed_record
 from relaycli.store.records import Record

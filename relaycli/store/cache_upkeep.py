@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from relaycli.plumbing.storage import cache_path, try_to_lock
+from relaycli.core.plumbing.storage import cache_path, try_to_lock
 from relaycli.store.cache import cache_root
 
 # Named, so that nothing else is deleted if the cache is a link to a folder that others share.

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from relaycli.core.digest import invocation_digest
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.plumbing.storage import cache_path, replacing
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.plumbing.storage import cache_path, replacing
 from relaycli.store.cache_file import sound_records
 from relaycli.store.records import Invocation, RecordKey, ToolCallId, ToolOutcome, ToolStart
 

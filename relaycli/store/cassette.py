@@ -9,10 +9,10 @@ from typing import Self
 
 from relaycli.core.advice import Advice, Wording, advised, worded
 from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.limits import MIB
+from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.plumbing.jsontext import JsonObject
-from relaycli.plumbing.limits import MIB
-from relaycli.plumbing.tasks import ignore
 from relaycli.store import cassette_file
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import Damage, RecordReader

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 from pydantic_core import from_json
 
 from relaycli.core.errors import CassetteError, UsageError
-from relaycli.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.plumbing.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
+from relaycli.core.plumbing.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
 from relaycli.store.kinds import shape_fault, typed_record
 from relaycli.store.records import AFTER_TORN_LINE, Record
 

@@ -7,8 +7,8 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from relaycli.core.digest import canonical_json, invocation_digest
-from relaycli.plumbing.jsontext import json_text
-from relaycli.plumbing.text import file_size
+from relaycli.core.plumbing.jsontext import json_text
+from relaycli.core.plumbing.text import file_size
 
 _WORD_OR_SPACE = re.compile(r"\s+|\S+")
 # Matching is quadratic. Past this, a changed stretch is shown as replaced whole.

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 from relaycli.core.digest import invocation_digest
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.store.labels import match_key
 from relaycli.store.records import CHANGED_REQUEST, Record
 

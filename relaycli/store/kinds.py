@@ -1,6 +1,6 @@
 """Telling the kinds of cassette line apart."""
 
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.store.attachments import StoredFile
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.records import (

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from relaycli.core.digest import invocation_digest
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject
 
 _LABELS = (
     *("user", "safety_identifier", "metadata", "labels"),

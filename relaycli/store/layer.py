@@ -8,13 +8,13 @@ from functools import cache, partial
 
 from relaycli.core.errors import CassetteError, UnrecordedError
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.text import timestamp
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
-from relaycli.plumbing.text import timestamp
 from relaycli.store.attachments import StoredFile
 from relaycli.store.masks.calls import MaskedCall
 from relaycli.store.masks.sealing import can_unseal

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from relaycli.core.errors import RelayError
-from relaycli.plumbing.storage import data_path
+from relaycli.core.plumbing.storage import data_path
 
 VERSION = 1
 _BUSY_SECONDS = 5

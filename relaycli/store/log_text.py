@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from relaycli.plumbing.jsontext import well_formed
+from relaycli.core.plumbing.jsontext import well_formed
 from relaycli.store.masks.masker import Masker, Masks
 
 MAX_LENGTH = 16_000

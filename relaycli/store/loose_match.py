@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from relaycli.core.digest import canonical_digest, canonical_json
-from relaycli.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json
 from relaycli.store.labels import without_labels
 from relaycli.store.masks.masker import PLACEHOLDER
 from relaycli.store.masks.rules import CUSTOM

@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 from relaycli.core.advice import Advice, advised
 from relaycli.core.digest import invocation_digest
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import JsonObject, json_text
 from relaycli.core.types import ModelInvocationRequest, ModelMessage, TextPart
-from relaycli.plumbing.jsontext import JsonObject, json_text
 from relaycli.store.diff import describe, differences
 from relaycli.store.exchange_record import RecordedExchange, route_of
 from relaycli.store.records import Invocation, Record

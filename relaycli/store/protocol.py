@@ -5,8 +5,8 @@ from typing import Protocol
 
 from relaycli.core.advice import Wording
 from relaycli.core.errors import ReplayMissError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.plumbing.jsontext import JsonObject
 from relaycli.store.masks.calls import MaskedCall
 from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats

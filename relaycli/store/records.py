@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from relaycli.core.digest import invocation_digest
 from relaycli.core.file_part import FilePart
 from relaycli.core.json_model import faults_of
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -19,7 +20,6 @@ from relaycli.core.types import (
     ProviderState,
     ToolResultPart,
 )
-from relaycli.plumbing.jsontext import JsonObject
 
 SCHEMA_VERSION = 1
 

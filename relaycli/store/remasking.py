@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from relaycli.core.digest import canonical_json
+from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
+from relaycli.core.plumbing.storage import replacing
 from relaycli.core.redaction import MIN_KEY_LENGTH
-from relaycli.plumbing.jsontext import JsonObject, json_bytes
-from relaycli.plumbing.storage import replacing
 from relaycli.store.cassette_file import locked, read_cassette
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
 from relaycli.store.records import Record

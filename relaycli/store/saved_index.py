@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Self
 from zlib import crc32
 
-from relaycli.plumbing.jsontext import json_bytes, parse_json
-from relaycli.plumbing.limits import MIB
-from relaycli.plumbing.storage import cache_folder, cache_path, replacing
+from relaycli.core.plumbing.jsontext import json_bytes, parse_json
+from relaycli.core.plumbing.limits import MIB
+from relaycli.core.plumbing.storage import cache_folder, cache_path, replacing
 from relaycli.store import labels
 from relaycli.store.records import Source
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from relaycli.plumbing.jsontext import json_bytes
-from relaycli.plumbing.storage import replacing
+from relaycli.core.plumbing.jsontext import json_bytes
+from relaycli.core.plumbing.storage import replacing
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import locked
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, hypergeom
 
-from relaycli.agreement.audit import Audit
+from relaycli.runs.agreement.audit import Audit
 from tests.support.agreement import WORLDS, simulate
 
 RUNS = int(os.environ.get("AGREEMENT_RUNS", "40"))

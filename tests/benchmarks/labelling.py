@@ -12,8 +12,8 @@ from statistics import median
 
 import numpy as np
 
-from relaycli.agreement.learner import TextLearner
-from relaycli.agreement.rounds import Rounds
+from relaycli.runs.agreement.learner import TextLearner
+from relaycli.runs.agreement.rounds import Rounds
 from tests.benchmarks.measuring import BENCH, RELAY, measure, report, target
 from tests.support.agreement import ask_until_proven
 from tests.support.upstream import Reply, Upstream

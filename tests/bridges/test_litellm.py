@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from relaycli import Cassette, FakeModelRuntime, Runner
-from relaycli.backends.litellm.client import import_litellm
+from relaycli.models.backends.litellm.client import import_litellm
 from tests.support.command import wait_until
 from tests.support.serving import HELLO, NUMBERS, Stalled, adding_model, profile
 from tests.support.upstream import Failure, Hang, Reply

@@ -11,10 +11,10 @@ import httpx2
 import openai
 import pytest
 
+from relaycli.bridges.server.states import StateMemory
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ProviderState
-from relaycli.hosting.access import Access
-from relaycli.server.states import StateMemory
-from relaycli.wire.serving import ApiError
+from relaycli.models.wire.serving import ApiError
+from relaycli.recorder.hosting.access import Access
 from tests.support.command import relay, wait_until
 from tests.support.serving import (
     HELLO,

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from openai.types.responses import Response, ResponseStreamEvent
 
-from relaycli.wire.responses import server as responses_server
-from relaycli.wire.serving import ApiError
+from relaycli.models.wire.responses import server as responses_server
+from relaycli.models.wire.serving import ApiError
 from tests.support.serving import (
     NUMBERS,
     QUESTION,

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relaycli import Cassette, invocation_digest
-from relaycli.plumbing.storage import cache_path
+from relaycli.core.plumbing.storage import cache_path
 from relaycli.store import cassette as store
 from relaycli.store import cassette_file as file
 from relaycli.store import saved_index

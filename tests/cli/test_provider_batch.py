@@ -14,7 +14,7 @@ import pytest
 
 import relaycli
 from relaycli import ModelInvocationRequest, ModelMessage, Project
-from relaycli.backends.batches import anthropic, openai
+from relaycli.models.backends.batches import anthropic, openai
 from tests.support.batch_services import KEY, AnthropicBatches, OpenAIBatches
 from tests.support.command import DATA, json_lines, relay, start_relay, steady, wait_until
 from tests.support.sdk_types import assert_valid

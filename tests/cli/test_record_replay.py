@@ -173,7 +173,7 @@ def test_nothing_heavy_is_imported_that_is_not_used(server):
         assert "httpx2" in modules
         assert not modules & HEAVY
     replayed = imported_by(*live, "--replay", CASSETTE) | imported_by("replay", CASSETTE)
-    assert not replayed & {*HEAVY, "httpx2", "relaycli.backends.openai"}
+    assert not replayed & {*HEAVY, "httpx2", "relaycli.models.backends.openai"}
     assert not (imported_by("--help") | imported_by("--names", "recipes")) & {*HEAVY, "anyio"}
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.analysis.conversations import Conversations
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
+from relaycli.review.conversations import Conversations
 from tests.support.command import json_lines, relay
 from tests.support.upstream import Reply
 

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 from relaycli import Project, UsageError
-from relaycli.tables.output import parquet, workbook
-from relaycli.tables.rows.cell_formats import as_shown
+from relaycli.files.tables.cell_formats import as_shown
+from relaycli.runs.output import parquet, workbook
 from tests.support.command import RELAY, json_lines, relay
 from tests.support.upstream import Failure, Reply
 

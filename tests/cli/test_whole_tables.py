@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from relaycli import FilePart, Project
-from relaycli.documents.number_formats import formatted
+from relaycli.files.documents.number_formats import formatted
 from tests.support.command import relay
 from tests.support.documents import picture, sent_files, write_docx, write_pdf
 from tests.support.upstream import Failure, Reply

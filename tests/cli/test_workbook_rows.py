@@ -11,7 +11,7 @@ from openpyxl.cell.rich_text import CellRichText, TextBlock
 from openpyxl.cell.text import InlineFont
 from openpyxl.worksheet.table import Table
 
-from relaycli.documents.number_formats import with_unit
+from relaycli.files.documents.number_formats import with_unit
 from tests.support.command import json_lines, relay
 from tests.support.upstream import Failure, Reply
 

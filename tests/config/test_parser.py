@@ -10,7 +10,7 @@ from relaycli.config.builtin import BUILT_IN_RECIPES, BUILT_IN_TOOL_NAMES
 from relaycli.config.discovery import load_config
 from relaycli.config.recipes import RecipeSettings
 from relaycli.config.templates import render
-from relaycli.tools.builtin import BUILT_IN_FUNCTIONS
+from relaycli.engine.tools.builtin import BUILT_IN_FUNCTIONS
 from tests.support.command import DATA, ROOT
 from tests.support.strategies import json_values
 

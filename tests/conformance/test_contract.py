@@ -6,7 +6,6 @@ import pytest
 from pydantic.alias_generators import to_snake
 
 import relaycli
-from relaycli.backends.fake import FakeModelRuntime
 from relaycli.conformance.contract import (
     check_physical_batch_conformance,
     check_runtime_conformance,
@@ -17,6 +16,7 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.models.backends.fake import FakeModelRuntime
 from tests.support.command import DATA
 
 REFERENCE = json.loads((DATA / "conformance-reports.json").read_text())

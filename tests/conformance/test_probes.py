@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from relaycli.backends.catalog import create_model_runtime_profile
 from relaycli.conformance.probes import PROBES
 from relaycli.conformance.trial import Trial
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer
-from relaycli.layers.emulation import Emulation
+from relaycli.models.backends.catalog import create_model_runtime_profile
+from relaycli.models.layers.emulation import Emulation
 from tests.conformance.model import Model, echo, rewriting, without
 from tests.support.upstream import Failure, Reply
 

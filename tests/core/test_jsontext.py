@@ -3,7 +3,7 @@ import json
 import pytest
 from hypothesis import given
 
-from relaycli.plumbing.jsontext import json_bytes, parse_json
+from relaycli.core.plumbing.jsontext import json_bytes, parse_json
 from tests.support.strategies import json_values
 
 

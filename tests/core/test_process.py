@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from relaycli.plumbing.process import OutputLimitError, run_process
+from relaycli.core.plumbing.process import OutputLimitError, run_process
 from tests.support.command import is_running, wait_until
 
 pytestmark = pytest.mark.anyio

@@ -3,9 +3,9 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from relaycli.schemas import patterns
-from relaycli.schemas.modern import modernised
-from relaycli.schemas.validation import schema_fault, schema_mistake, violations
+from relaycli.core.schemas import patterns
+from relaycli.core.schemas.modern import modernised
+from relaycli.core.schemas.validation import schema_fault, schema_mistake, violations
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}

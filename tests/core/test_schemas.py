@@ -1,7 +1,7 @@
 import pytest
 
-from relaycli.schemas.parts import Merger, part_schema
-from relaycli.schemas.validation import schema_fault, violations
+from relaycli.core.schemas.parts import Merger, part_schema
+from relaycli.core.schemas.validation import schema_fault, violations
 
 
 @pytest.mark.parametrize(

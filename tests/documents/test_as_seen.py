@@ -13,8 +13,8 @@ from pptx.enum.shapes import MSO_SHAPE
 from pptx.util import Inches
 
 from relaycli.core.errors import UsageError
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader
 from tests.support.conversions import read
 from tests.support.documents import write_image
 from tests.support.upstream import Reply

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from relaycli import ModelInvocationRequest, ModelMessage, UsageError
 from relaycli.core.media import FileLimits
-from relaycli.documents.fitting import fitted_request
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.fitting import fitted_request
+from relaycli.files.documents.reading import InputReader
 from tests.support.documents import picture, write_docx, write_image, write_pdf
 
 edits = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 9), st.binary(max_size=4)), max_size=3)

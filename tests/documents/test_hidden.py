@@ -11,8 +11,8 @@ import xlsxwriter
 from docx.enum.style import WD_STYLE_TYPE
 from docx.shared import RGBColor
 
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader
 from tests.support.conversions import read
 from tests.support.documents import write_image
 from tests.support.word import paragraph, run, write_word

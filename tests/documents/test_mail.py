@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from relaycli import UsageError
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader
 from tests.support.conversions import read
 from tests.support.documents import picture, sent_files, write_image, write_pdf
 

@@ -20,9 +20,9 @@ from openpyxl.styles import Font
 from PIL import Image, ImageDraw
 
 from relaycli import UsageError
-from relaycli.documents.reading import InputReader
-from relaycli.tables.rows.columns import Columns
-from relaycli.tables.rows.reader import read_rows
+from relaycli.files.documents.reading import InputReader
+from relaycli.files.tables.columns import Columns
+from relaycli.files.tables.reader import read_rows
 from tests.support import word
 from tests.support.conversions import boxes, drawn, grid, power, read
 from tests.support.documents import opened, picture, sent_files

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from reportlab.lib.utils import ImageReader
 
-from relaycli.documents.pdf.document import only_pages
+from relaycli.files.documents.pdf.document import only_pages
 from tests.support.conversions import drawn, read, second_page, shown, stream, written
 from tests.support.documents import picture
 

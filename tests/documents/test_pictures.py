@@ -11,8 +11,8 @@ import pytest
 from docx.shared import Inches
 
 from relaycli import UsageError
-from relaycli.documents.illustrated import files_of
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.illustrated import files_of
+from relaycli.files.documents.reading import InputReader
 from tests.support.command import relay
 from tests.support.documents import opened, picture, sent_files
 from tests.support.upstream import Reply

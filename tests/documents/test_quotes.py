@@ -4,8 +4,8 @@ import unicodedata
 
 import pytest
 
-from relaycli.documents.excerpts import document_of
-from relaycli.documents.quotes import QuoteFinder
+from relaycli.files.documents.excerpts import document_of
+from relaycli.files.documents.quotes import QuoteFinder
 
 BILL = """Harbour Supplies
 Order 4471

@@ -2,16 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relaycli.backends.fake import FakeModelRuntime
-from relaycli.backends.harness.codex_schema import check_output_schema
 from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError, UnstructuredReplyError
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.schemas.plain import plain_schema
+from relaycli.core.schemas.strict import StrictSchema
+from relaycli.core.schemas.validation import schema_fault, violations
+from relaycli.core.schemas.walk import subschemas
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.layers.emulation import Emulation
-from relaycli.schemas.plain import plain_schema
-from relaycli.schemas.strict import StrictSchema
-from relaycli.schemas.validation import schema_fault, violations
-from relaycli.schemas.walk import subschemas
+from relaycli.models.backends.fake import FakeModelRuntime
+from relaycli.models.backends.harness.codex_schema import check_output_schema
+from relaycli.models.layers.emulation import Emulation
 from tests.support.strategies import json_values
 
 pytestmark = pytest.mark.anyio

@@ -13,10 +13,10 @@ from relaycli import (
     ModelInvocationResult,
     Runner,
 )
-from relaycli.layers.retry import RETRY_TRANSIENT
-from relaycli.run.run import Run
-from relaycli.wire.errors import provider_error
-from relaycli.wire.rate_limits import allowances
+from relaycli.models.layers.retry import RETRY_TRANSIENT
+from relaycli.models.wire.errors import provider_error
+from relaycli.models.wire.rate_limits import allowances
+from relaycli.runs.run import Run
 from tests.support.clock import run_on_virtual_clock
 from tests.support.limits import Bucket
 

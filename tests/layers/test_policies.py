@@ -13,10 +13,10 @@ from relaycli import (
     RequestTimeoutError,
     with_availability_cache,
 )
-from relaycli.layers.fallback import Fallback
-from relaycli.layers.queue import ProviderQueue, Queued
-from relaycli.layers.retry import RETRY_TRANSIENT, Retry
-from relaycli.layers.timeout import Timeout
+from relaycli.models.layers.fallback import Fallback
+from relaycli.models.layers.queue import ProviderQueue, Queued
+from relaycli.models.layers.retry import RETRY_TRANSIENT, Retry
+from relaycli.models.layers.timeout import Timeout
 from tests.support.clock import run_on_virtual_clock
 
 REQUEST = ModelInvocationRequest(messages=[{"role": "user", "content": "hi"}])

@@ -3,7 +3,7 @@ import random
 import anyio
 import pytest
 
-from relaycli.layers.queue import ProviderQueue
+from relaycli.models.layers.queue import ProviderQueue
 from tests.support.clock import run_on_virtual_clock
 
 

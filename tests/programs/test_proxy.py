@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from websockets.sync.server import serve
 
-from relaycli.plumbing.connecting import Origin
+from relaycli.core.plumbing.connecting import Origin
+from relaycli.models.wire import aws_events
 from relaycli.recorder.transport.heads import Head
 from relaycli.store.loose_match import loose_form
-from relaycli.wire import aws_events
 from tests.support.command import relay, start_relay
 from tests.support.provider import Body, counting, echo
 from tests.support.strategies import json_values

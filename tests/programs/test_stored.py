@@ -7,9 +7,9 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relaycli.analysis.calls import RecordedCalls
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import CassetteError
+from relaycli.review.calls import RecordedCalls
 from relaycli.store.verify import verified_lines
 from tests.support.command import DATA, json_lines, relay
 from tests.support.provider import CHAT, passing_through, question

@@ -3,8 +3,8 @@
 import pytest
 from genai_prices import Usage, calc_price
 
-from relaycli.backends.prices import listed_rates
 from relaycli.engine.pricing import Bill
+from relaycli.models.backends.prices import listed_rates
 from tests.support.gemini import response
 from tests.support.upstream import Raw
 

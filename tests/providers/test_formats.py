@@ -6,10 +6,10 @@ import pytest
 from pydantic import BaseModel
 
 from relaycli import DiscoverableTool, IncompleteAnswerError
-from relaycli.schemas.answer import CheckedSchema, json_schema_of, validated
-from relaycli.schemas.formats import EXAMPLES
-from relaycli.schemas.parts import part_schema
-from relaycli.schemas.validation import violations
+from relaycli.core.schemas.answer import CheckedSchema, json_schema_of, validated
+from relaycli.core.schemas.formats import EXAMPLES
+from relaycli.core.schemas.parts import part_schema
+from relaycli.core.schemas.validation import violations
 from tests.support.upstream import Reply
 
 DUE = {"type": "object", "properties": {"due": {"type": "string", "format": "date"}}}

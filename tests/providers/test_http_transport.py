@@ -9,7 +9,7 @@ import pytest
 from anyio.abc import SocketAttribute
 from anyio.streams.buffered import BufferedByteStream
 
-from relaycli.plumbing.http_transport import Transport
+from relaycli.core.plumbing.http_transport import Transport
 
 OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: 5\r\n\r\nhello"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from relaycli import ModelInvocationError, UsageError
-from relaycli.plumbing.network import is_this_machine
+from relaycli.core.plumbing.network import is_this_machine
 from tests.support.command import relay
 from tests.support.upstream import Reply, Upstream
 

@@ -13,11 +13,11 @@ from relaycli import (
     create_anthropic_runtime,
 )
 from relaycli.core.allowance import Allowance
-from relaycli.layers.failures import is_fatal
-from relaycli.layers.rate_limiter import RateLimited, RateLimiter
-from relaycli.schemas.answer import ANSWER_TOOL
-from relaycli.wire.errors import provider_error
-from relaycli.wire.rate_limits import allowances
+from relaycli.core.schemas.answer import ANSWER_TOOL
+from relaycli.models.layers.failures import is_fatal
+from relaycli.models.layers.rate_limiter import RateLimited, RateLimiter
+from relaycli.models.wire.errors import provider_error
+from relaycli.models.wire.rate_limits import allowances
 from tests.support.clock import run_on_virtual_clock
 from tests.support.command import relay
 from tests.support.documents import sent_files, write_pdf

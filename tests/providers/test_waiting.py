@@ -15,8 +15,8 @@ from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocati
 from relaycli.config.schema import ModelProfile
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.stack import build_stack
-from relaycli.layers import timeout
-from relaycli.wire.events import EventParser
+from relaycli.models.layers import timeout
+from relaycli.models.wire.events import EventParser
 from tests.support.chunks import PRICE, chunk, line
 from tests.support.clock import run_on_virtual_clock
 from tests.support.command import start_relay, wait_until

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.backends.registry import DEMO_TARGET
+from relaycli.models.backends.registry import DEMO_TARGET
 from tests.support.command import ROOT, free_port, wait_until
 
 # Taken before any test clears it: a download needs the user's cache, proxy and certificates.
@@ -21,7 +21,7 @@ USER_ENVIRONMENT = dict(os.environ)
 
 FIND_MODEL = """
 import sys, pathlib
-from relaycli.backends.local.model_files import find_model
+from relaycli.models.backends.local.model_files import find_model
 print(find_model(sys.argv[1], pathlib.Path(), lambda done, total: None))
 """
 

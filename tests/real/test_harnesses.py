@@ -11,13 +11,13 @@ from pathlib import Path
 import anyio
 import pytest
 
-from relaycli.backends.harness.claude_code import create_claude_code_runtime
-from relaycli.backends.harness.codex import create_codex_runtime
-from relaycli.backends.harness.opencode import create_opencode_runtime
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.layers.emulation import Emulation
+from relaycli.models.backends.harness.claude_code import create_claude_code_runtime
+from relaycli.models.backends.harness.codex import create_codex_runtime
+from relaycli.models.backends.harness.opencode import create_opencode_runtime
+from relaycli.models.layers.emulation import Emulation
 from tests.real.harnesses import HARNESSES, KEY, wire_harness
 from tests.support.command import RELAY, is_running, relay, wait_until
 from tests.support.upstream import Failure, Hang, Raw, Reply

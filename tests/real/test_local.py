@@ -8,11 +8,11 @@ import subprocess
 import anyio
 import pytest
 
-from relaycli.backends.local.model import create_local_runtime
-from relaycli.backends.registry import DEMO_TARGET
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
+from relaycli.models.backends.local.model import create_local_runtime
+from relaycli.models.backends.registry import DEMO_TARGET
 from relaycli.store.memory import RecordingModelRuntime, ReplayModelRuntime
 from tests.support.command import RELAY, is_running, relay, wait_until
 

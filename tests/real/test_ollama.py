@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.backends.catalog import create_model_runtime_profile
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
+from relaycli.models.backends.catalog import create_model_runtime_profile
 from tests.support.command import relay
 
 FRANCE = "What is the capital of France?"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.wire import aws_events
+from relaycli.models.wire import aws_events
 from tests.support.command import RELAY, ROOT, relay
 from tests.support.internet import Internet
 from tests.support.provider import KEY, Body

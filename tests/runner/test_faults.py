@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from relaycli import ModelInvocationError, Runner, SessionOptions, send
-from relaycli.layers.queue import Queued
-from relaycli.plumbing.tasks import map_in_order
+from relaycli.core.plumbing.tasks import map_in_order
+from relaycli.models.layers.queue import Queued
 from tests.support import responses  # noqa: F401  It adds its route.
 from tests.support.command import wait_until
 from tests.support.storm import CALLS, stormy

@@ -42,7 +42,7 @@ from relaycli import (
 from relaycli.cli.error_messages import WORDING
 from relaycli.core.advice import Advice
 from relaycli.core.errors import MissingVariablesError, UnrecordedError, UnstructuredReplyError
-from relaycli.wire.serving import ApiError
+from relaycli.models.wire.serving import ApiError
 from tests.support.command import ROOT
 from tests.support.upstream import Failure, Hang, Reply
 
@@ -352,7 +352,7 @@ def test_every_public_name_and_member_has_a_docstring():
 
 def test_no_library_message_names_a_flag():
     # The harnesses pass flags to other programs, and pytest has its own.
-    exempt = ("cli/", "__main__", "backends/harness/", "bridges/pytest_", "bridges/capture/")
+    exempt = ("cli/", "__main__", "models/backends/harness/", "bridges/pytest_", "bridges/capture/")
     # These hold the text of built-in recipes and of a new relay.yaml, and no messages.
     exempt += ("config/builtin.py", "project/starter.py")
     found = [

@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from relaycli import UsageError
-from relaycli.tables.rows.columns import Columns
+from relaycli.files.tables.columns import Columns
 from tests.support.rows import read_rows
 
 CLEAN = [{"id": "007", "text": "a, b"}, {"id": "2", "text": 'say "hi"\nthere'}]

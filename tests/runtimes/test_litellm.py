@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.backends.litellm.client import KEY_ONLY_VENDORS, LitellmRuntime
-from relaycli.backends.settings import ProviderSettings
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelMessage, ModelUsage, Sampling
+from relaycli.models.backends.litellm.client import KEY_ONLY_VENDORS, LitellmRuntime
+from relaycli.models.backends.settings import ProviderSettings
 from tests.support import gemini
 from tests.support.upstream import Drop, Events, Failure, Raw, Reply
 
@@ -274,8 +274,8 @@ SCRIPT = """
 import os, sys, anyio
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.core.runtime import ModelInvocationOptions
-from relaycli.backends.litellm.client import LitellmRuntime
-from relaycli.backends.settings import ProviderSettings
+from relaycli.models.backends.litellm.client import LitellmRuntime
+from relaycli.models.backends.settings import ProviderSettings
 
 async def main():
     model = "anthropic/claude-sonnet-4-6"

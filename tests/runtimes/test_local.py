@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from relaycli.backends.local.model import create_local_runtime
-from relaycli.backends.local.prompt import encode_prompt
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError, UsageError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions, SlowToStart
 from relaycli.core.types import ModelInvocationRequest
+from relaycli.models.backends.local.model import create_local_runtime
+from relaycli.models.backends.local.prompt import encode_prompt
 from tests.support.command import wait_until
 from tests.support.upstream import Exchange
 
@@ -118,7 +118,7 @@ async def test_only_the_needed_files_download_once_and_quietly(hub, capfd):
 async def test_ctrl_c_ends_a_download_and_the_next_start_finishes_it(hub):
     hub.stalls_on = "model.safetensors"
     script = (
-        "import anyio; from relaycli.backends.local.model import create_local_runtime;"
+        "import anyio; from relaycli.models.backends.local.model import create_local_runtime;"
         f"anyio.run(create_local_runtime(model='{MODEL}').start)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as process:

@@ -6,13 +6,13 @@ import genai_prices
 import pytest
 
 from relaycli import ModelUsage
-from relaycli.backends.prices import listed_rates
-from relaycli.plumbing.storage import cache_folder
+from relaycli.core.plumbing.storage import cache_folder
+from relaycli.models.backends.prices import listed_rates
 
 LOOK_UP = """
 import sys, time
 time.time = lambda: 1e9
-from relaycli.backends.prices import listed_rates
+from relaycli.models.backends.prices import listed_rates
 print(listed_rates("openai", "gpt-4o-mini").input[0][1], "genai_prices" in sys.modules)
 """
 

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from relaycli.backends.registry import PROVIDERS
+from relaycli.models.backends.registry import PROVIDERS
 from tests.support.command import relay
 
 # Taken before each test clears it.

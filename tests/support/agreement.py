@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from relaycli.agreement.rounds import Rounds
+from relaycli.runs.agreement.rounds import Rounds
 
 
 class FixedLearner:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from reportlab.pdfgen.canvas import Canvas
 
-from relaycli.documents.reading import InputReader
+from relaycli.files.documents.reading import InputReader
 
 
 def read(name):

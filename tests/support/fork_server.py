@@ -19,8 +19,9 @@ MODULES = """
     orjson platformdirs pydantic.fields pydantic.json_schema pydantic.main pydantic.type_adapter
     regex rich.console rich.markdown rich.table starlette.requests starlette.responses typer
     uvicorn yaml
-    relaycli.backends.adaptive relaycli.batch.batch relaycli.cli.commands.run relaycli.cli.dispatch
-    relaycli.engine.stack relaycli.project.project relaycli.store.cassette relaycli.wire.chat.client
+    relaycli.cli.commands.run relaycli.cli.dispatch relaycli.engine.stack
+    relaycli.models.backends.adaptive relaycli.models.wire.chat.client relaycli.project.project
+    relaycli.runs.batch.batch relaycli.store.cassette
 """
 
 

@@ -5,12 +5,12 @@ from typing import Literal
 
 from pydantic import ConfigDict, create_model
 
-from relaycli.backends.registry import PROVIDERS
 from relaycli.cli.dispatch import load_command
 from relaycli.cli.help_layout import SUMMARIES
 from relaycli.cli.render import completion_scripts
 from relaycli.config import schema
 from relaycli.config.recipes import RecipeSettings
+from relaycli.models.backends.registry import PROVIDERS
 from relaycli.store.masks.rules import BUILT_IN_NAMES
 from tests.support.command import ROOT
 

@@ -2,8 +2,8 @@
 
 from relaycli import UsageError
 from relaycli.cli.error_messages import explain
-from relaycli.documents.reading import InputReader
-from relaycli.tables.rows import reader
+from relaycli.files.documents.reading import InputReader
+from relaycli.files.tables import reader
 
 
 def read_rows(source, columns, encoding="utf-8", **options):

@@ -12,11 +12,11 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 from relaycli.core.digest import invocation_digest
+from relaycli.core.plumbing.jsontext import json_bytes, parse_json
 from relaycli.core.types import ModelInvocationRequest
-from relaycli.plumbing.jsontext import json_bytes, parse_json
-from relaycli.wire.chat import client as openai_client
-from relaycli.wire.members import WireError
-from relaycli.wire.messages import client as anthropic_client
+from relaycli.models.wire.chat import client as openai_client
+from relaycli.models.wire.members import WireError
+from relaycli.models.wire.messages import client as anthropic_client
 from tests.support.command import forked_relay, wait_until
 from tests.support.strategies import json_values
 from tests.support.upstream import Reply

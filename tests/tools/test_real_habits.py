@@ -11,7 +11,7 @@ from pathlib import Path
 from pydantic import Field
 
 from relaycli import function_tool
-from relaycli.tools.builtin import read_file
+from relaycli.engine.tools.builtin import read_file
 from tests.support.command import ROOT, free_port, relay, wait_until
 from tests.support.upstream import Reply
 

@@ -9,8 +9,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from relaycli import ToolError, command_tool, function_tool, mcp_tools
-from relaycli.tools.builtin import current_time, list_files, read_file, search_files
-from relaycli.tools.mcp import selected
+from relaycli.engine.tools.builtin import current_time, list_files, read_file, search_files
+from relaycli.engine.tools.mcp import selected
 from tests.support.command import ROOT, free_port, wait_until
 
 

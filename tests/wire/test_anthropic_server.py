@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 
 from relaycli.core.types import ModelInvocationResult
-from relaycli.wire.members import WireError
-from relaycli.wire.messages import server as anthropic_server
-from relaycli.wire.messages.server import read_request
+from relaycli.models.wire.members import WireError
+from relaycli.models.wire.messages import server as anthropic_server
+from relaycli.models.wire.messages.server import read_request
 from tests.support.serving import HELLO, NUMBERS, damaged, read_or_refuse
 
 

@@ -5,10 +5,10 @@ from hypothesis import given
 
 from relaycli.core.runtime import DEFAULT_OPTIONS
 from relaycli.core.types import ModelInvocationResult
-from relaycli.wire.chat import server as openai_server
-from relaycli.wire.chat.reader import ChatCompletionReader
-from relaycli.wire.chat.server import read_request
-from relaycli.wire.members import WireError
+from relaycli.models.wire.chat import server as openai_server
+from relaycli.models.wire.chat.reader import ChatCompletionReader
+from relaycli.models.wire.chat.server import read_request
+from relaycli.models.wire.members import WireError
 from tests.support.serving import HELLO, NUMBERS, damaged, read_or_refuse
 
 ADD = {"type": "function", "function": {"name": "add", "parameters": NUMBERS}}

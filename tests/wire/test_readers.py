@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from relaycli import ModelInvocationError, ModelInvocationOptions, ModelInvocationRequest
 from relaycli.core.reasoning import ReasoningSplitter, split_reasoning
-from relaycli.wire.chat.client import encode_request
-from relaycli.wire.chat.reader import ChatCompletionReader
-from relaycli.wire.members import WireError
-from relaycli.wire.messages import client as anthropic
-from relaycli.wire.messages.reader import MessageReader
-from relaycli.wire.responses.reader import ResponseReader
+from relaycli.models.wire.chat.client import encode_request
+from relaycli.models.wire.chat.reader import ChatCompletionReader
+from relaycli.models.wire.members import WireError
+from relaycli.models.wire.messages import client as anthropic
+from relaycli.models.wire.messages.reader import MessageReader
+from relaycli.models.wire.responses.reader import ResponseReader
 from tests.support.strategies import json_strings, json_values
 
 

@@ -10,8 +10,8 @@ from typer import Option
 from relaycli.cli.render import output
 from relaycli.cli.shared_options import ProfilesOptions
 from relaycli.core.durations import parse_duration
-from relaycli.plumbing.storage import cache_path
-from relaycli.plumbing.text import counted, file_size
+from relaycli.core.plumbing.storage import cache_path
+from relaycli.core.plumbing.text import counted, file_size
 from relaycli.store.cache_upkeep import CacheSize, survey_cache
 
 

@@ -8,11 +8,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.analysis.calls import RecordedCalls
-from relaycli.analysis.cassettes import CassetteStats, cassette_stats, pairs_by_request
-from relaycli.analysis.comparison import Comparison, FieldChoice, Tally
-from relaycli.analysis.review import Review
-from relaycli.analysis.versions import Versions, cassettes_in, pair_files, pair_with_git
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.cli.render.review import markdown, print_review, review_page
@@ -20,13 +15,18 @@ from relaycli.cli.render.web_page import save_page
 from relaycli.cli.shared_options import AsJson, Fields, IgnoreText, ProfilesOptions
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import counted, one_line
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.text import counted, one_line
+from relaycli.files.destination import Destination
+from relaycli.review.calls import RecordedCalls
+from relaycli.review.cassettes import CassetteStats, cassette_stats, pairs_by_request
+from relaycli.review.comparison import Comparison, FieldChoice, Tally
+from relaycli.review.review import Review
+from relaycli.review.versions import Versions, cassettes_in, pair_files, pair_with_git
 from relaycli.store.cassette_file import require_regular_files
 from relaycli.store.records import recorded_result
 from relaycli.store.upkeep import current_records, rewrite
 from relaycli.store.verify import valid_records
-from relaycli.tables.destination import Destination
 
 Cassettes = Annotated[list[Path], Argument(metavar="CASSETTE...")]
 

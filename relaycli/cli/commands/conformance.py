@@ -18,10 +18,10 @@ from relaycli.core.errors import UsageError
 from relaycli.core.events import Events
 from relaycli.core.exit_codes import FAILURES_FOUND
 from relaycli.core.extras import require_extra
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import counted
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.text import counted
+from relaycli.files.destination import Destination
 from relaycli.project.project import Project
-from relaycli.tables.destination import Destination
 
 
 @dataclass(kw_only=True)

@@ -10,8 +10,8 @@ from relaycli.cli.signals import run_async
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import RelayError, UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
+from relaycli.core.plumbing.text import counted
 from relaycli.engine.credentials import Credentials
-from relaycli.plumbing.text import counted
 from relaycli.project.survey import survey
 
 

@@ -16,12 +16,12 @@ from relaycli.cli.shared_options import AsJson, Models
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
+from relaycli.core.plumbing.jsontext import json_line
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import EvalScore
-from relaycli.plumbing.jsontext import json_line
 from relaycli.project.evals import prepare_eval
 from relaycli.project.project import Project
-from relaycli.run.run import Run
+from relaycli.runs.run import Run
 
 
 @dataclass(kw_only=True)

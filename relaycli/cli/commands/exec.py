@@ -12,8 +12,8 @@ from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
 from relaycli.cli.shared_options import CassetteFileOptions
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.foreground import die_of_interrupt, run_in_foreground
-from relaycli.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.foreground import die_of_interrupt, run_in_foreground
+from relaycli.core.plumbing.limits import GRACE_SECONDS
 from relaycli.recorder.background import NO_LOG, BackgroundServer
 from relaycli.recorder.tape import Tape
 

@@ -10,7 +10,7 @@ from relaycli.cli.render import output
 from relaycli.cli.shared_options import ProfilesOptions
 from relaycli.cli.signals import run_async
 from relaycli.config.locations import FILE_NAME
-from relaycli.plumbing.storage import config_folder
+from relaycli.core.plumbing.storage import config_folder
 from relaycli.project.starter import write_starter_file
 
 

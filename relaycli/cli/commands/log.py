@@ -13,8 +13,8 @@ from relaycli.cli.render.log import print_entries, print_entry, print_totals
 from relaycli.cli.shared_options import AsJson, ProfilesOptions
 from relaycli.core.durations import parse_duration
 from relaycli.core.errors import UsageError
-from relaycli.plumbing.jsontext import well_formed
-from relaycli.plumbing.text import counted
+from relaycli.core.plumbing.jsontext import well_formed
+from relaycli.core.plumbing.text import counted
 from relaycli.store.log import Grouping, Log, Selection, log_path
 
 _SHOWN_BY_DEFAULT = 20

@@ -3,13 +3,13 @@
 import os
 from dataclasses import dataclass
 
-from relaycli.backends.registry import DEMO_TARGET, provider_names
 from relaycli.cli.render import output
 from relaycli.cli.shared_options import AsJson, ProfilesOptions
 from relaycli.config.discovery import default_target
 from relaycli.config.schema import CompositeProfile, Profile
-from relaycli.plumbing.jsontext import JsonObject, json_line
-from relaycli.plumbing.urls import url_for_display
+from relaycli.core.plumbing.jsontext import JsonObject, json_line
+from relaycli.core.plumbing.urls import url_for_display
+from relaycli.models.backends.registry import DEMO_TARGET, provider_names
 
 
 @dataclass(kw_only=True)

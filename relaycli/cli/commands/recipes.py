@@ -10,8 +10,8 @@ from relaycli.cli.render import output
 from relaycli.cli.shared_options import AsJson, ProfilesOptions
 from relaycli.config.recipes import RecipeSettings
 from relaycli.core.errors import UsageError, suggest
-from relaycli.plumbing.jsontext import JsonObject, as_text, json_line
-from relaycli.plumbing.text import one_line
+from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_line
+from relaycli.core.plumbing.text import one_line
 
 
 @dataclass(kw_only=True)

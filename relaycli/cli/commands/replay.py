@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from typer import Argument, Option
 
-from relaycli.analysis.versions import cassettes_in
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import CallPrinter
 from relaycli.cli.shared_options import AsJson, Fields, IgnoreText, TargetOptions
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.text import counted
 from relaycli.engine.front_end import CassetteChoice
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import counted
+from relaycli.review.versions import cassettes_in
 from relaycli.store.cassette_file import Damage, require_regular_files
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.records import Invocation, Record
 from relaycli.store.verify import verified_lines
 
 if TYPE_CHECKING:
-    from relaycli.analysis.against import CallsToAsk
     from relaycli.project.project import Project
-    from relaycli.run.run import Run
+    from relaycli.review.against import CallsToAsk
+    from relaycli.runs.run import Run
 
 
 @dataclass(kw_only=True)
@@ -78,7 +78,7 @@ class Command(TargetOptions):
                 CassetteChoice.from_options(record=self.record, cassette=self.cassette)
             )
             project.require_trust()
-            from relaycli.analysis.against import CallsToAsk
+            from relaycli.review.against import CallsToAsk
 
             with (
                 CallsToAsk(self.cassettes, output.warn, self.fields or ()) as calls,
@@ -99,7 +99,7 @@ class Command(TargetOptions):
     def _write_page(self, path: Path, title: str) -> int:
         from relaycli.cli.render.thread_page import ThreadPage
         from relaycli.cli.render.web_page import save_page
-        from relaycli.tables.destination import Destination
+        from relaycli.files.destination import Destination
 
         if self.as_json or self.plain:
             raise UsageError("Without --against, --html goes with neither --json nor --plain")
@@ -129,7 +129,7 @@ class Command(TargetOptions):
 
     def _show(self, record: Record, printer: CallPrinter, json_output: BinaryIO) -> None:
         if isinstance(record, RecordedExchange):
-            from relaycli.analysis.exchange_reading import read_exchange
+            from relaycli.recorder.exchange_reading import read_exchange
 
             exchange = read_exchange(record)
             if self.as_json:
@@ -144,9 +144,9 @@ class Command(TargetOptions):
     async def _compare(
         self, project: "Project", run: "Run", target: str, calls: "CallsToAsk"
     ) -> int:
-        from relaycli.analysis.against import compare_against
         from relaycli.cli.render.comparisons import ComparisonView
-        from relaycli.tables.destination import Destination
+        from relaycli.files.destination import Destination
+        from relaycli.review.against import compare_against
 
         inputs = [*self.cassettes, self.record, self.cassette]
         page = Destination(self.html, inputs) if self.html else None

@@ -9,7 +9,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from relaycli.batch.options import BatchOptions
 from relaycli.cli.arguments import read_stdin, refuse_file_name
 from relaycli.cli.render import output
 from relaycli.cli.render.run import format_json, report_run, show_run, warn_if_too_long
@@ -18,12 +17,13 @@ from relaycli.cli.shared_options import AsJson, Model
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
-from relaycli.documents.reading import DOCUMENT_SUFFIXES
 from relaycli.engine.job import Job
+from relaycli.files.documents.reading import DOCUMENT_SUFFIXES
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
-from relaycli.run.run import Run
-from relaycli.run.single import SingleRun
+from relaycli.runs.batch.options import BatchOptions
+from relaycli.runs.run import Run
+from relaycli.runs.single import SingleRun
 
 # A recipe that takes several turns for one input is run as a batch of one row.
 _ALSO_FOR_ONE_ROW = ("fresh", "jobs", "wait")

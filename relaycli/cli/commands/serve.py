@@ -16,6 +16,7 @@ from typing import Annotated, Any
 import anyio
 from typer import Option
 
+from relaycli.bridges.server.app import Gateway
 from relaycli.cli.front_end import CommandLine
 from relaycli.cli.recorder_options import RecorderOptions
 from relaycli.cli.render import output
@@ -24,19 +25,18 @@ from relaycli.cli.render.requests import print_exchange, print_request
 from relaycli.cli.shared_options import CassetteOptions, Model
 from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
-from relaycli.hosting.access import Access
-from relaycli.hosting.listener import Application, Server, listen
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.tasks import background_tasks
-from relaycli.plumbing.urls import is_loopback_host, url_for_display
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.tasks import background_tasks
+from relaycli.core.plumbing.urls import is_loopback_host, url_for_display
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.background import BackgroundServer
 from relaycli.recorder.control import VERSIONS, Control, idle_tape
+from relaycli.recorder.hosting.access import Access
+from relaycli.recorder.hosting.listener import Application, Server, listen
 from relaycli.recorder.proxy import Proxy
 from relaycli.recorder.tape import Tape
 from relaycli.recorder.upstream import Providers
 from relaycli.recorder.vendors import placeholder_keys, url_variables
-from relaycli.server.app import Gateway
 
 _TOKEN_VARIABLE = "RELAY_SERVE_TOKEN"
 

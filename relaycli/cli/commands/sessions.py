@@ -10,9 +10,9 @@ from relaycli.cli.render import output
 from relaycli.cli.render.transcript import transcript
 from relaycli.cli.shared_options import AsJson, ProfilesOptions
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.text import one_line
 from relaycli.core.types import ModelMessage
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import one_line
 
 
 @dataclass(kw_only=True)

@@ -5,10 +5,6 @@ from typing import Any
 
 import anyio
 
-from relaycli.batch.batch import Batch, TakeOutcome
-from relaycli.batch.inputs import RowSource
-from relaycli.batch.options import BatchOptions
-from relaycli.batch.plan import Plan, output_path
 from relaycli.cli.error_messages import WORDING, explain
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
@@ -17,13 +13,17 @@ from relaycli.cli.signals import run_async
 from relaycli.core.advice import worded
 from relaycli.core.errors import BudgetError, GaveUpWaitingError, UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND, exit_code
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.text import counted, printable
 from relaycli.engine.front_end import CassetteChoice
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.text import counted, printable
-from relaycli.run.budget import Budget
-from relaycli.tables.outcomes import RowOutcome
-from relaycli.tables.output.formats import partial_path
-from relaycli.tasks.task import Task
+from relaycli.runs.batch.batch import Batch, TakeOutcome
+from relaycli.runs.batch.inputs import RowSource
+from relaycli.runs.batch.options import BatchOptions
+from relaycli.runs.batch.plan import Plan, output_path
+from relaycli.runs.budget import Budget
+from relaycli.runs.output.formats import partial_path
+from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.tasks.task import Task
 
 
 def show_previews(

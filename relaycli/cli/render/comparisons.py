@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
-from relaycli.analysis.agreement import Agreement
-from relaycli.analysis.comparison import Comparison, Tally
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
 from relaycli.cli.render.web_page import html, html_rows, page_start, save_page
-from relaycli.plumbing.jsontext import json_line
-from relaycli.plumbing.spool import SpooledList
-from relaycli.plumbing.text import counted, one_line, printable
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.core.plumbing.spool import SpooledList
+from relaycli.core.plumbing.text import counted, one_line, printable
+from relaycli.files.destination import Destination
+from relaycli.review.agreement import Agreement
+from relaycli.review.comparison import Comparison, Tally
 from relaycli.store.diff import Segment
-from relaycli.tables.destination import Destination
 
 _VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
 _CHANGE_STYLES = {"same": "", "removed": "red", "added": "green"}

@@ -14,7 +14,7 @@ from relaycli.conformance.examination import ModelReport
 from relaycli.conformance.probes import PROBES, ProbeResult
 from relaycli.conformance.trial import Finding
 from relaycli.core.events import Status
-from relaycli.plumbing.text import one_line, printable
+from relaycli.core.plumbing.text import one_line, printable
 
 if TYPE_CHECKING:
     from relaycli.cli.render.screen import StatusSpinner

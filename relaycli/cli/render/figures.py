@@ -1,8 +1,8 @@
 """Formatting tokens, cost and time."""
 
+from relaycli.core.plumbing.text import counted
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.text import counted
 
 
 def duration(milliseconds: float) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
-from relaycli.plumbing.text import printable
+from relaycli.core.plumbing.text import printable
 from relaycli.store.masks.secret_shapes import shareable
 
 if TYPE_CHECKING:
     from relaycli.evals.evaluation import Evaluation
     from relaycli.evals.scores import EvalScore
-    from relaycli.tables.destination import Destination
+    from relaycli.files.destination import Destination
 
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 

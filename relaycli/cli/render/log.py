@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterable, Sequence
 
 from relaycli.cli.render import figures, output
+from relaycli.core.plumbing.jsontext import JsonObject, json_line
+from relaycli.core.plumbing.text import counted, one_line, timestamp
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.jsontext import JsonObject, json_line
-from relaycli.plumbing.text import counted, one_line, timestamp
 from relaycli.store.log import Entry, Grouping, Spending, Total
 
 _EXCERPT_WIDTH, _CONTEXT_WIDTH = 40, 12

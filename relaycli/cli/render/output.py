@@ -5,8 +5,8 @@ import select
 from collections.abc import Sequence
 from contextlib import suppress
 
-from relaycli.plumbing.jsontext import well_formed
-from relaycli.plumbing.text import printable
+from relaycli.core.plumbing.jsontext import well_formed
+from relaycli.core.plumbing.text import printable
 
 STDOUT, STDERR = 1, 2
 

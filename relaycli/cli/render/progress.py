@@ -12,10 +12,10 @@ from relaycli.cli.render import output
 from relaycli.cli.render.figures import joined
 from relaycli.cli.signals import graceful_stop
 from relaycli.core.events import BatchSent, Event, Notice, Progress, Status, Waiting
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import background_tasks
-from relaycli.plumbing.text import counted, printable
-from relaycli.run.run import Run
+from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.tasks import background_tasks
+from relaycli.core.plumbing.text import counted, printable
+from relaycli.runs.run import Run
 
 _MAX_NOTICES = 10
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 10, 30

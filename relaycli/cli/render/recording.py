@@ -3,7 +3,7 @@
 from relaycli.cli.error_messages import HOW_TO_RECORD
 from relaycli.cli.render import output
 from relaycli.core.exit_codes import FAILURES_FOUND, REPLAY_MISS
-from relaycli.plumbing.text import counted
+from relaycli.core.plumbing.text import counted
 from relaycli.recorder.tape import Tape
 
 _NO_REQUEST = (

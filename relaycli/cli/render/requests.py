@@ -3,12 +3,12 @@
 import os
 import traceback
 
+from relaycli.bridges.server.app import RequestLog
 from relaycli.cli.render import figures, output
+from relaycli.core.plumbing.text import one_line
 from relaycli.engine.pricing import Bill
-from relaycli.hosting.failures import api_error
-from relaycli.plumbing.text import one_line
 from relaycli.recorder.app import ExchangeLog
-from relaycli.server.app import RequestLog
+from relaycli.recorder.hosting.failures import api_error
 
 _MAX_NAME_LENGTH = 80
 _MAX_LINE_LENGTH = 2000

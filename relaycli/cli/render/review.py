@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from relaycli.analysis.prompt_edits import Edit
-from relaycli.analysis.review import Change, Kind, Review
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import DIFF_STYLE, marked_html, totals_table
 from relaycli.cli.render.web_page import html, html_rows, page_start
-from relaycli.plumbing.text import counted, one_line, printable
+from relaycli.core.plumbing.text import counted, one_line, printable
+from relaycli.review.prompt_edits import Edit
+from relaycli.review.review import Change, Kind, Review
 from relaycli.store.diff import Segment, centred_diff, word_diff
 
 _TITLES: dict[Kind, str] = {

@@ -9,12 +9,12 @@ from relaycli.cli.render.turn import TurnView, footer, show_sources
 from relaycli.core.advice import Advice
 from relaycli.core.errors import UnrecordedError
 from relaycli.core.exit_codes import BAD_ANSWER
+from relaycli.core.plumbing.jsontext import json_line, json_text
+from relaycli.core.plumbing.text import printable
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.results import SendResult
-from relaycli.plumbing.jsontext import json_line, json_text
-from relaycli.plumbing.text import printable
-from relaycli.run.single import SingleRun
+from relaycli.runs.single import SingleRun
 
 _ADVICE = {
     "cut": "Raise the cap with --max-output-tokens, or take such text with --allow-partial.",
@@ -74,7 +74,7 @@ def report_run(result: SendResult) -> int:
 
 def warn_if_too_long(job: OpenJob, prompt: Prompt) -> None:
     """In a dry run, say so if a prompt is past the model's window."""
-    from relaycli.run.estimate import Estimate
+    from relaycli.runs.estimate import Estimate
 
     estimate = Estimate(job.runner.lead_profile(job.options.profile))
     estimate.add(job.first_request(prompt), None)

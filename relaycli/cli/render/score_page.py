@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from relaycli.cli.render.score_plot import plot
 from relaycli.cli.render.scores import conclusions, findings, pair_names, score_table, shown_input
 from relaycli.cli.render.web_page import html, html_rows, page_start, save_page
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import CaseResult, EvalScore, FieldScore
-from relaycli.plumbing.text import counted, one_line
+from relaycli.files.destination import Destination
 from relaycli.store.masks.secret_shapes import shareable
-from relaycli.tables.destination import Destination
 
 # Cases go in <details> folds, which a browser lays out only once opened but still searches.
 _CASES_PER_FOLD = 100

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from relaycli.cli.render import figures
 from relaycli.cli.render.web_page import html
+from relaycli.core.plumbing.text import one_line
 from relaycli.evals.scores import EvalScore
-from relaycli.plumbing.text import one_line
 
 # The Okabe-Ito palette: safe for the colour-blind, on white and on black.
 _COLOURS = ("#2f8fd6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8a8a")

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from relaycli.cli.render import figures, output
+from relaycli.core.plumbing.jsontext import as_text
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.engine.pricing import Bill
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import Case, EvalScore
 from relaycli.evals.statistics import SIGNIFICANCE
-from relaycli.plumbing.jsontext import as_text
-from relaycli.plumbing.text import counted, one_line
 
 _MAX_SHOWN = 3
 _WIDTH = 96

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from relaycli.cli.render.output import STDERR, STDOUT
 from relaycli.core.events import Status
-from relaycli.plumbing.text import printable
+from relaycli.core.plumbing.text import printable
 
 _FRAMES_PER_SECOND = 12
 

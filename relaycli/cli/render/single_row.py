@@ -1,13 +1,13 @@
 """Showing a single run that takes several turns."""
 
-from relaycli.batch.single_row import SingleRow
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.run import format_json, print_json_answer
 from relaycli.cli.render.tallies import show_tallies, summarise_preview
 from relaycli.cli.render.turn import TurnView, show_sources
 from relaycli.cli.signals import graceful_stop
+from relaycli.core.plumbing.text import counted
 from relaycli.engine.front_end import CassetteChoice
-from relaycli.plumbing.text import counted
+from relaycli.runs.batch.single_row import SingleRow
 
 
 async def show_row(row: SingleRow, *, fresh: bool, as_json: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from relaycli.cli.error_messages import WORDING
 from relaycli.cli.render import figures, output
 from relaycli.core.advice import worded
-from relaycli.tasks.task import Preview, Tally
+from relaycli.runs.tasks.task import Preview, Tally
 
 
 def show_tallies(tallies: Iterable[Tally]) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from relaycli.analysis.threads import Step, threads_of, timeline
 from relaycli.cli.render import figures
 from relaycli.cli.render.web_page import html, page_start
+from relaycli.core.plumbing.jsontext import as_text, json_text
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.core.types import ModelMessage
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.plumbing.text import counted, one_line
+from relaycli.review.threads import Step, threads_of, timeline
 from relaycli.store.diff import without_base64
 
 _FOLDED_PAST = 600

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import styled
+from relaycli.core.plumbing.jsontext import as_text, json_text
+from relaycli.core.plumbing.text import counted
 from relaycli.core.types import ModelInvocationResult, ModelMessage
 from relaycli.engine.pricing import Bill
-from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.plumbing.text import counted
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.records import Invocation, recorded_result
 
 if TYPE_CHECKING:
-    from relaycli.analysis.exchange_reading import ReadExchange
+    from relaycli.recorder.exchange_reading import ReadExchange
 
 _GUTTER = 11
 _LABEL_STYLES = {"user": "green", "assistant": "cyan", "failed": "red"}

@@ -7,11 +7,11 @@ from relaycli.cli.render import figures, output
 from relaycli.cli.render.output import STDERR, STDOUT
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Event, Events, Notice, Progress, Status, Waiting
+from relaycli.core.plumbing.jsontext import as_text, json_text
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult, StepResult
-from relaycli.plumbing.jsontext import as_text, json_text
-from relaycli.plumbing.text import counted, one_line
 
 if TYPE_CHECKING:
     from relaycli.cli.render import screen

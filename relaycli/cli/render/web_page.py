@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from relaycli.plumbing.text import printable
+from relaycli.core.plumbing.text import printable
+from relaycli.files.destination import Destination
 from relaycli.store.masks.secret_shapes import shareable
-from relaycli.tables.destination import Destination
 
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }

@@ -7,8 +7,8 @@ from relaycli.cli.repl.view import ChatView
 from relaycli.cli.signals import interruptible
 from relaycli.core.errors import RelayError, RequestCancelledError, UsageError
 from relaycli.core.exit_codes import BAD_ANSWER
-from relaycli.plumbing.limits import MAX_INPUT_BYTES, in_mib
-from relaycli.plumbing.threads import in_daemon_thread
+from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.plumbing.threads import in_daemon_thread
 
 
 async def run_interactive(view: ChatView) -> int:

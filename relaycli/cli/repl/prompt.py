@@ -11,15 +11,15 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 from prompt_toolkit.styles import Style
 
-from relaycli.backends.registry import provider_names
 from relaycli.chat.conversation import Conversation
 from relaycli.chat.saved import SavedChat
 from relaycli.cli.render import output
 from relaycli.cli.repl.slash import COMMANDS
 from relaycli.cli.repl.view import status_line
 from relaycli.config.model import Config
+from relaycli.core.plumbing.text import printable
 from relaycli.engine.toolbox import tool_names
-from relaycli.plumbing.text import printable
+from relaycli.models.backends.registry import provider_names
 
 _RECALLED_CHATS = 20
 

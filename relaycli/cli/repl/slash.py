@@ -10,10 +10,10 @@ from relaycli.chat.conversation import Conversation
 from relaycli.cli.render import figures, output
 from relaycli.cli.repl.view import status_line
 from relaycli.core.errors import UsageError, suggest
+from relaycli.core.plumbing.text import counted, one_line
 from relaycli.core.types import ModelMessage
-from relaycli.documents.reading import InputReader
 from relaycli.engine.toolbox import tool_names
-from relaycli.plumbing.text import counted, one_line
+from relaycli.files.documents.reading import InputReader
 
 # Not a path such as /etc/hosts, which is a message.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)

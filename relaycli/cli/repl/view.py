@@ -5,10 +5,10 @@ from relaycli.cli.questions import ToolApprover
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import transcript
 from relaycli.cli.render.turn import TurnView, footer, show_sources
+from relaycli.core.plumbing.text import counted
 from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelMessage
 from relaycli.engine.results import SendResult
-from relaycli.plumbing.text import counted
 
 
 class ChatView:

@@ -8,11 +8,11 @@ from tempfile import TemporaryDirectory
 import anyio
 from anyio.abc import TaskGroup
 
+from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.plumbing.tasks import background_tasks
+from relaycli.core.plumbing.urls import url_for_display
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job
-from relaycli.plumbing.limits import GRACE_SECONDS
-from relaycli.plumbing.tasks import background_tasks
-from relaycli.plumbing.urls import url_for_display
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.background import Recorder
 from relaycli.recorder.programs.row_tape import RowTape

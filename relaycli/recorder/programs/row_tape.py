@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from relaycli.analysis.exchange_reading import read_exchange
 from relaycli.config.recording import RecorderSettings
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.results import StepResult
-from relaycli.plumbing.jsontext import JsonObject
+from relaycli.models.wire.serving import ApiError
+from relaycli.recorder.exchange_reading import read_exchange
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.shared_tape import SharedTape
 from relaycli.recorder.survey import Survey
 from relaycli.store.exchange_record import RecordedExchange
-from relaycli.wire.serving import ApiError
 
 
 class RowTape(SharedTape):

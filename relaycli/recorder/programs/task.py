@@ -20,26 +20,26 @@ from relaycli.core.errors import (
 )
 from relaycli.core.events import Charge, Event, Events, Sending
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import JsonObject, parse_json, well_formed
+from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
+from relaycli.core.plumbing.process import FinishedProcess, OutputLimitError, run_process
+from relaycli.core.plumbing.text import one_line
 from relaycli.core.redaction import real_keys
 from relaycli.core.runtime import CancelToken
+from relaycli.core.schemas.answer import Answer, validated
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
-from relaycli.plumbing.jsontext import JsonObject, parse_json, well_formed
-from relaycli.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
-from relaycli.plumbing.process import FinishedProcess, OutputLimitError, run_process
-from relaycli.plumbing.text import one_line
 from relaycli.recorder.background import NO_LOG
 from relaycli.recorder.programs.pool import Pool, open_pool
 from relaycli.recorder.programs.row_tape import RowTape
 from relaycli.recorder.vendors import keys_in
-from relaycli.run.budget import Budget
-from relaycli.run.map import Map
-from relaycli.schemas.answer import Answer, validated
+from relaycli.runs.budget import Budget
+from relaycli.runs.map import Map
+from relaycli.runs.tasks.task import OpenTask, Preview, Setting, Statement, Task, Variables
 from relaycli.store.masks.secret_shapes import without_secrets
-from relaycli.tasks.task import OpenTask, Preview, Setting, Statement, Task, Variables
 
 _DEFAULT_JOBS = 4
 _DEFAULT_TIMEOUT_MS = 600_000

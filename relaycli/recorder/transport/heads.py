@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from relaycli.plumbing.connecting import END_OF_HEAD
+from relaycli.core.plumbing.connecting import END_OF_HEAD
 
 _REQUEST_LINE = re.compile(rb"([A-Z-]{3,20}) (\S+) (HTTP/1\.[01])")
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import ByteStream
 
-from relaycli.plumbing.connecting import LOST, Origin, Trust, open_http
+from relaycli.core.plumbing.connecting import LOST, Origin, Trust, open_http
 from relaycli.recorder.transport.heads import Head
 
 

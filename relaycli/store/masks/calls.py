@@ -3,7 +3,7 @@
 from typing import Any
 
 from relaycli.core.digest import canonical_digest, canonical_json, invocation_digest
-from relaycli.plumbing.jsontext import JsonObject, json_text, parse_json
+from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.store.masks.masker import PLACEHOLDER, Masker, Masks
 from relaycli.store.records import Invocation, Record, ToolOutcome
 

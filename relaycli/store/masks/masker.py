@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.redaction import real_keys
-from relaycli.plumbing.jsontext import json_text
 from relaycli.store.masks.rules import (
     CUSTOM,
     KEY,

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError, suggest
-from relaycli.plumbing.limits import MAX_EVALUATION_SECONDS
-from relaycli.schemas.patterns import compiled
+from relaycli.core.plumbing.limits import MAX_EVALUATION_SECONDS
+from relaycli.core.schemas.patterns import compiled
 from relaycli.store.masks.strings import Edit, apply_edits
 
 CUSTOM = "mask"

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from relaycli.plumbing.jsontext import json_text
-from relaycli.plumbing.storage import data_folder, data_path
+from relaycli.core.plumbing.jsontext import json_text
+from relaycli.core.plumbing.storage import data_folder, data_path
 from relaycli.store.masks.rules import KEY, Found, replaced, without_overlaps
 from relaycli.store.masks.secret_shapes import find_secrets
 

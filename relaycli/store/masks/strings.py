@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from relaycli.plumbing.jsontext import json_text, parse_json
+from relaycli.core.plumbing.jsontext import json_text, parse_json
 
 _TOKEN = re.compile(
     r'"(?P<index_name>\w*[iI]ndex)"\s*:\s*(?P<index>\d+)'

@@ -8,14 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relaycli.backends.harness.claude_code import create_claude_code_codec
-from relaycli.backends.harness.codex import create_codex_codec
-from relaycli.backends.harness.opencode import create_opencode_codec
-from relaycli.backends.harness.program import STOP
-from relaycli.backends.harness.transport import ProcessOutput
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest
+from relaycli.models.backends.harness.claude_code import create_claude_code_codec
+from relaycli.models.backends.harness.codex import create_codex_codec
+from relaycli.models.backends.harness.opencode import create_opencode_codec
+from relaycli.models.backends.harness.program import STOP
+from relaycli.models.backends.harness.transport import ProcessOutput
 from tests.support.command import DATA
 from tests.support.strategies import json_values
 

@@ -9,10 +9,6 @@ import anyio
 import pytest
 
 from relaycli import Runner
-from relaycli.backends.harness.claude_code import create_claude_code_runtime
-from relaycli.backends.harness.codex import create_codex_runtime
-from relaycli.backends.harness.opencode import create_opencode_runtime
-from relaycli.backends.harness.transport import ProcessInvocation, create_process_runtime
 from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
 from relaycli.core.types import (
@@ -20,6 +16,10 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.models.backends.harness.claude_code import create_claude_code_runtime
+from relaycli.models.backends.harness.codex import create_codex_runtime
+from relaycli.models.backends.harness.opencode import create_opencode_runtime
+from relaycli.models.backends.harness.transport import ProcessInvocation, create_process_runtime
 from tests.support.command import DATA, is_running, wait_until
 
 pytestmark = pytest.mark.anyio

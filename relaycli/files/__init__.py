@@ -1,0 +1,1 @@
+"""Reading what users give: documents, images and tables."""

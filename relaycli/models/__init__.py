@@ -1,0 +1,1 @@
+"""Reaching a model: back ends, wire formats, and the layers around them."""

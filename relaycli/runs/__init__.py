@@ -1,0 +1,1 @@
+"""Runs: tasks, rows, the budget, agreement and output."""

@@ -1,0 +1,167 @@
+"""All that a batch reads and checks before its first call."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from relaycli.core.advice import Advice, advised
+from relaycli.core.errors import UsageError, require_counts
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.resources import HoldsResources
+from relaycli.core.plumbing.text import counted
+from relaycli.files.destination import Destination, refuse_overlap
+from relaycli.files.tables.file_set import FileSet
+from relaycli.files.tables.reader import STDIN, WORKBOOKS
+from relaycli.runs.batch.inputs import (
+    BoundRow,
+    RowSource,
+    bound_rows,
+    columns_for,
+    load_rows,
+    path_of,
+    sample_of,
+)
+from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.output.earlier import EarlierOutput
+from relaycli.runs.output.file import ResultFile
+from relaycli.runs.output.formats import binary_table, is_table, partial_path
+from relaycli.runs.output.layout import Layout
+from relaycli.runs.output.outcomes import JsonLayout
+from relaycli.runs.tasks.task import Setting, Task
+
+
+class Plan(HoldsResources):
+    """A task's rows, which of them are to be run, and where the results go."""
+
+    def __init__(self, task: Task[Any], source: RowSource, options: BatchOptions) -> None:
+        self.source = path_of(source)
+        self.output: ResultFile | None = None
+        self.kept: set[int] = set()
+        """The numbers of the rows whose answers stay as the output file has them."""
+        self._task, self._options = task, options
+        self._sample: set[int] | None = None
+        self._columns = columns_for(task, options.get("map") or {}, options.get("attach") or ())
+        setting, output, keep = task.setting, output_path(options), options.get("keep")
+        check_options(setting, options)
+        inputs = inputs_of(setting, self.source)
+        if setting.cassette.path:
+            refuse_overlap(setting.cassette.path, inputs)
+        with self._opening():
+            destination = output and self._resources.enter_context(
+                destination_for(output, self.source, [*inputs, setting.cassette.path])
+            )
+            self.rows = self._resources.enter_context(
+                load_rows(setting, source, self._columns, options)
+            )
+            if size := options.get("sample"):
+                self._sample = set(sample_of(range(1, self.rows.count + 1), size))
+            keeps_all = keep is None and not self.rows.hidden
+            kept_columns = None if keeps_all else self.rows.columns_named(keep)
+            self.json_layout = JsonLayout(task.json_schema is not None, kept_columns)
+            if destination:
+                self._open_output(destination)
+
+    @property
+    def count(self) -> int:
+        """How many rows are to be run."""
+        if self._sample is not None:
+            return len(self._sample - self.kept)
+        return self.rows.count - len(self.kept)
+
+    def is_to_run(self, number: int) -> bool:
+        """Whether a row is to be run, by its number from 1."""
+        return number not in self.kept and (self._sample is None or number in self._sample)
+
+    def bound_rows(self) -> Iterator[BoundRow]:
+        """Yield the rows that are to be run, with their inputs."""
+        rows = bound_rows(
+            self._task, self.rows, self._columns, unique=bool(self._options.get("unique"))
+        )
+        return (row for row in rows if self.is_to_run(row.number))
+
+    def commit(self) -> None:
+        """Put the finished output file in its place."""
+        is_limited = self._options.get("limit") is not None
+        backup = self.output and self.output.commit(self.rows.count, keep_unmatched=is_limited)
+        if self.output and not self.output.is_written:
+            self._task.setting.front_end.warn(
+                f"No row was answered, so {output_path(self._options)} stays as it was."
+            )
+        if backup:
+            self._task.setting.front_end.note(
+                f"Not all of the earlier output carries over, so it is kept as {backup}."
+            )
+
+    def table_layout(
+        self, inputs: Sequence[str], explode: str | None, *, abridges: bool = False
+    ) -> Layout:
+        """Return the columns that a table of the results has."""
+        bound = (row.input for row in self.bound_rows() if not isinstance(row.input, UsageError))
+        schema = self._task.table_schema(bound)
+        with_answered_by = bool(self._options.get("agreement"))
+        return Layout(
+            self.rows, inputs, schema, explode, abridges=abridges, with_answered_by=with_answered_by
+        )
+
+    def values_of(self, cells: JsonObject) -> list[object]:
+        """Return those of a row's cells that fill the task's variables."""
+        values = self._columns.variables(cells)
+        return [values[name] for name in sorted(self._columns.used) if name in values]
+
+    def _open_output(self, destination: Destination) -> None:
+        path, kept, options = destination.path, self.json_layout.inputs, self._options
+        inputs = list(self.rows.names) if kept is None else kept
+        layout = earlier = None
+        if is_table(path):
+            are_files = list(self.rows.names) == ["file", "input"] and bool(
+                self.source and FileSet.named_by(self.source)
+            )
+            abridges = are_files and kept is None
+            layout = self.table_layout(inputs, options.get("explode"), abridges=abridges)
+        if options.get("only_failed"):
+            earlier = self._resources.enter_context(EarlierOutput(path, self.rows, inputs, layout))
+            self.kept = earlier.answered
+            if options.get("limit") is None and (stale := earlier.count_unmatched_answers()):
+                self._task.setting.front_end.warn(
+                    f"Dropping {counted(stale, 'answered line')} of {path} that no row matches."
+                )
+        self.output = ResultFile(destination, layout or self.json_layout, earlier)
+        self._resources.callback(self.output.close)
+
+
+def output_path(options: RowOptions) -> Path | None:
+    """Return the file that the results go to, if any."""
+    return Path(output) if (output := options.get("output")) else None
+
+
+def inputs_of(setting: Setting, source: Path | None) -> list[Path | None]:
+    """List the files that a batch reads."""
+    return [Path("/dev/stdin") if source == STDIN else source, *setting.files]
+
+
+def check_options(setting: Setting, options: RowOptions) -> None:
+    """Raise for options that would be misread, or that do not go together."""
+    output = output_path(options)
+    require_counts(limit=options.get("limit"), sample=options.get("sample"))
+    for name in ("keep", "attach"):
+        if isinstance(options.get(name), str):
+            raise TypeError(f"{name} is a list; put the name in one")
+    if options.get("fresh") and setting.cassette.path:
+        raise UsageError(Advice.FRESH_WITH_CASSETTE)
+    if options.get("only_failed") and not output:
+        raise UsageError(Advice.ONLY_FAILED_NEEDS_OUTPUT)
+    if options.get("explode") and not (output and is_table(output)):
+        raise UsageError(advised(Advice.EXPLODE_NEEDS_TABLE, ": .csv, .tsv, .xlsx or .parquet"))
+
+
+def destination_for(path: Path, source: Path | None, protected: list[Path | None]) -> Destination:
+    """Check an output file, which may be none of the inputs."""
+    if path.suffix.lower() in {*WORKBOOKS, ".numbers"} - {".xlsx"}:
+        raise UsageError(f"relay writes no {path.suffix} file. Name an .xlsx or a .csv.")
+    binary_table(path)  # Its package may be missing.
+    files = FileSet.named_by(source) if source and source != STDIN else None
+    if files and any(map(files.would_hold, (path, partial_path(path)))):
+        where = "that matches" if files.pattern else "in"
+        raise UsageError(f"Every file {where} {source} is an input; write the output elsewhere")
+    refuse_overlap(partial_path(path), protected)
+    return Destination(path, protected)

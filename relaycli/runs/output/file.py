@@ -1,0 +1,108 @@
+"""A batch's output file, and the partial one that grows beside it."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from relaycli.core.plumbing.jsontext import json_line
+from relaycli.files.destination import Destination
+from relaycli.runs.output.earlier import EarlierOutput
+from relaycli.runs.output.formats import partial_path
+from relaycli.runs.output.layout import Layout, Line
+from relaycli.runs.output.outcomes import JsonLayout, RowOutcome
+from relaycli.runs.output.table import TableWriter
+
+
+class ResultFile:
+    """Writes outcomes in order. A row that has none keeps its lines from the `earlier` output."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        layout: Layout | JsonLayout,
+        earlier: EarlierOutput | None = None,
+    ) -> None:
+        self._destination = destination
+        self._layout = layout
+        self._earlier = earlier
+        self.is_written = False
+        self._next_row = 1
+        self._has_answer = bool(earlier and earlier.answered)
+        self._table: TableWriter | None = None
+        if isinstance(layout, Layout):
+            names = list(dict.fromkeys([*layout.names, *(earlier.names if earlier else ())]))
+            self._table = TableWriter(destination, names, layout.declared_types)
+        self._partial: BinaryIO | None = None
+        self._wants_partial = not destination.is_device
+
+    def add(self, outcome: RowOutcome) -> None:
+        self._has_answer |= outcome.result is not None
+        self._keep_earlier(until=outcome.row)
+        self._next_row = outcome.row + 1
+        added = self._earlier.extra_cells_of(outcome.row) if self._earlier else {}
+        for line in self._layout.lines(outcome):
+            self._write(line | {name: cell for name, cell in added.items() if name not in line})
+
+    def commit(self, row_count: int, *, keep_unmatched: bool = False) -> Path | None:
+        """Put the file in place, unless that would replace an earlier one with only errors.
+
+        If the earlier one was edited, or holds what this lacks, return the path of its backup.
+        """
+        backup = None
+        self._keep_earlier(until=row_count + 1)
+        if self._earlier and keep_unmatched:
+            for line in self._earlier.unmatched():
+                self._has_answer = True
+                self._write(line)
+        self.is_written = self._has_answer or not self._destination.would_replace
+        if self.is_written:
+            if self._table:
+                self._table.finish()
+            earlier, is_edited = self._earlier, self._destination.is_edited
+            if earlier.needs_backup(keep_unmatched=keep_unmatched) if earlier else is_edited:
+                backup = self._destination.back_up()
+            self._destination.commit()
+            if not (earlier and is_edited):  # Otherwise the edits are in this file too.
+                self._destination.record_checksum()
+        if self._partial:
+            partial_path(self._destination.path).unlink(missing_ok=True)
+        return backup
+
+    def close(self) -> None:
+        """Close the partial file, which stays unless `commit` was called."""
+        if self._table:
+            self._table.close()
+        if self._partial:
+            self._partial.close()
+
+    def _keep_earlier(self, until: int) -> None:
+        if not self._earlier:
+            return
+        for number in range(self._next_row, until):
+            for line in self._earlier.lines_of(number):
+                self._write(line if self._table else line | {"row": number})
+
+    def _write(self, line: Line) -> None:
+        if self._table:
+            data = self._table.add(line)
+        else:
+            self._destination.write(data := json_line(line))
+        with suppress(OSError):  # It is only for watching.
+            if self._wants_partial:
+                self._wants_partial = False
+                self._start_partial()
+            if self._partial:
+                self._partial.write(data)
+
+    def _start_partial(self) -> None:
+        output, path = self._destination.path, partial_path(self._destination.path)
+        header = self._table.header if self._table else b""
+        if path.exists():
+            with path.open("rb") as earlier:
+                if not earlier.readline().startswith(header[:200] or b'{"row":'):
+                    return  # It is someone else's file.
+        self._partial = path.open("wb", buffering=0)
+        if output.exists():
+            shutil.copymode(output, path)
+        self._partial.write(header)

@@ -1,0 +1,50 @@
+"""A batch's outcomes, and their form in JSON Lines."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from relaycli.core.errors import ModelInvocationError
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.types import ModelInvocationResult
+from relaycli.engine.results import SendResult
+
+
+@dataclass(frozen=True, slots=True)
+class RowOutcome:
+    """What became of one row of a batch. Exactly one of `result` and `error` is set."""
+
+    row: int
+    """The row's number, from 1."""
+    input: JsonObject
+    """The row's cells."""
+    result: SendResult | None = None
+    error: ModelInvocationError | None = None
+    answered_by: Literal["model", "classifier"] | None = None
+    """Set for each answer of a batch with `agreement`."""
+
+    @property
+    def replies(self) -> Sequence[ModelInvocationResult]:
+        """What the model replied for this row, even if that ended in an error."""
+        ending = self.result or self.error
+        return ending.replies if ending else ()
+
+
+class JsonLayout(NamedTuple):
+    """One object for each outcome. With `inputs`, it has only those of the row's cells."""
+
+    structured: bool
+    inputs: Sequence[str] | None = None
+
+    def lines(self, outcome: RowOutcome) -> Iterator[JsonObject]:
+        cells = outcome.input
+        if self.inputs is not None:
+            cells = {name: cells[name] for name in self.inputs if name in cells}
+        line: JsonObject = {"row": outcome.row, "input": cells}
+        if outcome.result:
+            line |= outcome.result.to_json(structured=self.structured)
+        if outcome.answered_by:
+            line["answeredBy"] = outcome.answered_by
+        if outcome.error:
+            line["error"] = outcome.error.to_json()
+        yield line

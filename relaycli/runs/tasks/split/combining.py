@@ -1,0 +1,117 @@
+"""Making one answer of the parts' answers. The texts here are part of recorded digests."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from relaycli.core.errors import IncompleteAnswerError
+from relaycli.core.plumbing.jsontext import json_text
+from relaycli.core.schemas.answer import AnswerSchema
+from relaycli.core.schemas.parts import Merger
+from relaycli.core.tokens import likely_tokens
+from relaycli.core.types import JsonSchema
+from relaycli.engine.job import OpenJob, Prompt
+from relaycli.engine.results import SendResult
+from relaycli.files.documents.parts import Document, Page, Size, Span
+from relaycli.runs.tasks.split.cutting import Cutter, Question
+from relaycli.runs.tasks.split.overlap import Overlap
+from relaycli.runs.tasks.split.quotes import QuoteFields
+from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState, SharedModel
+
+_INPUT_PLACEHOLDER = "[the long text]"
+_MERGE = (
+    "{answers}\n\n---\nAbove are answers to the task below, each for one part of a long text, in "
+    "order. Make one answer of them, as if the task had been done on the whole text. Add nothing "
+    "that they do not say, and do not mention the parts.\n\nThe task:\n{task}"
+)
+# A round that leaves more than this would never come to an end.
+_MAX_SHARE_LEFT = 0.9
+
+
+class Combiner:
+    """Combines the parts that `cutter` made. `checked` adds the check of quotes to a schema."""
+
+    def __init__(
+        self,
+        model: SharedModel,
+        cutter: Cutter,
+        row: RowState,
+        checked: Callable[[OpenJob], AnswerSchema | None],
+    ) -> None:
+        self._model, self._cutter, self._row, self._checked = model, cutter, row, checked
+
+    def joined(self, parts: Sequence[Part]) -> str:
+        """Put the texts in order, with the kind of break that the input has between them."""
+        text, pieces = self._cutter.document.text, [parts[0].result.text.strip()]
+        for earlier, later in pairwise(parts):
+            before = text[max(earlier.span.end - 8, 0) : earlier.span.end]
+            breaks = before[len(before.rstrip()) :].count("\n")
+            pieces += ["\n" * min(breaks, 2) or " ", later.result.text.strip()]
+        return "".join(pieces)
+
+    async def merged_text(self, parts: Sequence[Part]) -> str:
+        """Have the model make one text."""
+        return (await self._merge([part.result.text for part in parts], None)).text
+
+    async def merged_value(
+        self, parts: Sequence[Part], schema: JsonSchema, quotes: QuoteFields
+    ) -> Any:
+        """Join the values, and have the model settle the fields on which they differ."""
+        cutter, values = self._cutter, [part.result.output for part in parts]
+        for part, value in zip(parts, values, strict=True):
+            quotes.locate(value, cutter.document, cutter.extent(part.span))
+        for (earlier, first), (later, second) in pairwise(zip(parts, values, strict=True)):
+            overlap = Overlap(cutter.document, cutter.extent(earlier.span), later.span.start)
+            overlap.drop_repeats(first, second)
+        merger = Merger(schema, values)
+        if merger.conflicts:
+            fields = merger.candidates().items()
+            answers = [json_text({name: value}) for name, given in fields for value in given]
+            merger.settle((await self._merge(answers, merger.question())).output)
+        return merger.value
+
+    async def by_recipe(self, parts: Sequence[Part], model: SharedModel) -> SendResult:
+        """Give the answers to another recipe, as its input."""
+        job = model.task.job
+        question = Question(job, lambda text, _: job.recipe.render({"input": text}))
+        return await self._reduce([part.result.text for part in parts], model, question)
+
+    async def _merge(self, answers: list[str], schema: JsonSchema | None) -> SendResult:
+        asked = self._cutter.question
+        task = asked.render(_INPUT_PLACEHOLDER, ())
+        options = replace(asked.job.options, schema=schema, tools=())
+        job = asked.job._replace(options=options, earlier_turns=())
+
+        def render(text: str, _files: object) -> Prompt:
+            return Prompt(task.system, _MERGE.format(answers=text, task=task.text))
+
+        return await self._reduce(answers, self._model, Question(job, render))
+
+    async def _reduce(
+        self, answers: list[str], model: SharedModel, question: Question
+    ) -> SendResult:
+        """Ask about as many answers at a time as fit, in rounds, until all fit in one call."""
+        size, before = self._cutter.question.size, 0
+
+        def checked(job: OpenJob, _span: Span) -> AnswerSchema | None:
+            return self._checked(job)
+
+        while True:
+            document = Document([Page(f"{answer.strip()}\n\n") for answer in answers])
+            tokens = document.tokens(document.whole)
+            if size and not size.is_pages:  # Two at a time always fit, so the rounds do end.
+                pair = 2 * max(likely_tokens(page.text) for page in document.pages)
+                question = question._replace(size=Size(max(size.amount, pair)))
+            elif before and tokens > before * _MAX_SHARE_LEFT:
+                raise IncompleteAnswerError(
+                    "The parts' answers do not fit one call, and combining makes them no shorter. "
+                    "Ask for shorter ones, or give the recipe `combine: join`"
+                )
+            cutter = Cutter(question, document, model.task.plans)
+            parts = await PartRunner(model, cutter, self._row, checked, splits_on_cut=False).parts()
+            if len(parts) == 1:
+                return parts[0].result
+            if len(parts) >= len(answers):
+                size, question = None, question._replace(size=None)
+            answers, before = [part.result.text for part in parts], tokens

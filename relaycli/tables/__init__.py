@@ -1,1 +1,0 @@
-"""Rows in and results out: CSV, workbooks, Parquet, JSON Lines and folders."""
