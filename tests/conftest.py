@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.upstream import Upstream
 
 pytest.register_assert_rewrite("tests.support.command")
+pytest_plugins = ["tests.support.profiles"]
 
 settings.register_profile(
     "seeded",

@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.programs.test_capture import prompts, run_pytest, write_suite
+from tests.recorder.test_capture import prompts, run_pytest, write_suite
 from tests.support.command import ROOT, json_lines, relay, start_relay
 from tests.support.provider import echo
 from tests.support.upstream import Reply

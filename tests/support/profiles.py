@@ -1,3 +1,5 @@
+"""Fixtures for a profiles file whose default model is the test server."""
+
 import sys
 from pathlib import Path
 
