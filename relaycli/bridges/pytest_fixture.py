@@ -31,6 +31,8 @@ from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, send
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
+from relaycli.project.tasks import single_run
+from relaycli.runs.run import Run
 from relaycli.store.matcher import CassetteMode
 from relaycli.store.records import Invocation, Record
 from relaycli.store.verify import valid_records
@@ -149,18 +151,15 @@ class RelayFixture(CaptureFixture):
             _ = self.runner
             options.pop("profile", None)
             return await self._project.run(recipe, text, **{**choices, "schema": None, **options})
-        job.recipe.require_input()
-        prompt = job.recipe.render({})
         if "system_prompt" in options:
-            prompt = prompt._replace(system=None)
+            settings = job.recipe.settings.model_copy(update={"system": None})
+            job = job._replace(recipe=job.recipe._replace(settings=settings))
         if isinstance(schema, dict):
             require_usable(schema)
         elif schema is not None:
             options["schema"] = job.options.schema  # It may have been a file's name.
         _ = self.runner  # Says what to do if the cassette is missing.
-        async with job.open() as opened:
-            with_options = opened._replace(options=replace(opened.options, **options))
-            result = await with_options.turn(prompt).run()
+        result = await single_run(Run(), job).answer(options)
         result.raise_for_shortfall()
         return result
 

@@ -22,6 +22,16 @@ def variables(template: str) -> frozenset[str]:
     return undeclared_names(template)
 
 
+@lru_cache(maxsize=256)
+def tested_names(template: str) -> frozenset[str]:
+    """Return the variables that a template tests for truth, and so can do without."""
+    if "{%" not in template and " if " not in template and " or " not in template:
+        return frozenset()  # So that a plain template loads no Jinja.
+    from relaycli.config import jinja
+
+    return frozenset(jinja.tested_names(template))
+
+
 def render(template: str, values: Mapping[str, object]) -> str:
     """Fill in a template. Raises `UsageError` if it fails, or passes a limit of time or size."""
     if template == INPUT_ALONE:

@@ -60,6 +60,10 @@ class UsageError(RelayError, ValueError):
     """Wrong usage, configuration or input. Nothing was sent."""
 
 
+class BlankRowError(UsageError):
+    """A row has nothing for a variable that its recipe needs, so it is skipped."""
+
+
 class MissingExtraError(RelayError, ImportError):
     """A feature's packages are not installed. Unlike a bad row, that stops a whole batch."""
 
@@ -98,6 +102,7 @@ class ModelInvocationError(RelayError):
     replies: "Sequence[ModelInvocationResult]" = ()
     values_so_far: Mapping[str, Any] | None = None
     """If a recipe's step failed, the row's values and those of the steps before it."""
+    partial_output: Any = None
     provider_code: str | None = None
     """The provider's own name for the failure, such as `context_length_exceeded`."""
 

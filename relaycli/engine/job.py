@@ -19,10 +19,9 @@ from relaycli.core.schemas.answer import AnswerFormat, AnswerSchema, json_schema
 from relaycli.core.types import JsonSchema, ModelInvocationRequest, ModelMessage
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.requests import build_request, offered_tools, withheld_notice
-from relaycli.engine.runner import Runner, derive_runner, turn_context
+from relaycli.engine.runner import Runner, derive_runner
 from relaycli.engine.session_options import SessionOptions, ToolLike
 from relaycli.engine.toolbox import open_tools
-from relaycli.engine.turn import Turn
 from relaycli.files.documents.reading import InputReader
 
 if TYPE_CHECKING:
@@ -193,10 +192,6 @@ class OpenJob(NamedTuple):
     def with_schema(self, schema: AnswerSchema | None) -> Self:
         """Return this job with another schema for its answers."""
         return self._replace(options=replace(self.options, schema=schema))
-
-    def turn(self, prompt: Prompt) -> Turn:
-        """Set up the turn for a rendered prompt, outside any run."""
-        return Turn(turn_context(self.runner, self.options.profile), *self.conversation(prompt))
 
     def first_request(self, prompt: Prompt) -> ModelInvocationRequest:
         """Return the request that a prompt's turn would start with."""

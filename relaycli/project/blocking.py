@@ -17,7 +17,6 @@ from relaycli.project.keywords import BatchKeywords, RunOptions
 from relaycli.project.project import Project
 from relaycli.project.sources import RecipeLike
 from relaycli.runs.batch.batch import Batch
-from relaycli.runs.batch.grouped import GroupedBatch
 from relaycli.runs.output.frames import Frame
 
 _Result = TypeVar("_Result")
@@ -70,7 +69,7 @@ def apply(
         async with project:
             batch = project.batch(recipe, source, **options)
             batches.append(batch)
-            is_grouped = isinstance(batch, GroupedBatch)
+            is_grouped = batch.unit == "group"
             inputs = list(batch.options.get("keep") or ()) if is_grouped else source.names
             batch.plan.table_layout(inputs, explode)  # A mistake shows before any call.
             async with batch:

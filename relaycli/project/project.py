@@ -14,6 +14,7 @@ from relaycli.config.recipes import RecipeSettings
 from relaycli.core.advice import Advice, advised
 from relaycli.core.durations import seconds_to_wait
 from relaycli.core.errors import require_counts
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.limits import DEFAULT_WAIT_SECONDS
 from relaycli.core.plumbing.tasks import is_interruption
 from relaycli.core.redaction import secrets_among
@@ -51,14 +52,15 @@ from relaycli.project.sources import (
     input_reader,
     named_files,
 )
+from relaycli.project.tasks import single_run
 from relaycli.runs.batch.options import BatchOptions, RowOptions
 from relaycli.runs.logger import Logger
 from relaycli.runs.run import Run
-from relaycli.runs.single import SingleRun
 
 if TYPE_CHECKING:
     from relaycli.evals.scores import EvalScore
     from relaycli.runs.batch.batch import Batch
+    from relaycli.runs.batch.forecast import Forecast
     from relaycli.runs.batch.inputs import RowSource
     from relaycli.store.cassette import Cassette
     from relaycli.store.matcher import CassetteMode, Matcher
@@ -109,25 +111,51 @@ class Project:
         await self._close(at_once=False)
 
     async def run(
-        self, recipe: RecipeLike, text: str | None = None, **options: Unpack[RunOptions]
+        self,
+        recipe: RecipeLike,
+        text: str | None = None,
+        *,
+        fresh: bool = False,
+        jobs: int | None = None,
+        wait: float | str | None = None,
+        **options: Unpack[RunOptions],
     ) -> SendResult:
         """Run a recipe once, as `relay run RECIPE TEXT` does.
 
         `recipe` is a name, a file, a mapping with the keys of such a file, or a `Recipe`. Raises
         `IncompleteAnswerError` where the command would exit 5: for an answer that is cut, empty,
-        refused, off its schema or stopped at the step limit.
+        refused, off its schema or stopped at the step limit. `fresh`, `jobs` and `wait` are for a
+        recipe that takes several turns, which is cached like a batch.
         """
-        job = self.prepare(recipe, text, options)
-        with self.new_run("run", options) as run, self._runs.tracking(run):
-            if not job.recipe.settings.is_plain:
-                from relaycli.project.tasks import single_row
-
-                return await single_row(run, job).answer()
-            single = SingleRun(run, job)
-            async with job.open() as opened:
-                result = await single.answer(opened)
+        job = self.prepare(recipe, text, options, jobs=jobs)
+        with self.new_run("run", options, wait=wait) as run, self._runs.tracking(run):
+            result = await single_run(run, job, jobs=jobs, fresh=fresh).answer()
             result.raise_for_shortfall()
         return result
+
+    async def dry_run(
+        self,
+        recipe: RecipeLike,
+        rows: "RowSource | None" = None,
+        *,
+        text: str | None = None,
+        **options: Unpack[BatchKeywords],
+    ) -> "Forecast":
+        """Say what `batch`, or with no `rows` what `run`, would send and cost. Nothing is sent."""
+        from relaycli.project.batches import first_stage
+        from relaycli.runs.batch.forecast import Forecasting, forecast_one
+
+        for_rows, for_calls = split_keywords(options, BatchOptions)
+        job = self.prepare(recipe, text, for_calls, has_rows=rows is not None, dry_run=True)
+        cassette, requests = self._choose_cassette(for_calls), list[JsonObject]()
+        if rows is None:
+            single = single_run(Run(), job, fresh=bool(options.get("fresh")))
+            forecast = await forecast_one(single, cassette, requests.append)
+        else:
+            task, for_rows = first_stage(job, for_rows)
+            with Forecasting(task, rows, for_rows, cassette) as forecasting:
+                forecast = await forecasting.run(requests.append)
+        return forecast._replace(requests=requests)
 
     @with_signature(BatchOptions)
     def batch(
@@ -144,7 +172,7 @@ class Project:
         iterate it with `async for` to get a `RowOutcome` for each row, in input order. `wait` is in
         seconds, or a duration such as "12h". `map` gives a column's name for a variable.
         """
-        from relaycli.project.tasks import batch_for
+        from relaycli.project.batches import batch_for
 
         for_rows, for_calls = split_keywords(options, BatchOptions)
         job = self.prepare(recipe, text, for_calls, has_rows=True, jobs=options.get("jobs"))

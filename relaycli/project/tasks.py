@@ -1,16 +1,12 @@
-"""Building the task or the batch for a prepared recipe."""
+"""Building the task for a prepared recipe."""
 
 from typing import TYPE_CHECKING, Any
 
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job
-from relaycli.runs.agreement.share import share_for
-from relaycli.runs.batch.batch import Batch, RunBatch, run_quietly
-from relaycli.runs.batch.inputs import RowSource
-from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.single_row import SingleRow, as_row
 from relaycli.runs.run import Run
+from relaycli.runs.single import SingleRun, as_row
 from relaycli.runs.tasks.prompt import PromptTask
 from relaycli.runs.tasks.task import Task
 
@@ -29,7 +25,7 @@ def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
 
         return ProgramTask(job, jobs)
     if settings.steps:
-        first, *later = _stages(job, jobs)
+        first, *later = stages_of(job, jobs)
         if later:
             raise UsageError(
                 f"'{job.recipe.name}' makes groups, so it runs only as a batch, and has no answer "
@@ -42,45 +38,16 @@ def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
     return SplitTask(job, _combiner(job) if is_named else None)
 
 
-def single_row(
-    run: Run, job: Job, piped: str | FilePart = "", jobs: int | None = None
-) -> SingleRow:
-    """Set up a single run of a recipe that takes more than one turn."""
+def single_run(
+    run: Run, job: Job, piped: str | FilePart = "", jobs: int | None = None, *, fresh: bool = False
+) -> SingleRun:
+    """Set up the run of one input. `piped` is more input, which follows the job's own."""
     job, values, files = as_row(job, piped)
-    return SingleRow(run, task_for(job, jobs), values, files)
+    return SingleRun(run, task_for(job, jobs), values, files, fresh=fresh)
 
 
-def batch_for(
-    run: Run, job: Job, source: RowSource, options: BatchOptions, run_stage: RunBatch = run_quietly
-) -> Batch:
-    """Set up a job's batch. `run_stage` runs the stages before a group."""
-    if options.get("agreement") is not None:
-        share = share_for(job, options)  # Before the import, which needs an extra.
-        from relaycli.runs.agreement.batch import AgreeingBatch
-
-        return AgreeingBatch(run, job, source, options, share)
-    if not job.recipe.settings.steps:
-        return Batch(run, task_for(job, options.get("jobs")), source, options)
-    from relaycli.runs.batch.grouped import GroupedBatch
-
-    if len(stages := _stages(job, options.get("jobs"))) > 1:
-        return GroupedBatch(run, stages, source, options, run_stage)
-    return Batch(run, stages[0], source, options)
-
-
-def first_stage(job: Job, options: BatchOptions) -> tuple[Task[Any], BatchOptions]:
-    """Return the task that gets a batch's own rows, and the options that are for it."""
-    if options.get("agreement") is not None:
-        share_for(job, options)
-    if not job.recipe.settings.steps:
-        return task_for(job), options
-    from relaycli.runs.batch.grouped import first_stage_options
-
-    first, *later = _stages(job, None)
-    return first, first_stage_options(options) if later else options
-
-
-def _stages(job: Job, jobs: int | None) -> "list[StepsTask]":
+def stages_of(job: Job, jobs: int | None) -> "list[StepsTask]":
+    """Make a task of each stretch of steps between groupings."""
     from relaycli.config.steps import ResolvedSteps, group_columns
     from relaycli.runs.tasks.steps.task import StepsTask
 

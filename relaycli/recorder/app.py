@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from relaycli.core.advice import Advice, advised, worded
-from relaycli.core.errors import RelayError, RequestCancelledError
+from relaycli.core.errors import CassetteError, RelayError, RequestCancelledError
 from relaycli.core.plumbing.connecting import Origin
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import ignore
@@ -172,7 +172,8 @@ class PassThrough:
                 log.outcome = "missed"
                 raise _miss(request, stored, tape)
             else:
-                return await self._record(request, stored, tape, client, log)
+                async with tape.live_request():
+                    return await self._record(request, stored, tape, client, log)
         if response["status"] >= 400:
             response["headers"] |= _NO_WAIT
         return await client.send_stored(with_injected_cut(response, tape))
@@ -189,8 +190,6 @@ class PassThrough:
         client: Downstream,
         log: ExchangeLog,
     ) -> None:
-        tape.permit_live_request()
-
         def record(read_response: Callable[[], JsonObject], latency_ms: float) -> None:
             try:
                 response, server = read_response(), urlsplit(request.server.url).hostname
@@ -202,6 +201,8 @@ class PassThrough:
                 # The program still gets it: an error would only make it pay again.
                 log.warning = f"The response to {log.method} {log.path} was not recorded: {error}"
                 tape.keep(tape.faults, log.warning)
+                if isinstance(error, CassetteError):
+                    tape.write_error = error
 
         forwarding = Forwarding(self.providers, request, client, tape, record)
         try:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import anyio
 
 from relaycli.config.recording import RecorderSettings
-from relaycli.core.errors import RelayError
+from relaycli.core.errors import CassetteError, RelayError
 from relaycli.core.events import Events
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.text import counted, timestamp
@@ -62,6 +62,8 @@ class Tape:
         self.misses: list[str] = []
         self.faults: list[str] = []
         """Why the cassette could not be read, or a response could not be recorded."""
+        self.write_error: CassetteError | None = None
+        """Why the cassette could not be written to. Every later response would be lost too."""
         self.first_miss = FirstMiss()
         self.failures_to_inject: deque[int] = deque()
         self.cuts_to_inject: deque[int] = deque()
@@ -112,9 +114,15 @@ class Tape:
         """Raise now if the cassette cannot be used, and not after a call is paid for."""
         _ = self.cassette
 
-    def permit_live_request(self) -> None:
-        """Raise unless a request may go to its server now."""
+    @asynccontextmanager
+    async def live_request(self) -> AsyncIterator[None]:
+        """Wait until a request may go to its server, or raise. The block sends it."""
         self.open()
+        yield
+
+    def is_good(self, record: RecordedExchange) -> bool:
+        """Whether a run that may call anew can do with this record."""
+        return not record.is_worth_asking_again and can_unseal(record.response_json)
 
     @property
     def is_replay(self) -> bool:
@@ -273,7 +281,7 @@ class Tape:
         match = self.matcher.match(
             self.cassette.exchanges(key),
             count,
-            _is_good,
+            self.is_good,
             # A program that polls for a job's state would otherwise wait for ever.
             repeats_last=self.mode == "auto" and bool(model_of(request.json)),
             skips_failures=True,
@@ -289,7 +297,7 @@ class Tape:
         if not self._survey or self.cassette.repeats_of(request.match_key):
             return None
         own = loose_form(request.json, self.settings.ignore)
-        alike = [r for r in self._survey.loosely(own.key) if self.is_replay or _is_good(r)]
+        alike = [r for r in self._survey.loosely(own.key) if self.is_replay or self.is_good(r)]
         unused = (each for each in alike if each.offset not in self._used)
         if record := next(unused, alike[-1] if alike and self.is_replay else None):
             theirs = loose_form(record.request_json, self.settings.ignore).placeholders
@@ -315,7 +323,3 @@ class Tape:
     async def _idle(self) -> None:
         while self.in_flight:  # noqa: ASYNC110
             await anyio.sleep(_POLL_SECONDS)
-
-
-def _is_good(record: RecordedExchange) -> bool:
-    return not record.is_worth_asking_again and can_unseal(record.response_json)

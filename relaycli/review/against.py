@@ -17,7 +17,8 @@ from relaycli.models.layers.retry import RETRY_TRANSIENT
 from relaycli.review.calls import RecordedCall, RecordedCalls
 from relaycli.review.comparison import Comparison, FieldChoice
 from relaycli.runs.map import Map
-from relaycli.runs.row_cache import RowCache, RowKey
+from relaycli.runs.row_cache import RowCache
+from relaycli.runs.row_key import RowKey
 from relaycli.store.matcher import Matcher
 
 

@@ -1,5 +1,6 @@
 """What calls would cost, worked out without sending anything."""
 
+import math
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -7,8 +8,10 @@ from functools import cached_property
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError
+from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.rates import discounted
-from relaycli.core.tokens import request_tokens
+from relaycli.core.schemas.answer import AnswerSchema, json_schema_of
+from relaycli.core.tokens import likely_tokens, request_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
 from relaycli.engine.pricing import Bill
 from relaycli.engine.windows import known_window
@@ -16,6 +19,7 @@ from relaycli.models.backends.registry import file_limits
 
 # For a model none of whose answers is known.
 _USUAL_OUTPUT_TOKENS = 200
+_TOKENS_OF_A_TEXT, _USUAL_ITEMS, _MAX_DEPTH = 20, 5, 8
 _LEAST_LISTED_WINDOW = 4000
 # The shortest prompt that a model caches. The first that fits its name counts.
 _LEAST_CACHED = {r"haiku|opus-4[-.][56]|gemini": 4096, "": 1024}
@@ -39,41 +43,65 @@ def bill_for(profile: ModelProfile, usage: ModelUsage, *, batched: bool) -> Bill
     return Bill.of([reply])
 
 
-class Estimate:
-    """Counts one call for each row that has no first reply yet. Tools and repairs take more.
+def answer_tokens(schema: object, depth: int = 0) -> int:
+    """Estimate the length of a value from its schema."""
+    if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+        return _TOKENS_OF_A_TEXT
+    if choices := schema.get("enum"):
+        return max(likely_tokens(json_text(choice)) for choice in choices)
+    if isinstance(members := schema.get("properties"), dict):
+        sizes = (
+            likely_tokens(name) + 2 + answer_tokens(own, depth + 1) for name, own in members.items()
+        )
+        return 1 + sum(sizes)
+    if "items" in schema:
+        items = min(max(_USUAL_ITEMS, schema.get("minItems", 0)), schema.get("maxItems", math.inf))
+        return 1 + int(items) * (1 + answer_tokens(schema["items"], depth + 1))
+    if schema.get("type") in ("boolean", "integer", "number"):
+        return 2
+    return _TOKENS_OF_A_TEXT
 
-    Answers are taken to be as long as the cached ones.
+
+class Estimate:
+    """Adds up the calls that a dry run put off.
+
+    Answers are taken to be as long as the cached ones, or else as their schema suggests.
     """
 
     def __init__(self, profile: ModelProfile, *, batched: bool = False) -> None:
-        self.cached = 0
         self.too_long = 0
         """How many requests are past the model's window."""
         self.shared_tokens = 0
         """The size of the beginning that all rows share."""
         self._batched = batched
         self._profile = profile
-        self._calls = self._input_tokens = self._cached_output_tokens = 0
-        self._cap = profile.max_output_tokens
+        self._calls = self._input_tokens = self._guessed_output_tokens = 0
+        self._kept = self._kept_output_tokens = 0
 
-    def add(self, request: ModelInvocationRequest, kept: ModelInvocationResult | None) -> None:
-        """Count a row, with its cached first reply if it has one."""
-        if kept and not (kept.cut or kept.refused):
-            self.cached += 1
-            self._cached_output_tokens += kept.usage.output_tokens or 0
-        else:
-            self._calls += 1
-            self._input_tokens += (tokens := request_tokens(self._as_sent(request)))
-            if tokens > _LEAST_LISTED_WINDOW or self._profile.context_window_tokens:
-                self.too_long += tokens > (self._window or tokens)
-            self._cap = request.max_output_tokens or self._cap
+    def add_kept(self, reply: ModelInvocationResult) -> None:
+        """Learn from a reply that is cached."""
+        self._kept += 1
+        self._kept_output_tokens += reply.usage.output_tokens or 0
+
+    def add(self, request: ModelInvocationRequest, schema: AnswerSchema | None) -> None:
+        """Count a call that is still to be paid for."""
+        tokens = request_tokens(self._as_sent(request))
+        self._calls += 1
+        self._input_tokens += tokens
+        may_be_too_long = tokens > _LEAST_LISTED_WINDOW or self._profile.context_window_tokens
+        if may_be_too_long and self._window and tokens > self._window:
+            self.too_long += 1
+        guess = _USUAL_OUTPUT_TOKENS if schema is None else answer_tokens(json_schema_of(schema))
+        cap = request.max_output_tokens or self._profile.max_output_tokens
+        self._guessed_output_tokens += min(guess, cap or guess)
 
     def bill(self) -> Bill:
         """Return the tokens and dollars that the rest will take."""
         if not self._calls:
             return Bill()
-        known = self._cached_output_tokens // max(self.cached, 1)
-        output = known or min(self._cap or _USUAL_OUTPUT_TOKENS, _USUAL_OUTPUT_TOKENS)
+        output = self._guessed_output_tokens // self._calls
+        if self._kept_output_tokens:
+            output = self._kept_output_tokens // self._kept
         # One average call is priced, since the sum would reach long-context rates.
         call = ModelUsage(input_tokens=self._input_tokens // self._calls, output_tokens=output)
         shared = min(self._cacheable_tokens(), call.input_tokens or 0)

@@ -3,9 +3,9 @@
 import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import takewhile
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,7 +19,6 @@ from relaycli.core.errors import (
 )
 from relaycli.core.events import Events
 from relaycli.core.plumbing.limits import GRACE_SECONDS
-from relaycli.core.plumbing.spool import Spool
 from relaycli.core.plumbing.tasks import is_interruption, map_in_order
 from relaycli.core.runtime import (
     CallContext,
@@ -31,15 +30,18 @@ from relaycli.core.runtime import (
 from relaycli.core.types import ModelMessage
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
-from relaycli.engine.runner import Runner, live_stack
+from relaycli.engine.runner import Runner, live_stack, turn_context, with_cassette
 from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.turn import Turn
 from relaycli.models.layers.circuit_breaker import CircuitBreaker
 from relaycli.models.layers.failures import is_fatal
-from relaycli.runs.budget import Budget
-from relaycli.runs.remembering import Remembering
+from relaycli.runs.budget import Budget, Budgeted
 from relaycli.runs.reporting import Reporting
-from relaycli.runs.row_cache import RowCache, RowKey
+from relaycli.runs.row_key import RowKey
+
+if TYPE_CHECKING:
+    from relaycli.core.plumbing.spool import Spool
+    from relaycli.runs.row_cache import RowCache
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -82,6 +84,7 @@ class Map:
         self.events = Events(self.bill.note, run.events.emit)
         self.concurrency = min(concurrency, _concurrency_limit(concurrency))
         self.is_short_of_descriptors = self.concurrency < concurrency
+        self.budget = run.budget
         self._run = run
         self._recipe = recipe
         self._no_spending = CancelToken()
@@ -109,15 +112,26 @@ class Map:
         breaker = CircuitBreaker(
             live_stack(runner, target), self._run.wait, lambda: self._start_another()
         )
-        return Reporting(breaker, self.events, self._recipe)
+        return self._metered(breaker, runner, target)
+
+    def _metered(self, stack: ModelRuntime, runner: Runner, target: str) -> ModelRuntime:
+        if self.budget.is_limited:
+            stack = Budgeted(stack, self.budget, list(runner.candidates(target).values()))
+        return Reporting(stack, self.events, self._recipe)
 
     def within_budget(self, stop: CancelToken) -> CancelToken:
         """Return the stop token for a call that starts now. Past the budget, it is cancelled."""
         return self._no_spending if self._run.budget.is_spent else stop
 
     @cached_property
-    def _replies(self) -> Spool:
+    def _replies(self) -> "Spool":
+        from relaycli.core.plumbing.spool import Spool
+
         return Spool()
+
+    def close(self) -> None:
+        if "_replies" in vars(self):
+            self._replies.close()
 
     def call_options(self, stop: CancelToken) -> ModelInvocationOptions:
         """Return the options of a call, or of a wait, that `stop` keeps from starting."""
@@ -130,20 +144,20 @@ class Map:
         )
 
     def prepare(
-        self, cache: RowCache, keys: Callable[[], Iterable[RowKey]], *, fresh: bool
+        self, cache: "RowCache", keys: Callable[[], Iterable[RowKey]], *, fresh: bool
     ) -> None:
         """Fail now if these rows could not be run. With `fresh`, forget their cached answers."""
         cache.require_collected(keys(), fresh=fresh)
         cache.prepare(forget=keys() if fresh else ())
 
-    def prepare_row(self, cache: RowCache, key: RowKey, *, fresh: bool) -> None:
+    def prepare_row(self, cache: "RowCache", key: RowKey, *, fresh: bool) -> None:
         """Like `prepare`, for one more row that is only known now."""
         cache.require_collected([key], fresh=fresh)
         cache.forget([key] if fresh else ())
 
     async def take_turn(
         self,
-        cache: RowCache,
+        cache: "RowCache",
         key: RowKey,
         options: SessionOptions,
         messages: list[ModelMessage],
@@ -153,11 +167,28 @@ class Map:
         """Run one item's turn, with its replies and tool runs kept in `cache`."""
         async with cache.row(key, self.call_options(stop)) as context:
             if cache.mode == "record":  # A second answer would supersede the first in the cassette.
-                remembering = Remembering(context.runtime, cache.row_id(key), self._replies)
+                from relaycli.runs.remembering import Remembering
+
+                remembering = Remembering(
+                    context.runtime, cache.row_id(key), self._replies, marks_replayed=True
+                )
                 context = context._replace(runtime=remembering)
             return await Turn(
                 context._replace(reuse=reuse), options, messages, key.occurrence, stop
             ).run()
+
+    async def take_lone_turn(
+        self,
+        runner: Runner,
+        options: SessionOptions,
+        messages: list[ModelMessage],
+        stop: CancelToken,
+    ) -> SendResult:
+        """Run a turn that is not cached, and that waits out no outage."""
+        target = options.profile
+        live = lru_cache(lambda: self._metered(live_stack(runner, target), runner, target))
+        context = turn_context(runner, target)._replace(runtime=with_cassette(runner, target, live))
+        return await Turn(context, options, messages, wind_down=stop).run()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -177,8 +208,6 @@ class Map:
                     self._results.close()
             grace = 0 if is_interruption(failure) else GRACE_SECONDS
             self._tasks.cancel_scope.deadline = anyio.current_time() + grace
-        if "_replies" in vars(self):
-            self._replies.close()
         if failure:
             raise failure
 
@@ -244,7 +273,7 @@ class Map:
         except Exception as error:  # Raised here, it would cancel the other calls.
             self._crash = error
             return item, error
-        self.answered += 1
+        self.answered += result is not None
         return item, result
 
     def _is_fatal(self, error: ModelInvocationError) -> bool:

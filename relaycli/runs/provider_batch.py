@@ -43,7 +43,8 @@ from relaycli.runs.map import Item, Map, Result, SharedByRun
 from relaycli.runs.remembering import Remembering
 from relaycli.runs.reporting import Reporting
 from relaycli.runs.reservations import Reservations
-from relaycli.runs.row_cache import RowCache, RowKey
+from relaycli.runs.row_cache import RowCache
+from relaycli.runs.row_key import RowKey
 
 _HOOKS = ("on_step_finish", "on_text", "on_reasoning", "on_notice")
 

@@ -3,14 +3,12 @@
 from collections.abc import Container
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.events import Charge, Event, Events
+from relaycli.core.events import Events
 from relaycli.core.plumbing.text import counted
 from relaycli.core.tokens import request_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelUsage
-from relaycli.runs.budget import Budget
+from relaycli.runs.budget import LONGEST_ANSWER_TOKENS, Budget
 from relaycli.runs.estimate import bill_for
-
-_LONGEST_ANSWER_TOKENS = 128_000
 
 
 class Reservations:
@@ -24,8 +22,6 @@ class Reservations:
         self._budget = budget
         self._events = events
         self._wanted: dict[str, tuple[ModelProfile, int, int | None]] = {}
-        self._longest_answer = 0
-        events.add(self._note)
 
     def add(self, profile: ModelProfile, row: str, request: ModelInvocationRequest) -> None:
         """Take note of a request that a row wants sent."""
@@ -45,8 +41,10 @@ class Reservations:
             if left <= 0:
                 break
             admitted.add(row)
-            longest = self._longest_answer or profile.provider_record.default_max_output_tokens
-            output_tokens = cap or longest or _LONGEST_ANSWER_TOKENS
+            longest = (
+                self._budget.longest_answer or profile.provider_record.default_max_output_tokens
+            )
+            output_tokens = cap or longest or LONGEST_ANSWER_TOKENS
             usage = ModelUsage(input_tokens=input_tokens, output_tokens=output_tokens)
             left -= bill_for(profile, usage, batched=True).usd
         if 0 < len(admitted) < len(wanted):
@@ -55,7 +53,3 @@ class Reservations:
                 " their answers are long. More follow once their cost is known."
             )
         return admitted
-
-    def _note(self, event: Event) -> None:
-        if isinstance(event, Charge):
-            self._longest_answer = max(self._longest_answer, event.reply.usage.output_tokens or 0)

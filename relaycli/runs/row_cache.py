@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, Wording, advised
@@ -21,6 +21,7 @@ from relaycli.engine.servers import source_of
 from relaycli.engine.stack import fingerprint
 from relaycli.engine.tools.base import DiscoverableTool
 from relaycli.engine.turn import TurnContext
+from relaycli.runs.row_key import RowKey
 from relaycli.store.cache import (
     CachedRow,
     Successors,
@@ -39,15 +40,6 @@ from relaycli.store.protocol import Store
 from relaycli.store.records import Plan, Source, recorded_result
 
 _Plan = TypeVar("_Plan", bound=Plan)
-
-
-class RowKey(NamedTuple):
-    """What a row's answers are kept under."""
-
-    digest: str
-    """Of the row's first request."""
-    occurrence: int
-    """How many equal rows came before it."""
 
 
 class RowCache:
@@ -125,7 +117,7 @@ class RowCache:
         for key in keys if requests else ():
             sent = requests[row_id := self.row_id(key)]
             # A second request is a repair, which the first reply does not make needless.
-            if sent > 1 or (sent and (mode == "record" or not self.first_reply(key))):
+            if sent > 1 or (sent and (mode == "record" or not self.kept_reply(key))):
                 unanswered.add(row_id)
         if holding := [b for b in batches if not unanswered.isdisjoint(map(owner_of, b.requests))]:
             raise UsageError(
@@ -147,17 +139,23 @@ class RowCache:
                 marks=bool(self._first_cache),
             )
 
-    def first_reply(self, key: RowKey) -> ModelInvocationResult | None:
-        """Return what is kept of a row's first step, if anything. Nothing is written."""
+    def kept_reply(
+        self, key: RowKey, request: ModelInvocationRequest | None = None
+    ) -> ModelInvocationResult | None:
+        """Return what is kept for one of a row's requests, by default its first."""
         kept: Store | None = self._cassette
         if kept is None:
             content = b""
             with suppress(OSError):
                 content = self._path(key).read_bytes()
             kept = CachedRow(content, successors=self._successors, first_cache=self._first_cache)
-        calls = kept.calls(key.digest, self._sources.values())
-        match = kept.matcher.match(calls, key.occurrence, lambda _: True)
-        return recorded_result(match[1]) if match else None
+        sources = self._sources.values()
+        if request is None:
+            record = kept.calls(key.digest, sources).at(key.occurrence)
+            return recorded_result(record) if record else None
+        call = kept.masked_call(request.to_json(), sources)
+        record = kept.calls(call.digest, sources).at(call.variant + key.occurrence)
+        return recorded_result(call.restored(record)) if record else None
 
     @property
     def mode(self) -> CassetteMode:

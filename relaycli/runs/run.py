@@ -35,7 +35,7 @@ class Run:
         cancel: CancelToken | None = None,
     ) -> None:
         self.budget = Budget(max_cost)
-        self.events = Events(self.budget.bill.note)
+        self.events = Events(self.budget.note)
         self.stop = CancelToken()
         self.cancel = cancel
         self.wait = wait

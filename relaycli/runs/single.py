@@ -1,49 +1,78 @@
-"""A run of one prompt."""
+"""A run of one input. It takes the path of a batch's row."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.advice import worded
 from relaycli.core.events import Answered, Asked
 from relaycli.core.file_part import FilePart
-from relaycli.engine.job import Job, OpenJob
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
-from relaycli.engine.windows import advise_splitting
 from relaycli.files.documents.illustrated import files_of
+from relaycli.runs.asker import Asker, AskSettings
 from relaycli.runs.run import Run
+from relaycli.runs.tasks.task import Task
+from relaycli.runs.trace import Summary, Trace
+
+_MOST_CHARACTERS_OF_A_REMARK = 2000
+
+
+def as_row(job: Job, piped: str | FilePart = "") -> tuple[Job, JsonObject, list[FilePart]]:
+    """Take a single run's input out of its job. Raises `UsageError` if it has none.
+
+    What was typed beside a file or a pipe stays in the job, so that it goes with every part.
+    """
+    recipe = job.recipe
+    texts, files = list(recipe.leading_input), list(recipe.attachments)
+    if isinstance(piped, FilePart):
+        files.append(piped)
+    elif piped.strip():
+        texts.append(piped)
+        files += files_of(piped)
+    else:
+        recipe.require_input()
+    typed = texts[: recipe.typed]
+    is_remark = (files or texts != typed) and len("".join(typed)) < _MOST_CHARACTERS_OF_A_REMARK
+    kept = typed if is_remark else []
+    rest = "\n\n".join(texts[len(kept) :])
+    job = job._replace(recipe=recipe._replace(leading_input=kept, attachments=()))
+    return job, {"input": rest} if rest else {}, files
 
 
 class SingleRun:
-    """Renders a job's one prompt, and answers it within the run's budget.
+    """Answers one row within a run. Raises `UsageError` when it is made."""
 
-    `piped` is more input, which follows the job's own. Raises `UsageError` when it is made.
-    """
+    def __init__(
+        self, run: Run, task: Task[Any], values: JsonObject, files: list[FilePart], *, fresh: bool
+    ) -> None:
+        task.require_support(run.budget, provider_batch=False)
+        self.run, self.task = run, task
+        self.input = task.bind(values, *files)
+        self.is_lone_call = task.first_prompt(self.input) is not None
+        """Whether it is one turn. That is asked anew each time; more turns are cached."""
+        self.settings = AskSettings(caches=not self.is_lone_call, fresh=fresh)
+        self.summary = Summary()
+        texts = [*task.job.recipe.leading_input, values.get("input", "")]
+        self._asked = "\n\n".join(filter(None, texts)) or task.statement(self.input).text
 
-    def __init__(self, run: Run, job: Job, piped: str | FilePart = "") -> None:
-        recipe, texts = job.recipe, list(job.recipe.leading_input)
-        if isinstance(piped, FilePart):
-            self.prompt = recipe.render({}, piped)
-        elif piped.strip():
-            self.prompt = recipe.render({"input": piped}, *files_of(piped))
-            texts.append(piped)
-        else:
-            recipe.require_input()
-            self.prompt = recipe.render({})
-        if job.cassette.mode != "replay":
-            run.budget.require_prices(job.runner, job.options.profile)
-        self.run = run
-        self._input = "\n\n".join(texts) or self.prompt.text
+    async def answer(self, hooks: Mapping[str, Any] | None = None) -> SendResult:
+        """Return the result, which may have a shortfall. `hooks` are `SessionOptions` fields."""
+        run, task, trace = self.run, self.task, Trace()
+        settings = replace(self.settings, hooks=hooks or {})
+        asker = Asker(task, run.map(task.concurrency, task.name), settings)
 
-    async def answer(self, job: OpenJob, **hooks: Any) -> SendResult:
-        """Take the turn. `hooks` are `SessionOptions` fields. A shortfall is returned."""
-        run, (options, messages) = self.run, job.conversation(self.prompt)
-        run.events.emit(Asked(self._input))
-        with run.within_budget():
-            turn = run.turn(job.runner, replace(options, **hooks), messages, job.recipe.name)
-            try:
-                result = await turn.run()
-            except ModelInvocationError as error:
-                advise_splitting(error)
-                raise
+        def inputs() -> list[tuple[Any, int]]:
+            return [(self.input, 0)]
+
+        run.events.emit(Asked(self._asked))
+        async with asker.opened():
+            asker.prepare(inputs)
+            for warning in asker.warnings(inputs):
+                run.events.notice(worded(warning, task.setting.front_end.wording))
+            with run.within_budget():
+                result = await asker.answer(self.input, 0, run.stop, trace)
+        self.summary.add(trace, is_answered=True)
         run.events.emit(Answered(result.text))
         return result

@@ -10,8 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from relaycli.cli.arguments import read_stdin, refuse_file_name
-from relaycli.cli.render import output
-from relaycli.cli.render.run import format_json, report_run, show_run, warn_if_too_long
+from relaycli.cli.render.run import report_run, show_dry_run, show_run
 from relaycli.cli.run_options import RecipeOptions, RowFlags
 from relaycli.cli.shared_options import AsJson, Model
 from relaycli.cli.signals import run_async
@@ -21,11 +20,11 @@ from relaycli.engine.job import Job
 from relaycli.files.documents.reading import DOCUMENT_SUFFIXES
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
+from relaycli.project.tasks import single_run
 from relaycli.runs.batch.options import BatchOptions
 from relaycli.runs.run import Run
-from relaycli.runs.single import SingleRun
 
-# A recipe that takes several turns for one input is run as a batch of one row.
+# A recipe that takes several turns for one input is cached and paced as a batch is.
 _ALSO_FOR_ONE_ROW = ("fresh", "jobs", "wait")
 # A file with another ending, or none, is read as a recipe.
 _INPUT_SUFFIXES = (*DOCUMENT_SUFFIXES, ".txt", ".md", ".csv", ".tsv", ".html", ".log", ".py")
@@ -81,9 +80,7 @@ class Command(RowFlags, RecipeOptions):
         with project.new_run("run", options, wait=self.wait) as run:
             if self.each:
                 return run.exits_with(self._run_each(project, run, job, self.each))
-            if job.recipe.settings.is_plain:
-                return run.exits_with(self._run_once(project, run, job))
-            return run.exits_with(self._run_one_row(project, run, job))
+            return run.exits_with(self._run_one(project, run, job))
 
     def _refuse_row_options(self, allowed: Collection[str] = ()) -> None:
         if self.each:
@@ -119,36 +116,17 @@ class Command(RowFlags, RecipeOptions):
         wants_stdin = "input" in job.recipe.settings.variables and not self.no_stdin
         return read_stdin(job.reader) if wants_stdin else ""
 
-    def _run_once(self, project: Project, run: Run, job: Job) -> int:
-        self._refuse_row_options()
-        single = SingleRun(run, job, self._piped_input(job))
-
-        async def show() -> int:
-            async with project, job.open() as opened:
-                if self.dry_run:
-                    output.write(format_json(opened.preview(single.prompt)))
-                    warn_if_too_long(opened, single.prompt)
-                    return 0
-                result = await show_run(single, opened, stream=self.stream, as_json=self.as_json)
-            return report_run(result)
-
-        return run_async(show)
-
-    def _run_one_row(self, project: Project, run: Run, job: Job) -> int:
-        from relaycli.cli.render.single_row import preview_row, show_row
-        from relaycli.project.tasks import single_row
-
-        row = single_row(run, job, self._piped_input(job), self.jobs)
+    def _run_one(self, project: Project, run: Run, job: Job) -> int:
+        if job.recipe.settings.is_plain:
+            self._refuse_row_options()
+        single = single_run(run, job, self._piped_input(job), self.jobs, fresh=self.fresh)
 
         async def show() -> int:
             async with project:
                 if self.dry_run:
-                    await preview_row(
-                        row, None if self.fresh else self.cassette_choice.for_preview()
-                    )
-                else:
-                    await show_row(row, fresh=self.fresh, as_json=self.as_json)
-            return 0
+                    return await show_dry_run(single, self.cassette_choice)
+                result = await show_run(single, stream=self.stream, as_json=self.as_json)
+            return report_run(single, result)
 
         return run_async(show)
 
@@ -159,7 +137,7 @@ class Command(RowFlags, RecipeOptions):
             show_previews,
             show_sub_batch,
         )
-        from relaycli.project.tasks import batch_for, first_stage
+        from relaycli.project.batches import batch_for, first_stage
 
         options = self.row_options()
         if self.dry_run:

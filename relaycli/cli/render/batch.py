@@ -8,10 +8,10 @@ import anyio
 from relaycli.cli.error_messages import WORDING, explain
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.progress import ProgressDisplay
-from relaycli.cli.render.tallies import show_tallies, summarise_preview
+from relaycli.cli.render.tallies import show_forecast, show_tallies
 from relaycli.cli.signals import run_async
 from relaycli.core.advice import worded
-from relaycli.core.errors import BudgetError, GaveUpWaitingError, UsageError
+from relaycli.core.errors import BudgetError, GaveUpWaitingError
 from relaycli.core.exit_codes import FAILURES_FOUND, exit_code
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.core.plumbing.text import counted, printable
@@ -19,43 +19,33 @@ from relaycli.engine.front_end import CassetteChoice
 from relaycli.runs.batch.batch import Batch, TakeOutcome
 from relaycli.runs.batch.inputs import RowSource
 from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.plan import Plan, output_path
-from relaycli.runs.budget import Budget
+from relaycli.runs.batch.plan import output_path
 from relaycli.runs.output.formats import partial_path
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.tasks.task import Task
 
 
 def show_previews(
-    task: Task[Any], source: RowSource, options: BatchOptions, cassette: CassetteChoice
+    task: Task[Any],
+    source: RowSource,
+    options: BatchOptions,
+    cassette: CassetteChoice,
+    *,
+    asks_each: bool = False,
 ) -> int:
-    """Print the first request of each row, and then what the batch would take."""
-    if not (options.get("only_failed") or options.get("explode")):
-        options = options | {"output": None}
-    earlier = None if options.get("fresh") else cassette.for_preview()
-    provider_batch = bool(options.get("provider_batch"))
-    task.require_support(Budget(), provider_batch=provider_batch)
+    """Print the requests of each row, and then what the batch would take."""
+    from relaycli.runs.batch.forecast import Forecasting
 
-    async def show(plan: Plan) -> int:
-        async with task.preview(plan.source, earlier, provider_batch=provider_batch) as preview:
-            for number, _, given, occurrence in plan.bound_rows():
-                if isinstance(given, UsageError):
-                    error = {"code": "INVALID_REQUEST", "message": explain(given)}
-                    output.write(json_line({"row": number, "error": error}))
-                else:
-                    output.write(json_line({"row": number, **preview.describe(given, occurrence)}))
-        rest = summarise_preview(preview)
-        cached = f", {preview.cached:,} cached" if preview.is_complete else ""
-        output.note(f"{counted(plan.count, 'row')}{cached}; {rest}")
-        show_tallies(preview.summary())
+    async def show() -> int:
+        show_forecast(await forecasting.run(lambda line: output.write(json_line(line))), "row")
         if options.get("agreement"):
             output.note(
                 "  That is the most. How many rows the classifier spares is not known ahead."
             )
         return 0
 
-    with Plan(task, source, options) as plan:
-        return run_async(lambda: show(plan))
+    with Forecasting(task, source, options, cassette, asks_each=asks_each) as forecasting:
+        return run_async(show)
 
 
 class BatchView:
@@ -103,7 +93,7 @@ class BatchView:
             is_begun = partial_path(path).exists()
             unwritten = f" {path} was not written"
             unwritten += f"; its first rows are in {partial_path(path)}." if is_begun else "."
-        done = f"{self._batch.answered:,} of {counted(self._batch.plan.count, 'row')}"
+        done = f"{self._batch.kept_answers:,} of {counted(self._batch.plan.count, 'row')}"
         output.warn(f"Interrupted with {done} answered.{unwritten} {self._how_to_resume()}")
 
     def report(self) -> int:
@@ -115,6 +105,8 @@ class BatchView:
         counts = [f"{len(batch.plan.kept):,} kept"] if batch.options.get("only_failed") else []
         replayed = figures.replayed(batch.replayed, from_cassette=bool(self._cassette.path))
         counts.append(f"{batch.answered:,} answered{replayed}")
+        if batch.skipped:
+            counts.append(f"{batch.skipped:,} skipped as blank")
         if batch.failed:
             counts.append(f"{batch.failed:,} failed")
         if batch.not_started:
@@ -153,12 +145,12 @@ class BatchView:
         if outcome.result:
             for warning in outcome.result.warnings:
                 progress.notice(warning)
-        elif self._output_path and not batch.fatal_error:
+        elif outcome.error and self._output_path and not batch.fatal_error:
             progress.notice(f"{batch.unit.title()} {outcome.row} failed: {outcome.error}")
         details = figures.joined(
             f"{batch.failed:,} failed", figures.cost(batch.bill), printable(self._title)
         )
-        progress.update(batch.answered + batch.failed, details, batch.replayed)
+        progress.update(batch.answered + batch.failed + batch.skipped, details, batch.replayed)
 
     def _how_to_resume(self) -> str:
         # With --cassette, older records would stand in for a batch's results.

@@ -18,7 +18,9 @@ from relaycli.recorder.background import Recorder
 from relaycli.recorder.programs.row_tape import RowTape
 from relaycli.recorder.survey import Survey
 from relaycli.recorder.upstream import Providers
+from relaycli.runs.ask import Claim
 from relaycli.store.cache import cache_root, require_writable_cache, row_path
+from relaycli.store.masks.calls import MaskedCall
 
 
 class Pool:
@@ -34,21 +36,16 @@ class Pool:
         self._claims = Path(resources.enter_context(TemporaryDirectory(prefix="relay-")))
         self._cassette = resources.enter_context(job.open_cassette(job.cassette))
         self._survey = Survey(self._cassette, self._settings.ignore) if self._cassette else None
-        self._forgotten: set[str] | None = None
-
-    def prepare(self, *, fresh: bool) -> None:
-        """Fail now if calls could not be kept. With `fresh`, each row forgets its earlier ones."""
-        self._forgotten = set() if fresh else None
         if not self._cassette:
             require_writable_cache()
 
     @asynccontextmanager
     async def recorder_for(
-        self, stdin: str, occurrence: int
+        self, stdin: str, claim: Claim
     ) -> AsyncIterator[tuple[Recorder, RowTape]]:
         """Wait for a free recorder, and put a row's tape in it. Calls in flight are waited for."""
         async with self._slots:
-            tape = self._tape_for(stdin, occurrence)
+            tape = self._tape_for(stdin, claim)
             if self._idle:
                 recorder = self._idle.pop()
                 recorder.application.tape = tape
@@ -64,22 +61,23 @@ class Pool:
                     await tape.finish(0)
                 self._idle.append(recorder)
 
-    def _tape_for(self, stdin: str, occurrence: int) -> RowTape:
-        job, cassette = self._job, self._cassette
+    def _tape_for(self, stdin: str, claim: Claim) -> RowTape:
+        front_end, cassette = self._job.front_end, self._cassette
         if cassette:
             choice = CassetteChoice.from_options(cassette=cassette)
-            tape = RowTape(choice, job.front_end, self._settings, self._claims, self._survey)
-            tape.repeat = occurrence
+            tape = RowTape(choice, front_end, self._settings, self._claims, claim, self._survey)
+            # Rows that differ only in masked values still get their own calls.
+            tape.repeat += MaskedCall(tape.masks, {"input": stdin}).variant
             return tape
         # The command is not in the key, so a new version pays only for the calls that changed.
         servers = [url_for_display(server.url) for server in self.providers.servers.values()]
-        path = row_path(cache_root(), "program", servers, stdin, occurrence)
+        path = row_path(cache_root(), "program", servers, stdin, claim.occurrence)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        if self._forgotten is not None and path.stem not in self._forgotten:
-            self._forgotten.add(path.stem)
+        if claim.is_fresh:
             path.unlink(missing_ok=True)
+        choice = CassetteChoice().at(path, "auto")
         return RowTape(
-            CassetteChoice().at(path, "auto"), job.front_end, self._settings, self._claims
+            choice, front_end, self._settings, self._claims, claim._replace(occurrence=0)
         )
 
 

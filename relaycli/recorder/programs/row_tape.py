@@ -1,10 +1,13 @@
 """The tape of one row's run of a program."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from relaycli.config.recording import RecorderSettings
+from relaycli.core.errors import RequestCancelledError
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.tasks import ignore
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.results import StepResult
 from relaycli.models.wire.serving import ApiError
@@ -12,11 +15,13 @@ from relaycli.recorder.exchange_reading import read_exchange
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.shared_tape import SharedTape
 from relaycli.recorder.survey import Survey
+from relaycli.runs.ask import Claim
 from relaycli.store.exchange_record import RecordedExchange
+from relaycli.store.masks.masker import Masks
 
 
 class RowTape(SharedTape):
-    """Keeps the row's calls as steps, and lets none go live unless `may_spend` says so.
+    """Keeps the row's calls as steps, and holds them to the rules of a prompt's calls.
 
     Rows that share a cassette share its `survey`, so that it is read only once.
     """
@@ -27,18 +32,47 @@ class RowTape(SharedTape):
         front_end: FrontEnd,
         settings: RecorderSettings,
         claims: Path,
+        claim: Claim,
         survey: Survey | None = None,
     ) -> None:
         super().__init__(choice, front_end, settings, claims)
         self.steps: list[StepResult] = []
-        self.may_spend: Callable[[], bool] = lambda: True
+        self.repeat = claim.occurrence
+        self.takes_cut_replies = claim.keeps_shortfalls
+        self.on_stopped: Callable[[], object] = ignore
+        """Called when a request is refused, since the run has stopped or its budget is spent."""
+        self._claim = claim
         if survey:
             self._survey = survey
 
-    def permit_live_request(self) -> None:
-        if not self.may_spend():
-            raise ApiError(402, "run_stopped", "relay's run has stopped, and makes no more calls")
-        super().permit_live_request()
+    @asynccontextmanager
+    async def live_request(self) -> AsyncIterator[None]:
+        budget, options = self._claim.budget, self._claim.options
+        async with super().live_request(), AsyncExitStack() as room:
+            try:
+                if self.write_error:
+                    raise RequestCancelledError
+                await room.enter_async_context(
+                    budget.room_for(0, budget.most_for_unknown_call, options)
+                )
+            except RequestCancelledError:
+                self.on_stopped()
+                message = "relay's run has stopped, and makes no more calls"
+                raise ApiError(402, "run_stopped", message) from None
+            yield
+
+    def is_good(self, record: RecordedExchange) -> bool:
+        if not super().is_good(record):
+            return False
+        exchange = read_exchange(record)
+        return self.takes_cut_replies or not (exchange.is_model_call and exchange.reply.cut)
+
+    def look_again(self, request: StoredRequest, masks: Masks | None = None) -> bool:
+        if self.is_replay and self.repeat != self._claim.occurrence:
+            self.repeat = self._claim.occurrence  # An older record names no variant.
+            super().look_again(request)
+            return True
+        return super().look_again(request)
 
     def _note(
         self,

@@ -3,10 +3,9 @@
 import shlex
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import anyio
 
@@ -25,20 +24,17 @@ from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
 from relaycli.core.plumbing.process import FinishedProcess, OutputLimitError, run_process
 from relaycli.core.plumbing.text import one_line
 from relaycli.core.redaction import real_keys
-from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import Answer, validated
 from relaycli.core.types import ModelMessage
-from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job
-from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.recorder.background import NO_LOG
 from relaycli.recorder.programs.pool import Pool, open_pool
 from relaycli.recorder.programs.row_tape import RowTape
 from relaycli.recorder.vendors import keys_in
+from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
-from relaycli.runs.map import Map
-from relaycli.runs.tasks.task import OpenTask, Preview, Setting, Statement, Task, Variables
+from relaycli.runs.tasks.task import Task
 from relaycli.store.masks.secret_shapes import without_secrets
 
 _DEFAULT_JOBS = 4
@@ -49,17 +45,14 @@ _LAST_LINES_SHOWN, _LAST_CHARACTERS_SHOWN = 10, 2000
 class ProgramTask(Task[str]):
     """Runs a command for each row, in its recipe's folder. An input is the text on its stdin."""
 
-    target = "its own models"
-
     def __init__(self, job: Job, jobs: int | None = None) -> None:
-        recipe, settings = job.recipe, job.recipe.settings
+        super().__init__(job)
+        self._settings = settings = job.recipe.settings
         assert settings.command
-        self.job, self.command, self.name = job, settings.command, recipe.name
-        defaults = {**settings.vars, **recipe.variables}
-        self.variables = Variables(settings.variables, recipe.missing, defaults)
-        self.json_schema, self.checks = job.json_schema, settings.checks
-        self.setting = Setting(job.cassette, job.front_end, job.reader, job.files)
+        self.command = settings.command
+        self.target, self.jobs = "its own models", []
         self.concurrency = jobs or _DEFAULT_JOBS
+        self._pool: Pool | None = None
         program = self.command[0]
         path = str(settings.folder.absolute() / program) if "/" in program else program
         if not shutil.which(path, path=job.front_end.environment.get("PATH")):
@@ -75,51 +68,28 @@ class ProgramTask(Task[str]):
             raise UsageError(advised("A program gets text, and no file. Use ", Advice.AS_TEXT))
         return prompt.text
 
-    def statement(self, given: str) -> Statement:
-        return Statement(given)
+    async def start(self, resources: AsyncExitStack) -> None:
+        self._pool = await resources.enter_async_context(open_pool(self.job, self.concurrency))
 
-    @asynccontextmanager
-    async def open(
-        self, rows: Map, source: Path | None, *, keeps_shortfalls: bool
-    ) -> AsyncIterator["_OpenProgramTask"]:
-        async with open_pool(self.job, self.concurrency) as pool:
-            yield _OpenProgramTask(self, rows, pool)
-
-    @asynccontextmanager
-    async def preview(
-        self, source: Path | None, kept_in: CassetteChoice | None, *, provider_batch: bool
-    ) -> AsyncIterator["_ProgramPreview"]:
-        yield _ProgramPreview(self.command)
-
-
-class _OpenProgramTask(OpenTask[str]):
-    def __init__(self, task: ProgramTask, rows: Map, pool: Pool) -> None:
-        self._task, self._map, self._pool = task, rows, pool
-        self._settings = task.job.recipe.settings
-
-    def prepare(self, rows: Callable[[], Iterable[tuple[str, int]]], *, fresh: bool) -> None:
-        self._pool.prepare(fresh=fresh)
-
-    def expect_inputs(self, count: int, *, fresh: bool) -> None:
-        self._pool.prepare(fresh=fresh)
-
-    async def run(self, given: str, occurrence: int, stop: CancelToken) -> SendResult:
-        async with self._pool.recorder_for(given, occurrence) as (recorder, tape):
-            tape.events = Events(self._pass_on)
-            started = time.monotonic()
-            with self._map.call_options(stop).cancellable():
-                ending = await self._run_process(given, recorder.variables, tape, stop)
-            seconds = time.monotonic() - started
+    async def run(self, given: str, ask: Ask) -> SendResult:
+        shown, key = {"command": self.command, "stdin": given}, ("program's lock", given)
+        async with ask.claim(shown, key) as claim:
+            assert self._pool
+            async with self._pool.recorder_for(given, claim) as (recorder, tape):
+                tape.events = Events(partial(self._pass_on, ask))
+                tape.takes_cut_replies |= self.job.options.allow_partial
+                started = time.monotonic()
+                with claim.options.cancellable():
+                    ending = await self._run_process(given, recorder.variables, tape)
+                seconds = time.monotonic() - started
+        if tape.write_error:
+            raise tape.write_error
         for fault in tape.faults:
-            self._map.events.notice(fault)
+            ask.run.events.notice(fault)
         if hosts := tape.connections.untouched:
-            self._map.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
+            ask.run.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
         try:
-            if tape.misses:  # Even if the program ignored the error.
-                raise ReplayMissError(tape.misses[0])
-            if isinstance(ending, ModelInvocationError):
-                raise ending
-            answer = self._answer(ending.stdout.rstrip("\r\n"))
+            answer = self._answer_of(ending, tape)
         except ModelInvocationError as error:
             error.replies = [step.reply for step in tape.steps]
             raise
@@ -132,26 +102,32 @@ class _OpenProgramTask(OpenTask[str]):
             program_seconds=max(seconds - waited, 0),
         )
 
+    def _answer_of(self, ending: FinishedProcess | ModelInvocationError, tape: RowTape) -> Answer:
+        if tape.misses:  # Even if the program ignored the error.
+            raise ReplayMissError(tape.misses[0])
+        if isinstance(ending, ModelInvocationError):
+            raise ending
+        if tape.steps and tape.steps[-1].reply.cut and not self.job.options.allow_partial:
+            reason = tape.steps[-1].reply.stop_reason
+            raise IncompleteAnswerError(
+                f"The program's last reply was cut short (stop reason: {reason})"
+            )
+        return self._answer(ending.stdout.rstrip("\r\n"))
+
     async def _run_process(
-        self, given: str, variables: dict[str, str], tape: RowTape, stop: CancelToken
+        self, given: str, variables: dict[str, str], tape: RowTape
     ) -> FinishedProcess | ModelInvocationError:
         limit = (self._settings.timeout_ms or _DEFAULT_TIMEOUT_MS) / 1000
-        stderr = bytearray()
-
-        def may_spend() -> bool:
-            if is_stopped := self._map.within_budget(stop).cancelled:
-                stopping.cancel()
-            return not is_stopped
-
-        tape.may_spend = may_spend
+        environment, stderr = self.job.front_end.environment, bytearray()
         cause = f"ran past its timeout of {limit:g} s"
         with anyio.CancelScope() as stopping, anyio.move_on_after(limit):
+            tape.on_stopped = stopping.cancel
             try:
                 done = await run_process(
-                    self._task.command,
+                    self.command,
                     stdin=well_formed(given).encode(),
                     cwd=self._settings.folder,
-                    env={**self._pool.environment, **variables, **NO_LOG},
+                    env={**environment, **variables, **NO_LOG},
                     on_stderr=stderr.extend,
                 )
             except OSError as error:
@@ -164,16 +140,16 @@ class _OpenProgramTask(OpenTask[str]):
                 cause = f"exited with {done.exit_code}"
         if stopping.cancel_called:
             return RequestCancelledError()
-        keys = real_keys(keys_in(self._pool.environment))
+        keys = real_keys(keys_in(environment))
         said = without_secrets(stderr.decode(errors="replace"), keys)
         last_lines = said.strip()[-_LAST_CHARACTERS_SHOWN:].splitlines()[-_LAST_LINES_SHOWN:]
-        message = "\n".join([f"{shlex.join(self._task.command)} {cause}", *last_lines])
+        message = "\n".join([f"{shlex.join(self.command)} {cause}", *last_lines])
         return ModelInvocationError("RUNTIME_FAILURE", message)
 
     def _answer(self, stdout: str) -> Answer:
         if not stdout.strip():
             raise IncompleteAnswerError("The program printed no answer")
-        if (schema := self._task.job.options.schema) is None:
+        if (schema := self.job.options.schema) is None:
             return Answer(stdout)
         try:
             answer = validated(parse_json(stdout), schema)
@@ -184,23 +160,6 @@ class _OpenProgramTask(OpenTask[str]):
             raise IncompleteAnswerError(f"The program's answer does not fit the schema: {faults}")
         return answer
 
-    def _pass_on(self, event: Event) -> None:
+    def _pass_on(self, ask: Ask, event: Event) -> None:
         if isinstance(event, Sending | Charge):
-            self._map.events.emit(replace(event, recipe=self._task.name))
-
-
-class _ProgramPreview(Preview[str]):
-    is_complete = False
-    cached = 0
-
-    def __init__(self, command: list[str]) -> None:
-        self._command = command
-
-    def bill(self) -> Bill:
-        return Bill()
-
-    def describe(self, given: str, occurrence: int) -> JsonObject:
-        return {"command": self._command, "stdin": given}
-
-    def warnings(self) -> Iterator[str]:
-        return iter(())
+            ask.run.events.emit(replace(event, recipe=self.name))

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from fractions import Fraction
 from functools import partial
 
@@ -10,11 +10,10 @@ from anyio.lowlevel import checkpoint
 
 from relaycli.core.advice import worded
 from relaycli.core.errors import ReplayMissError
-from relaycli.core.events import Progress
 from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.engine.job import Job
 from relaycli.engine.pricing import Bill
-from relaycli.runs.agreement.journal import Journal
+from relaycli.runs.agreement.journal import RoundLog
 from relaycli.runs.agreement.labels import Labels
 from relaycli.runs.agreement.learner import TextLearner
 from relaycli.runs.agreement.report import report
@@ -25,70 +24,70 @@ from relaycli.runs.batch.inputs import RowSource
 from relaycli.runs.batch.options import BatchOptions
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.run import Run
-from relaycli.runs.tasks.prompt import OpenPromptTask, PromptTask
-from relaycli.runs.tasks.task import Tally
+from relaycli.runs.tasks.prompt import PromptTask
+from relaycli.runs.trace import Tally
 
 _ROWS_BETWEEN_PAUSES = 500
 
 
-class AgreeingBatch(Batch):
-    """Yields its outcomes once the share is proven. If it stops before, none is a guess."""
+def agreeing_batch(
+    run: Run, job: Job, source: RowSource, options: BatchOptions, share: Fraction
+) -> Batch:
+    """Return a batch that yields its outcomes once `share` is proven. Before, none is a guess."""
+    assert job.options.schema is not None
+    batch = Batch(run, PromptTask(job), source, options)
+    try:
+        table = Table(batch.plan, job.options.schema, batch.asker.shares_answers(job))
+    except BaseException:
+        batch.plan.close()
+        raise
+    batch.resources.enter_context(table)
+    batch.make_outcomes = lambda _: _Proving(batch, job, table, share).outcomes()
+    return batch
 
-    def __init__(
-        self, run: Run, job: Job, source: RowSource, options: BatchOptions, share: Fraction
-    ) -> None:
-        self._share = share
+
+class _Proving:
+    """Asks about one round of rows after another."""
+
+    def __init__(self, batch: Batch, job: Job, table: Table, share: Fraction) -> None:
         assert job.options.schema is not None
-        super().__init__(run, PromptTask(job), source, options)
+        self._batch, self._table, self._share = batch, table, share
+        self._model = batch.asker.model(job)
+        self._wording = job.front_end.wording
         self._labels = Labels(job.options.schema)
-        try:
-            self._table = self._resources.enter_context(Table(self.plan, job.options.schema))
-        except BaseException:
-            self.plan.close()
-            raise
         self._proof: Rounds | None = None
         self._lines: Counter[Label] = Counter()
-        self._guessed = self._failed_lines = 0
-        self._is_asking = True
+        self._asked = self._guessed = 0
         self._answers_bill = Bill()
 
-    @property
-    def answered(self) -> int:
-        return super().answered if self._is_asking else self._lines.total()
-
-    @property
-    def failed(self) -> int:
-        return super().failed if self._is_asking else self._failed_lines
-
-    def summary(self) -> Iterator[Tally]:
-        if self._proof:
-            yield from report(
-                self._proof, self._labels, self._lines, self._guessed, self._answers_bill
-            )
-        elif self.not_started:
-            yield Tally("The share is not proven yet, so no line is the classifier's.")
-
-    async def _outcomes(self) -> AsyncIterator[RowOutcome]:
+    async def outcomes(self) -> AsyncIterator[RowOutcome]:
+        batch = self._batch
         self._proof = await self._prove()
-        self._is_asking = False
-        if self.run.stop.cancelled and not self.fatal_error:
+        if batch.run.stop.cancelled and not batch.fatal_error:
             return
-        self._map.events.emit(Progress(""))
+        batch.asker.show_progress("")
         for at, outcome in enumerate(self._table.in_order(self._line_for)):
-            if error := outcome.error:
-                error.message = worded(error.message, self._task.setting.front_end.wording)
-                self._failed_lines += 1
+            if outcome.error:
+                outcome.error.message = worded(outcome.error.message, self._wording)
             yield outcome
             if not at % _ROWS_BETWEEN_PAUSES:
                 await checkpoint()
+        if self._proof:
+            batch.notes += report(
+                self._proof, self._labels, self._lines, self._guessed, self._answers_bill
+            )
+        elif batch.not_started:
+            batch.notes.append(
+                Tally("The share is not proven yet, so no line is the classifier's.")
+            )
 
     async def _prove(self) -> Rounds | None:
         """Ask in rounds until the guesses for the rest are proven. Return `None` if stopped."""
-        task, table = self._opened, self._table
-        assert isinstance(task, OpenPromptTask)
-        name, fresh = f"{table.digest} {self._share}", bool(self.options.get("fresh"))
-        journal = Journal(task.cache, name, fresh=fresh)
-        cached = await self._cached_rows(task)
+        table, cache = self._table, self._model.cache
+        assert cache
+        name, fresh = f"{table.digest} {self._share}", bool(self._batch.options.get("fresh"))
+        journal = RoundLog(cache, name, fresh=fresh)
+        cached = await self._cached_rows()
         if await self._ask(cached) is None:
             return None
         # What a first run finds is free to learn from. A later one must keep to the same rounds.
@@ -107,30 +106,31 @@ class AgreeingBatch(Batch):
                 asked = await in_daemon_thread(rounds.next_round)
         return rounds
 
-    async def _cached_rows(self, task: OpenPromptTask) -> list[int]:
+    async def _cached_rows(self) -> list[int]:
         cached = []
         for index, row in enumerate(self._table.rows):
-            if task.is_cached(row.input, row.occurrence):
+            if self._model.kept_reply(self._model.job, row.input, row.occurrence):
                 cached.append(index)
             if not index % _ROWS_BETWEEN_PAUSES:
                 await checkpoint()
-                if self.run.stop.cancelled:
+                if self._batch.run.stop.cancelled:
                     break
         return cached
 
     async def _ask(self, indexes: list[int]) -> list[Label | None] | None:
         """Return these rows' labels, with `None` for a failure, unless the run has stopped."""
-        table = self._table
+        batch, table = self._batch, self._table
         wanted = {table.rows[index].number: index for index in table.still_to_ask(indexes)}
-        async for outcome in self._run_rows(table.rows[index] for index in [*wanted.values()]):
+        async for outcome in batch.run_rows(table.rows[index] for index in [*wanted.values()]):
             if isinstance(outcome.error, ReplayMissError):  # It is no answer to audit against.
-                self._map.fatal_error = self._map.fatal_error or outcome.error
+                batch.halt(outcome.error)
             label = self._labels.of(outcome.result) if outcome.result else None
             table.keep(wanted.pop(outcome.row), outcome, label)
             self._answers_bill.add_bill(Bill.of(outcome.replies))
-            paid = f" for ${self.bill.usd:,.2f}" if self.bill.usd else ""
-            self._map.events.emit(Progress(f"{self.answered + self.failed:,} asked{paid}"))
-        if wanted or self.fatal_error or self.run.stop.cancelled:
+            self._asked += 1
+            paid = f" for ${batch.bill.usd:,.2f}" if batch.bill.usd else ""
+            batch.asker.show_progress(f"{self._asked:,} asked{paid}")
+        if wanted or batch.fatal_error or batch.run.stop.cancelled:
             return None
         return list(map(table.label_of, indexes))
 

@@ -14,7 +14,7 @@ from relaycli.store.records import RoundPlan
 _ROUND = TypeAdapter(Round)
 
 
-class Journal:
+class RoundLog:
     """Stores each round under a digest of the table, the share and the rounds before it."""
 
     def __init__(self, cache: RowCache, name: str, *, fresh: bool) -> None:

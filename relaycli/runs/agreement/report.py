@@ -8,7 +8,7 @@ from relaycli.core.plumbing.text import counted
 from relaycli.engine.pricing import Bill
 from relaycli.runs.agreement.labels import Labels
 from relaycli.runs.agreement.rounds import Label, Rounds
-from relaycli.runs.tasks.task import Tally
+from relaycli.runs.trace import Tally
 
 _MAX_LABELS_SHOWN = 8
 

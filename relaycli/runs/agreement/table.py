@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from hashlib import sha256
 
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import BlankRowError, ModelInvocationError, UsageError
 from relaycli.core.plumbing.jsontext import json_bytes, parse_json
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.spool import SpooledList
@@ -22,7 +22,7 @@ from relaycli.runs.output.outcomes import RowOutcome
 class Table(HoldsResources):
     """The rows that have a prompt, by their index from 0, and the outcomes of those that ran."""
 
-    def __init__(self, plan: Plan, schema: AnswerSchema) -> None:
+    def __init__(self, plan: Plan, schema: AnswerSchema, shares_answers: bool) -> None:
         self._plan, self._schema = plan, schema
         self.rows: SpooledList[BoundRow] = SpooledList()
         self._unusable: SpooledList[BoundRow] = SpooledList()
@@ -41,7 +41,8 @@ class Table(HoldsResources):
                     continue
                 if any(file.in_document != "optional" for file in row.input.files):
                     raise refusal(f"{NO_FILES}, as row {row.number} has")
-                key = sha256(json_bytes([row.input.system, row.input.text, row.occurrence]))
+                occurrence = 0 if shares_answers else row.occurrence
+                key = sha256(json_bytes([row.input.system, row.input.text, occurrence]))
                 digest.update(key.digest())
                 self._firsts.append(firsts.setdefault(key.digest(), len(self.rows)))
                 self.rows.append(row)
@@ -67,10 +68,7 @@ class Table(HoldsResources):
 
     def in_order(self, line_for: Callable[[int], RowOutcome | None]) -> Iterator[RowOutcome]:
         """Yield the outcomes that `line_for` has, and among them those of rows with no prompt."""
-        unusable = (
-            RowOutcome(number, cells, error=ModelInvocationError("INVALID_REQUEST", error.message))
-            for number, cells, error, _ in self._unusable
-        )
+        unusable = map(_outcome_without_prompt, self._unusable)
         usable = filter(None, map(line_for, range(len(self.rows))))
         return heapq.merge(usable, unusable, key=lambda outcome: outcome.row)
 
@@ -83,3 +81,10 @@ class Table(HoldsResources):
             return RowOutcome(row.number, row.cells, error=kept.error)
         output = validated(parse_json(kept.result.text), self._schema).value
         return RowOutcome(row.number, row.cells, replace(kept.result, output=output), None, "model")
+
+
+def _outcome_without_prompt(row: BoundRow) -> RowOutcome:
+    if isinstance(row.input, BlankRowError):
+        return RowOutcome(row.number, row.cells)
+    error = ModelInvocationError("INVALID_REQUEST", row.input.message)
+    return RowOutcome(row.number, row.cells, error=error)

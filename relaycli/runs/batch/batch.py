@@ -1,14 +1,15 @@
 """A batch: one task over many rows, resumed from a cassette or the batch cache."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack
-from functools import partial
-from itertools import takewhile
+from contextlib import AsyncExitStack, ExitStack
+from dataclasses import replace
+from itertools import chain, takewhile
 from types import TracebackType
 from typing import Any, Self
 
 from relaycli.core.advice import worded
 from relaycli.core.errors import (
+    BlankRowError,
     BudgetError,
     ModelInvocationError,
     RequestCancelledError,
@@ -18,12 +19,16 @@ from relaycli.core.plumbing.text import counted
 from relaycli.core.runtime import CancelToken
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
+from relaycli.files.tables.spooled import Rows
+from relaycli.runs.asker import Asker, AskSettings
 from relaycli.runs.batch.inputs import BoundRow, RowSource
 from relaycli.runs.batch.options import BatchOptions
 from relaycli.runs.batch.plan import Plan
+from relaycli.runs.open_model import Sharing
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.run import Run
-from relaycli.runs.tasks.task import OpenTask, Tally, Task
+from relaycli.runs.tasks.task import Task
+from relaycli.runs.trace import Summary, Tally, Trace
 
 TakeOutcome = Callable[[RowOutcome], Awaitable[None]]
 RunBatch = Callable[["Batch", str, TakeOutcome], Awaitable[None]]
@@ -36,14 +41,25 @@ async def run_quietly(batch: "Batch", _title: str, take: TakeOutcome) -> None:
         await take(outcome)
 
 
+def ask_settings(plan: Plan, options: BatchOptions, *, asks_each: bool = False) -> AskSettings:
+    """Return how a plan's rows are asked. Raise `UsageError` if all of them are blank."""
+    blanks = (row.input for row in plan.bound_rows())
+    first = next(blanks, None)
+    if isinstance(first, BlankRowError) and all(isinstance(row, BlankRowError) for row in blanks):
+        raise UsageError(f"Every row is blank. {first.message}")
+    sharing: Sharing = "unless sampled"
+    if asks_each:
+        sharing = "never"
+    elif options.get("unique"):
+        sharing = "always"
+    return AskSettings(fresh=bool(options.get("fresh")), sharing=sharing, source=plan.source)
+
+
 class Batch:
     """Made by `Project.batch`. Enter it with `async with`, and iterate it once for the outcomes.
 
     All rows are read and checked when it is made. The calls start with the iteration.
     """
-
-    unit = "row"
-    """What its summary counts."""
 
     def __init__(
         self,
@@ -53,35 +69,54 @@ class Batch:
         options: BatchOptions,
         *,
         keeps_shortfalls: bool = False,
+        asks_each: bool = False,
     ) -> None:
         provider_batch = bool(options.get("provider_batch"))
         task.require_support(run.budget, provider_batch=provider_batch)
         self.run = run
         self.options = options
+        self.unit = "row"
+        """What its summary counts."""
         self.uses_batch_service = provider_batch and task.setting.cassette.mode != "replay"
         self.is_interrupted = False
         """Whether the run was told to stop, and so wrote no output."""
+        self.answered = 0
+        """How many rows have a complete, valid answer so far."""
+        self.failed = 0
+        self.skipped = 0
+        """How many rows were blank."""
         self.replayed = 0
         """How many rows were answered from the cassette or the cache."""
+        self.make_rows: Callable[[Batch], Awaitable[Rows]] | None = None
+        """If it is set, it gives the real rows on entering, as grouping does."""
+        self.make_outcomes: Callable[[Batch], AsyncIterator[RowOutcome]] = _every_row
+        """Decides which rows go to `run_rows`, and yields an outcome for each line."""
+        self.earlier: list[Batch] = []
+        """The batches that made its rows."""
+        self.notes: list[Tally] = []
+        """More lines for its summary."""
+        self.resources = AsyncExitStack()
         self._task = task
-        self._keeps_shortfalls = keeps_shortfalls
         self._map = run.map(task.concurrency, task.name, provider_batch=self.uses_batch_service)
-        self._opened: OpenTask[Any] | None = None
-        self._has_started = False
-        self._resources = AsyncExitStack()
-        self.plan = self._resources.enter_context(Plan(task, source, options))
+        self._summary = Summary()
+        self._is_entered = self._has_started = False
+        with ExitStack() as opening:
+            self.plan = opening.enter_context(Plan(task, source, options))
+            settings = ask_settings(self.plan, options, asks_each=asks_each)
+            self.resources.enter_context(opening.pop_all())
+        self.asker = Asker(task, self._map, replace(settings, keeps_shortfalls=keeps_shortfalls))
 
     async def __aenter__(self) -> Self:
-        async with self._resources as resources:
+        async with self.resources as resources:
             resources.enter_context(self.run)
-            self._opened = await resources.enter_async_context(
-                self._task.open(
-                    self._map, self.plan.source, keeps_shortfalls=self._keeps_shortfalls
-                )
-            )
-            self._opened.prepare(self._inputs, fresh=bool(self.options.get("fresh")))
+            if self.make_rows:
+                rows = await self.make_rows(self)
+                self.plan = resources.enter_context(Plan(self._task, rows, self.options))
+            await resources.enter_async_context(self.asker.opened())
+            self.asker.prepare(self._inputs)
             await resources.enter_async_context(self._map.running())
-            self._resources = resources.pop_all()
+            self.resources = resources.pop_all()
+        self._is_entered = True
         return self
 
     async def __aexit__(
@@ -90,7 +125,7 @@ class Batch:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._resources.__aexit__(kind, error, traceback)
+        await self.resources.__aexit__(kind, error, traceback)
 
     async def __aiter__(self) -> AsyncIterator[RowOutcome]:
         """Yield an outcome for every row that is to be run, in order. A fatal error is raised."""
@@ -112,29 +147,30 @@ class Batch:
             yield skipped
 
     @property
-    def answered(self) -> int:
-        """How many rows have a complete, valid answer so far."""
-        return self._map.answered
-
-    @property
-    def failed(self) -> int:
-        """How many rows have failed so far."""
-        return self._map.failed
+    def kept_answers(self) -> int:
+        """How many rows have an answer, even if their outcomes have not been yielded."""
+        return max(self.answered, self._map.answered)
 
     @property
     def not_started(self) -> int:
         """After the run, how many rows a fatal error or the budget left out."""
-        return self.plan.count - self.answered - self.failed
+        return self.plan.count - self.answered - self.failed - self.skipped
 
     @property
     def is_faultless(self) -> bool:
         """After the run, whether every row was started and none failed."""
-        return not (self.failed or self.not_started)
+        if self.failed or self.not_started:
+            return False
+        return all(batch.is_faultless for batch in self.earlier)
 
     @property
     def fatal_error(self) -> ModelInvocationError | None:
         """The failure that stopped the batch, if one did."""
         return self._map.fatal_error
+
+    def halt(self, error: ModelInvocationError) -> None:
+        """Make a row's error the one that the batch ends with."""
+        self._map.fatal_error = self._map.fatal_error or error
 
     @property
     def bill(self) -> Bill:
@@ -148,15 +184,14 @@ class Batch:
 
     def warnings(self) -> Iterator[str]:
         """Say what the user should know before the rows start."""
-        if self._opened:
-            yield from self._opened.warnings(self._inputs())
+        yield from self.asker.warnings(self._inputs)
         if self._map.is_short_of_descriptors:
             at_once = counted(self._map.concurrency, "row")
             yield f"Running {at_once} at once, since `ulimit -n` allows no more."
 
     def summary(self) -> Iterator[Tally]:
         """After the run, say what the task's steps or parts did."""
-        return self._opened.summary() if self._opened else iter(())
+        return chain(self._summary.tallies(), self.notes)
 
     async def complete(self, title: str, take: TakeOutcome, run_batch: RunBatch) -> None:
         """Enter and run the batch, as a part of a larger job. Raise unless every row has ended."""
@@ -174,10 +209,11 @@ class Batch:
 
         At the end the output file is committed, unless the batch was cancelled.
         """
-        if not self._opened or self._has_started:
+        if not self._is_entered or self._has_started:
             raise RuntimeError("A batch can be iterated once, inside its `async with` block")
         self._has_started = True
-        async for outcome in self._outcomes():
+        async for outcome in self.make_outcomes(self):
+            self._count(outcome)
             if self.plan.output:
                 self.plan.output.add(outcome)
             yield outcome
@@ -189,30 +225,52 @@ class Batch:
         if not self.is_interrupted:
             self.plan.commit()
 
-    def _outcomes(self) -> AsyncIterator[RowOutcome]:
-        return self._run_rows(self.plan.bound_rows())
+    async def run_rows(self, rows: Iterable[BoundRow]) -> AsyncIterator[RowOutcome]:
+        """Run these rows, several at once, and yield the outcomes of those that start, in order."""
+        traces: dict[int, Trace] = {}
 
-    async def _run_rows(self, rows: Iterable[BoundRow]) -> AsyncIterator[RowOutcome]:
-        assert self._opened
-        async for row, result in self._map.results(rows, partial(self._answer, self._opened)):
-            if isinstance(result, SendResult):
-                self.replayed += result.replayed
-                yield RowOutcome(row.number, row.cells, result)
-            else:
+        async def answer(row: BoundRow, stop: CancelToken) -> SendResult | None:
+            # A row that waits for a provider's batch is run again, and only its last run counts.
+            trace = Trace()
+            if not self._map.is_looking_ahead:
+                traces[row.number] = trace
+            return await self._answer(row, stop, trace)
+
+        async for row, result in self._map.results(rows, answer):
+            self._summary.add(traces.pop(row.number), is_answered=isinstance(result, SendResult))
+            if isinstance(result, ModelInvocationError):
                 result.message = worded(result.message, self._task.setting.front_end.wording)
                 yield RowOutcome(row.number, row.cells, error=result)
+            else:
+                yield RowOutcome(row.number, row.cells, result)
 
-    @staticmethod
-    async def _answer(task: OpenTask[Any], row: BoundRow, stop: CancelToken) -> SendResult:
+    async def _answer(self, row: BoundRow, stop: CancelToken, trace: Trace) -> SendResult | None:
+        if isinstance(row.input, BlankRowError):
+            return None
         if isinstance(row.input, UsageError):
             raise ModelInvocationError("INVALID_REQUEST", row.input.message)
         try:
-            return await task.run(row.input, row.occurrence, stop)
+            result = await self.asker.answer(row.input, row.occurrence, stop, trace)
+            result.raise_for_shortfall()
         except Exception as error:
             error.add_note(f"In row {row.number} of the batch")
             raise
+        return result
+
+    def _count(self, outcome: RowOutcome) -> None:
+        if outcome.result:
+            self.answered += 1
+            self.replayed += outcome.result.replayed
+        elif outcome.error:
+            self.failed += 1
+        else:
+            self.skipped += 1
 
     def _inputs(self) -> Iterator[tuple[Any, int]]:
         for row in self.plan.bound_rows():
             if not isinstance(row.input, UsageError):
                 yield row.input, row.occurrence
+
+
+def _every_row(batch: Batch) -> AsyncIterator[RowOutcome]:
+    return batch.run_rows(batch.plan.bound_rows())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self, cast
+from typing import cast
 
 from relaycli.config.steps import COUNT
 from relaycli.core.errors import UsageError
@@ -11,7 +11,7 @@ from relaycli.runs.batch.batch import Batch, RunBatch, run_quietly
 from relaycli.runs.batch.groups import Groups
 from relaycli.runs.batch.inputs import RowSource, path_of
 from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.plan import Plan, destination_for, inputs_of, output_path
+from relaycli.runs.batch.plan import destination_for, inputs_of, output_path
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.steps.task import StepsTask
 
@@ -24,53 +24,42 @@ def first_stage_options(options: BatchOptions) -> BatchOptions:
     return cast("BatchOptions", {n: v for n, v in options.items() if n not in _FOR_THE_LAST_STAGE})
 
 
-class GroupedBatch(Batch):
-    """Its outcomes are the last groups'. Entering it has `run_stage` run the stages before."""
+def grouped_batch(
+    run: Run,
+    stages: Sequence[StepsTask],
+    source: RowSource,
+    options: BatchOptions,
+    run_stage: RunBatch = run_quietly,
+) -> Batch:
+    """Return the batch of the last groups. Entering it has `run_stage` run the stages before."""
+    if options.get("only_failed"):
+        raise UsageError("Groups cannot be redone alone. A whole run pays only for what failed")
+    for stage in stages:
+        stage.require_support(run.budget, provider_batch=bool(options.get("provider_batch")))
+    grouping, setting = stages[-2].stage.grouping, stages[0].setting
+    assert grouping
+    keys = [*(grouping.group_by or ()), COUNT]
+    shared = cast("BatchOptions", {name: options.get(name) for name in _FOR_EVERY_STAGE})
+    own = {name: options.get(name) for name in _FOR_THE_LAST_STAGE}
+    own["keep"] = own["keep"] or keys
+    if path := output_path(options):
+        read = [*inputs_of(setting, path_of(source)), setting.cassette.path]
+        destination_for(path, path_of(source), read).draft.close()
 
-    unit = "group"
+    async def make_groups(last: Batch) -> Rows:
+        for before, stage in pairwise(stages):
+            groups = last.resources.enter_context(Groups(before.stage))
+            await last.earlier[-1].complete("before grouping", groups.take, run_stage)
+            last.bill.add_bill(last.earlier[-1].bill)
+            rows = Rows(groups.rows())
+            if stage is not stages[-1]:
+                last.earlier.append(Batch(run, stage, rows, shared))
+        return rows
 
-    def __init__(
-        self,
-        run: Run,
-        stages: Sequence[StepsTask],
-        source: RowSource,
-        options: BatchOptions,
-        run_stage: RunBatch = run_quietly,
-    ) -> None:
-        if options.get("only_failed"):
-            raise UsageError("Groups cannot be redone alone. A whole run pays only for what failed")
-        for stage in stages:
-            stage.require_support(run.budget, provider_batch=bool(options.get("provider_batch")))
-        self._stages, self._run_stage = stages, run_stage
-        grouping, setting = stages[-2].stage.grouping, stages[0].setting
-        assert grouping
-        self._shared = cast("BatchOptions", {name: options.get(name) for name in _FOR_EVERY_STAGE})
-        own = {name: options.get(name) for name in _FOR_THE_LAST_STAGE}
-        own["keep"] = own["keep"] or [*grouping.group_by, COUNT]
-        if path := output_path(options):
-            read = [*inputs_of(setting, path_of(source)), setting.cassette.path]
-            destination_for(path, path_of(source), read).draft.close()
-        # A made-up group shows any mistake in these options before a call is paid for.
-        example = Rows([dict.fromkeys([*grouping.group_by, COUNT, "input"], "")])
-        super().__init__(run, stages[-1], example, cast("BatchOptions", self._shared | own))
-        self.plan.close()
-        self._earlier = [Batch(run, stages[0], source, first_stage_options(options))]
-
-    @property
-    def is_faultless(self) -> bool:
-        return super().is_faultless and all(batch.is_faultless for batch in self._earlier)
-
-    async def __aenter__(self) -> Self:
-        async with self._resources as resources:
-            resources.enter_context(self.run)
-            for before, stage in pairwise(self._stages):
-                groups = resources.enter_context(Groups(before.stage))
-                await self._earlier[-1].complete("before grouping", groups.take, self._run_stage)
-                rows = Rows(groups.rows())
-                if stage is not self._stages[-1]:
-                    self._earlier.append(Batch(self.run, stage, rows, self._shared))
-            self.plan = resources.enter_context(Plan(stage, rows, self.options))
-            for batch in self._earlier:
-                self.bill.add_bill(batch.bill)
-            self._resources = resources.pop_all()
-        return await super().__aenter__()
+    # A made-up group shows any mistake in these options before a call is paid for.
+    example = Rows([dict.fromkeys([*keys, "input"], "?")])
+    batch = Batch(run, stages[-1], example, cast("BatchOptions", shared | own))
+    batch.plan.close()
+    batch.unit, batch.make_rows = "group", make_groups
+    batch.earlier.append(Batch(run, stages[0], source, first_stage_options(options)))
+    return batch

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from relaycli.core.errors import UsageError, suggest
+from relaycli.core.errors import BlankRowError, UsageError, suggest
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.front_end import PathLike
 from relaycli.files.tables.attachments import with_attachments
@@ -100,10 +100,8 @@ def sample_of(numbers: Iterable[int], size: int | None) -> list[int]:
     return sorted(heapq.nsmallest(size, numbers, key=lambda n: sha256(b"%d" % n).digest()))
 
 
-def bound_rows(
-    task: Task[Any], rows: Rows, columns: Columns, *, unique: bool = False
-) -> Iterator[BoundRow]:
-    """Make each row's input. With `unique`, equal ones are not told apart, and share an answer."""
+def bound_rows(task: Task[Any], rows: Rows, columns: Columns) -> Iterator[BoundRow]:
+    """Make each row's input."""
     # Equal rows are numbered here, in input order, since their calls may finish in any order.
     seen: Counter[int] = Counter()
     for number, cells in enumerate(rows, 1):
@@ -112,12 +110,9 @@ def bound_rows(
         except UsageError as error:
             yield BoundRow(number, cells, error)
             continue
-        if unique:
-            yield BoundRow(number, cells, given)
-            continue
         key = hash(given)
+        yield BoundRow(number, cells, given, seen[key])
         seen[key] += 1
-        yield BoundRow(number, cells, given, seen[key] - 1)
 
 
 def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: Columns) -> Input:
@@ -136,8 +131,7 @@ def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: C
         values = values | {
             "input": "\n\n".join(filter(None, [cell_text(values.get("input")), text]))
         }
-    if not files:
-        _require_content(task.variables, values, needs_input=bool(columns.attached))
+    _require_content(task, values, has_files=bool(files))
     return task.bind(values, *files)
 
 
@@ -149,13 +143,18 @@ def _refuse_error_cells(cells: JsonObject, variables: Variables, columns: Column
                 raise UsageError(cell.reason(name))
 
 
-def _require_content(variables: Variables, cells: JsonObject, *, needs_input: bool) -> None:
-    """Raise for an empty row. A model answers anything, so it would pass for answered."""
-    if needs_input and not cells["input"].strip():
-        raise UsageError("The row names no file")
-    used = {name: cell for name, cell in cells.items() if name in variables.used}
-    if any(isinstance(cell, str) and FILE_LABEL.fullmatch(cell) for cell in used.values()):
+def _require_content(task: Task[Any], cells: JsonObject, *, has_files: bool) -> None:
+    """Raise for a blank row. A model answers anything, so it would pass for answered."""
+    used = {name: cell for name, cell in cells.items() if name in task.variables.used}
+    blank = {name for name, cell in used.items() if cell is None or not str(cell).strip()}
+    if has_files:
+        blank.discard("input")
+    elif any(isinstance(cell, str) and FILE_LABEL.fullmatch(cell) for cell in used.values()):
         raise UsageError("The row has only the label that an earlier run gave a file")
-    has_no_default = used.keys() - variables.defaults.keys()
-    if has_no_default and all(cell is None or not str(cell).strip() for cell in used.values()):
-        raise UsageError("The row is empty")
+    if not blank:
+        return
+    lacking = blank & task.needed_variables()
+    if blank == used.keys() and not has_files:
+        lacking = blank - task.variables.defaults.keys()
+    if lacking:
+        raise BlankRowError(f"The row has no value for {', '.join(sorted(lacking))}")

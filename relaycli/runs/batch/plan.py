@@ -74,9 +74,7 @@ class Plan(HoldsResources):
 
     def bound_rows(self) -> Iterator[BoundRow]:
         """Yield the rows that are to be run, with their inputs."""
-        rows = bound_rows(
-            self._task, self.rows, self._columns, unique=bool(self._options.get("unique"))
-        )
+        rows = bound_rows(self._task, self.rows, self._columns)
         return (row for row in rows if self.is_to_run(row.number))
 
     def commit(self) -> None:

@@ -1,27 +1,28 @@
-"""The `Task` protocol: a row in, a result out. Batches and evals know their work only by this."""
+"""A task turns one row into one result. It says what to ask, and the run sees to the rest."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from relaycli.config import templates
 from relaycli.config.recipes import CheckSettings
+from relaycli.core.advice import Advice, advised
+from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.runtime import CancelToken
 from relaycli.core.types import JsonSchema
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
-from relaycli.engine.pricing import Bill
+from relaycli.engine.job import Job, Prompt
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.reading import InputReader
+from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
-from relaycli.runs.map import Map
 
 Input = TypeVar("Input", bound=Hashable)
-"""A row in the form that its task works on. Rows with equal inputs are repeats of each other."""
-
-_Input_contra = TypeVar("_Input_contra", contravariant=True)
+"""A row in the form that its task works on. Rows with equal inputs are equal rows."""
 
 
 class Variables(NamedTuple):
@@ -29,7 +30,7 @@ class Variables(NamedTuple):
 
     used: frozenset[str]
     required: list[str]
-    """Those that have no default, so that a row has to fill them."""
+    """Those that have no default, so that the table needs a column for them."""
     defaults: Mapping[str, object]
     places: Mapping[str, str] = {}
     """The file and line that ask for a variable, where that is known."""
@@ -52,14 +53,6 @@ class Statement(NamedTuple):
     files: tuple[FilePart, ...] = ()
 
 
-class Tally(NamedTuple):
-    """A line of a run's summary, with the cost of the calls that it describes."""
-
-    text: str
-    bill: Bill | None = None
-    is_warning: bool = False
-
-
 @dataclass(frozen=True)
 class RowValues:
     """The input of a task that needs a row's values themselves. Equal ones have an equal `key`."""
@@ -69,81 +62,74 @@ class RowValues:
     files: tuple[FilePart, ...] = field(compare=False, default=())
 
 
-class OpenTask(Protocol[_Input_contra]):
-    """A task whose cassette, cache and tools are ready. `occurrence` numbers equal inputs."""
+class Task(ABC, Generic[Input]):
+    """Write `bind` and `run`. All else follows from the job, and may be overridden."""
 
-    def prepare(
-        self, rows: Callable[[], Iterable[tuple[_Input_contra, int]]], *, fresh: bool
-    ) -> None:
-        """Fail now if these inputs could not be run. With `fresh`, forget their cached answers."""
+    def __init__(self, job: Job) -> None:
+        recipe = job.recipe
+        self.job = job
+        self.jobs = [job]
+        """The jobs whose models it may ask."""
+        self.name = recipe.name
+        self.target = job.options.profile
+        defaults = {**recipe.settings.vars, **recipe.variables}
+        self.variables = Variables(recipe.settings.variables, recipe.missing, defaults)
+        self.json_schema = job.json_schema
+        self.checks: Sequence[CheckSettings] = recipe.settings.checks
+        self.setting = Setting(job.cassette, job.front_end, job.reader, job.files)
+        self.concurrency = job.runner.concurrency(self.target)
+        """How many rows at once it takes to keep its models busy."""
 
-    def expect_inputs(self, count: int, *, fresh: bool) -> None:
-        """Like `prepare`, for about so many inputs that are only made as the run goes on."""
-
-    def warnings(self, rows: Iterable[tuple[_Input_contra, int]]) -> Iterator[str]:
-        """Say what the user should know before these inputs are run."""
-        return iter(())
-
-    def summary(self) -> Iterator[Tally]:
-        """After the run, say what its steps or parts did."""
-        return iter(())
-
-    async def run(self, given: _Input_contra, occurrence: int, stop: CancelToken) -> SendResult:
-        """Return a complete, valid result, or raise `ModelInvocationError`."""
-
-
-class Preview(Protocol[_Input_contra]):
-    """Says what a task would send, and adds up what that would cost."""
-
-    is_complete: bool = True
-    """False if there will be calls that cannot be known ahead."""
-
-    @property
-    def cached(self) -> int:
-        """How many of the rows have an answer already."""
-
-    def bill(self) -> Bill:
-        """Return what the rest will take, as far as that can be known."""
-
-    def describe(self, given: _Input_contra, occurrence: int) -> JsonObject: ...
-
-    def warnings(self) -> Iterator[str]: ...
-
-    def summary(self) -> Iterator[Tally]:
-        """Say what the steps or parts will take."""
-        return iter(())
-
-
-class Task(Protocol[Input]):
-    """Turns a row into a result. It holds nothing open until `open`."""
-
-    name: str
-    target: str
-    variables: Variables
-    json_schema: JsonSchema | None
-    checks: Sequence[CheckSettings]
-    setting: Setting
-    concurrency: int
-    """How many rows at once it takes to keep its models busy."""
-
-    def require_support(self, budget: Budget, *, provider_batch: bool) -> None:
-        """Raise `UsageError` if it could not keep this budget, or use a batch service."""
-
+    @abstractmethod
     def bind(self, values: JsonObject, *files: FilePart) -> Input:
         """Make the input for a row's values. Raises `UsageError`."""
 
-    def statement(self, given: Input) -> Statement: ...
+    @abstractmethod
+    async def run(self, given: Input, ask: Ask) -> SendResult:
+        """Return the row's result, which may have a shortfall, or raise `ModelInvocationError`.
+
+        It may be run again for the same row, as when a provider's batch has come back.
+        """
+
+    async def start(self, resources: AsyncExitStack) -> None:
+        """Start what it needs beside its models. A dry run does not call this."""
+
+    def first_prompt(self, given: Input) -> Prompt | None:
+        """Return the row's only prompt, if that is known before it runs."""
+        return None
+
+    def needed_variables(self) -> set[str]:
+        """Return the variables without which there is nothing to ask, so that a row is skipped."""
+        settings = self.job.recipe.settings
+        texts = [settings.template, settings.system or ""]
+        return set(self.variables.required).difference(*map(templates.tested_names, texts))
+
+    def statement(self, given: Input) -> Statement:
+        """Say what the row asks for."""
+        return Statement(str(given))
 
     def table_schema(self, inputs: Iterable[Input]) -> JsonSchema | None:
         """Return the schema from which a table of these inputs' results takes its columns."""
         return self.json_schema
 
-    def open(
-        self, rows: Map, source: Path | None, *, keeps_shortfalls: bool
-    ) -> AbstractAsyncContextManager[OpenTask[Input]]:
-        """Get ready to run the rows of `source` in a map."""
+    def require_support(self, budget: Budget, *, provider_batch: bool) -> None:
+        """Raise `UsageError` if it could not keep this budget, or use a batch service."""
+        for job in self.jobs:
+            if job.cassette.mode != "replay":
+                budget.require_prices(job.runner, job.options.profile)
+            if provider_batch:
+                _require_batch_service(job)
+        if provider_batch and len({job.options.profile for job in self.jobs}) > 1:
+            raise UsageError(advised(Advice.PROVIDER_BATCH, " takes one model for all calls"))
 
-    def preview(
-        self, source: Path | None, kept_in: CassetteChoice | None, *, provider_batch: bool
-    ) -> AbstractAsyncContextManager[Preview[Input]]:
-        """Get ready for a dry run. `kept_in` is `None` if no earlier answer would be used."""
+
+def _require_batch_service(job: Job) -> None:
+    target = job.options.profile
+    profile = job.runner.candidates(target).get(target)
+    if profile is None or not profile.provider_record.batch_service:
+        what = f"a model of {profile.provider}" if profile else "a composite"
+        rule = f" is for the providers openai and anthropic, and '{target}' is {what}"
+        raise UsageError(advised(Advice.PROVIDER_BATCH, rule))
+    if job.tools:
+        rule = " takes no tools: each step could take a day"
+        raise UsageError(advised(Advice.PROVIDER_BATCH, rule))

@@ -14,10 +14,11 @@ from relaycli.core.types import JsonSchema
 from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.parts import Document, Page, Size, Span
+from relaycli.runs.open_model import OpenModel
 from relaycli.runs.tasks.split.cutting import Cutter, Question
 from relaycli.runs.tasks.split.overlap import Overlap
 from relaycli.runs.tasks.split.quotes import QuoteFields
-from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState, SharedModel
+from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState
 
 _INPUT_PLACEHOLDER = "[the long text]"
 _MERGE = (
@@ -34,7 +35,7 @@ class Combiner:
 
     def __init__(
         self,
-        model: SharedModel,
+        model: OpenModel,
         cutter: Cutter,
         row: RowState,
         checked: Callable[[OpenJob], AnswerSchema | None],
@@ -71,9 +72,9 @@ class Combiner:
             merger.settle((await self._merge(answers, merger.question())).output)
         return merger.value
 
-    async def by_recipe(self, parts: Sequence[Part], model: SharedModel) -> SendResult:
+    async def by_recipe(self, parts: Sequence[Part], model: OpenModel) -> SendResult:
         """Give the answers to another recipe, as its input."""
-        job = model.task.job
+        job = model.job
         question = Question(job, lambda text, _: job.recipe.render({"input": text}))
         return await self._reduce([part.result.text for part in parts], model, question)
 
@@ -88,9 +89,7 @@ class Combiner:
 
         return await self._reduce(answers, self._model, Question(job, render))
 
-    async def _reduce(
-        self, answers: list[str], model: SharedModel, question: Question
-    ) -> SendResult:
+    async def _reduce(self, answers: list[str], model: OpenModel, question: Question) -> SendResult:
         """Ask about as many answers at a time as fit, in rounds, until all fit in one call."""
         size, before = self._cutter.question.size, 0
 
@@ -108,7 +107,7 @@ class Combiner:
                     "The parts' answers do not fit one call, and combining makes them no shorter. "
                     "Ask for shorter ones, or give the recipe `combine: join`"
                 )
-            cutter = Cutter(question, document, model.task.plans)
+            cutter = Cutter(question, document, model)
             parts = await PartRunner(model, cutter, self._row, checked, splits_on_cut=False).parts()
             if len(parts) == 1:
                 return parts[0].result

@@ -13,7 +13,7 @@ from relaycli.engine.job import OpenJob, Prompt
 from relaycli.files.documents.excerpts import excerpt
 from relaycli.files.documents.parts import Document, Size, Span
 from relaycli.models.backends.cut_prompts import find_prompt_cut
-from relaycli.runs.row_cache import RowCache, RowKey
+from relaycli.runs.open_model import OpenModel
 from relaycli.store.records import SplitPlan
 
 MIN_PART_TOKENS = 100
@@ -48,7 +48,7 @@ class Question(NamedTuple):
 
 
 class Cutter:
-    """Cuts one document for one question. `cache` has the plans of earlier runs.
+    """Cuts one document for one question. `model` has the plans of earlier runs.
 
     A plan is stored for each piece that had to be cut, so that a later run or a replay cuts it
     alike, with no server to ask.
@@ -58,11 +58,11 @@ class Cutter:
         self,
         question: Question,
         document: Document,
-        cache: RowCache | None,
+        model: OpenModel,
         whole: Prompt | None = None,
     ) -> None:
         self.question, self.document = question, document
-        self._cache, self._whole = cache, whole
+        self._model, self._whole = model, whole
         schema = question.schema
         self._part_job = question.job.with_schema(None if schema is None else part_schema(schema))
 
@@ -86,9 +86,9 @@ class Cutter:
         size, spans = self.question.size, [span]
         if size and span == self.document.whole:
             spans = list(self.document.split(span, size))
-        if len(spans) == 1 and self._cache:
-            plan = self._cache.plan(SplitPlan, self.plan_key(span))
-            if plan and plan.tokens:
+        if len(spans) == 1:
+            plan = self._model.plan(SplitPlan, self.plan_key(span))
+            if isinstance(plan, SplitPlan) and plan.tokens:
                 return self.cut(span, plan.tokens)
         return spans
 
@@ -96,11 +96,10 @@ class Cutter:
         """Whether the context window decides the cuts: no size is set, and no answer cached."""
         if self.question.size:
             return False
-        if not self._cache or self._cache.mode == "record":
+        if not self._model.follows_plans:
             return True
         job, prompt = self.request(self.document.whole)
-        request = job.first_request(prompt)
-        reply = self._cache.first_reply(RowKey(invocation_digest(request), occurrence))
+        request, reply = job.first_request(prompt), self._model.kept_reply(job, prompt, occurrence)
         return not reply or reply.cut or find_prompt_cut(request, reply) is not None
 
     def size_within(self, window: int | None, span: Span) -> int | None:

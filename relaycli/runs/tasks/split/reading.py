@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -9,20 +10,18 @@ import anyio
 from relaycli.core.advice import advised
 from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
 from relaycli.core.plumbing.tasks import ungrouped
-from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.engine.job import OpenJob
 from relaycli.engine.results import SendResult
-from relaycli.engine.windows import is_too_long, window_named_in, window_of
+from relaycli.engine.windows import is_too_long, window_named_in
 from relaycli.files.documents.parts import Span
 from relaycli.models.layers.failures import is_fatal
-from relaycli.runs.tasks.prompt import OpenPromptTask
+from relaycli.runs.ask import Ask
+from relaycli.runs.open_model import OpenModel
 from relaycli.runs.tasks.split.cutting import MIN_PART_TOKENS, Cutter, power_of_two_below
+from relaycli.runs.trace import InputPart
 from relaycli.store.records import SplitPlan
-
-# No model's window is smaller, so a shorter input is not worth asking a server about.
-_MIN_WINDOW = 1000
 
 
 class Part(NamedTuple):
@@ -32,38 +31,16 @@ class Part(NamedTuple):
     result: SendResult
 
 
-class SharedModel:
-    """What all rows share of the model that reads their parts: its task, window and free slots."""
-
-    def __init__(self, task: OpenPromptTask, concurrency: int) -> None:
-        self.task = task
-        self.slots = anyio.Semaphore(concurrency)
-        self.learnt_window: int | None = None
-        self._stated_window: int | None = None
-        self._has_asked = False
-        self._asking = anyio.Lock()
-
-    async def window(self, tokens: int) -> int | None:
-        """Return the window, if it is known and could matter for so many tokens."""
-        runner, target = self.task.job.runner, self.task.job.options.profile
-        if tokens < _MIN_WINDOW:
-            return runner.lead_profile(target).context_window_tokens
-        async with self._asking:
-            if not self._has_asked:
-                self._stated_window = await window_of(runner, target)
-                self._has_asked = True
-        return min(filter(None, [self._stated_window, self.learnt_window]), default=None)
-
-
 class RowState(NamedTuple):
     """What all calls for one row share."""
 
-    occurrence: int
-    stop: CancelToken
+    ask: Ask
     turns: list[SendResult]
     """All that were taken, also those whose answers were cut or did not fit."""
     on_progress: Callable[[int, int], object]
     """Gets how many more parts are answered, and how many more there are."""
+    names_parts: bool = True
+    """Off while answers are combined, since those calls are about no part of the input."""
 
 
 class PartRunner:
@@ -75,7 +52,7 @@ class PartRunner:
 
     def __init__(
         self,
-        model: SharedModel,
+        model: OpenModel,
         cutter: Cutter,
         row: RowState,
         checked: Callable[[OpenJob, Span], AnswerSchema | None],
@@ -96,8 +73,8 @@ class PartRunner:
         self._row.on_progress(0, 1)
         if not self._may_split:
             return await self._ask(whole)
-        spans, is_replay = cutter.planned(whole), self._model.task.cache.mode == "replay"
-        if len(spans) == 1 and not is_replay and cutter.needs_window(self._row.occurrence):
+        spans, is_replay = cutter.planned(whole), self._model.is_replay
+        if len(spans) == 1 and not is_replay and cutter.needs_window(self._row.ask.occurrence):
             window = await self._model.window(cutter.document.tokens(whole))
             spans = self._cut(whole, cutter.size_within(window, whole))
         return await (self._read_all(spans) if len(spans) > 1 else self._ask(whole))
@@ -145,8 +122,13 @@ class PartRunner:
             except UsageError as error:
                 raise ModelInvocationError("INVALID_REQUEST", error.message) from None
             job = job.with_schema(self._checked(job, self._cutter.extent(span)))
-            task = self._model.task.on(job)
-            return await task.take_turn(prompt, self._row.occurrence, self._row.stop)
+            return await self._row.ask(job, prompt, self._named(span))
+
+    def _named(self, span: Span) -> InputPart | None:
+        document = self._cutter.document
+        if span == document.whole or not self._row.names_parts:
+            return None
+        return InputPart(span.start, partial(document.describe, span), document.tokens(span))
 
     @asynccontextmanager
     async def _slot(self) -> AsyncIterator[None]:
@@ -162,12 +144,13 @@ class PartRunner:
         if size is None or size < MIN_PART_TOKENS:
             return [span]
         if len(spans := self._cutter.cut(span, size)) > 1:
-            self._model.task.cache.keep_plan(SplitPlan, self._cutter.plan_key(span), tokens=size)
+            self._model.keep_plan(SplitPlan, self._cutter.plan_key(span), tokens=size)
         return spans
 
     async def _read_all(self, spans: Sequence[Span], *, one_first: bool = False) -> list[Part]:
         """Ask about all spans. `one_first` tries one alone, in case every answer is cut off."""
         self._row.on_progress(0, len(spans) - 1)
+        self._model.expect_several()
         parts: dict[Span, list[Part]] = {}
         errors: dict[Span, ModelInvocationError] = {}
 
@@ -181,7 +164,7 @@ class PartRunner:
             await read(spans[0])
         with ungrouped():
             async with anyio.create_task_group() as group:
-                for span in spans[one_first:]:
+                for span in spans[1:] if one_first else spans:
                     group.start_soon(read, span)
         if errors:
             raise min((errors[span] for span in sorted(errors)), key=_precedence)

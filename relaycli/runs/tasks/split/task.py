@@ -1,10 +1,10 @@
 """The task of a recipe with `split` or `quotes`."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any, cast
 
 from pydantic import ValidationError
@@ -18,31 +18,26 @@ from relaycli.core.errors import (
     UnsendableFileError,
     UsageError,
 )
-from relaycli.core.events import Progress
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.plumbing.text import counted
 from relaycli.core.plumbing.threads import in_daemon_thread
-from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema, CheckedSchema, json_schema_of, validated
 from relaycli.core.types import JsonSchema
-from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job, OpenJob, Prompt
 from relaycli.engine.results import SendResult, joined_result
 from relaycli.engine.windows import advise_splitting
 from relaycli.files.documents.parts import PAGE_LABEL, Document, Size, Span
-from relaycli.runs.budget import Budget
-from relaycli.runs.map import Map
-from relaycli.runs.row_cache import RowCache
-from relaycli.runs.tasks.prompt import PromptTask
+from relaycli.runs.ask import Ask
+from relaycli.runs.open_model import OpenModel
+from relaycli.runs.tasks.prompt import statement_of
 from relaycli.runs.tasks.split.combining import Combiner
 from relaycli.runs.tasks.split.cutting import Cutter, Question
-from relaycli.runs.tasks.split.preview import SplitPreview, preview_window
 from relaycli.runs.tasks.split.quotes import LINE, PAGE, QuoteFields
-from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState, SharedModel
+from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState
 from relaycli.runs.tasks.split.source import Source
-from relaycli.runs.tasks.task import OpenTask, RowValues, Statement, Tally, Task
+from relaycli.runs.tasks.task import RowValues, Statement, Task
 
 # For a size in pages, where an input has none.
 _TOKENS_PER_PAGE = 700
@@ -55,37 +50,31 @@ class SplitTask(Task[RowValues]):
     """
 
     def __init__(self, job: Job, combiner: Job | None = None) -> None:
+        super().__init__(job)
         settings, own = job.recipe.settings, job.json_schema
         if settings.split and settings.combine == "join" and own is not None:
             raise UsageError(
                 f"'{job.recipe.name}' joins texts, so it can be split only with no schema"
             )
-        self.job, self._prompts = job, PromptTask(job)
         self.always_combines = bool(combiner and combiner.json_schema not in (None, own))
         """Whether the answer has another schema than the parts have."""
         if combiner and not self.always_combines:
             combiner = combiner._replace(
                 options=replace(combiner.options, schema=job.options.schema)
             )
-        self._combiner = combiner and PromptTask(combiner)
+        self._combiner = combiner
+        if combiner:
+            self.jobs.append(combiner)
         self.schema = (combiner or job).options.schema
         self.quotes = QuoteFields(settings.quotes, (combiner or job).json_schema)
         self.json_schema = self.quotes.schema_with([PAGE, LINE])
-        like = self._prompts
-        self.name, self.target, self.variables = like.name, like.target, like.variables
-        self.checks, self.setting, self.concurrency = like.checks, like.setting, like.concurrency
-
-    def require_support(self, budget: Budget, *, provider_batch: bool) -> None:
-        for task in filter(None, [self._prompts, self._combiner]):
-            task.require_support(budget, provider_batch=provider_batch)
-            if provider_batch and task.target != self.target:
-                raise UsageError(advised(Advice.PROVIDER_BATCH, " takes one model for all calls"))
+        self._progress: Counter[str] = Counter()
 
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
-        return RowValues(self._prompts.bind(values, *files), values, files)
+        return RowValues(self.job.recipe.render(values, *files), values, files)
 
     def statement(self, given: RowValues) -> Statement:
-        return self._prompts.statement(cast("Prompt", given.key))
+        return statement_of(cast("Prompt", given.key))
 
     def table_schema(self, inputs: Iterable[RowValues]) -> JsonSchema | None:
         if not self.quotes:
@@ -99,10 +88,8 @@ class SplitTask(Task[RowValues]):
                 suffixes.add(LINE)
         return self.quotes.schema_with(sorted(suffixes, reverse=True))
 
-    def cutter(
-        self, job: OpenJob, given: RowValues, document: Document, plans: RowCache | None
-    ) -> Cutter:
-        """Set up the cutting of a row's input."""
+    def _cutter(self, model: OpenModel, given: RowValues, document: Document) -> Cutter:
+        job = model.job
         settings = job.recipe.settings
         given_size = part_size(settings.split or "auto")
         size = Size(*given_size) if given_size else None
@@ -115,9 +102,9 @@ class SplitTask(Task[RowValues]):
             overlaps=settings.combine != "join",
             rewrites=settings.combine == "join",
         )
-        return Cutter(question, document, plans, cast("Prompt", given.key))
+        return Cutter(question, document, model, cast("Prompt", given.key))
 
-    def read(self, given: RowValues) -> Document:
+    def _read(self, given: RowValues) -> Document:
         """Read a row's input. Raises `UsageError`, also if its quotes could not be checked."""
         document = Source.of(self.job.recipe, given).document(self.job)
         has_text = not all(page.is_scan for page in document.pages)
@@ -127,138 +114,104 @@ class SplitTask(Task[RowValues]):
             raise UsageError(advised(cause, Advice.ALLOW_PARTIAL, " takes them unchecked."))
         return document
 
-    @asynccontextmanager
-    async def open(
-        self, rows: Map, source: Path | None, *, keeps_shortfalls: bool
-    ) -> AsyncIterator["_OpenSplitTask"]:
-        async with AsyncExitStack() as stack:
-            models = []
-            for task in filter(None, [self._prompts, self._combiner]):
-                opening = task.open(rows, source, keeps_shortfalls=keeps_shortfalls)
-                models.append(
-                    SharedModel(await stack.enter_async_context(opening), task.concurrency)
-                )
-            yield _OpenSplitTask(self, rows, models)
-
-    @asynccontextmanager
-    async def preview(
-        self, source: Path | None, kept_in: CassetteChoice | None, *, provider_batch: bool
-    ) -> AsyncIterator[SplitPreview]:
-        async with self._prompts.preview(source, kept_in, provider_batch=provider_batch) as prompts:
-
-            def cutter_for(given: RowValues) -> Cutter:
-                return self.cutter(prompts.job, given, self.read(given), prompts.cache)
-
-            yield SplitPreview(prompts, cutter_for, await preview_window(prompts.job))
-
-
-class _OpenSplitTask(OpenTask[RowValues]):
-    def __init__(self, task: SplitTask, rows: Map, models: list[SharedModel]) -> None:
-        self._task, self._map, self._models = task, rows, models
-        self._progress: Counter[str] = Counter()
-        self._totals: Counter[str] = Counter()
-
-    def prepare(self, rows: Callable[[], Iterable[tuple[RowValues, int]]], *, fresh: bool) -> None:
-        self.expect_inputs(sum(1 for _ in rows()), fresh=fresh)
-
-    def expect_inputs(self, count: int, *, fresh: bool) -> None:
-        for model in self._models:
-            model.task.expect_inputs(count, fresh=fresh)
-
-    def warnings(self, rows: Iterable[tuple[RowValues, int]]) -> Iterator[str]:
-        return self._models[0].task.warnings((cast("Prompt", row.key), n) for row, n in rows)
-
-    def summary(self) -> Iterator[Tally]:
-        if inputs := self._totals["inputs"]:
-            parts = counted(self._totals["parts"], "part")
-            yield Tally(f"{counted(inputs, 'input')} went in {parts}")
-
-    async def run(self, given: RowValues, occurrence: int, stop: CancelToken) -> SendResult:
-        task, model, row = self._task, self._models[0], RowState(occurrence, stop, [], self._count)
-        try:
-            if given.files:  # Reading them takes a while.
-                document = await in_daemon_thread(lambda: task.read(given))
-            else:
-                document = task.read(given)
-        except UsageError as error:
-            kind = IncompleteAnswerError if task.quotes else UnsendableFileError
-            raise kind(error.message) from None
+    async def run(self, given: RowValues, ask: Ask) -> SendResult:
+        model, document = ask.model(self.job), await self._document_of(given)
         if not document.pages:  # All of the prompt is fixed.
-            return await model.task.run(cast("Prompt", given.key), occurrence, stop)
-        cutter = task.cutter(model.task.job, given, document, model.task.plans)
-
-        def checked(job: OpenJob, span: Span) -> AnswerSchema | None:
-            schema = job.options.schema
-            is_for_notes = task.always_combines and job.recipe is model.task.job.recipe
-            if schema is None or not task.quotes or is_for_notes:
-                return schema
-            if all(page.is_scan for page in document.pages_in(span)) and job.options.allow_partial:
-                return json_schema_of(schema)  # No repair could help.
-            return CheckedSchema(json_schema_of(schema), task.quotes.checker(document, span))
-
-        may_split = bool(task.job.recipe.settings.split)
+            return await ask(model.job, cast("Prompt", given.key))
+        cutter, checked = self._cutter(model, given, document), partial(self._checked, document)
+        row = RowState(ask, [], partial(self._count, ask))
+        may_split = bool(self.job.recipe.settings.split)
         try:
             parts = await PartRunner(model, cutter, row, checked, may_split=may_split).parts()
-            combiner = Combiner(
-                model,
-                cutter,
-                row._replace(on_progress=ignore),
-                lambda job: checked(job, document.whole),
-            )
-            result = await self._combined(parts, combiner, document)
+            ask.trace.parts = len(parts)
+            combining = row._replace(on_progress=ignore, names_parts=False)
+            combiner = Combiner(model, cutter, combining, lambda job: checked(job, document.whole))
+            result = await self._combined(parts, combiner, document, ask)
+        except DeferredError:
+            raise
         except ModelInvocationError as error:
-            if not isinstance(error, DeferredError):
-                paid = (reply for turn in row.turns for reply in turn.replies)
-                error.replies = list({id(r): r for r in (*paid, *error.replies)}.values())
+            paid = (reply for turn in row.turns for reply in turn.replies)
+            error.replies = list({id(r): r for r in (*paid, *error.replies)}.values())
+            if len(row.turns) == 1 and error.partial_output is None:
+                error.partial_output = self._value_but_for_quotes(row.turns[0], document)
             if not may_split:
                 advise_splitting(error)
             raise
-        if len(parts) > 1 and not self._map.is_looking_ahead:
-            self._totals.update(inputs=1, parts=len(parts))
         return joined_result(row.turns, *result) if isinstance(result, tuple) else result
 
+    async def _document_of(self, given: RowValues) -> Document:
+        try:
+            if given.files:  # Reading them takes a while.
+                return await in_daemon_thread(lambda: self._read(given))
+            return self._read(given)
+        except UsageError as error:
+            kind = IncompleteAnswerError if self.quotes else UnsendableFileError
+            raise kind(error.message) from None
+
+    def _checked(self, document: Document, job: OpenJob, span: Span) -> AnswerSchema | None:
+        """Return a job's schema, with the check of its quotes against a span."""
+        schema = job.options.schema
+        is_for_notes = self.always_combines and job.recipe is self.job.recipe
+        if schema is None or not self.quotes or is_for_notes:
+            return schema
+        if all(page.is_scan for page in document.pages_in(span)) and job.options.allow_partial:
+            return json_schema_of(schema)  # No repair could help.
+        return CheckedSchema(json_schema_of(schema), self.quotes.checker(document, span))
+
+    def _value_but_for_quotes(self, turn: SendResult, document: Document) -> object:
+        """Return an answer that failed only for its quotes, with the places of the true ones."""
+        if not (self.quotes and self.schema and turn.shortfall):
+            return None
+        with suppress(ValueError):
+            value = parse_json(turn.text)
+            if not validated(value, json_schema_of(self.schema)).faults:
+                self.quotes.add_places(value, document)
+                return value
+        return None
+
     async def _combined(
-        self, parts: list[Part], combiner: Combiner, document: Document
+        self, parts: list[Part], combiner: Combiner, document: Document, ask: Ask
     ) -> SendResult | tuple[str, Any]:
         """Return the only part's result if that will do, or else the text and the value."""
-        task, only = self._task, parts[0].result
-        if len(parts) == 1 and not task.always_combines:
-            return self._finished(only.output_json, document) if task.quotes else only
-        if len(self._models) > 1:
-            result = await combiner.by_recipe(parts, self._models[1])
-            if task.schema is None:
+        only = parts[0].result
+        if len(parts) == 1 and not self.always_combines:
+            return self._finished(only.output_json, document, ask) if self.quotes else only
+        if self._combiner:
+            result = await combiner.by_recipe(parts, ask.model(self._combiner))
+            if self.schema is None:
                 return result.text, None
-            return self._finished(result.output_json, document)
-        if task.schema is not None:
-            value = await combiner.merged_value(parts, json_schema_of(task.schema), task.quotes)
-            return self._finished(value, document)
-        is_joined = task.job.recipe.settings.combine == "join"
+            return self._finished(result.output_json, document, ask)
+        if self.schema is not None:
+            value = await combiner.merged_value(parts, json_schema_of(self.schema), self.quotes)
+            return self._finished(value, document, ask)
+        is_joined = self.job.recipe.settings.combine == "join"
         return combiner.joined(parts) if is_joined else await combiner.merged_text(parts), None
 
-    def _finished(self, value: object, document: Document) -> tuple[str, Any]:
+    def _finished(self, value: object, document: Document, ask: Ask) -> tuple[str, Any]:
         """Validate the combined value, and add the pages or lines of its quotes."""
-        task = self._task
-        assert task.schema is not None
-        if (answer := validated(parse_json(json_text(value)), task.schema)).faults:
+        assert self.schema is not None
+        if (answer := validated(parse_json(json_text(value)), self.schema)).faults:
             faults = "; ".join(answer.faults)
             raise IncompleteAnswerError(f"Together, the parts do not fit the schema: {faults}")
-        if not task.quotes:
+        if not self.quotes:
             return answer.text, answer.value
-        if lost := task.quotes.add_places(value, document):
+        if lost := self.quotes.add_places(value, document):
             message = f"Not found in the input: the quote at {', '.join(lost[:5])}"
-            if not task.job.options.allow_partial:
-                raise IncompleteAnswerError(message)
-            self._map.events.notice(f"QUOTE_UNCHECKED: {message}. It is kept, with no place.")
+            if not self.job.options.allow_partial:
+                error = IncompleteAnswerError(message)
+                error.partial_output = value
+                raise error
+            ask.run.events.notice(f"QUOTE_UNCHECKED: {message}. It is kept, with no place.")
         text = json_text(value)
-        if isinstance(task.schema, type):
+        if isinstance(self.schema, type):
             # A class may have the page and line as fields, or forbid them.
             with suppress(ValidationError):
-                return text, task.schema.model_validate_json(text)
+                return text, self.schema.model_validate_json(text)
             return text, answer.value
         return text, parse_json(text)
 
-    def _count(self, answered: int, found: int) -> None:
+    def _count(self, ask: Ask, answered: int, found: int) -> None:
         self._progress.update(answered=answered, found=found)
-        if self._task.job.recipe.settings.split and not self._map.runs_items_again:
+        if self.job.recipe.settings.split:
             done, total = self._progress["answered"], self._progress["found"]
-            self._map.events.emit(Progress(f"{done:,} of {counted(total, 'part')}"))
+            ask.run.show_progress(f"{done:,} of {counted(total, 'part')}")

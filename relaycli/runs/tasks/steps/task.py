@@ -1,33 +1,27 @@
 """The task of a recipe's steps, or of those between two groupings."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from copy import copy
 from dataclasses import dataclass, field, fields
-from itertools import islice
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from relaycli.config.steps import Stage, Step
-from relaycli.core.advice import Advice, advised
+from relaycli.core.advice import advised
 from relaycli.core.digest import canonical_json
 from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
-from relaycli.core.events import Progress
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_text
-from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.shape import Shape
 from relaycli.core.types import JsonSchema
-from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job
-from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult, joined_result
+from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
-from relaycli.runs.map import Map
-from relaycli.runs.tasks.steps.preview import StepsPreview
-from relaycli.runs.tasks.steps.values import bind_step, require_fields
-from relaycli.runs.tasks.task import OpenTask, RowValues, Setting, Statement, Tally, Task, Variables
+from relaycli.runs.tasks.steps.values import bind_step, needed_names, require_fields
+from relaycli.runs.tasks.task import RowValues, Setting, Statement, Task, Variables
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,9 +48,12 @@ class StepsTask(Task[RowValues]):
         *,
         takes_groups: bool = False,
     ) -> None:
+        super().__init__(job)
         self.stage, self.steps = stage, list(zip(stage.steps, tasks, strict=True))
-        self._recipe, self._later, self._takes_groups = job.recipe, later, takes_groups
-        self.name, self.checks = job.recipe.name, job.recipe.settings.checks
+        self.jobs = [each for task in tasks for each in task.jobs]
+        self.later = later
+        self._recipe, self._takes_groups = job.recipe, takes_groups
+        self._reached: Counter[str] = Counter()
         limits = {task.target: task.concurrency for task in tasks}
         self.target, self.concurrency = ", ".join(limits), jobs or sum(limits.values()) or 1
         files = [*job.files, *(file for task in tasks for file in task.setting.files)]
@@ -88,8 +85,23 @@ class StepsTask(Task[RowValues]):
     def require_support(self, budget: Budget, *, provider_batch: bool) -> None:
         for _, task in self.steps:
             task.require_support(budget, provider_batch=provider_batch)
-            if provider_batch and task.target != self.target:
-                raise UsageError(advised(Advice.PROVIDER_BATCH, " takes one model for all steps"))
+        super().require_support(budget, provider_batch=provider_batch)
+
+    def needed_variables(self) -> set[str]:
+        if self._takes_groups:  # An empty key makes a group of its own.
+            return set()
+        earlier, needed = set[str](), set[str]()
+        for step, _ in self.steps:
+            if not step.when:
+                needed |= needed_names(step) - earlier
+            earlier.add(step.name)
+        if self.stage.grouping and not self.stage.grouping.when:
+            needed |= needed_names(self.stage.grouping) - earlier
+        return needed & set(self.variables.required)
+
+    async def start(self, resources: AsyncExitStack) -> None:
+        for _, task in self.steps:
+            await task.start(resources)
 
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
         files = (*self._recipe.attachments, *files)
@@ -119,126 +131,83 @@ class StepsTask(Task[RowValues]):
             columns |= members or {step.name: shape.root}
         return {"type": "object", "properties": columns}
 
-    @asynccontextmanager
-    async def open(
-        self, rows: Map, source: Path | None, *, keeps_shortfalls: bool
-    ) -> AsyncIterator["_OpenStepsTask"]:
-        async with AsyncExitStack() as stack:
-            opened = []
-            for step, task in self.steps:
-                opening = task.open(rows, None, keeps_shortfalls=keeps_shortfalls)
-                opened.append(_OpenStep(step, task, await stack.enter_async_context(opening)))
-            yield _OpenStepsTask(opened, rows, keeps_values=bool(self.stage.grouping))
-
-    @asynccontextmanager
-    async def preview(
-        self, source: Path | None, kept_in: CassetteChoice | None, *, provider_batch: bool
-    ) -> AsyncIterator[StepsPreview]:
-        async with AsyncExitStack() as stack:
-            previews = []
-            for step, task in self.steps:
-                opening = task.preview(None, kept_in, provider_batch=provider_batch)
-                previews.append((step, task, await stack.enter_async_context(opening)))
-            yield StepsPreview(previews, self._later)
-
-
-@dataclass
-class _OpenStep:
-    step: Step
-    task: Task[Any]
-    opened: OpenTask[Any]
-    reached: int = 0
-    """How many rows are through it, whatever becomes of them later."""
-    counts: Counter[str] = field(default_factory=Counter)
-    bill: Bill = field(default_factory=Bill)
-
-    def note(self, outcome: SendResult | ModelInvocationError | None) -> None:
-        if outcome is None:
-            self.counts["skipped"] += 1
-            return
-        self.bill.add_bill(Bill.of(reply for reply in outcome.replies if not reply.replayed))
-        if isinstance(outcome, SendResult):
-            self.counts.update(answered=1, cached=outcome.replayed)
-        else:
-            self.counts["failed"] += outcome.code != "ABORTED"
-
-    def tally(self) -> Tally:
-        counts = self.counts
-        cached = f" ({counts['cached']:,} cached)" if counts["cached"] else ""
-        said = [f"{counts['answered']:,} answered{cached}"]
-        said += [f"{counts[kind]:,} {kind}" for kind in ("skipped", "failed") if counts[kind]]
-        return Tally(f"{self.step.name}: {', '.join(said)}", self.bill)
-
-
-class _OpenStepsTask(OpenTask[RowValues]):
-    def __init__(self, steps: Sequence[_OpenStep], rows: Map, *, keeps_values: bool) -> None:
-        self._steps, self._map, self._keeps_values = steps, rows, keeps_values
-
-    def prepare(self, rows: Callable[[], Iterable[tuple[RowValues, int]]], *, fresh: bool) -> None:
-        self.expect_inputs(len(list(islice(rows(), 2))), fresh=fresh)
-
-    def expect_inputs(self, count: int, *, fresh: bool) -> None:
-        for each in self._steps:
-            each.opened.expect_inputs(count, fresh=fresh)
-
-    def warnings(self, rows: Iterable[tuple[RowValues, int]]) -> Iterator[str]:
-        return iter(dict.fromkeys(w for each in self._steps for w in each.opened.warnings(())))
-
-    def summary(self) -> Iterator[Tally]:
-        return (each.tally() for each in self._steps)
-
-    async def run(self, given: RowValues, occurrence: int, stop: CancelToken) -> SendResult:
+    async def run(self, given: RowValues, ask: Ask) -> SendResult:
         values = dict(given.values)
-        outcomes: dict[str, SendResult | None] = {}
-        for each in self._steps:
-            name = each.step.name
+        results: dict[str, SendResult | None] = {}
+        deferred: list[str] = []
+        for step, task in self.steps:
+            if awaits := [name for name in deferred if name in step.used]:
+                ask.postpone(step.name, awaits)
+                deferred.append(step.name)
+                continue
+            run_step = partial(_run_step, step, task, values, given.files, [*results, *deferred])
             try:
-                result = await self._run_step(each, given, values, outcomes, occurrence, stop)
+                result = await ask.step(step.name, run_step)
             except DeferredError:
-                raise
+                deferred.append(step.name)  # The steps that do not need it can be asked meanwhile.
+                continue
             except ModelInvocationError as error:
-                self._note([*outcomes.values(), error])
-                error = copy(error)  # Several rows may be given the same one.
-                earlier = (r for result in outcomes.values() if result for r in result.replies)
-                error.replies, error.values_so_far = [*earlier, *error.replies], values
-                if error.code != "ABORTED":
-                    error.message = advised(f"Step '{name}': ", error.message)
-                raise error from None
-            outcomes[name] = result
-            is_text = each.task.json_schema is None
-            values[name] = result and (result.text if is_text else result.output_json)
-            self._show_progress(each)
-        self._note(outcomes.values())
-        output = {name: values[name] for name in outcomes}
-        whole = joined_result([*filter(None, outcomes.values())], json_text(output), output)
-        if not self._keeps_values:
+                if deferred:  # An earlier step may yet fail, and so end the row before this one.
+                    break
+                raise _failure_of(step, error, results, values) from None
+            results[step.name] = result
+            values[step.name] = _value_of(task, result)
+            self._show_progress(step, ask)
+        if deferred:
+            raise DeferredError
+        output = {name: values[name] for name in results}
+        whole = joined_result([*filter(None, results.values())], json_text(output), output)
+        if not self.stage.grouping:
             return whole
         own = {each.name: getattr(whole, each.name) for each in fields(whole)}
         return StepsResult(**own, values=values, has_files=bool(given.files))
 
-    @staticmethod
-    async def _run_step(
-        each: _OpenStep,
-        given: RowValues,
-        values: JsonObject,
-        earlier: Mapping[str, object],
-        occurrence: int,
-        stop: CancelToken,
-    ) -> SendResult | None:
-        try:
-            nulls = [name for name in earlier if values[name] is None]
-            own = bind_step(each.step, each.task, values, given.files, earlier, nulls)
-        except UsageError as error:
-            raise ModelInvocationError("INVALID_REQUEST", error.message) from None
-        return None if own is None else await each.opened.run(own, occurrence, stop)
+    def _show_progress(self, done: Step, ask: Ask) -> None:
+        self._reached[done.name] += 1
+        if len(self.steps) > 1:
+            counts = (f"{step.name} {self._reached[step.name]:,}" for step, _ in self.steps)
+            ask.run.show_progress(", ".join(counts))
 
-    def _note(self, outcomes: Iterable[SendResult | ModelInvocationError | None]) -> None:
-        if not self._map.is_looking_ahead:
-            for each, outcome in zip(self._steps, outcomes, strict=False):
-                each.note(outcome)
 
-    def _show_progress(self, done: _OpenStep) -> None:
-        done.reached += 1
-        if len(self._steps) > 1 and not self._map.runs_items_again:
-            counts = (f"{each.step.name} {each.reached:,}" for each in self._steps)
-            self._map.events.emit(Progress(", ".join(counts)))
+async def _run_step(
+    step: Step,
+    task: Task[Any],
+    values: JsonObject,
+    files: Sequence[FilePart],
+    earlier: Sequence[str],
+    ask: Ask,
+) -> SendResult | None:
+    nulls = [name for name in earlier if name in values and values[name] is None]
+    try:
+        given = bind_step(step, task, values, files, earlier, nulls)
+    except UsageError as error:
+        raise ModelInvocationError("INVALID_REQUEST", error.message) from None
+    if given is None:
+        return None
+    return await task.run(given, ask)
+
+
+def _value_of(task: Task[Any], result: SendResult | None) -> object:
+    if result is None:
+        return None
+    return result.text if task.json_schema is None else result.output_json
+
+
+def _failure_of(
+    step: Step,
+    error: ModelInvocationError,
+    earlier: Mapping[str, SendResult | None],
+    values: JsonObject,
+) -> ModelInvocationError:
+    """Return the row's error, which keeps what the earlier steps have found and paid."""
+    failure = copy(error)  # Several rows may be given the same one.
+    replies = [reply for result in earlier.values() if result for reply in result.replies]
+    failure.replies = [*replies, *error.replies]
+    failure.values_so_far = values
+    output = {name: values[name] for name in earlier}
+    if error.partial_output is not None:
+        output[step.name] = error.partial_output
+    failure.partial_output = output or None
+    if error.code != "ABORTED":
+        failure.message = advised(f"Step '{step.name}': ", error.message)
+    return failure

@@ -21,7 +21,9 @@ _tested_names, _typed_names = cache(jinja.tested_names), cache(jinja.typed_names
 
 def values_for(step: Step, values: JsonObject, null_steps: Collection[str]) -> JsonObject | None:
     """Return the values for a step's recipe, or `None` if it is null. Raises `UsageError`."""
-    if not is_chosen(step, values, null_steps) or (null_steps and _needed(step) & {*null_steps}):
+    if not is_chosen(step, values, null_steps) or (
+        null_steps and needed_names(step) & {*null_steps}
+    ):
         return None
     return values | {name: _filled(given, values) for name, given in step.vars.items()}
 
@@ -100,7 +102,7 @@ def _typed(cell: object) -> object:
     return _BOOLEANS.get(text, text)
 
 
-def _needed(step: Step) -> set[str]:
+def needed_names(step: Step) -> set[str]:
     """Return the names that must not be null. One that is tested, as in `{% if x %}`, may be."""
     tested = {name for text in _prompts(step) for name in _tested_names(text)}
     needed = {*step.settings.variables} - step.vars.keys() - tested
