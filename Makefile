@@ -20,7 +20,7 @@ LONE_PEERS := docetl==0.3.0 mitmproxy==11.0.2 cassetter==0.17.0
 QUESTION := "What is the capital of France?"
 DEMO_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: demo test lint test-real test-real-quick smoke bench generate
+.PHONY: demo test test-promise lint test-real test-real-quick smoke bench generate
 
 demo: .venv/.installed
 	@rm -rf .demo
@@ -30,6 +30,11 @@ demo: .venv/.installed
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --quiet
+
+PROMISE_SEEDS ?= 2000
+
+test-promise: .venv/.dev
+	PROMISE_SEEDS=$(PROMISE_SEEDS) $(BIN)/pytest --numprocesses auto --quiet tests/promise
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
