@@ -41,6 +41,7 @@ class User:
     def __init__(self, scenario, server):
         self.attempts = []
         self._scenario, self._server = scenario, server
+        self._has_ended = threading.Event()
         self._output = Path(f"out.{scenario.format}")
         self.write_rows(scenario.rows)
         profile = {"provider": "openai", "model": MODEL, "costs": COSTS}
@@ -77,7 +78,8 @@ class User:
     def run_and_fill_disk(self):
         def fill(process):
             limit = self._scenario.file_size_limit
-            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
+            if process.poll() is None:
+                resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, limit))
 
         at = self._scenario.full_disk_at
         return self._attempt("full disk", [self._output], at=at, action=fill, cold=True)
@@ -110,7 +112,8 @@ class User:
         calls_before = len(server.ledger)
         requests_before = len(server.requests) + len(server.operations)
         commands = [[*self._arguments(output), *flags] for output in outputs]
-        processes, has_started, self._has_ended = [], threading.Event(), threading.Event()
+        processes, has_started = [], threading.Event()
+        self._has_ended.clear()
 
         def act():
             has_started.wait()
