@@ -9,17 +9,20 @@ from unicodedata import normalize
 
 from relaycli.core.plumbing.jsontext import as_text, parse_json
 from relaycli.core.schemas.shape import Shape
+from relaycli.files.tables.column_types import parse_boolean
+from relaycli.files.tables.numbers import parse_number, readings
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
-_CURRENCY_AND_SPACING = re.compile(r"[\s$€£¥']")
 _EXACT = Context(prec=MAX_PREC)
-_BOOLEANS = dict.fromkeys(("yes", "y", "1"), "true") | dict.fromkeys(("no", "n", "0"), "false")
+_DIGITS_AS_BOOLEANS = {"1": True, "0": False}
 
 
 def has_decimal_comma(cell: object) -> bool:
     """Whether a cell is a number whose comma can only be a decimal comma."""
-    number = _CURRENCY_AND_SPACING.sub("", cell) if isinstance(cell, str) else ""
-    return bool(re.fullmatch(r"-?(\d{1,3}(\.\d{3})+,\d+|\d+,\d{1,2})", number))
+    if not isinstance(cell, str):
+        return False
+    with_point, with_comma = readings(cell)
+    return with_point is None and with_comma is not None
 
 
 class Values:
@@ -42,7 +45,8 @@ class Values:
         if not isinstance(cell, str):
             return [cell] if kind == "array" and cell is not None else cell
         if kind == "boolean":
-            return _BOOLEANS.get(cell.strip().lower(), cell)
+            boolean = _DIGITS_AS_BOOLEANS.get(cell.strip(), parse_boolean(cell))
+            return cell if boolean is None else boolean
         return self._plain_number(cell) if kind in ("number", "integer") else cell
 
     def key(self, value: object, schema: object) -> Hashable:
@@ -72,16 +76,8 @@ class Values:
         return sum(_augment(one, fits, partners, set()) for one in range(len(gold)))
 
     def _plain_number(self, cell: str) -> str:
-        number = _CURRENCY_AND_SPACING.sub("", cell)
-        if self._decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", number):
-            return number.replace(".", "")
-        is_grouped = re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", number)
-        is_fraction = re.fullmatch(r"-?[\d.]+,\d+", number)
-        if is_fraction and (self._decimal_comma or not is_grouped):
-            return number.replace(".", "").replace(",", ".")
-        if is_grouped:
-            return number.replace(",", "")
-        return number if _NUMBER.fullmatch(number) else cell
+        number = parse_number(cell, decimal_comma=self._decimal_comma)
+        return cell if number is None else f"{number:f}"
 
 
 def _only(members: frozenset[str] | None, item: object) -> object:

@@ -13,6 +13,7 @@ from relaycli.core.plumbing.quantity import Quantity
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.spool import SpooledList
 from relaycli.files.tables.cells import PARSERS, ErrorCell, Hidden, NanoTime, cell_text
+from relaycli.files.tables.column_types import ColumnTypes, TypedText
 from relaycli.files.tables.columns import column_named
 
 _Spooled = tuple[bytes, JsonObject]
@@ -49,6 +50,7 @@ class Rows(HoldsResources):
         self._content_places: dict[int, int] = {}
         self._types: dict[str, dict[type, None]] = {}
         self._zones: dict[str, tzinfo] = {}
+        self._column_types = ColumnTypes()
         self.names: dict[str, None] = {}
         self.hidden: set[str] = set()
         """The columns that a workbook hides, and that the recipe does not name."""
@@ -61,13 +63,14 @@ class Rows(HoldsResources):
                 if isinstance(row, RowWithContent) and row.content:
                     self._content_places[len(self._spool)] = len(self._contents)
                     self._contents.append(row.content)
+        self._column_types.settle()
 
     @property
     def count(self) -> int:
         return len(self._spool)
 
     def __iter__(self) -> Iterator[JsonObject]:
-        return map(_cells, self._spool)
+        return map(self._cells, self._spool)
 
     def columns_named(self, wanted: Sequence[str] | None) -> list[str]:
         """Return the columns to keep: those with these names in any case, or else all that show."""
@@ -82,7 +85,7 @@ class Rows(HoldsResources):
 
     def cells_of(self, number: int) -> JsonObject:
         """Return a row, by its number from 1."""
-        return _cells(self._spool[number - 1])
+        return self._cells(self._spool[number - 1])
 
     def content_of(self, number: int) -> Content:
         """Return a `RowWithContent`'s content, by its number from 1."""
@@ -95,6 +98,7 @@ class Rows(HoldsResources):
             return cell or None
         if not isinstance(cell, str):
             return cell
+        cell = str(cell)
         for kind in self._types.get(name, ()):
             with suppress(ValueError, InvalidOperation, OverflowError):
                 if cell_text(value := PARSERS[kind](cell)) == cell:
@@ -117,7 +121,7 @@ class Rows(HoldsResources):
             if isinstance(given, Hidden):
                 self.hidden.add(name)
                 cells[name] = cell = given.value
-            if isinstance(cell, Quantity | ErrorCell):
+            if isinstance(cell, Quantity | ErrorCell | TypedText):
                 special[name], cells[name] = cell, None
             elif type(cell) in PARSERS:
                 self._types.setdefault(name, {})[type(cell)] = None
@@ -125,10 +129,12 @@ class Rows(HoldsResources):
                 moment = cell.time if isinstance(cell, NanoTime) else cell
                 if zone := getattr(moment, "tzinfo", None):
                     self._zones[name] = zone
+        self._column_types.add(cells | special)
         return json_bytes(cells), special
 
-
-def _cells(spooled: _Spooled) -> JsonObject:
-    data, special = spooled
-    cells: JsonObject = parse_json(data)
-    return cells | special if special else cells
+    def _cells(self, spooled: _Spooled) -> JsonObject:
+        data, special = spooled
+        cells: JsonObject = parse_json(data)
+        cells.update(special)
+        self._column_types.apply(cells)
+        return cells
