@@ -2,7 +2,6 @@
 
 import marshal
 import pickle
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -12,6 +11,8 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from relaycli.config.operand_filters import teach_operands
+from relaycli.config.operands import CellError
 from relaycli.core.plumbing.jsontext import as_text
 from relaycli.core.plumbing.limits import (
     MAX_EVALUATION_MEMORY_BYTES,
@@ -55,6 +56,7 @@ _ENVIRONMENT = ImmutableSandboxedEnvironment(
 # Otherwise a missing variable named `range` or `namespace` would go unnoticed.
 _ENVIRONMENT.globals.clear()
 _ENVIRONMENT.filters["settled"] = _truth_value
+teach_operands(_ENVIRONMENT)
 
 
 class _WithoutLiterals(NodeTransformer):
@@ -110,22 +112,22 @@ def compared_values(template: str) -> list[tuple[str, str | None, object]]:
     return found
 
 
-def typed_names(template: str) -> set[str]:
-    """Return the variables that a condition only tests, or compares with numbers and booleans."""
-    tree = _ENVIRONMENT.parse(template)
-    uses = Counter(name.name for name in tree.find_all(nodes.Name))
-    uses.subtract(
-        child.name
-        for node in tree.find_all((nodes.Not, nodes.And, nodes.Or))
-        for child in node.iter_child_nodes()
-        if isinstance(child, nodes.Name)
-    )
-    uses.subtract(
-        name
-        for name, field, value in compared_values(template)
-        if field is None and isinstance(value, int | float)
-    )
-    return {name for name, others in uses.items() if others <= 0}
+def conjuncts(condition: str) -> list[str]:
+    """Split a condition's expression at each outermost `and`. All the parts must hold."""
+    parts, depth = [""], 0
+    for _, kind, text in list(_ENVIRONMENT.lex(f"{{{{ {condition} }}}}"))[1:-1]:
+        if kind == "operator" and text in ("(", "[", "{"):
+            depth += 1
+        elif kind == "operator" and text in (")", "]", "}"):
+            depth -= 1
+        is_keyword = kind == "name" and depth == 0
+        if is_keyword and text in ("or", "if"):
+            return [condition]
+        if is_keyword and text == "and":
+            parts.append("")
+        else:
+            parts[-1] += text
+    return parts
 
 
 def tested_names(template: str) -> set[str]:
@@ -184,13 +186,20 @@ def _with_truth_filter(tree: nodes.Template) -> nodes.Template:
 
 
 def render(template: str, values: Mapping[str, object], is_condition: bool = False) -> str:
-    """Render a template in this process, with no time limit. Only added text is size-limited."""
+    """Render a template in this process, with no time limit. Only added text is size-limited.
+
+    A condition returns a `CellError` as its message, since a worker keeps no error's class.
+    """
     given = sum(len(v) for v in values.values() if isinstance(v, str))
     pieces, room = [], MAX_INPUT_BYTES + min(given, MAX_INPUT_BYTES)
-    for piece in _compiled(template, is_condition).generate(values):
-        pieces.append(piece)
-        if (room := room - len(piece)) < 0:
-            raise OverflowError(_TOO_LONG)
+    try:
+        for piece in _compiled(template, is_condition).generate(values):
+            pieces.append(piece)
+            room -= len(piece)
+            if room < 0:
+                raise OverflowError(_TOO_LONG)
+    except CellError as error:
+        return str(error)
     return "".join(pieces)
 
 

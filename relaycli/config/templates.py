@@ -34,17 +34,27 @@ def render(template: str, values: Mapping[str, object]) -> str:
         raise UsageError(f"The recipe's template failed: {error}") from None
 
 
-def condition(expression: str) -> str:
-    """Return a template that gives `false` where an expression holds. It may be in braces."""
+def without_braces(expression: str) -> str:
+    """Return an expression without the braces that it may be written in."""
     bare = expression.strip()
     if bare.startswith("{{") and bare.endswith("}}"):
-        bare = bare[2:-2]
-    return f"{{{{ not ({bare}) }}}}"
+        return bare[2:-2]
+    return bare
+
+
+def condition(expression: str) -> str:
+    """Return a template that gives `false` where an expression holds."""
+    return f"{{{{ not ({without_braces(expression)}) }}}}"
 
 
 def holds(expression: str, values: Mapping[str, object]) -> bool:
     """Evaluate an expression, within a template's limits. It may raise anything."""
-    return _rendered(condition(expression), values, is_condition=True) == "false"
+    from relaycli.config.operands import CellError
+
+    result = _rendered(condition(expression), values, is_condition=True)
+    if result not in ("true", "false"):
+        raise CellError(result)
+    return result == "false"
 
 
 def _rendered(template: str, values: Mapping[str, object], *, is_condition: bool = False) -> str:

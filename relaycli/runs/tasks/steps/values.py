@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 
 from relaycli.config import jinja, templates
+from relaycli.config.operands import CellError, operands
 from relaycli.config.steps import Step
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
@@ -14,14 +16,12 @@ from relaycli.core.types import JsonSchema
 from relaycli.runs.tasks.task import Input, Task
 
 _ONE_NAME = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
-_tested_names, _typed_names = cache(jinja.tested_names), cache(jinja.typed_names)
+_tested_names = cache(jinja.tested_names)
 
 
 def values_for(step: Step, values: JsonObject, null_steps: Collection[str]) -> JsonObject | None:
     """Return the values for a step's recipe, or `None` if it is null. Raises `UsageError`."""
-    if not is_chosen(step, values, null_steps) or (null_steps and _needed(step) & {*null_steps}):
+    if _needs_any(step, null_steps) or not is_chosen(step, values, null_steps):
         return None
     return values | {name: _filled(given, values) for name, given in step.vars.items()}
 
@@ -35,7 +35,8 @@ def bind_step(
     null_steps: Collection[str],
 ) -> Input | None:
     """Make a step's input, unless it is null. The row's files go where the row's `input` goes."""
-    if (own := values_for(step, values, null_steps)) is None:
+    own = values_for(step, values, null_steps)
+    if own is None:
         return None
     if files and "input" not in earlier:
         given = (text for text in step.vars.values() if isinstance(text, str))
@@ -49,11 +50,30 @@ def is_chosen(step: Step, values: JsonObject, null_steps: Collection[str]) -> bo
     """Whether a step's condition holds. One that looks into a null step does not."""
     if not step.when:
         return True
+    return _holds(step.when, values, null_steps)
+
+
+def may_be_chosen(step: Step, known: JsonObject, null_steps: Collection[str]) -> bool:
+    """Whether a step may take a row of which only some values are known."""
+    if _needs_any(step, null_steps):
+        return False
+    if not step.when:
+        return True
+    for part in jinja.conjuncts(templates.without_braces(step.when)):
+        if templates.variables(templates.condition(part)) <= known.keys():
+            with suppress(UsageError):
+                if not _holds(part, known, null_steps):
+                    return False
+    return True
+
+
+def _holds(expression: str, values: JsonObject, null_steps: Collection[str]) -> bool:
+    names = templates.variables(templates.condition(expression)) & values.keys()
+    cells = operands({name: values[name] for name in names if name not in null_steps})
     try:
-        names = _typed_names(templates.condition(step.when)) & values.keys()
-        return templates.holds(step.when, values | {name: _typed(values[name]) for name in names})
+        return templates.holds(expression, values | cells)
     except Exception as error:  # An expression can raise anything.
-        if templates.variables(templates.condition(step.when)) & {*null_steps}:
+        if not isinstance(error, CellError) and not names.isdisjoint(null_steps):
             return False
         raise UsageError(f"Its condition failed: {error}") from None
 
@@ -64,9 +84,11 @@ def require_fields(step: Step, schemas: Mapping[str, JsonSchema | None]) -> None
     read |= {p for text in _prompts(step) for p in jinja.fields_read(text) if p[0] not in step.vars}
     read |= {(key.split(".")[0], key.split(".")[1]) for key in step.group_by if "." in key}
     for name, field in sorted(pair for pair in read if pair[0] in schemas):
-        if (schema := schemas[name]) is None:
+        schema = schemas[name]
+        if schema is None:
             raise step.error(f"'{name}' has no schema, so it is a text with no field '{field}'")
-        if (known := Shape(schema).properties) and field not in known:
+        known = Shape(schema).properties
+        if known and field not in known:
             raise step.error(f"'{name}' has no field '{field}'. {suggest(field, known)}")
     _require_possible(step, schemas)
 
@@ -74,7 +96,8 @@ def require_fields(step: Step, schemas: Mapping[str, JsonSchema | None]) -> None
 def _require_possible(step: Step, schemas: Mapping[str, JsonSchema | None]) -> None:
     """Raise `UsageError` for slips that would run: a value that no step gives, or no braces."""
     for name, field, value in jinja.compared_values(templates.condition(step.when or "true")):
-        if (schema := schemas.get(name)) is None or value is None:
+        schema = schemas.get(name)
+        if schema is None or value is None:
             continue
         shape = Shape(schema)
         if field is None and shape.properties:
@@ -90,14 +113,8 @@ def _require_possible(step: Step, schemas: Mapping[str, JsonSchema | None]) -> N
             raise step.error(f"'{given}' would be sent as it is. Write '{{{{ {given} }}}}'")
 
 
-def _typed(cell: object) -> object:
-    """Parse a text cell as a number or boolean, so that conditions treat CSV as a workbook."""
-    if not isinstance(cell, str):
-        return cell
-    text = cell.strip().lower()
-    if _NUMBER.fullmatch(text):
-        return float(text) if "." in text else int(text)
-    return _BOOLEANS.get(text, text)
+def _needs_any(step: Step, null_steps: Collection[str]) -> bool:
+    return bool(null_steps) and not _needed(step).isdisjoint(null_steps)
 
 
 def _needed(step: Step) -> set[str]:
@@ -117,6 +134,7 @@ def _prompts(step: Step) -> list[str]:
 def _filled(given: object, values: JsonObject) -> object:
     if not isinstance(given, str):
         return given
-    if (found := _ONE_NAME.fullmatch(given)) and found[1] in values:
+    found = _ONE_NAME.fullmatch(given)
+    if found and found[1] in values:
         return values[found[1]]  # So that an object stays one.
     return templates.render(given, values)
