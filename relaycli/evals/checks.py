@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from relaycli.config import templates
+from relaycli.config.operands import operands
 from relaycli.config.recipes import CheckSettings
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.plumbing.jsontext import JsonObject
@@ -57,10 +58,17 @@ class Checks:
         self, cells: JsonObject, result: SendResult, output: object
     ) -> dict[str, str]:
         """Run the checks that need no model. Return the reason for each failure, by check."""
-        values = self._values_of_case(cells) | {"output": output, "text": result.text}
+        of_case = self._values_of_case(cells)
+        of_answer = {"output": output, "text": result.text}
         if self._sees_run and self.all:
-            values["run"] = _run_of(result)
-        found = {check.name: await _failure(check, values) for check in self.all if not check.judge}
+            of_answer["run"] = _run_of(result)
+        found = {}
+        for check in self.all:
+            if check.that:
+                typed = operands(of_case) | {"row": operands(of_case["row"])}
+                found[check.name] = await _failure(check, typed | of_answer)
+            elif check.python:
+                found[check.name] = await _failure(check, of_case | of_answer)
         return {name: reason for name, reason in found.items() if reason}
 
     def _resolve(self, wanted: Iterable[str], usable: list[str]) -> None:
