@@ -89,7 +89,8 @@ def part_size(given: object) -> tuple[int, bool] | None:
     text = re.sub(r"[\s,_]", "", str(given)).lower()
     if text == "auto":
         return None
-    if not (size := re.fullmatch(r"([1-9]\d{0,8})(k?)(?:tokens|(pages?))?", text)):
+    size = re.fullmatch(r"([1-9]\d{0,8})(k?)(?:tokens|(pages?))?", text)
+    if not size:
         raise ValueError(f"this must be auto, a number of tokens or as in '5 pages', not {given}")
     return int(size[1]) * (1000 if size[2] else 1), bool(size[3])
 
@@ -261,7 +262,7 @@ class StepSettings(RecipeSettings):
     name: Annotated[Text, AfterValidator(_step_name)]
     recipe: Text | None = None
     when: Annotated[Text, AfterValidator(_valid_condition)] | None = None
-    group_by: _Texts = empty(list)
+    group_by: _Texts | None = None
     vars: Annotated[
         dict[str, Annotated[Any, BeforeValidator(no_number)]], AfterValidator(_with_templates)
     ] = empty(dict)

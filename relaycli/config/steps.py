@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,10 @@ from relaycli.core.errors import UsageError, suggest
 
 COUNT = "count"
 """The name of the column that holds a group's size."""
+
+MAX_STEPS = 1000
+"""For one recipe, with the steps of all the recipes that it names."""
+MAX_STEP_DEPTH = 20
 
 _OWN_KEYS = {"name", "recipe", "when", "group_by", "vars"}
 
@@ -27,6 +32,8 @@ class Step(NamedTuple):
     group_by: Sequence[str]
     profile: str | None
     place: str
+    makes_groups: bool = False
+    """With an empty `group_by`, it makes one group of all rows."""
 
     @property
     def templates(self) -> list[str]:
@@ -73,7 +80,8 @@ class Stage(NamedTuple):
         for step in self.steps:
             yield step, {*step.used} - earlier, {*step.required} - earlier
             earlier.add(step.name)
-        if last := self.grouping:
+        last = self.grouping
+        if last:
             keys = {key for key in last.group_by if key.partition(".")[0] not in earlier}
             yield last, ({*last.used} - earlier) | keys, ({*last.required} - earlier) | keys
 
@@ -88,10 +96,10 @@ class ResolvedSteps(RecipeSettings):
         stages: list[Stage] = []
         steps: list[Step] = []
         for step in self.resolved:
-            if step.group_by:
+            if step.makes_groups:
                 stages.append(Stage(steps, step.for_members()))
                 steps = []
-            steps.append(step.for_groups() if step.group_by else step)
+            steps.append(step.for_groups() if step.makes_groups else step)
         return [*stages, Stage(steps, None)]
 
     @cached_property
@@ -119,21 +127,42 @@ def resolve_steps(
     recipe: RecipeSettings,
     recipes: Mapping[str, RecipeSettings],
     load: Callable[[RecipeSettings], RecipeSettings],
-    ancestors: Sequence[str] = (),
 ) -> ResolvedSteps:
     """Find and `load` each step's recipe. Raises `UsageError`, with the line of the mistake."""
+    return _resolved([name], recipe, recipes, load, count(1))
+
+
+def _resolved(
+    path: Sequence[str],
+    recipe: RecipeSettings,
+    recipes: Mapping[str, RecipeSettings],
+    load: Callable[[RecipeSettings], RecipeSettings],
+    numbers: Iterator[int],
+) -> ResolvedSteps:
+    """`path` names the recipes that lead to this one, and `numbers` counts the steps of all."""
     steps: list[Step] = []
     for given in recipe.steps or ():
-        settings = _recipe_of(given, recipes, load, [*ancestors, name])
+        _require_within_limits(given, path, next(numbers))
+        name, settings = _recipe_of(given, recipes, load, path)
+        if settings.steps:
+            settings = _resolved([*path, name], settings, recipes, load, numbers)
         step = Step(
-            given.name, settings, given.vars, given.when, given.group_by, given.profile, given.place
+            name=given.name,
+            settings=settings,
+            vars=given.vars,
+            when=given.when,
+            group_by=given.group_by or (),
+            profile=given.profile,
+            place=given.place,
+            makes_groups=given.group_by is not None,
         )
         if any(step.name == earlier.name for earlier in steps):
             raise step.error("an earlier step has that name")
-        if unused := min(step.vars.keys() - settings.variables, default=None):
+        unused = min(step.vars.keys() - settings.variables, default=None)
+        if unused:
             advice = suggest(unused, sorted(settings.variables))
             raise step.error(f"its recipe has no variable '{unused}'. {advice}")
-        if step.group_by and "input" not in settings.variables:
+        if step.makes_groups and "input" not in settings.variables:
             raise step.error("its recipe has no {{ input }} to put the group's members in")
         if isinstance(settings, ResolvedSteps) and len(settings.stages) > 1:
             raise step.error("its recipe makes groups, so it gives no answer for one row")
@@ -143,12 +172,22 @@ def resolve_steps(
     return ResolvedSteps.model_construct(**fields, vars=own_vars, resolved=steps)
 
 
+def _require_within_limits(step: StepSettings, path: Sequence[str], number: int) -> None:
+    if len(path) > MAX_STEP_DEPTH:
+        problem = f"nests its steps past the limit of {MAX_STEP_DEPTH} levels"
+    elif number > MAX_STEPS:
+        problem = f"is past the limit of {MAX_STEPS:,} steps, counting those of its steps' recipes"
+    else:
+        return
+    raise _mistake(step.place, step.name, f"'{path[0]}' {problem}")
+
+
 def _recipe_of(
     step: StepSettings,
     recipes: Mapping[str, RecipeSettings],
     load: Callable[[RecipeSettings], RecipeSettings],
     ancestors: Sequence[str],
-) -> RecipeSettings:
+) -> tuple[str, RecipeSettings]:
     name = step.recipe or f"{ancestors[-1]}.{step.name}"
     try:
         if step.recipe and FILE_OR_PHRASE.search(name):
@@ -165,11 +204,12 @@ def _recipe_of(
             own = load(step)
             keys = own.model_fields_set - _OWN_KEYS
             settings = settings.model_copy(update={key: getattr(own, key) for key in keys})
-            if fault := settings.misplaced_key():
+            fault = settings.misplaced_key()
+            if fault:
                 raise UsageError(fault)
     except UsageError as error:
         raise _mistake(step.place, step.name, error.message) from None
-    return resolve_steps(name, settings, recipes, load, ancestors) if settings.steps else settings
+    return name, settings
 
 
 def _mistake(place: str, name: str, message: str) -> UsageError:

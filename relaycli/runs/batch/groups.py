@@ -1,20 +1,27 @@
 """Gathering a stage's rows into the groups that are the next stage's rows."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from relaycli.config.steps import COUNT, Stage
 from relaycli.core.advice import Advice, advised
-from relaycli.core.digest import canonical_json
 from relaycli.core.errors import UsageError
-from relaycli.core.plumbing.jsontext import JsonObject, as_text, parse_json, well_formed
-from relaycli.core.plumbing.quantity import Quantity, unit_in
+from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.files.tables.spooled import RowWithContent
+from relaycli.runs.batch.group_keys import identity, key_cell
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.tasks.steps.task import StepsResult
-from relaycli.runs.tasks.steps.values import is_chosen, values_for
+from relaycli.runs.tasks.steps.values import may_be_chosen, values_for
+
+
+class _Failure(NamedTuple):
+    row: int
+    cause: str
+    keys: JsonObject
+    """Those of the row's keys that are known."""
 
 
 class Groups(HoldsResources):
@@ -24,86 +31,105 @@ class Groups(HoldsResources):
         import sqlite3
 
         assert stage.grouping
-        self._step, self._earlier = stage.grouping, [step.name for step in stage.steps]
+        self._step = stage.grouping
+        self._earlier = [step.name for step in stage.steps]
         self.columns = [*self._step.group_by, COUNT]
-        self._failures: dict[str, str] = {}
-        """For the keys that are known of a failed row, why it failed."""
-        self._known_key_names: set[tuple[str, ...]] = set()
-        self._quantities: dict[str, Quantity] = {}
-        """The first number with a unit that each key stands for. €9 and $9 are two groups."""
+        self._failures: defaultdict[tuple[str, ...], dict[str, _Failure]] = defaultdict(dict)
+        """The first failed row, by which of its keys are known and then by what they are."""
         with self._opening():
             self._table = sqlite3.connect("")
             self._resources.callback(self._table.close)
         self._table.executescript(
-            "CREATE TABLE groups (key TEXT UNIQUE);"
-            "CREATE TABLE members (key TEXT, input TEXT); CREATE INDEX by_key ON members (key)"
+            "CREATE TABLE groups (id TEXT UNIQUE, keys BLOB);"
+            "CREATE TABLE members (id TEXT, input TEXT); CREATE INDEX by_id ON members (id)"
         )
 
     async def take(self, outcome: RowOutcome) -> None:
         """Add a row to its group. If it failed, fail each group that it may belong to."""
-        if not isinstance(result := outcome.result, StepsResult):
-            assert outcome.error
-            cells = {n: cell for n, cell in outcome.input.items() if n not in self._earlier}
-            return self._note_failure(
-                outcome, {**(outcome.error.values_so_far or cells)}, str(outcome.error)
-            )
-        values = result.values
+        if outcome.error:
+            self._note_failure(outcome.row, self._known_values(outcome), str(outcome.error))
+            return
+        result = outcome.result
+        if result is None:  # The row was skipped.
+            return
+        assert isinstance(result, StepsResult)
         try:
-            member = values_for(self._step, values, self._null_steps(values))
-            if member is not None and result.has_files and "input" not in self._step.vars:
-                cure = ", or name an earlier step as `vars: {input: …}`"
-                raise UsageError(advised("A group takes no file. Use ", Advice.AS_TEXT, cure))
+            self._add_member(result.values, has_files=result.has_files)
         except UsageError as error:
-            return self._note_failure(outcome, values, error.message)
-        if member is not None:
-            key, text = self._add_group(self._keys(values)), well_formed(as_text(member["input"]))
-            self._table.execute("INSERT INTO members VALUES (?, ?)", (key, text))
-        return None
+            self._note_failure(outcome.row, result.values, error.message)
 
     def rows(self) -> Iterator[JsonObject]:
         """Yield each group as a row, in order of first appearance."""
-        for some in map(parse_json, self._failures):
-            is_whole = len(some) == len(self._step.group_by)
-            if not is_whole and not any(some.items() <= keys.items() for keys in self._all_keys()):
-                # A failed row that fits no group gets its own, so that its failure shows.
-                self._add_group(dict.fromkeys(self._step.group_by) | some)
-        for (key,) in self._table.execute("SELECT key FROM groups ORDER BY rowid"):
-            keys = parse_json(key)
+        self._add_groups_for_stray_failures()
+        for group_id, keys in self._groups():
             found = self._table.execute(
-                "SELECT input FROM members WHERE key = ? ORDER BY rowid", (key,)
+                "SELECT input FROM members WHERE id = ? ORDER BY rowid", (group_id,)
             )
             members = [text for (text,) in found]
-            cells = {name: self._cell(keys[name]) for name in self._step.group_by}
-            cells[COUNT] = len(members)
-            known = (canonical_json({n: keys[n] for n in names}) for names in self._known_key_names)
-            if failure := min(filter(None, map(self._failures.get, known)), default=None):
-                yield RowWithContent(cells | {"input": ""}, UsageError(failure))
+            cells = keys | {COUNT: len(members)}
+            failure = self._first_failure(keys)
+            if failure:
+                message = f"Row {failure.row} may belong to this group, and failed: {failure.cause}"
+                yield RowWithContent(cells | {"input": ""}, UsageError(message))
             else:
                 yield cells | {"input": "\n\n".join(members)}
 
-    def _all_keys(self) -> Iterator[JsonObject]:
-        return (parse_json(key) for (key,) in self._table.execute("SELECT key FROM groups"))
+    def _add_member(self, values: JsonObject, *, has_files: bool) -> None:
+        member = values_for(self._step, values, self._null_steps(values))
+        if member is None:
+            return
+        if has_files and "input" not in self._step.vars:
+            cure = ", or name an earlier step as `vars: {input: …}`"
+            raise UsageError(advised("A group takes no file. Use ", Advice.AS_TEXT, cure))
+        group_id = self._add_group(self._keys(values))
+        text = well_formed(as_text(member["input"]))
+        self._table.execute("INSERT INTO members VALUES (?, ?)", (group_id, text))
 
     def _add_group(self, keys: JsonObject) -> str:
-        key = canonical_json(keys)
-        self._table.execute("INSERT OR IGNORE INTO groups VALUES (?)", (key,))
-        return key
+        group_id = _id_of(keys, self._step.group_by)
+        self._table.execute(
+            "INSERT OR IGNORE INTO groups VALUES (?, ?)", (group_id, pickle.dumps(keys))
+        )
+        return group_id
 
-    def _note_failure(self, outcome: RowOutcome, values: JsonObject, cause: str) -> None:
-        with suppress(UsageError):  # The condition may need the step that failed.
-            if not is_chosen(self._step, values, self._null_steps(values)):
-                return
+    def _groups(self) -> Iterator[tuple[str, JsonObject]]:
+        for group_id, keys in self._table.execute("SELECT id, keys FROM groups ORDER BY rowid"):
+            yield group_id, pickle.loads(keys)
+
+    def _known_values(self, failed: RowOutcome) -> JsonObject:
+        """Return a failed row's values. A cell named like a step does not stand for its answer."""
+        assert failed.error
+        values = dict(failed.error.values_so_far or failed.input)
+        for name in self._earlier:
+            if name in failed.input and values.get(name) in ("", failed.input[name]):
+                values.pop(name, None)
+        return values
+
+    def _note_failure(self, row: int, values: JsonObject, cause: str) -> None:
+        if not may_be_chosen(self._step, values, self._null_steps(values)):
+            return
         keys = self._keys(values)
-        if len(keys) == len(self._step.group_by):
+        if keys.keys() == set(self._step.group_by):
             self._add_group(keys)
-        self._known_key_names.add(tuple(keys))
-        message = f"Row {outcome.row} may belong to this group, and failed: {cause}"
-        self._failures.setdefault(canonical_json(keys), message)
+        self._failures[tuple(keys)].setdefault(_id_of(keys, keys), _Failure(row, cause, keys))
+
+    def _add_groups_for_stray_failures(self) -> None:
+        """Give a failed row that fits no group one of its own, so that its failure shows."""
+        for names, failures in self._failures.items():
+            strays = dict(failures)
+            for _, keys in self._groups():
+                strays.pop(_id_of(keys, names), None)
+            for failure in strays.values():
+                self._add_group(dict.fromkeys(self._step.group_by) | failure.keys)
+
+    def _first_failure(self, keys: JsonObject) -> _Failure | None:
+        found = (failures.get(_id_of(keys, names)) for names, failures in self._failures.items())
+        return min(filter(None, found), default=None)
 
     def _null_steps(self, values: JsonObject) -> list[str]:
         return [name for name in self._earlier if name in values and values[name] is None]
 
-    def _keys(self, values: Mapping[str, Any]) -> JsonObject:
+    def _keys(self, values: JsonObject) -> JsonObject:
         """Return those of the keys that are known. An empty cell and a null step give null."""
         keys = {}
         for key in self._step.group_by:
@@ -112,15 +138,9 @@ class Groups(HoldsResources):
                 value = values[name]
                 for field in path:
                     value = value.get(field) if isinstance(value, dict) else None
-                keys[key] = self._key(value)
+                keys[key] = key_cell(value)
         return keys
 
-    def _key(self, value: object) -> object:
-        if isinstance(value, Quantity) and value.text:
-            key = f"\0{value.number} {unit_in(value.text)}"
-            self._quantities.setdefault(key, value)
-            return key
-        return (value.strip() or None) if isinstance(value, str) else value
 
-    def _cell(self, key: object) -> object:
-        return self._quantities.get(key, key) if isinstance(key, str) else key
+def _id_of(keys: JsonObject, names: Iterable[str]) -> str:
+    return json_text([identity(keys.get(name)) for name in names])
