@@ -104,7 +104,7 @@ def _task_of_step(job: Job, step: "Step", jobs: int | None) -> Task[Any]:
     own, outer = step.settings, job.recipe.settings
     changes: dict[str, object] = {}
     if not own.command:
-        split = outer.split or own.split or ("auto" if step.group_by else None)
+        split = outer.split or own.split or ("auto" if step.makes_groups else None)
         changes = {"profile": own.profile or outer.profile, "split": split}
     try:
         return task_for(
