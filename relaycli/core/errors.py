@@ -98,6 +98,8 @@ class ModelInvocationError(RelayError):
     replies: "Sequence[ModelInvocationResult]" = ()
     values_so_far: Mapping[str, Any] | None = None
     """If a recipe's step failed, the row's values and those of the steps before it."""
+    partial_output: Any = None
+    """The good part of a failed row's work, in the shape of its task's output."""
     provider_code: str | None = None
     """The provider's own name for the failure, such as `context_length_exceeded`."""
 
