@@ -15,7 +15,8 @@ from relaycli.engine.front_end import PathLike
 from relaycli.files.tables.attachments import with_attachments
 from relaycli.files.tables.cells import ErrorCell, cell_text
 from relaycli.files.tables.columns import Columns, column_named
-from relaycli.files.tables.reader import STDIN, earlier_failure, read_rows, rows_from_values
+from relaycli.files.tables.earlier_results import earlier_failure
+from relaycli.files.tables.reader import STDIN, read_rows, rows_from_values
 from relaycli.files.tables.spooled import Attached, Content, Rows
 from relaycli.runs.batch.options import RowOptions
 from relaycli.runs.output.frames import Frame
@@ -122,7 +123,7 @@ def bound_rows(
 
 def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: Columns) -> Input:
     """Make one row's input. Raises `UsageError`."""
-    if (failure := earlier_failure(cells)) and "error" not in task.variables.used:
+    if failure := earlier_failure(cells, columns):
         raise UsageError(f"The row failed in the step before: {failure}")
     _refuse_error_cells(cells, task.variables, columns)
     if isinstance(content, UsageError):
