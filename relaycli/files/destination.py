@@ -80,7 +80,7 @@ class Destination:
             found = _digest(self.path)
             return (
                 found != hashlib.file_digest(self.draft, "sha256").digest()
-                and found != self._checksum_path.read_bytes()
+                and found != self.checksum_path.read_bytes()
             )
         return True
 
@@ -89,10 +89,11 @@ class Destination:
         with suppress(OSError):
             if self.would_replace:
                 cache_folder("outputs")
-                self._checksum_path.write_bytes(_digest(self.path))
+                self.checksum_path.write_bytes(_digest(self.path))
 
     @property
-    def _checksum_path(self) -> Path:
+    def checksum_path(self) -> Path:
+        """Where the cache has the checksum of what relay last wrote at `path`."""
         return cache_path("outputs") / hashlib.sha256(bytes(self.path.resolve())).hexdigest()[:32]
 
     def back_up(self) -> Path:

@@ -256,8 +256,8 @@ def test_a_failure_stays_one_down_a_chain(server):
     server.script(failing_on("BAD"))
     relay("run", "ask", "--each", "1.csv", "--map", "input=output", "-o", "2.csv", exits=1)
     server.requests.clear()
-    relay("run", "ask", "Third", "--each", "2.csv", "-o", "3.csv", exits=1)
-    assert prompts(server) == ["Third\n\ngood"]
+    relay("run", "ask", "Third", "--each", "2.csv", "--map", "input=answer_output", exits=1)
+    assert prompts(server) == ["Third\n\nGOOD"]
 
 
 def test_a_batch_that_is_piped_into_another_gives_its_answers(server):

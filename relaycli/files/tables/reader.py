@@ -1,19 +1,17 @@
 """Choosing the reader for a source of rows, and reading those that are text or JSON."""
 
 import io
-import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from relaycli.core.advice import Advice, advised
-from relaycli.core.codes import ModelInvocationErrorCode
 from relaycli.core.errors import UsageError
 from relaycli.core.extras import require_extra
 from relaycli.core.file_part import FilePart
@@ -25,6 +23,11 @@ from relaycli.core.plumbing.tasks import ignore
 from relaycli.files.documents.reading import DOCUMENT_SUFFIXES, InputReader
 from relaycli.files.tables.cells import cell_text, shortest_float32
 from relaycli.files.tables.columns import Columns
+from relaycli.files.tables.earlier_results import (
+    ERROR_COLUMN,
+    earlier_failure,
+    with_answer_as_input,
+)
 from relaycli.files.tables.file_set import FileSet
 from relaycli.files.tables.formulas import unescaped
 from relaycli.files.tables.spooled import Attached, RowWithContent
@@ -41,8 +44,6 @@ STDIN = Path("-")
 _TABLES = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-# In a chain of batches, each one that finds the name taken adds the prefix.
-_ERROR_COLUMN = re.compile("(answer_)*error")
 
 
 def read_rows(
@@ -171,7 +172,7 @@ def _text_rows(
     if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
         on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")
     rows = table_rows(chain(top[header.end :], lines), header, columns, name)
-    if any(map(_ERROR_COLUMN.fullmatch, header.cells)):  # A table of results.
+    if any(map(ERROR_COLUMN.fullmatch, header.cells)):  # A table of results.
         return ({column: unescaped(cell) for column, cell in row.items()} for row in rows)
     return rows
 
@@ -208,29 +209,9 @@ def _parsed(text: str, where: str) -> object:
         raise UsageError(f"{where}: this is not JSON: {error}") from None
 
 
-def earlier_failure(cells: Mapping[str, object]) -> str | None:
-    """If a row is one that relay wrote for a failure, return its error."""
-    for error in (cell for name, cell in cells.items() if cell and _ERROR_COLUMN.fullmatch(name)):
-        said = str(error)
-        if isinstance(error, dict) and "row" in cells:
-            said = f"{error.get('code')}: {error.get('message')}"
-        if said.partition(": ")[0] in get_args(ModelInvocationErrorCode):
-            return said
-    return None
-
-
-def _with_answer_as_input(cells: JsonObject, columns: Columns) -> JsonObject:
-    """For a line of an earlier batch's JSON output, use its answer as the `input`."""
-    is_answer = "outputText" in cells and "row" in cells and isinstance(cells.get("input"), dict)
-    is_chosen = "input" in columns.mapped or any(map(columns.is_used, ("output", "outputText")))
-    if not is_answer or is_chosen or "input" not in columns.used:
-        return cells
-    return cells | {"input": cells["outputText"]}
-
-
 def _json_row(value: object, columns: Columns, where: str) -> JsonObject:
-    cells = _with_answer_as_input(value, columns) if isinstance(value, dict) else {"input": value}
+    cells = with_answer_as_input(value, columns) if isinstance(value, dict) else {"input": value}
     names = columns.names_for(cells, where)
-    if columns.lacking(names) and not earlier_failure(cells):
+    if columns.lacking(names) and not earlier_failure(cells, columns):
         raise columns.missing_error(names, where)
     return dict(zip(names, cells.values(), strict=True))

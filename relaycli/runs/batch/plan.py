@@ -26,6 +26,7 @@ from relaycli.runs.output.earlier import EarlierOutput
 from relaycli.runs.output.file import ResultFile
 from relaycli.runs.output.formats import binary_table, is_table, partial_path
 from relaycli.runs.output.layout import Layout
+from relaycli.runs.output.origins import Origins
 from relaycli.runs.output.outcomes import JsonLayout
 from relaycli.runs.tasks.task import Setting, Task
 
@@ -118,14 +119,16 @@ class Plan(HoldsResources):
             )
             abridges = are_files and kept is None
             layout = self.table_layout(inputs, options.get("explode"), abridges=abridges)
+        origins = Origins(destination, self.rows, inputs, self._columns, self._task.json_schema)
         if options.get("only_failed"):
-            earlier = self._resources.enter_context(EarlierOutput(path, self.rows, inputs, layout))
+            earlier = EarlierOutput(path, self.rows, inputs, layout, origins)
+            self._resources.enter_context(earlier)
             self.kept = earlier.answered
             if options.get("limit") is None and (stale := earlier.count_unmatched_answers()):
                 self._task.setting.front_end.warn(
                     f"Dropping {counted(stale, 'answered line')} of {path} that no row matches."
                 )
-        self.output = ResultFile(destination, layout or self.json_layout, earlier)
+        self.output = ResultFile(destination, layout or self.json_layout, origins, earlier)
         self._resources.callback(self.output.close)
 
 

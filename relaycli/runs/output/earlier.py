@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.plumbing.jsontext import parse_json, well_formed
 from relaycli.core.plumbing.quantity import plain
 from relaycli.core.plumbing.resources import HoldsResources
@@ -19,20 +19,29 @@ from relaycli.core.plumbing.spool import SpooledList
 from relaycli.files.tables.cells import cell_text
 from relaycli.files.tables.spooled import Rows
 from relaycli.runs.output import delimited
+from relaycli.runs.output.fields import has_new_field
 from relaycli.runs.output.formats import binary_table
 from relaycli.runs.output.layout import Layout, Line
+from relaycli.runs.output.origins import Origins
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
 _ZERO_PADDED = re.compile(r"0+(\d+)")
 _TIME_WITH_FRACTION = re.compile(r"((?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d)\.\d+")
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\d .{8,18}[+-]\d\d:\d\d")
+_OWN_JSON_KEYS = ("row", "input", "output", "error", "skipped")
+"""Those that a JSON line with no answer may have."""
 
 
 class EarlierOutput(HoldsResources):
     """An output file, read back. It is a table with this `layout`, or else JSON Lines."""
 
     def __init__(
-        self, path: Path, rows: Rows, inputs: Sequence[str], layout: Layout | None
+        self,
+        path: Path,
+        rows: Rows,
+        inputs: Sequence[str],
+        layout: Layout | None,
+        origins: Origins,
     ) -> None:
         if not path.is_file():
             raise UsageError(f"There is no {path} to take the failed rows from")
@@ -42,6 +51,9 @@ class EarlierOutput(HoldsResources):
         """The numbers of the rows that need no new run."""
         self._path = path
         self._layout = layout
+        self._origins = origins
+        self._is_unchanged = origins.compare()
+        self._shows_all_input = False
         self._lines: SpooledList[Line] = SpooledList()
         self._places: dict[int, list[int]] = {}
         self._unmatched: list[int] = []
@@ -50,17 +62,29 @@ class EarlierOutput(HoldsResources):
             for line in self._read():
                 self._lines.append(line)
                 self.names.update(dict.fromkeys(self._cells(line)))
+            self._lacks_a_field = self._has_new_field()
             self._match(rows, inputs)
 
     def lines_of(self, row: int) -> list[Line]:
         return [self._lines[place] for place in self._places.get(row, ())]
+
+    def kept_lines_of(self, row: int) -> list[Line]:
+        """Return the lines of a row that was not run. An outdated answer gets an error."""
+        if row in self.answered:
+            return self.lines_of(row)
+        return [self._as_outdated(line) for line in self.lines_of(row)]
+
+    def kept_unmatched(self) -> Iterator[Line]:
+        """Like `kept_lines_of`, for the lines that belong to none of today's rows."""
+        for line in self._unmatched_lines():
+            yield self._as_outdated(line) if self._lacks_a_field else line
 
     def extra_cells_of(self, row: int) -> Line:
         """Return the cells of a failed row that relay does not write."""
         lines = [line for line in self.lines_of(row) if self._layout or "error" in line]
         return self._extra_cells(lines[0]) if lines else {}
 
-    def needs_backup(self, *, keep_unmatched: bool) -> bool:
+    def needs_backup(self, *, is_edited: bool, keep_unmatched: bool) -> bool:
         """Whether the file has answers or edits that the new output will lack."""
         if self._path.suffix.lower() == ".xlsx":
             from relaycli.runs.output.workbook import is_saved_by_relay
@@ -70,24 +94,34 @@ class EarlierOutput(HoldsResources):
         added = (cell for line in self._lines for cell in self._extra_cells(line).values())
         if self._layout and any(cell_text(cell).startswith("=") for cell in added):
             return True  # A formula is written back as text.
-        dropped = () if keep_unmatched else self.unmatched()
+        dropped = () if keep_unmatched else self._unmatched_lines()
         if any(
             self._is_answer(line) or any(map(cell_text, self._extra_cells(line).values()))
             for line in dropped
         ):
             return True
+        if not is_edited:
+            return False
         failed = self._places.keys() - self.answered
         return any(self._has_answer_cells(line) for row in failed for line in self.lines_of(row))
 
-    def unmatched(self) -> Iterator[Line]:
-        """Yield the lines that belong to none of today's rows."""
+    def count_unmatched_answers(self) -> int:
+        return sum(map(self._is_answer, self._unmatched_lines()))
+
+    def _unmatched_lines(self) -> Iterator[Line]:
         return (self._lines[place] for place in self._unmatched)
 
-    def count_unmatched_answers(self) -> int:
-        return sum(map(self._is_answer, self.unmatched()))
+    def _as_outdated(self, line: Line) -> Line:
+        if not self._is_answer(line):
+            return line
+        error = ModelInvocationError("ABORTED", "The answer is outdated, and the row was not run")
+        if self._layout:
+            return self._layout.failed(line, error.summary)
+        own = {name: line[name] for name in _OWN_JSON_KEYS if name in line}
+        return own | {"error": error.to_json()}
 
     def _extra_cells(self, line: Line) -> Line:
-        own = self._layout.names if self._layout else ("row", "input", "error")
+        own = self._layout.names if self._layout else _OWN_JSON_KEYS
         return {name: cell for name, cell in line.items() if name not in own}
 
     def _read(self) -> Iterable[Line]:
@@ -113,14 +147,40 @@ class EarlierOutput(HoldsResources):
         return cells
 
     def _is_answer(self, line: Line) -> bool:
-        if (layout := self._layout) is None:
+        layout = self._layout
+        if layout is None:
             return "outputText" in line and "error" not in line
         # An exploded array may have had no items.
         is_filled = self._has_answer_cells(line) or layout.is_exploded
         return is_filled and not cell_text(line.get(layout.error)).strip()
 
+    def _is_current(self, row: int, places: list[int]) -> bool:
+        """Whether these lines answer the row as it is today, in all of today's fields."""
+        lines = [self._lines[place] for place in places]
+        if self._lacks_a_field or not all(map(self._is_answer, lines)):
+            return False
+        if self._is_unchanged is not None:
+            return self._is_unchanged.get(row, self._shows_all_input)
+        if not self._shows_all_input:
+            raise UsageError(
+                f"{self._path} does not show all that the model read, and the cache has no record"
+                " of it, so a changed row would keep its old answer. Run all rows: those that are"
+                " unchanged come from the cache."
+            )
+        return True
+
+    def _has_new_field(self) -> bool:
+        """Whether the recipe has gained a step or a property since the file was written."""
+        if self._layout:
+            return any(name not in self.names for name in self._layout.answers)
+        if self._origins.schema is None:
+            return False
+        # An answer that was given with no schema has none of the fields.
+        answers = (line.get("output", {}) for line in self._lines if self._is_answer(line))
+        return has_new_field(self._origins.schema, self._origins.recorded_schema, answers)
+
     def _has_answer_cells(self, line: Line) -> bool:
-        names = self._layout.answers if self._layout else ["outputText"]
+        names = self._layout.answers if self._layout else ["outputText", "output"]
         return any(cell_text(line.get(name)) for name in names)
 
     def _check_columns(self, layout: Layout) -> None:
@@ -153,6 +213,8 @@ class EarlierOutput(HoldsResources):
             return
         if self._layout:
             self._check_columns(self._layout)
+        shows_cells = set(shared).issuperset(self._origins.read_columns)
+        self._shows_all_input = shows_cells and not self._origins.has_attachments
         places, numbers = defaultdict(list), defaultdict(list)
         as_written = self._layout.abridged if self._layout else dict
         for place, line in enumerate(self._lines):
@@ -163,10 +225,12 @@ class EarlierOutput(HoldsResources):
                 key = _key(as_written(plain(cells)), shared)
             texts = cell_text(list(map(cell_text, cells.values())))
             numbers[key].append((number, hash(texts)))
+        if not shared:
+            raise self._no_match(rows, shared)
         for key, alike in numbers.items():
             self._assign(alike, places.pop(key, []))
         self._unmatched = sorted(self._unmatched + [p for rest in places.values() for p in rest])
-        if not shared or (not self._places and self.count_unmatched_answers()):
+        if not self._places and self.count_unmatched_answers():
             raise self._no_match(rows, shared)
 
     def _assign(self, rows: list[tuple[int, int]], places: list[int]) -> None:
@@ -182,14 +246,17 @@ class EarlierOutput(HoldsResources):
             raise self._ambiguous(numbers)
         written = {cell_text(self._lines[place].get("row")): place for place in places}
         has_row_numbers = len(places) == len(rows) and written.keys() == set(map(str, numbers))
-        if self._layout is None and has_row_numbers:
+        is_numbered = self._layout is None and has_row_numbers
+        if is_numbered:
             shares = [[written[str(number)]] for number in numbers]
         elif differ and len({self._is_answer(self._lines[place]) for place in places}) > 1:
             raise self._ambiguous(numbers)  # The file may have been sorted since.
         for number, share in zip(numbers, shares, strict=False):
             self._places[number] = share
-            if all(self._is_answer(self._lines[place]) for place in share):
+            if self._is_current(number, share):
                 self.answered.add(number)
+        if differ and not is_numbered and len({n in self.answered for n in numbers}) > 1:
+            raise self._ambiguous(numbers)  # Any of the lines may be the changed row's.
         self._unmatched += [place for share in shares[len(rows) :] for place in share]
 
     def _ambiguous(self, numbers: list[int]) -> UsageError:

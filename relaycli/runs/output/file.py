@@ -10,6 +10,7 @@ from relaycli.files.destination import Destination
 from relaycli.runs.output.earlier import EarlierOutput
 from relaycli.runs.output.formats import partial_path
 from relaycli.runs.output.layout import Layout, Line
+from relaycli.runs.output.origins import Origins
 from relaycli.runs.output.outcomes import JsonLayout, RowOutcome
 from relaycli.runs.output.table import TableWriter
 
@@ -21,10 +22,12 @@ class ResultFile:
         self,
         destination: Destination,
         layout: Layout | JsonLayout,
+        origins: Origins,
         earlier: EarlierOutput | None = None,
     ) -> None:
         self._destination = destination
         self._layout = layout
+        self._origins = origins
         self._earlier = earlier
         self.is_written = False
         self._next_row = 1
@@ -49,22 +52,15 @@ class ResultFile:
 
         If the earlier one was edited, or holds what this lacks, return the path of its backup.
         """
-        backup = None
         self._keep_earlier(until=row_count + 1)
         if self._earlier and keep_unmatched:
-            for line in self._earlier.unmatched():
+            for line in self._earlier.kept_unmatched():
                 self._has_answer = True
                 self._write(line)
         self.is_written = self._has_answer or not self._destination.would_replace
+        backup = None
         if self.is_written:
-            if self._table:
-                self._table.finish()
-            earlier, is_edited = self._earlier, self._destination.is_edited
-            if earlier.needs_backup(keep_unmatched=keep_unmatched) if earlier else is_edited:
-                backup = self._destination.back_up()
-            self._destination.commit()
-            if not (earlier and is_edited):  # Otherwise the edits are in this file too.
-                self._destination.record_checksum()
+            backup = self._replace(keep_unmatched=keep_unmatched)
         if self._partial:
             partial_path(self._destination.path).unlink(missing_ok=True)
         return backup
@@ -76,11 +72,26 @@ class ResultFile:
         if self._partial:
             self._partial.close()
 
+    def _replace(self, *, keep_unmatched: bool) -> Path | None:
+        if self._table:
+            self._table.finish()
+        earlier, is_edited = self._earlier, self._destination.is_edited
+        needs_backup = is_edited
+        if earlier:
+            needs_backup = earlier.needs_backup(is_edited=is_edited, keep_unmatched=keep_unmatched)
+        backup = self._destination.back_up() if needs_backup else None
+        self._destination.commit()
+        if not (earlier and is_edited):  # Otherwise the edits are in this file too.
+            self._destination.record_checksum()
+        if not self._destination.is_device:
+            self._origins.save(keep_other_rows=keep_unmatched)
+        return backup
+
     def _keep_earlier(self, until: int) -> None:
         if not self._earlier:
             return
         for number in range(self._next_row, until):
-            for line in self._earlier.lines_of(number):
+            for line in self._earlier.kept_lines_of(number):
                 self._write(line if self._table else line | {"row": number})
 
     def _write(self, line: Line) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from relaycli.core.plumbing.jsontext import JsonObject, as_text
 from relaycli.files.tables.cells import are_whole_with_gaps, shortest_float32
 from relaycli.files.tables.columns import Columns, column_named
+from relaycli.files.tables.earlier_results import ERROR_COLUMN
 
 # By a schema's type: the names that pandas, polars and pyarrow have for it.
 _TYPES = {
@@ -42,7 +43,8 @@ class Frame:
             name: self._cells(at)
             for at, name in enumerate(self.names)
             if columns.is_used(columns.name_for(name))
-            or column_named(name, [*columns.attached, "error"])
+            or column_named(name, columns.attached)
+            or ERROR_COLUMN.fullmatch(name)
         }
         return (dict(zip(wanted, row, strict=True)) for row in zip(*wanted.values(), strict=True))
 

@@ -10,6 +10,7 @@ from relaycli.core.schemas.shape import Shape
 from relaycli.core.types import JsonSchema
 from relaycli.files.tables.cells import cell_text
 from relaycli.files.tables.columns import column_named
+from relaycli.files.tables.earlier_results import error_cell
 from relaycli.files.tables.spooled import Rows
 from relaycli.runs.output.outcomes import RowOutcome
 
@@ -83,18 +84,37 @@ class Layout:
         """Yield at least one line, so that no row goes missing."""
         cells = self.abridged(outcome.input)
         inputs = {name: self._rows.typed(name, cells.get(name)) for name in self.inputs}
-        if (result := outcome.result) is None:
-            yield inputs | {self.error: outcome.error and outcome.error.summary}
-            return
-        inputs |= dict.fromkeys(self._answered_by, outcome.answered_by)
-        value = result.output_json if self._structured else result.text
-        fields: Mapping[str, object] = {_WHOLE_ANSWER: value}
+        if outcome.result:
+            inputs |= dict.fromkeys(self._answered_by, outcome.answered_by)
+            value = outcome.result.output_json if self._structured else outcome.result.text
+            for answer in self._answer_lines(value):
+                yield inputs | answer
+        elif outcome.error:
+            for answer in self._answer_lines(outcome.error.partial_output):
+                yield self.failed(inputs | answer, outcome.error.summary)
+        else:
+            yield inputs
+
+    def failed(self, line: Line, error: str) -> Line:
+        """Return a line with this error."""
+        filled = [name for name in self.answers if cell_text(line.get(name))]
+        return line | {self.error: error_cell(error, filled)}
+
+    def _answer_lines(self, value: object) -> Iterator[Line]:
+        fields: dict[str, object] = {_WHOLE_ANSWER: value}
         if self._has_properties:
             fields = {name: _member(value, name) for name in self._shape.properties}
-        items = fields.get(self._exploded) if self._exploded else None
-        for item in (items if isinstance(items, list) else [items]) or [None]:
-            own = {**fields, self._exploded: item} if self._exploded else fields
-            yield inputs | {column: self._answer_cell(column, own) for column in self._answers}
+        if not self._exploded:
+            yield self._answer_cells(fields)
+            return
+        items = fields.get(self._exploded)
+        if not isinstance(items, list):
+            items = [items]
+        for item in items or [None]:
+            yield self._answer_cells(fields | {self._exploded: item})
+
+    def _answer_cells(self, fields: Mapping[str, object]) -> Line:
+        return {column: self._answer_cell(column, fields) for column in self._answers}
 
     def _answer_cell(self, column: str, fields: Mapping[str, object]) -> object:
         name, member = self._answers[column]

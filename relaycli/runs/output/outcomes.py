@@ -12,7 +12,7 @@ from relaycli.engine.results import SendResult
 
 @dataclass(frozen=True, slots=True)
 class RowOutcome:
-    """What became of one row of a batch. Exactly one of `result` and `error` is set."""
+    """What became of one row of a batch. It has a `result` or an `error`, or it was skipped."""
 
     row: int
     """The row's number, from 1."""
@@ -22,6 +22,11 @@ class RowOutcome:
     error: ModelInvocationError | None = None
     answered_by: Literal["model", "classifier"] | None = None
     """Set for each answer of a batch with `agreement`."""
+
+    @property
+    def skipped(self) -> bool:
+        """Whether the row was left out, because a variable that it has to fill is blank."""
+        return self.result is None and self.error is None
 
     @property
     def replies(self) -> Sequence[ModelInvocationResult]:
@@ -46,5 +51,9 @@ class JsonLayout(NamedTuple):
         if outcome.answered_by:
             line["answeredBy"] = outcome.answered_by
         if outcome.error:
+            if outcome.error.partial_output is not None:
+                line["output"] = outcome.error.partial_output
             line["error"] = outcome.error.to_json()
+        if outcome.skipped:
+            line["skipped"] = True
         yield line
