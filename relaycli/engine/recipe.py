@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, ParamSpec
 
+from relaycli.core.plumbing.tasks import refuse_async
 from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import ModelMessage
@@ -31,6 +32,9 @@ class Recipe(Generic[_P]):
     stop: str | Sequence[str] | None = None
     examples: Sequence[Mapping[str, Any]] = ()
     """Sent as earlier turns. Each has an `output`, and `input` or `prompt`'s arguments by name."""
+
+    def __post_init__(self) -> None:
+        refuse_async(prompt=self.prompt)
 
     def earlier_turns(self) -> list[ModelMessage]:
         """Return the examples as messages."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Status
-from relaycli.core.plumbing.tasks import MaybeAwaitable, ignore
+from relaycli.core.plumbing.tasks import MaybeAwaitable, ignore, refuse_async
 from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import (
@@ -37,7 +37,7 @@ def step_count_is(count: int) -> StopCondition:
 class SessionOptions:
     """How `send` takes a turn. Only `profile` is required, which names the target.
 
-    `approve`, `stop_when`, `prepare_step` and `on_step_finish` may be async.
+    `approve`, `stop_when`, `prepare_step` and the `on_` hooks may be async.
     """
 
     profile: str
@@ -82,6 +82,9 @@ class SessionOptions:
     on_notice: Callable[[str], object] = ignore
     on_abandoned: Callable[[ModelInvocationResult], object] = ignore
     """Gets each attempt that timed out or broke off, with its estimated usage."""
+
+    def __post_init__(self) -> None:
+        refuse_async(tools=self.tools, is_retryable=self.is_retryable, backoff_ms=self.backoff_ms)
 
     @property
     def sampling(self) -> Sampling | None:

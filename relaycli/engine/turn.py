@@ -22,6 +22,7 @@ from relaycli.core.types import (
     ModelMessage,
     ModelUsage,
 )
+from relaycli.engine.async_hooks import AsyncHooks, has_async_hooks
 from relaycli.engine.history import MessageLike, as_messages
 from relaycli.engine.requests import Tools, build_request, offered_tools
 from relaycli.engine.results import SendResult, Shortfall, StepResult
@@ -65,6 +66,10 @@ class Turn:
         abandoned: list[ModelInvocationResult] = []
         self.abandoned = abandoned
         self._context = context
+        self._async_hooks = None
+        if has_async_hooks(options):
+            self._async_hooks = AsyncHooks(options)
+            options = self._async_hooks.options
         self._options = options
         self._format = None if options.schema is None else AnswerFormat(options.schema)
 
@@ -94,6 +99,12 @@ class Turn:
 
     async def run(self) -> SendResult:
         """Run the turn. An answer that falls short is returned, with its `shortfall`."""
+        if self._async_hooks is None:
+            return await self._run()
+        async with self._async_hooks.running():
+            return await self._run()
+
+    async def _run(self) -> SendResult:
         try:
             with self._call_options.cancellable():
                 while (result := await self._step()) is None:

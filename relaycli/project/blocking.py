@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import wait
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from anyio.from_thread import start_blocking_portal
@@ -18,6 +19,7 @@ from relaycli.project.project import Project
 from relaycli.project.sources import RecipeLike
 from relaycli.runs.batch.batch import Batch
 from relaycli.runs.batch.grouped import GroupedBatch
+from relaycli.runs.output.formats import is_table
 from relaycli.runs.output.frames import Frame
 
 _Result = TypeVar("_Result")
@@ -61,8 +63,10 @@ def apply(
     if options.get("only_failed"):
         raise UsageError("A frame has no output to mend. The same call pays only for what failed")
     source, project = Frame(frame), Project(profiles_file, history=history)
-    explode, keep = options.pop("explode", None), options.get("keep")
-    if keep and not options.get("output"):
+    explode, output = options.get("explode"), options.get("output")
+    if not (output and is_table(Path(output))):
+        options.pop("explode", None)  # Only the frame is exploded.
+    if options.get("keep") and not output:
         raise UsageError("A frame keeps all its columns, so keep= goes with output=")
     batches: list[Batch] = []
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
 from relaycli.core.errors import UsageError, require_counts, suggest
 from relaycli.core.events import Status
 from relaycli.core.file_part import FilePart
-from relaycli.core.plumbing.tasks import MaybeAwaitable
+from relaycli.core.plumbing.tasks import MaybeAwaitable, refuse_async
 from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import ModelToolCall, ToolResultPart
@@ -117,6 +117,7 @@ def check_keywords(options: Mapping[str, Any]) -> None:
     for name in ("files", "tools", "quotes"):
         if isinstance(options.get(name), str | os.PathLike | FilePart):
             raise TypeError(f"{name} is a list; put the name in one")
+    refuse_async(on_notice=options.get("on_notice"), on_status=options.get("on_status"))
     require_temperature(options.get("temperature"))
     require_counts(
         max_steps=options.get("max_steps"), max_output_tokens=options.get("max_output_tokens")

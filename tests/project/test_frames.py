@@ -101,3 +101,9 @@ def test_ctrl_c_loses_no_answer(upstream):
     assert len(upstream.requests) < 24
     subprocess.run([sys.executable, "script.py"], check=True)
     assert len(upstream.requests) == 24
+
+
+def test_the_output_file_is_exploded_as_the_frame_is():
+    frame = pd.DataFrame({"input": ["ab"]})
+    labelled = relaycli.apply(frame, MEASURE, explode="letters", output="o.csv")
+    assert list(pd.read_csv("o.csv")["letters"]) == list(labelled["letters"]) == ["a", "b"]

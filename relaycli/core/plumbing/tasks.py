@@ -107,6 +107,20 @@ async def maybe_await(value: MaybeAwaitable[_Result]) -> _Result:
     return await value if inspect.isawaitable(value) else value
 
 
+def is_async(function: object) -> bool:
+    """Whether this is an async function, or an object whose `__call__` is one."""
+    if function is ignore or not callable(function):
+        return False
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def refuse_async(**functions: object) -> None:
+    """Raise `TypeError` for an async function among those that nothing could await."""
+    for name, function in functions.items():
+        if is_async(function):
+            raise TypeError(f"{name} cannot be async; pass a plain function")
+
+
 def is_interruption(error: BaseException | None) -> bool:
     """Whether `error` asks to stop at once, as Ctrl-C and a task's cancellation do."""
     return isinstance(error, KeyboardInterrupt | anyio.get_cancelled_exc_class())
