@@ -24,7 +24,7 @@ from relaycli.core.errors import (
 )
 from relaycli.core.events import Status
 from relaycli.core.plumbing.spool import SpooledList
-from relaycli.core.plumbing.tasks import ignore
+from relaycli.core.plumbing.tasks import ignore, is_async, maybe_await
 from relaycli.core.runtime import (
     CancelToken,
     ModelRuntime,
@@ -233,7 +233,10 @@ class ProviderBatchMap(Map):
                 self._hook_calls[row_id, name] = number
                 return hook(argument)
 
-            return call_if_new
+            async def await_if_new(argument: object) -> None:
+                await maybe_await(call_if_new(argument))
+
+            return await_if_new if is_async(hook) else call_if_new
 
         hooks = {name: getattr(options, name) for name in _HOOKS}
         own: dict[str, Any] = {n: once(n, h) for n, h in hooks.items() if h not in (None, ignore)}
