@@ -114,7 +114,7 @@ def _show_progress(batches: list[Batch], *, is_last: bool = False) -> None:
 def _progress_of(batch: Batch) -> str:
     bill = batch.run.budget.bill
     parts = [
-        f"{batch.answered + batch.failed:,} of {batch.plan.count:,} {batch.unit}s",
+        f"{batch.answered + batch.failed + batch.skipped:,} of {batch.plan.count:,} {batch.unit}s",
         f"{batch.replayed:,} cached" if batch.replayed else "",
         f"{batch.failed:,} failed" if batch.failed else "",
         f"${bill.usd:,.4f}" if bill.usd else "",

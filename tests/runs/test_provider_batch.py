@@ -20,7 +20,7 @@ from tests.support.command import DATA, json_lines, relay, start_relay, steady, 
 from tests.support.sdk_types import assert_valid
 from tests.support.upstream import Drop, Failure, Raw, Reply
 
-WORDS = ["red", "grün\u2028", "red", "blue"]
+WORDS = ["red", "grün\u2028", "rose", "blue"]
 ANSWERS = [word.upper() for word in WORDS]
 SCHEMA = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
 INVALID = {"type": "invalid_request_error"}

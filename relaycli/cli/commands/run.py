@@ -57,7 +57,7 @@ class Command(RowFlags, RecipeOptions):
         ),
     ] = None
     only_failed: Annotated[
-        bool, Option("--only-failed", help="Redo only what failed in the -o file.")
+        bool, Option("--only-failed", help="Redo only what failed or changed in the -o file.")
     ] = False
     explode: Annotated[
         str | None,

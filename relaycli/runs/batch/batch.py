@@ -45,8 +45,9 @@ def ask_settings(plan: Plan, options: BatchOptions, *, asks_each: bool = False) 
     """Return how a plan's rows are asked. Raise `UsageError` if all of them are blank."""
     blanks = (row.input for row in plan.bound_rows())
     first = next(blanks, None)
-    if isinstance(first, BlankRowError) and all(isinstance(row, BlankRowError) for row in blanks):
-        raise UsageError(f"Every row is blank. {first.message}")
+    is_blank = isinstance(first, BlankRowError) and not plan.kept
+    if is_blank and all(isinstance(row, BlankRowError) for row in blanks):
+        raise UsageError(f"Every row is blank. {first}")
     sharing: Sharing = "unless sampled"
     if asks_each:
         sharing = "never"

@@ -10,7 +10,6 @@ from typing import Any
 
 from relaycli.config.steps import Stage, Step
 from relaycli.core.advice import advised
-from relaycli.core.digest import canonical_json
 from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_text
@@ -113,8 +112,8 @@ class StepsTask(Task[RowValues]):
                 for name in path:
                     holder = holder.setdefault(name, {})
                 holder[last] = cell
-        used = {name: values.get(name) for name in self.variables.used}
-        return RowValues((canonical_json(used), files), values, files)
+        used = {name: values.get(name) for name in sorted(self.variables.used)}
+        return RowValues((json_text(used), files), values, files)
 
     def statement(self, given: RowValues) -> Statement:
         said = (f"{name}: {as_text(given.values.get(name))}" for name in self.variables.required)
