@@ -1,12 +1,11 @@
 """Sending recorded requests to another model. No tool is run, as requests hold their results."""
 
-import pickle
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.spool import Spool
 from relaycli.core.plumbing.text import counted, one_line
@@ -17,8 +16,8 @@ from relaycli.models.layers.retry import RETRY_TRANSIENT
 from relaycli.review.calls import RecordedCall, RecordedCalls
 from relaycli.review.comparison import Comparison, FieldChoice
 from relaycli.runs.map import Map
+from relaycli.runs.remembering import Remembering
 from relaycli.runs.row_cache import RowCache, RowKey
-from relaycli.store.matcher import Matcher
 
 
 class CallsToAsk(HoldsResources):
@@ -69,45 +68,32 @@ async def compare_against(
     calls: CallsToAsk,
     emit: Callable[[Comparison], Awaitable[object]],
     asking: Map,
+    *,
+    fresh: bool = False,
 ) -> None:
     """Ask `target` each call, and emit the comparisons in order. A fatal error is raised.
 
-    With no cassette, answers are cached only until the comparison is complete: the next one may be
-    looking for a change in the same model.
+    With `fresh`, the cached answers to these calls are forgotten first.
     """
-    cache = RowCache(runner, target, asking.live_stack, namespace="against")
-    cache.prepare()
-    answers, matcher = Spool(), Matcher("auto")
+    cache = RowCache(runner, target, asking.live_stack)
+    keys = (RowKey(*call.key) for call in calls)
+    cache.prepare(forget=keys if fresh else ())
+    recorded = Spool()
 
     async def ask(call: RecordedCall, stop: CancelToken) -> ModelInvocationResult:
+        key = RowKey(*call.key)
         options = replace(
-            asking.call_options(stop), retry=RETRY_TRANSIENT, occurrence=call.record.occurrence
+            asking.call_options(stop), retry=RETRY_TRANSIENT, occurrence=key.occurrence
         )
-        async with cache.row(RowKey(*call.key), options) as context:
-            reply = await context.runtime.invoke(call.request(), options)
-        if reply.replayed and not runner.cassette:
-            asking.events.notice("Going on with the answers of a comparison that was stopped")
-        return reply
+        async with cache.row(key, options) as context:
+            runtime = context.runtime
+            if cache.mode == "record":  # It reuses no record, so equal calls would each be paid.
+                runtime = Remembering(runtime, cache.row_id(key), recorded)
+            return await runtime.invoke(call.request(), options)
 
-    async def ask_once(call: RecordedCall, stop: CancelToken) -> ModelInvocationResult:
-        """Like `ask`, but calls with the same key share one answer, so it is paid for once."""
-        key = repr(call.key)
-        async with matcher.lock_request(key):
-            if key not in answers:
-                try:
-                    answers[key] = pickle.dumps(await ask(call, stop))
-                except ModelInvocationError as error:
-                    answers[key] = pickle.dumps(error)
-        answer: ModelInvocationResult | ModelInvocationError = pickle.loads(answers[key])
-        if isinstance(answer, ModelInvocationError):
-            raise answer
-        return answer
-
-    with closing(answers):
+    with closing(recorded):
         async with asking.running():
-            async for call, answer in asking.results(calls, ask_once):
+            async for call, answer in asking.results(calls, ask):
                 await emit(Comparison(call, answer, calls.fields.names))
     if asking.fatal_error:
         raise asking.fatal_error
-    if asking.answered + asking.failed == calls.count:
-        cache.forget(RowKey(*call.key) for call in calls)

@@ -221,12 +221,27 @@ def test_against_verdicts(server, two, verdict, code):
     assert [line["verdict"] for line in json_lines(done.stdout)] == ["same", verdict, "same"]
 
 
-def test_against_pays_once_for_a_superseded_record(server):
+@pytest.mark.parametrize("flags", [(), ("--record", "new.jsonl")])
+def test_against_pays_once_for_a_superseded_record(server, flags):
     for _ in "12":
         ask("hi", "--record", CASSETTE)
-    assert len(json_lines(relay("replay", CASSETTE, "--against", "main", "--json").stdout)) == 2
+    done = relay("replay", CASSETTE, "--against", "main", "--json", *flags)
+    assert len(json_lines(done.stdout)) == 2
     assert len(server.requests) == 3
     relay("replay", CASSETTE, "--against", "main", "--html", CASSETTE, exits=2)
+
+
+def test_against_pays_again_only_when_fresh(server):
+    ask("hi", "--record", CASSETTE)
+    against = ("replay", CASSETTE, "--against", "main")
+    relay(*against)
+    server.script(Reply("changed"))
+    relay(*against, "--html", "page.html")
+    assert len(server.requests) == 2
+    relay(*against, "--fresh", exits=1)
+    relay(*against, exits=1)
+    assert len(server.requests) == 3
+    assert "use --record" in relay(*against, "--fresh", "--cassette", "c", exits=2).stderr
 
 
 def test_stats_prune_and_merge(server, snapshot):

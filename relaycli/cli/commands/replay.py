@@ -11,6 +11,7 @@ from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import CallPrinter
 from relaycli.cli.shared_options import AsJson, Fields, IgnoreText, TargetOptions
 from relaycli.cli.signals import run_async
+from relaycli.core.advice import Advice
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
 from relaycli.core.plumbing.jsontext import json_line
@@ -55,6 +56,7 @@ class Command(TargetOptions):
             "--cassette", metavar="FILE", help="Take new answers from here; add what is missing."
         ),
     ] = None
+    fresh: Annotated[bool, Option("--fresh", help="Ignore the answers of earlier runs.")] = False
     jobs: Annotated[
         int | None, Option("--jobs", "-j", min=1, metavar="N", help="Calls at once.")
     ] = None
@@ -73,7 +75,10 @@ class Command(TargetOptions):
         self.cassettes = cassettes_in(self.cassettes)
         if self.plain and (self.as_json or self.against):
             raise UsageError("--plain goes with neither --json nor --against")
-        if target := self.against:
+        target = self.against
+        if target:
+            if self.fresh and (self.record or self.cassette):
+                raise UsageError(Advice.FRESH_WITH_CASSETTE)
             project = self.project(
                 CassetteChoice.from_options(record=self.record, cassette=self.cassette)
             )
@@ -85,7 +90,7 @@ class Command(TargetOptions):
                 project.new_run("replay", {"max_cost": self.max_cost}) as run,
             ):
                 return run.exits_with(run_async(lambda: self._compare(project, run, target, calls)))
-        given = (self.record, self.cassette, self.base_url, self.api_key_env, self.jobs)
+        given = (self.record, self.cassette, self.base_url, self.api_key_env, self.jobs, self.fresh)
         if self.ignore_text or self.fields or self.max_cost is not None or any(given):
             raise UsageError(
                 "Without --against, `relay replay` takes only --json, --plain or --html"
@@ -159,12 +164,14 @@ class Command(TargetOptions):
                 run.budget.require_prices(runner, target)
                 asking = run.map(runner.concurrency(target))
                 async with view.progress.running(run):
-                    await compare_against(runner, target, calls, view.add, asking)
-            if left := calls.count - asking.answered - asking.failed:
+                    await compare_against(runner, target, calls, view.add, asking, fresh=self.fresh)
+            left = calls.count - asking.answered - asking.failed
+            if left:
                 cause = "Interrupted"
                 if run.budget.is_spent:
                     cause = f"Stopped by --max-cost ({run.budget.stop_reason})"
-                output.error(f"{cause} with {counted(left, 'call')} left. To go on, run it again.")
+                again = "run it again without --fresh" if self.fresh else "run it again"
+                output.error(f"{cause} with {counted(left, 'call')} left. To go on, {again}.")
                 return FAILURES_FOUND
             view.finish()
         return 0 if view.tally.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
