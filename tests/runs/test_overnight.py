@@ -293,7 +293,7 @@ def test_a_glob_that_the_shell_expanded_is_an_error(server):
     assert server.requests == []
 
 
-def test_a_comparison_resumes_within_a_budget_and_the_next_one_asks_again(server, configure):
+def test_a_comparison_resumes_within_a_budget_and_the_next_one_pays_nothing(server, configure):
     write_rows(5)
     relay(*EACH, "--record", "c.jsonl")
     configure(PRICED)
@@ -303,16 +303,17 @@ def test_a_comparison_resumes_within_a_budget_and_the_next_one_asks_again(server
     for _ in "12":
         relay(*against)
         paid.append(len(server.requests))
-    assert paid == [10, 15]
+    assert paid == [10, 10]
 
 
-def test_a_comparison_with_a_failed_call_keeps_no_answer(server):
+def test_a_comparison_asks_again_only_for_a_failed_call(server):
     write_rows(3)
     relay(*EACH, "--record", "c.jsonl")
     server.script(Reply("0"), Failure(400), Reply("2"), Reply("changed"))
     for _ in "12":
         done = relay("replay", "c.jsonl", "--against", "main", "-j", 1, "--json", exits=1)
     assert [line["verdict"] for line in json_lines(done.stdout)] == ["text-differs"] * 3
+    assert len(server.requests) == 3 + 3 + 1
 
 
 def test_a_spent_budget_runs_no_tool(server):
