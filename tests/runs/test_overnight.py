@@ -312,7 +312,7 @@ def test_a_comparison_asks_again_only_for_a_failed_call(server):
     server.script(Reply("0"), Failure(400), Reply("2"), Reply("changed"))
     for _ in "12":
         done = relay("replay", "c.jsonl", "--against", "main", "-j", 1, "--json", exits=1)
-    assert [line["verdict"] for line in json_lines(done.stdout)] == ["text-differs"] * 3
+    assert [line["verdict"] for line in json_lines(done.stdout)] == ["same", "text-differs", "same"]
     assert len(server.requests) == 3 + 3 + 1
 
 
