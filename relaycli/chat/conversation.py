@@ -1,6 +1,6 @@
 """A chat in progress: its model, its tools, and what each turn leaves in its history."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +13,16 @@ from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.json_model import JsonModel
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.tasks import MaybeAwaitable
 from relaycli.core.plumbing.text import counted
 from relaycli.core.runtime import PromptReuse
-from relaycli.core.types import ModelInvocationResult, ModelMessage
+from relaycli.core.types import ModelInvocationResult, ModelMessage, ModelToolCall
 from relaycli.engine.pricing import prompt_size
 from relaycli.engine.requests import withheld_notice
 from relaycli.engine.results import SendResult, StepResult
 from relaycli.engine.runner import Runner
 from relaycli.engine.session_options import PrepareStep
-from relaycli.engine.toolbox import open_tools, require_tools
+from relaycli.engine.toolbox import open_tools, require_no_approval, require_tools
 from relaycli.engine.tools.base import DiscoverableTool
 from relaycli.engine.turn import Turn
 from relaycli.files.documents.illustrated import files_of
@@ -42,6 +43,7 @@ class Conversation:
         saved: SavedChat,
         state: ChatState,
         max_steps: int | None = None,
+        approve: Callable[[ModelToolCall], MaybeAwaitable[bool]] | None = None,
     ) -> None:
         self.project = project
         self.run = run
@@ -49,6 +51,7 @@ class Conversation:
         self.state = state
         self.tools: Sequence[DiscoverableTool] = ()
         self._max_steps = max_steps
+        self._approve = approve
         self._runner = self._runner_for(state)
         self._servers = AsyncExitStack()
         self._attachments: list[str | FilePart] = []
@@ -62,13 +65,15 @@ class Conversation:
         await self._servers.aclose()
 
     async def use_tools(self, names: list[str]) -> None:
-        """Replace the tools. An unknown name leaves the old ones in place."""
+        """Replace the tools. A name that cannot be used leaves the old ones in place."""
         require_tools(names, self.project.config)
+        cassette = self._runner.cassette
+        is_replay = cassette is not None and cassette.mode == "replay"
+        if not self._approve and not is_replay:
+            require_no_approval(names, self.project.config)
         await self._servers.aclose()
         self.tools, self.state.tools = (), []
-        opening = open_tools(
-            names, self.project.config, self._runner.cassette, self._runner.credentials
-        )
+        opening = open_tools(names, self.project.config, cassette, self._runner.credentials)
         self.tools, self.state.tools = await self._servers.enter_async_context(opening), names
 
     async def use_model(self, target: str) -> None:
@@ -148,6 +153,7 @@ class Conversation:
             self.project.session_options(self.state.target, self._max_steps),
             system_prompt=self.state.system,
             tools=self.tools,
+            approve=self._approve,
             temperature=self.state.temperature,
             **hooks,
         )

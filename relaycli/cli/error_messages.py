@@ -14,6 +14,9 @@ WORDING: Wording = {
     Advice.ANY_MODEL: "--any-model takes it all the same.",
     Advice.RECORD_MISSING: "",  # `explain` says it once, and not for each row of a batch.
     Advice.RERUN_TOOLS: "pass --rerun-tools to run it again",
+    Advice.ALLOW_TOOLS: "Pass --yes",
+    Advice.RESUME_RECORDING: "with --cassette in place of --record",
+    Advice.WITHOUT_FRESH: "without --fresh",
     Advice.ONE_CASSETTE: "Give only one of --record, --replay and --cassette",
     Advice.FRESH_WITH_CASSETTE: "--fresh is for runs with no cassette option; use --record",
     Advice.NEEDS_PRICE: "--max-cost needs a price",

@@ -56,26 +56,23 @@ def obtain_approval(approval: Approval) -> None:
     approval.grant()
 
 
+def tool_approver(*, allow_all: bool, may_ask: bool) -> "ToolApprover | None":
+    """Return what approves the command's tool calls, or `None` if nobody can be asked."""
+    if allow_all or (may_ask and output.is_terminal(output.STDERR)):
+        return ToolApprover(allow_all=allow_all)
+    return None
+
+
 class ToolApprover:
     """Asks before each call of a tool, until the answer is "always"."""
 
-    def __init__(self, *, allow_all: bool, may_ask: bool = True) -> None:
+    def __init__(self, *, allow_all: bool) -> None:
         self._allow_all = allow_all
-        self._may_ask = may_ask and output.is_terminal(output.STDERR)
         self._always: set[str] = set()
-        self._denied: set[str] = set()
 
     async def __call__(self, call: ModelToolCall) -> bool:
         if self._allow_all or call.name in self._always:
             return True
-        if not self._may_ask:
-            if call.name not in self._denied:
-                output.warn(
-                    f"Refused to run '{call.name}': it needs approval, and nobody can be asked. "
-                    "Pass --yes, or give it `approval: auto`."
-                )
-            self._denied.add(call.name)
-            return False
         if len(json.dumps(call.input, ensure_ascii=False)) > 100:  # The call's own line was cut.
             output.note(json.dumps(call.input, ensure_ascii=False, indent=2), None)
         with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways:") as terminal:

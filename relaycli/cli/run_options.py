@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from relaycli.cli.arguments import argument_text, parse_options, parse_variables
-from relaycli.cli.questions import ToolApprover
+from relaycli.cli.questions import tool_approver
 from relaycli.cli.shared_options import (
     CassetteOptions,
     MaxSteps,
@@ -92,7 +92,7 @@ class RecipeOptions(CassetteOptions):
             "max_cost": self.max_cost,
             "base_url": self.base_url,
             "api_key_env": self.api_key_env,
-            "approve": ToolApprover(allow_all=self.yes, may_ask=may_ask),
+            "approve": tool_approver(allow_all=self.yes, may_ask=may_ask),
         }
 
     def decoded(self, argument: str, name: str) -> str:

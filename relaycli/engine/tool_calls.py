@@ -17,6 +17,7 @@ from relaycli.core.schemas.validation import violations
 from relaycli.core.types import ModelInvocationResult, ModelToolCall, ToolResultPart
 from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.tools.base import DiscoverableTool, ToolError, active_redactor
+from relaycli.engine.tools.version import ToolVersion
 from relaycli.store.protocol import Store
 from relaycli.store.records import ToolCallId
 from relaycli.store.tool_runs import ToolRun
@@ -56,11 +57,16 @@ class ToolExecutor:
         for position, call in enumerate(reply.tool_calls):
             self.options.on_tool_call(call)
             run = self._recorded_run(reply, position)
-            if run and reply.replayed and (outcome := run.recorded_outcome()):
-                finish(position, outcome)
-            elif denial := await self._denial(call, tools):
+            if run and reply.replayed:
+                version = tools[call.name].version if call.name in tools else ToolVersion()
+                outcome = run.recorded_outcome(version.digests)
+                if outcome:
+                    finish(position, outcome)
+                    continue
+            denial = await self._denial(call, tools)
+            if denial:
                 if run:
-                    run.record_outcome(failure(call, denial), ran=False)
+                    run.record_denial(failure(call, denial))
                 finish(position, failure(call, denial))
             else:
                 approved.append((position, call, run))
@@ -71,11 +77,15 @@ class ToolExecutor:
             raise RequestCancelledError
 
         async def run_call(position: int, call: ModelToolCall, run: ToolRun | None) -> None:
-            if run:
-                run.record_start()
-            result = await self._execute(tools[call.name], call)
-            if run:
-                run.record_outcome(result, ran=True)
+            tool = tools[call.name]
+            if run is None:
+                finish(position, await self._execute(tool, call))
+                return
+            before = tool.version.digests()
+            run.record_start()
+            with tool.version.watching_writes():
+                result = await self._execute(tool, call)
+            run.record_outcome(result, before - tool.version.written)
             finish(position, result)
 
         with ungrouped():

@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
 from relaycli.config.model import Config
 from relaycli.config.schema import McpServerSettings, ToolSettings
+from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.extras import require_extra
 from relaycli.core.types import ModelTool
 from relaycli.engine.credentials import Credentials
+from relaycli.engine.session_options import ToolLike
 from relaycli.engine.tools.base import DiscoverableTool
+from relaycli.engine.tools.version import ToolVersion
 
 if TYPE_CHECKING:
     from relaycli.store.cassette import Cassette
@@ -33,6 +36,22 @@ def require_tools(names: Iterable[str], config: Config) -> None:
     known = tool_names(config)
     if unknown := next((name for name in names if name not in known), None):
         raise UsageError(f"There is no tool '{unknown}'. {suggest(unknown, known)}")
+
+
+def require_no_approval(tools: Iterable[str | ToolLike], config: Config) -> None:
+    """For a run in which nobody can be asked: raise `UsageError` if a tool needs approval."""
+    for tool in tools:
+        if isinstance(tool, str):
+            settings = config.tools.get(tool) or config.mcp_servers.get(tool)
+            if settings and settings.approval == "ask":
+                raise _nobody_to_ask(tool, ", or give it `approval: auto`.")
+        elif isinstance(tool, DiscoverableTool) and tool.needs_approval:
+            raise _nobody_to_ask(tool.name, ".")
+
+
+def _nobody_to_ask(name: str, ending: str) -> UsageError:
+    cause = f"The tool '{name}' needs approval, and nobody can be asked. "
+    return UsageError(advised(cause, Advice.ALLOW_TOOLS, ending))
 
 
 @asynccontextmanager
@@ -100,12 +119,13 @@ async def _load(
 ) -> list[DiscoverableTool]:
     from relaycli.engine.tools.builtin import BUILT_IN_FUNCTIONS
     from relaycli.engine.tools.command import command_tool
-    from relaycli.engine.tools.function import function_tool, load_function
+    from relaycli.engine.tools.function import file_tool, function_tool
 
     if settings is None:
         # Reading files again is free, and they may have changed. A new time would change every row.
         origin = name if name == "current_time" else None
-        return [replace(function_tool(BUILT_IN_FUNCTIONS[name]), origin=origin)]
+        tool = function_tool(BUILT_IN_FUNCTIONS[name])
+        return [replace(tool, origin=origin, version=ToolVersion())]
     if isinstance(settings, McpServerSettings):
         require_extra("mcp")
         from relaycli.engine.tools.mcp import mcp_tools
@@ -119,7 +139,7 @@ async def _load(
         )
         return await servers.enter_async_context(started)
     if settings.python:
-        return [function_tool(load_function(settings.python, settings.folder), name=name)]
+        return [file_tool(settings.python, settings.folder, name)]
     return [command_tool(name, settings.command or (), cwd=settings.folder)]
 
 

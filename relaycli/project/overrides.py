@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
+from relaycli.config.model import Config
 from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
 from relaycli.core.events import Event, Notice, Status
+from relaycli.core.plumbing.tasks import MaybeAwaitable
 from relaycli.core.types import ModelToolCall
-from relaycli.engine.front_end import FrontEnd
 from relaycli.engine.runner import Runner
+from relaycli.engine.session_options import ToolLike
+from relaycli.engine.toolbox import require_no_approval
 from relaycli.project.keywords import Hooks, RunOptions, split_keywords
 
 # These are about one recipe's own input and answer.
@@ -42,17 +45,18 @@ def inherited_options(options: RunOptions, target: str | None) -> RunOptions:
     return cast("RunOptions", kept)
 
 
-def approver(options: RunOptions, front_end: FrontEnd) -> Callable[[ModelToolCall], bool]:
-    """Return the default `approve` hook: it allows every tool with `yes`, and otherwise none."""
-
-    def deny(call: ModelToolCall) -> bool:
-        front_end.warn(
-            f"Refused to run '{call.name}': it needs approval. "
-            "Pass yes=True or approve=, or give it `approval: auto`."
-        )
-        return False
-
-    return (lambda _: True) if options.get("yes") else deny
+def approver(
+    options: RunOptions, tools: Iterable[str | ToolLike], config: Config, *, runs_tools: bool
+) -> Callable[[ModelToolCall], MaybeAwaitable[bool]] | None:
+    """Return the run's `approve` hook. Raise `UsageError` if a tool needs one and there is none."""
+    approve = options.get("approve")
+    if approve:
+        return approve
+    if options.get("yes"):
+        return lambda _: True
+    if runs_tools:
+        require_no_approval(tools, config)
+    return None
 
 
 def call_hook(hooks: Hooks, event: Event) -> None:

@@ -307,13 +307,19 @@ class ToolRunRecord(Record):
     def invocation_id(self) -> str:
         return str(self.data.get("invocation"))
 
+    @property
+    def attempt(self) -> int:
+        """How many earlier outcomes of this call were not reused."""
+        attempt = self.data.get("attempt")
+        return attempt if isinstance(attempt, int) else 0
+
     @classmethod
     def _encode_run(cls, call: ToolCallId, name: str) -> JsonObject:
         return cls._encode(invocation=call.invocation, call=call.position, name=name)
 
 
 class ToolStart(ToolRunRecord):
-    """Written before a tool runs. With no outcome after it, the run was interrupted."""
+    """Written before a tool runs. With no outcome of its attempt, the run was interrupted."""
 
     __slots__ = ()
     KIND = "tool-start"
@@ -343,9 +349,10 @@ class ToolOutcome(ToolRunRecord):
         return bool(self.data.get("isError"))
 
     @property
-    def ran(self) -> bool:
-        """False if the call was denied."""
-        return bool(self.data.get("ran", True))
+    def version(self) -> list[str] | None:
+        """The digests of the tool and its files when it ran, if the record has them."""
+        digests = self.data.get("version")
+        return [str(digest) for digest in digests] if isinstance(digests, list) else None
 
 
 class ToolCatalog(Record):

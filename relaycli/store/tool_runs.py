@@ -1,7 +1,10 @@
 """Tool runs and tool catalogues in a cassette, so that replay runs nothing."""
 
+from collections.abc import Callable
+
 from relaycli.core.advice import Advice, advised, worded
 from relaycli.core.errors import CassetteError, ModelInvocationError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.types import ModelTool, ModelToolCall, ToolResultPart
 from relaycli.store.cassette import Cassette
 from relaycli.store.masks.calls import masked_output, restored_output
@@ -17,23 +20,29 @@ class ToolRun:
         self._cassette = cassette
         self._id = call_id
         self._call = call
+        self._attempt = 0
 
-    def recorded_outcome(self) -> ToolResultPart | None:
-        """Return the outcome to replay, or `None` if the tool should be run."""
-        cassette, call = self._cassette, self._call
+    def recorded_outcome(self, version: Callable[[], set[str]]) -> ToolResultPart | None:
+        """Return the outcome to reuse, or `None` if the tool should be run.
+
+        `version` gives the digests of the tool as it is now. A replay takes any outcome.
+        """
+        cassette = self._cassette
         outcome = cassette.find(*ToolOutcome.key_for(self._id))
-        # A call that was denied costs nothing to ask again, and may now be allowed.
-        if isinstance(outcome, ToolOutcome) and (outcome.ran or cassette.mode == "replay"):
-            output = restored_output(cassette.masks, outcome.output)
-            return ToolResultPart(
-                id=call.id, name=call.name, output=output, is_error=outcome.is_error or None
-            )
         if cassette.mode == "replay":
-            raise cassette.miss(f"The cassette has no outcome for its call of '{call.name}'.")
-        if cassette.find(*ToolStart.key_for(self._id)) and not cassette.rerun_tools:
+            if isinstance(outcome, ToolOutcome):
+                return self._result_of(outcome)
+            raise cassette.miss(f"The cassette has no outcome for its call of '{self._call.name}'.")
+        if isinstance(outcome, ToolOutcome):
+            if self._is_reusable(outcome, version()):
+                return self._result_of(outcome)
+            self._attempt = outcome.attempt + 1
+        start = cassette.find(*ToolStart.key_for(self._id))
+        was_stopped = isinstance(start, ToolStart) and start.attempt >= self._attempt
+        if was_stopped and not cassette.rerun_tools:
             message = advised(
-                f"The tool '{call.name}' had started when an earlier run was stopped, and may have"
-                " done its work. Check, then ",
+                f"The tool '{self._call.name}' had started when an earlier run was stopped, and may"
+                " have done its work. Check, then ",
                 Advice.RERUN_TOOLS,
                 ".",
             )
@@ -41,11 +50,38 @@ class ToolRun:
         return None
 
     def record_start(self) -> None:
-        self._cassette.append(ToolStart.encode(self._id, self._call.name))
+        self._append(ToolStart.encode(self._id, self._call.name))
 
-    def record_outcome(self, result: ToolResultPart, *, ran: bool) -> None:
-        result = result.replace(output=masked_output(self._cassette.masks, result.output))
-        self._cassette.append(ToolOutcome.encode(self._id, result, ran=ran))
+    def record_denial(self, result: ToolResultPart) -> None:
+        self._append(ToolOutcome.encode(self._id, self._masked(result), ran=False))
+
+    def record_outcome(self, result: ToolResultPart, version: set[str]) -> None:
+        outcome = ToolOutcome.encode(self._id, self._masked(result), ran=True)
+        self._append(outcome | {"version": sorted(version)})
+
+    def _is_reusable(self, outcome: ToolOutcome, version: set[str]) -> bool:
+        if outcome.is_error:
+            return False
+        if outcome.version is not None:
+            return version.issuperset(outcome.version)
+        # Running it again could repeat its effects. The cache notices edits from here on.
+        if not isinstance(self._cassette, Cassette):
+            self._cassette.append(outcome.data | {"version": sorted(version)})
+        return True
+
+    def _result_of(self, outcome: ToolOutcome) -> ToolResultPart:
+        output = restored_output(self._cassette.masks, outcome.output)
+        return ToolResultPart(
+            id=self._call.id, name=self._call.name, output=output, is_error=outcome.is_error or None
+        )
+
+    def _masked(self, result: ToolResultPart) -> ToolResultPart:
+        return result.replace(output=masked_output(self._cassette.masks, result.output))
+
+    def _append(self, data: JsonObject) -> None:
+        if self._attempt:
+            data = data | {"attempt": self._attempt}
+        self._cassette.append(data)
 
 
 def record_catalog(cassette: Cassette, source: str, tools: list[ModelTool]) -> None:

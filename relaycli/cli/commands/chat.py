@@ -12,7 +12,7 @@ from relaycli.chat.call_log import CallLog
 from relaycli.chat.conversation import Conversation, resume_state
 from relaycli.chat.saved import ChatState, SavedChat
 from relaycli.cli.arguments import parse_options
-from relaycli.cli.questions import ToolApprover
+from relaycli.cli.questions import tool_approver
 from relaycli.cli.render import output
 from relaycli.cli.repl.loops import run_interactive, run_scripted
 from relaycli.cli.repl.view import ChatView
@@ -77,13 +77,14 @@ class Command(CassetteOptions):
                 options=parse_options(self.options),
             )
             saved.masks = Masks(project.config.masks, project.known_keys(state.api_key_env))
+            approve = tool_approver(allow_all=self.yes, may_ask=output.is_terminal(_STDIN))
             with project.new_run("chat") as run:
-                chat = Conversation(project, run, saved, state, self.max_steps)
+                chat = Conversation(project, run, saved, state, self.max_steps, approve)
                 return run.exits_with(run_async(lambda: self._run_chat(project, chat)))
 
     async def _run_chat(self, project: Project, chat: Conversation) -> int:
         is_interactive = output.is_terminal(_STDIN)
-        view = ChatView(chat, ToolApprover(allow_all=self.yes, may_ask=is_interactive))
+        view = ChatView(chat)
         async with project, aclosing(chat):
             await chat.use_tools(chat.state.tools)
             if not is_interactive:

@@ -1,7 +1,6 @@
 """Showing a chat: its greeting, its turns and its status line."""
 
 from relaycli.chat.conversation import Conversation
-from relaycli.cli.questions import ToolApprover
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import transcript
 from relaycli.cli.render.turn import TurnView, footer, show_sources
@@ -14,9 +13,8 @@ from relaycli.engine.results import SendResult
 class ChatView:
     """Runs a conversation's turns on the screen."""
 
-    def __init__(self, chat: Conversation, approver: ToolApprover) -> None:
+    def __init__(self, chat: Conversation) -> None:
         self.chat = chat
-        self._approver = approver
         self._shown_warnings: set[str] = set()
 
     def greet(self) -> None:
@@ -33,9 +31,7 @@ class ChatView:
     ) -> SendResult:
         """Run and show a turn. Each warning is shown once in a chat."""
         with TurnView(self.chat.run.events, stream=output.is_terminal(output.STDOUT)) as view:
-            result = await self.chat.take_turn(
-                messages, approve=self._approver, cancel=cancel, **view.callbacks
-            )
+            result = await self.chat.take_turn(messages, cancel=cancel, **view.callbacks)
             if result.text and not view.has_shown_text:
                 view.text(result.text)
         show_sources(result)

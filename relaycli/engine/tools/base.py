@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.redaction import Redactor
 from relaycli.core.types import JsonSchema, ModelMessage, ModelTool
+from relaycli.engine.tools.version import ToolVersion
 
 active_redactor = ContextVar("active_redactor", default=Redactor(()))  # noqa: B039 (it is immutable)
 """Masks secrets in a tool's output before it is cut, since half a key cannot be masked."""
@@ -36,6 +37,8 @@ class DiscoverableTool:
     """What runs, and where. The batch cache keeps a run for as long as this stays the same, and
     never if it is `None`.
     """
+    version: ToolVersion = field(default_factory=ToolVersion, compare=False, repr=False)
+    """A stored result is reused only while this stays the same, in a cassette too."""
 
     @property
     def declaration(self) -> ModelTool:

@@ -9,6 +9,7 @@ from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES, in_mib
 from relaycli.core.plumbing.process import OutputLimitError, run_process
 from relaycli.core.types import JsonSchema
 from relaycli.engine.tools.base import DiscoverableTool, ToolError, active_redactor
+from relaycli.engine.tools.version import command_version
 
 _LAST_LINES_SHOWN = 20
 
@@ -46,6 +47,7 @@ def command_tool(
         input_schema=input_schema or {"type": "object", "properties": {}},
         execute=execute,
         origin=repr([*map(str, command), str(Path(cwd or "").resolve())]),
+        version=command_version(command, cwd),
     )
 
 

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,10 @@ from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.schemas.formats import ClassSchema
 from relaycli.core.schemas.walk import subschemas
 from relaycli.engine.tools.base import DiscoverableTool, ToolError
+from relaycli.engine.tools.version import ToolVersion
+
+_loaded_sources: dict[str, bytes] = {}
+"""What each module was made from, by its name."""
 
 
 def function_tool(
@@ -64,7 +69,23 @@ def function_tool(
         needs_approval=needs_approval,
         timeout_ms=timeout_ms,
         origin=_origin_of(function),
+        version=ToolVersion(_source_of(function)),
     )
+
+
+def file_tool(reference: str, folder: Path, name: str) -> DiscoverableTool:
+    """A tool from the function that `FILE:NAME` names. This runs the file."""
+    file_name, _, _ = reference.rpartition(":")
+    version = ToolVersion(reference, [folder / file_name])
+    version.freeze()
+    return replace(function_tool(load_function(reference, folder), name=name), version=version)
+
+
+def _source_of(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
 
 
 def _origin_of(function: Callable[..., Any]) -> str:
@@ -72,12 +93,12 @@ def _origin_of(function: Callable[..., Any]) -> str:
     name = getattr(function, "__qualname__", type(function).__qualname__)
     instance = getattr(function, "__self__", None)
     held = list(getattr(instance, "__dict__", {}).values())
-    source = ""
-    with suppress(OSError, TypeError, ValueError):
+    with suppress(ValueError):  # A cell is empty until its variable is set.
         held += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
-        source = inspect.getsource(function)
     # Names and paths say whose data it reads. Other values may be state that changes as it runs.
-    source += repr([str(value) for value in held if isinstance(value, str | Path)])
+    source = _source_of(function) + repr(
+        [str(value) for value in held if isinstance(value, str | Path)]
+    )
     return repr([getattr(function, "__module__", ""), name, str(Path.cwd()), source])
 
 
@@ -107,16 +128,21 @@ def load_function(reference: str, folder: Path) -> Callable[..., Any]:
 
 
 def _load_module(path: Path) -> ModuleType:
+    """Run a file, unless this process has already run it as it is now."""
     name = f"relay_tools:{path.with_suffix('')}"
-    if name not in sys.modules:
+    try:
+        source = path.read_bytes()
+        if name in sys.modules and _loaded_sources.get(name) == source:
+            return sys.modules[name]
         spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader  # noqa: PT018
+        assert spec
         # As for a script, so that it can import its neighbours.
         sys.path.append(str(path.parent))
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except (Exception, SystemExit) as error:
-            del sys.modules[name]
-            raise UsageError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
-    return sys.modules[name]
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        # Not through the loader, whose bytecode cache misses a quick edit of the same length.
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        sys.modules.pop(name, None)
+        raise UsageError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
+    _loaded_sources[name] = source
+    return module

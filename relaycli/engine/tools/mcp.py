@@ -17,6 +17,7 @@ from relaycli.core.plumbing.tasks import ungrouped
 from relaycli.core.plumbing.urls import url_for_display
 from relaycli.core.redaction import Redactor, header_secrets, secrets_among
 from relaycli.engine.tools.base import DiscoverableTool, ToolError
+from relaycli.engine.tools.version import ToolVersion, command_version
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -54,8 +55,11 @@ async def mcp_tools(
     statuses: list[int] = []
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         if isinstance(server, str):
+            version = ToolVersion(server)
             label, client = url_for_display(server), Client(_over_http(server, headers, statuses))
         else:
+            version = command_version(server, cwd)
+            version.freeze()
             launch = StdioServerParameters(
                 command=server[0], args=list(server[1:]), cwd=cwd, env=dict(environment or {})
             )
@@ -69,7 +73,8 @@ async def mcp_tools(
                     tools = _with_unique_names(_as_tool(client, tool, redactor) for tool in listed)
                     plain = {k: v for k, v in (environment or {}).items() if v not in secrets}
                     origin = repr([server, str(Path(cwd or "").resolve()), plain])
-                    yield selected([replace(t, origin=origin) for t in tools], label, prefix, only)
+                    tools = [replace(tool, origin=origin, version=version) for tool in tools]
+                    yield selected(tools, label, prefix, only)
         except Exception as error:
             if started:
                 raise

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from relaycli import Project, UsageError, function_tool
 from tests.support.command import (
     ROOT,
     is_running,
@@ -28,8 +29,8 @@ def run(*flags, **settings):
 def test_a_tool_run_is_recorded_and_replay_runs_nothing(server):
     server.script(ADDITION, lambda request: Reply(f"It is {request.prompt}"))
     assert run("--yes", "--record", "c.jsonl").stdout == "It is 12\n"
-    for option in ("--replay", "--cassette"):
-        assert run(option, "c.jsonl").stdout == "It is 12\n"
+    assert run("--replay", "c.jsonl").stdout == "It is 12\n"
+    assert run("--yes", "--cassette", "c.jsonl").stdout == "It is 12\n"
     assert tool_runs() == 1
     assert len(server.requests) == 2
     kinds = [line.get("kind") for line in json_lines(Path("c.jsonl"))]
@@ -44,13 +45,48 @@ def test_equal_calls_each_keep_their_own_outcome(server, configure):
     assert relay("run", "ask", "x", "--tool", "roll", "--replay", "c.jsonl").stdout == live
 
 
-def test_with_no_terminal_approval_names_yes(server):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run ask x --tool add",
+        "run ask x --tool add --cassette c.jsonl",
+        "run ask x --tool files",
+        "run ask --each rows.txt --tool add",
+        "eval ask --each rows.txt --tool add",
+        "run chain x",
+        "run chain --each rows.txt",
+        "chat --tool add",
+    ],
+)
+def test_a_tool_that_nobody_can_approve_stops_the_run_before_any_call(server, configure, command):
+    steps = [
+        {"name": "first", "prompt": "{{ input }}"},
+        {"name": "sum", "prompt": "{{ first }}", "tools": ["add"]},
+    ]
+    configure(recipes={"chain": {"steps": steps}}, mcp_servers={"files": {"command": ["none"]}})
+    Path("rows.txt").write_text("x\n")
+    assert "Pass --yes" in relay(*command.split(), stdin="x\n", exits=2).stderr
+    assert not server.requests
+
+
+def test_a_dry_run_and_a_replayed_chat_need_no_approval(server):
     server.script(ADDITION, lambda request: Reply(request.prompt))
-    done = run("--cassette", "c.jsonl")
-    assert "--yes" in done.stderr
-    assert "did not allow" in done.stdout
-    assert tool_runs() == 0
-    assert run("--cassette", "c.jsonl", "--yes").stdout == "12\n"
+    assert '"add"' in run("--dry-run").stdout
+    chat = ("chat", "--tool", "add")
+    relay(*chat, "--yes", "--record", "c.jsonl", stdin="x\n")
+    assert relay(*chat, "--replay", "c.jsonl", stdin="x\n").stdout == "12\n"
+
+
+@pytest.mark.anyio
+async def test_a_project_needs_a_way_to_approve(server):
+    server.script(ADDITION, lambda request: Reply(request.prompt))
+    async with Project() as project:
+        for tool in ("add", function_tool(lambda: 1, name="one", needs_approval=True)):
+            with pytest.raises(UsageError, match="yes=True"):
+                await project.run("ask", "x", tools=[tool])
+        assert not server.requests
+        denied = await project.run("ask", "x", tools=["add"], approve=lambda _: False)
+    assert "did not allow" in denied.text
 
 
 def test_a_terminal_is_asked_until_always(server):
@@ -138,8 +174,8 @@ def test_ctrl_c_ends_a_tool_and_it_is_not_run_again_silently(server, configure):
 
 def test_keywords_withhold_a_tool_and_stderr_says_so(server, configure):
     configure(add={"keywords": ["plus"]})
-    assert "add (plus)" in run().stderr
-    relay("run", "ask", "1 PLUS 1", "--tool", "add")
+    assert "add (plus)" in run("--yes").stderr
+    relay("run", "ask", "1 PLUS 1", "--tool", "add", "--yes")
     assert [request.tool_names for request in server.requests] == [[], ["add"]]
 
 
@@ -166,7 +202,7 @@ def test_tools_and_a_schema_together(server):
 def test_an_mcp_server_that_does_not_start_is_named(server, configure):
     dying = [sys.executable, "-c", "raise SystemExit('no such root')"]
     configure(mcp_servers={"files": {"command": dying}})
-    assert "no such root" in relay("run", "ask", "x", "--tool", "files", exits=2).stderr
+    assert "no such root" in relay("run", "ask", "x", "--tool", "files", "--yes", exits=2).stderr
 
 
 def test_an_mcp_server_is_stopped_when_the_run_fails(server, configure):
@@ -174,7 +210,7 @@ def test_an_mcp_server_is_stopped_when_the_run_fails(server, configure):
         mcp_servers={"m": {"command": [sys.executable, str(ROOT / "tests/support/mcp_server.py")]}}
     )
     server.script(Failure(401))
-    relay("run", "ask", "x", "--tool", "m", exits=3)
+    relay("run", "ask", "x", "--tool", "m", "--yes", exits=3)
     assert not is_running(Path("mcp.pid").read_text())
 
 
