@@ -262,6 +262,8 @@ class Project:
             needs_approval = choice.mode != "replay" or bool(bound.settings.command)
         if needs_approval:
             self._require_approval()
+        runs_tools = not dry_run and choice.mode != "replay"
+        approve = approver(options, tools, self.config, runs_tools=runs_tools)
         schema = answer_schema(bound, options.get("schema"))
         fallback = None
         if bound.settings.steps or bound.settings.command:
@@ -273,7 +275,7 @@ class Project:
             system_prompt=options.get("system"),
             schema=schema,
             allow_partial=bool(options.get("allow_partial")),
-            **{"approve": approver(options, self._front_end), **options_among(options, Hooks)},
+            **{"approve": approve, **options_among(options, Hooks)},
             **generation_settings(bound.settings, options),
         )
         overrides = overridden_profiles(self._root_runner, [target], options, jobs)
