@@ -151,14 +151,17 @@ def live_stack(runner: Runner, target: str) -> ModelRuntime:
     return runner._live_stacks[target]
 
 
-def with_cassette(runner: Runner, target: str, live: Callable[[], ModelRuntime]) -> ModelRuntime:
+def with_cassette(
+    runner: Runner, target: str, live: Callable[[], ModelRuntime], *, is_scored: bool = False
+) -> ModelRuntime:
     """Put the runner's cassette, if it has one, around the runtime that `live` returns."""
     if runner.cassette is None:
         return live()
     from relaycli.store.layer import CassetteRuntime
 
     runner.cassette.masks.add_keys(runner.redactor.keys)
-    return CassetteRuntime(runner.cassette, target, sources_of(runner, target), live)
+    sources = sources_of(runner, target)
+    return CassetteRuntime(runner.cassette, target, sources, live, is_scored=is_scored)
 
 
 def sources_of(runner: Runner, target: str) -> dict[str, Source]:

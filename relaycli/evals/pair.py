@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from relaycli.core.errors import UsageError
@@ -31,6 +31,8 @@ class Pair:
     def __init__(self, task: Task[Any], cases: Cases, judges: Mapping[str, Judge]) -> None:
         self.task = task
         self.title = f"{task.name} on {task.target}"
+        self.is_checked = bool(cases.expectations or task.checks)
+        """Whether anything could tell a right answer from a wrong one."""
         self._bill = Bill()
         """What its answers cost when they were made, which may have been in an earlier run."""
         self._cases = cases
@@ -97,7 +99,8 @@ class Pair:
                 case.labels[name] = expected, given
                 if is_near_miss(expected, given):
                     self._near_misses[name] += 1
-                if items := field.items(case.output, cells):
+                items = field.items(case.output, cells)
+                if items:
                     case.items[name] = items
         self._calls.append((case, pending))
 
@@ -114,7 +117,8 @@ class Pair:
             repeats.append(case)
         return CaseResult.of_repeats(repeats)
 
-    def score(self, first: EvalScore | None) -> EvalScore:
+    def score(self, indexes: Iterable[int], first: EvalScore | None) -> EvalScore:
+        """Add up the results of these cases."""
         judging = Bill()
         asked = {(self._judges[n], at) for _, pending in self._calls for n, at in pending.items()}
         for judge, at in asked:
@@ -122,8 +126,9 @@ class Pair:
         return score_of(
             self.task.name,
             self.task.target,
-            map(self.result_of, range(len(self._cases))),
+            map(self.result_of, indexes),
             checks=[check.name for check in self._checks.all],
+            is_checked=self.is_checked,
             first=first,
             bills=(self._bill, judging),
             latencies=self._latencies,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.pricing import Bill
+from relaycli.evals.agreement import Agreement, Answer, are_same
 from relaycli.evals.statistics import macro_f1, mcnemar_p, wilson_interval
 
 NO_ANSWER = "(no answer)"
@@ -57,6 +58,10 @@ class CaseResult:
     def passed(self) -> bool:
         return not self.failures
 
+    @property
+    def answer(self) -> Answer | None:
+        return None if self.error else Answer.of(self.output)
+
     @classmethod
     def of_repeats(cls, repeats: Sequence["CaseResult"]) -> "CaseResult":
         """Merge a case's repeats. A field or a check that failed in any of them has failed."""
@@ -78,6 +83,12 @@ class Case(NamedTuple):
     row: int
     cells: JsonObject
     results: list[CaseResult]
+
+    @property
+    def differs(self) -> bool:
+        """Whether the pairs did not all give the same answer."""
+        first, *others = (result.answer for result in self.results)
+        return not all(are_same(first, other) for other in others)
 
 
 class FieldScore(NamedTuple):
@@ -142,13 +153,17 @@ class EvalScore:
     recipe: str
     target: str
     passes: Sequence[bool] = field(repr=False)
-    """Whether each case passed, in order."""
+    """Whether each case passed, in order. With nothing to check, whether it has an answer."""
+    is_checked: bool
+    """Whether the recipe has a check or a gold column. Without one there is no score."""
     errors: int
     unsteady: int
     checks: Mapping[str, int]
     """How many cases passed each check."""
     fields: Mapping[str, FieldScore]
     versus_first: Contrast | None
+    agreement: Agreement | None = None
+    """How often it gave the first pair's answer, if some pair has nothing to check."""
     answers_bill: Bill
     judges_bill: Bill
     median_latency_ms: float | None
@@ -164,13 +179,17 @@ class EvalScore:
         return sum(self.passes)
 
     @property
-    def score(self) -> float:
-        """The share that passed."""
+    def score(self) -> float | None:
+        """The share that passed, or `None` if there was nothing to check."""
+        if not self.is_checked:
+            return None
         return self.passed / self.cases
 
     @property
-    def interval(self) -> tuple[float, float]:
+    def interval(self) -> tuple[float, float] | None:
         """Wilson's 95% interval of the score."""
+        if not self.is_checked:
+            return None
         return wilson_interval(self.passed, self.cases)
 
     @property
@@ -183,24 +202,32 @@ class EvalScore:
 
     def to_json(self) -> JsonObject:
         """Return the object that the command prints for a pair."""
-        unpriced = self.answers_bill.unpriced_calls + self.judges_bill.unpriced_calls
-        return {
+        line: JsonObject = {
             "recipe": self.recipe,
             "target": self.target,
             "cases": self.cases,
-            "passed": self.passed,
+            "passed": self.passed if self.is_checked else None,
             "errors": self.errors,
-            **({"unsteady": self.unsteady} if self.unsteady else {}),
+        }
+        if self.unsteady:
+            line["unsteady"] = self.unsteady
+        line |= {
             "score": self.score,
-            "interval": list(self.interval),
+            "interval": self.interval and list(self.interval),
             "checks": {name: {"passed": passed} for name, passed in self.checks.items()},
             "fields": {name: own.to_json() for name, own in self.fields.items()},
             "versusFirst": self.versus_first and self.versus_first._asdict(),
-            "costUsd": self.cost_usd,
-            **({"judgeCostUsd": _usd(self.judges_bill)} if self.judges_bill.calls else {}),
-            **({"unpricedCalls": unpriced} if unpriced else {}),
-            "medianLatencyMs": self.median_latency_ms,
         }
+        if self.agreement:
+            line["agreesWithFirst"] = self.agreement._asdict()
+        line["costUsd"] = self.cost_usd
+        if self.judges_bill.calls:
+            line["judgeCostUsd"] = _usd(self.judges_bill)
+        unpriced = self.answers_bill.unpriced_calls + self.judges_bill.unpriced_calls
+        if unpriced:
+            line["unpricedCalls"] = unpriced
+        line["medianLatencyMs"] = self.median_latency_ms
+        return line
 
 
 def _usd(bill: Bill) -> float | None:
@@ -213,6 +240,7 @@ def score_of(
     results: Iterable[CaseResult],
     *,
     checks: Iterable[str],
+    is_checked: bool,
     first: EvalScore | None,
     bills: tuple[Bill, Bill],
     latencies: Sequence[float],
@@ -231,7 +259,7 @@ def score_of(
         for name, (expected, given) in result.labels.items():
             confusions[name].setdefault(expected, Counter())[given] += 1
     contrast = None
-    if first:
+    if first and first.is_checked and is_checked:
         split = Counter(zip(passes, first.passes, strict=True))
         better, worse = split[True, False], split[False, True]
         contrast = Contrast(better, worse, mcnemar_p(better, worse))
@@ -239,6 +267,7 @@ def score_of(
         recipe=recipe,
         target=target,
         passes=passes,
+        is_checked=is_checked,
         errors=errors,
         unsteady=unsteady,
         checks=held,

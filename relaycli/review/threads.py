@@ -37,7 +37,7 @@ def threads_of(path: Path) -> list[list[Step]]:
     """Group a cassette's current calls into conversations, failed exchanges included."""
     conversations, threads = Conversations(), list[list[Step]]()
     systems: dict[int, list[ModelMessage]] = {}
-    for record in current_records([path]):
+    for record in current_records([path], only_latest=True):
         if isinstance(record, RecordedExchange):
             read = read_exchange(record)
             request, reply, failure = read.asked.request, read.reply, read.failure

@@ -101,7 +101,6 @@ class CachedRow:
     """One row's records, as a `Store`. With no `file`, it only reads.
 
     `origins` has a digest of each tool whose runs are kept, by name. Other runs are not used.
-    With `prefers_first`, a later answer replaces none.
     """
 
     mode: CassetteMode = "auto"
@@ -115,7 +114,6 @@ class CachedRow:
         origins: Mapping[str, str] | None = None,
         first_cache: FirstCache | None = None,
         successors: Successors | None = None,
-        prefers_first: bool = False,
         rerun_tools: bool = False,
         wording: Wording | None = None,
     ) -> None:
@@ -128,7 +126,6 @@ class CachedRow:
         self._first_cache = first_cache
         self._forgotten: set[str] = set()
         self._successors = successors or {}
-        self._prefers_first = prefers_first
         self._records: dict[RecordKey, Record] = {}
         self._replaced: list[Invocation] = []
         for record in sound_records(content):
@@ -155,18 +152,16 @@ class CachedRow:
     def masked_call(self, request: JsonObject, asked: Collection[Source]) -> MaskedCall:
         return MaskedCall(self.masks, request, is_stored=False)
 
-    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
+    def calls(
+        self, digest: str, asked: Collection[Source], *, first: bool = False
+    ) -> Repeats[Invocation]:
         def at(occurrence: int) -> Invocation | None:
             keys = [(digest, source.fingerprint, occurrence) for source in asked]
             is_known = any(key in self._records or key[1] in self._forgotten for key in keys)
             if self._first_cache and not is_known:
                 for data in self._first_cache.lines_for(digest, occurrence):
                     self.append(data)
-            calls = (
-                [*self._replaced, *self._calls()]
-                if self._prefers_first
-                else reversed(self._calls())
-            )
+            calls = [*self._replaced, *self._calls()] if first else reversed(self._calls())
             return next((call for call in calls if call.key in keys and _is_sound(call)), None)
 
         return Repeats(at, lambda: max((call.occurrence for call in self._calls()), default=0))

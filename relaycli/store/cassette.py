@@ -22,7 +22,7 @@ from relaycli.store.kinds import typed_record
 from relaycli.store.masks.calls import MaskedCall, remasked_call
 from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
-from relaycli.store.records import Invocation, Record, RecordKey, Source
+from relaycli.store.records import Invocation, Rank, Record, RecordKey, Source
 from relaycli.store.remasking import (
     Changes,
     Remask,
@@ -102,15 +102,24 @@ class Cassette:
             record = cassette_file.record_at(self._file, record.offset)
         self.on_use(record)
 
-    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
-        """Return the latest records of this request that fit any of these sources, verified."""
+    def calls(
+        self, digest: str, asked: Collection[Source], *, first: bool = False
+    ) -> Repeats[Invocation]:
+        """Return the latest records of this request that fit any of these sources, verified.
+
+        With `first`, they are the ones that an eval scores.
+        """
+        tiers = [[rank] for rank in reversed(Rank)] if first else [list(Rank)]
 
         def at(occurrence: int) -> Invocation | None:
-            keys: list[RecordKey] = [(digest, each, occurrence) for each in self._fitting(asked)]
-            if not isinstance(record := self._last(keys, digest), Invocation):
-                return None
-            self._verify(record)
-            return record
+            fitting = self._fitting(asked)
+            for ranks in tiers:
+                keys = [(digest, source, occurrence, rank) for source in fitting for rank in ranks]
+                record = self._last(keys, digest)
+                if isinstance(record, Invocation):
+                    self._verify(record)
+                    return record
+            return None
 
         def last() -> int:
             fitting = self._fitting(asked)
@@ -301,9 +310,10 @@ class Cassette:
 
     def _has_call(self, digest: str, asked: Collection[Source]) -> bool:
         for source in self._fitting(asked):
-            key = digest, source, self._index.last_occurrence(digest, source)
-            if self._index.offset_of(key, digest) >= 0:
-                return True
+            last = self._index.last_occurrence(digest, source)
+            for rank in Rank:
+                if self._index.offset_of((digest, source, last, rank), digest) >= 0:
+                    return True
         return False
 
     def _remask_calls(self) -> None:
@@ -325,7 +335,7 @@ class Cassette:
             return typed_record(cassette_file.parse_line(line), 0, offset)
         return cassette_file.record_at(self._file, offset)
 
-    def _last(self, keys: list[RecordKey], subject: Hashable) -> Record | None:
+    def _last(self, keys: Sequence[RecordKey], subject: Hashable) -> Record | None:
         offset = max((self._index.offset_of(key, subject) for key in keys), default=-1)
         if offset < 0 or index_key(record := self._record_at(offset)) not in keys:
             return None

@@ -11,9 +11,9 @@ from relaycli.store.saved_index import SavedIndex, entry
 
 
 def index_key(record: Record) -> RecordKey:
-    """Return what a record is looked up by. Each server's answer to a call is found by itself."""
+    """Return what a record is looked up by. Calls are found by their server and their rank."""
     if isinstance(record, Invocation):
-        return record.digest, record.source, record.occurrence
+        return record.digest, record.source, record.occurrence, record.rank
     return record.key
 
 

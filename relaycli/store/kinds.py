@@ -20,6 +20,7 @@ _RELAY_FIELD_TYPES = {
     "routing": str,
     "server": str,
     "occurrence": int,
+    "refusalStatus": int,
     "reasoning": str,
     "files": dict,
 }

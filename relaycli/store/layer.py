@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, partial
 
-from relaycli.core.errors import CassetteError, UnrecordedError
+from relaycli.core.errors import CassetteError, ModelInvocationError, UnrecordedError
 from relaycli.core.file_part import FilePart
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.text import timestamp
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
@@ -15,8 +16,9 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.store import refusals
 from relaycli.store.attachments import StoredFile
-from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.calls import OCCURRENCES_OF_A_VARIANT, MaskedCall
 from relaycli.store.masks.sealing import can_unseal
 from relaycli.store.matcher import Repeats
 from relaycli.store.protocol import Store
@@ -28,6 +30,9 @@ class CassetteRuntime:
 
     `sources` say who answers for each of the target's candidates, by name. `live` builds the rest
     of the stack, and is called only on a miss.
+
+    `is_scored` is for an eval. It takes each call's first answer, complete or not, since asking
+    until it passes would raise the score.
     """
 
     def __init__(
@@ -36,12 +41,15 @@ class CassetteRuntime:
         target: str,
         sources: Mapping[str, Source],
         live: Callable[[], ModelRuntime],
+        *,
+        is_scored: bool = False,
     ) -> None:
         self.id = f"cassette:{target}"
         self._store = store
         self._target = target
         self._sources = sources
         self._live = live
+        self._is_scored = is_scored
 
     def capabilities(self) -> ModelRuntimeCapabilities:
         if self._store.mode == "replay":
@@ -53,7 +61,7 @@ class CassetteRuntime:
     ) -> ModelInvocationResult:
         store, asked = self._store, self._asked(options)
         call = store.masked_call(request.to_json(), asked)
-        calls = store.calls(call.digest, asked)
+        calls = store.calls(call.digest, asked, first=self._is_scored)
         with options.cancellable(), self._occurrence(call, calls, options) as occurrence:
             # Settled before the lock, so that a client's retry waits for its first attempt.
             if options.repeats_last and store.mode == "auto":
@@ -61,7 +69,7 @@ class CassetteRuntime:
             async with store.matcher.lock_request(call.digest, occurrence, *self._sources.values()):
                 result = self._recorded(call, calls, occurrence, options)
                 if result is None:
-                    result = await self._ask(request, call, occurrence, options)
+                    result = await self._ask(request, call, calls, occurrence, options)
         if warning := store.masks.warning(is_replay=result.replayed):
             store.masks.stand_ins.clear()
             options.on_notice(warning)
@@ -101,15 +109,43 @@ class CassetteRuntime:
         def is_good(record: Invocation) -> bool:
             if not can_unseal(record.result_json):
                 return False
+            if self._is_scored:
+                return True
+            if record.refusal_status:
+                return False
             return not options.accepts or options.accepts(result_of(record))
 
+        if self._is_scored and self._store.mode == "replay":
+            occurrence = self._recorded_repeat(call, calls, occurrence)
         match = self._store.matcher.match(calls, occurrence, is_good)
-        return result_of(match[1]) if match else None
+        if match is None:
+            return None
+        _, record = match
+        if record.refusal_status:
+            raise refusals.as_error(call.restored(record))
+        return result_of(record)
+
+    def _recorded_repeat(
+        self, call: MaskedCall, calls: Repeats[Invocation], occurrence: int
+    ) -> int:
+        """Return the occurrence that holds this very repeat. No other repeat may stand for it."""
+        if calls.at(occurrence):
+            return occurrence
+        last = calls.last()
+        if not calls.at(last):
+            return occurrence  # The request itself is missing, which is explained later.
+        repeat = occurrence - call.variant
+        if not calls.at(call.variant):  # It was recorded with other masked values.
+            occurrence = last - last % OCCURRENCES_OF_A_VARIANT + repeat
+            if calls.at(occurrence):
+                return occurrence
+        raise self._store.miss(f"The cassette has this request, but not its repeat {repeat + 1}.")
 
     async def _ask(
         self,
         request: ModelInvocationRequest,
         call: MaskedCall,
+        calls: Repeats[Invocation],
         occurrence: int,
         options: ModelInvocationOptions,
     ) -> ModelInvocationResult:
@@ -118,21 +154,42 @@ class CassetteRuntime:
             raise self._store.miss_of_call(shown, self._target)
         # Read now, since the originals may be gone when the reply has been paid for.
         files = [self._held(part) for part in request.files]
-        started_at = time.time()
-        result = await self._live().invoke(request, options)
+        facts: JsonObject = {"at": timestamp(time.time())}
+        if self._is_scored:
+            facts["scored"] = True
+        elif self._store.mode == "auto" and calls.at(occurrence):
+            facts["retry"] = True
+        try:
+            result = await self._live().invoke(request, options)
+        except ModelInvocationError as error:
+            if self._is_scored and refusals.is_refusal(error):
+                refusal = refusals.as_reply(error, next(iter(self._sources)))
+                facts["refusalStatus"] = error.status or 400
+                self._record(call, occurrence, refusal, files, facts)
+            raise
         # No await from here on, so that a cancellation cannot lose a paid reply.
         if result.tool_calls:
             result = result.replace(record_id=secrets.token_hex(8))
+        self._record(call, occurrence, result, files, facts)
+        return result
+
+    def _record(
+        self,
+        call: MaskedCall,
+        occurrence: int,
+        result: ModelInvocationResult,
+        files: list[FilePart],
+        facts: JsonObject,
+    ) -> None:
         source = self._sources[result.profile or self._target]
         record = Invocation.encode(call.request, call.digest, result, source, occurrence, files)
-        record["relay"]["at"] = timestamp(started_at)
+        record["relay"] |= facts
         try:
             for part in filter(self._lacks, files):
                 self._store.append(StoredFile.encode(part))
             self._store.append(call.masked(record))
         except CassetteError as error:
             raise UnrecordedError(str(error), result) from None
-        return result
 
     def _lacks(self, part: FilePart) -> bool:
         return self._store.wants_file(part.sha256)

@@ -30,8 +30,13 @@ class Store(Protocol):
 
     def find(self, *key: Hashable) -> Record | None: ...
 
-    def calls(self, digest: str, asked: Collection[Source]) -> Repeats[Invocation]:
-        """Return the sound records of a request that fit any of these sources."""
+    def calls(
+        self, digest: str, asked: Collection[Source], *, first: bool = False
+    ) -> Repeats[Invocation]:
+        """Return the sound records of a request that fit any of these sources.
+
+        With `first`, an answer that a batch got later replaces none.
+        """
 
     def masked_call(self, request: JsonObject, asked: Collection[Source]) -> MaskedCall:
         """Return a request in the form by which it is stored and found."""

@@ -5,6 +5,7 @@ validated only where it is used, which keeps large cassettes quick to open.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
@@ -50,6 +51,16 @@ class Source(NamedTuple):
         """Whether an answer from here may be given for `asked`, whose `None` takes any too."""
         pairs = zip(self, asked, strict=True)
         return all(own is None or wanted is None or own == wanted for own, wanted in pairs)
+
+
+class Rank(IntEnum):
+    """Of several records of one call, an eval takes the latest of the highest rank."""
+
+    RETRY = 0
+    """It was asked because the recorded answer was incomplete."""
+    PLAIN = 1
+    SCORED = 2
+    """An eval asked it."""
 
 
 class Record:
@@ -189,6 +200,19 @@ class Invocation(Record):
     @property
     def profile(self) -> str | None:
         return self._relay.get("profile")
+
+    @property
+    def rank(self) -> Rank:
+        if self._relay.get("scored"):
+            return Rank.SCORED
+        if self._relay.get("retry"):
+            return Rank.RETRY
+        return Rank.PLAIN
+
+    @property
+    def refusal_status(self) -> int | None:
+        """The HTTP status, if the reply stands for a content filter's error."""
+        return self._relay.get("refusalStatus")
 
     @property
     def batched(self) -> bool:

@@ -8,22 +8,28 @@ from relaycli.core.plumbing.storage import replacing
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import locked
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
-from relaycli.store.records import Invocation, Record, RecordKey, ToolRunRecord
+from relaycli.store.records import Invocation, Rank, Record, RecordKey, ToolRunRecord
 from relaycli.store.verify import valid_records
 
 
 def current_records(
-    paths: Sequence[Path], is_wanted: Callable[[Record], bool] = lambda _: True
+    paths: Sequence[Path],
+    is_wanted: Callable[[Record], bool] = lambda _: True,
+    *,
+    only_latest: bool = False,
 ) -> Iterator[Record]:
     """Yield the records that replay could still use if these files were joined, in order.
 
-    A tool's run goes with the call that asked for it, and a file with the calls that send it.
+    A tool's run goes with the call that asked for it, and a file with the calls that send it. A
+    call's older record stays if an eval would take it, unless `only_latest` is set.
     """
 
     def numbered() -> Iterator[tuple[int, Record]]:
         return enumerate(record for path in paths for record in valid_records(path))
 
     latest: dict[RecordKey, tuple[int, str | None]] = {}
+    for_evals: dict[RecordKey, tuple[int, str | None]] = {}
+    ranks: dict[RecordKey, Rank] = {}
     exchanges: CurrentExchanges[int | None] = CurrentExchanges()
     files: dict[str, int] = {}
     senders: dict[int, list[str]] = {}
@@ -36,10 +42,16 @@ def current_records(
             exchanges.add(record, position if is_wanted(record) else None)
         elif isinstance(record, ToolRunRecord) or is_wanted(record):
             caller_id = record.id if isinstance(record, Invocation) and record.calls_tools else None
-            latest[record.key] = position, caller_id
-    kept = {position for position, _ in latest.values()}.union(exchanges)
+            key = record.key
+            latest[key] = position, caller_id
+            if isinstance(record, Invocation) and record.rank >= ranks.get(key, Rank.RETRY):
+                for_evals[key], ranks[key] = latest[key], record.rank
+    current = set(latest.values())
+    if not only_latest:
+        current.update(for_evals.values())
+    kept = {position for position, _ in current}.union(exchanges)
     kept |= {files.get(each) for at, digests in senders.items() if at in kept for each in digests}
-    caller_ids = {caller_id for _, caller_id in latest.values()}
+    caller_ids = {caller_id for _, caller_id in current}
     for position, record in numbered():
         is_orphan = isinstance(record, ToolRunRecord) and record.invocation_id not in caller_ids
         if position in kept and not is_orphan:

@@ -22,7 +22,7 @@ def with_schema(**properties):
 
 
 def test_a_batch_between_two_evals_changes_no_score(server, configure):
-    configure(recipes={"r": {"prompt": "{{ input }}"}})
+    configure(recipes={"r": {"prompt": "{{ input }}", "checks": [{"name": "c", "that": "text"}]}})
     Path("cases.txt").write_text("a\nb\n")
     server.script(lambda request: Reply("Hm", stop="length" if request.prompt == "b" else None))
     assert score("--each", "cases.txt")["score"] == 0.5

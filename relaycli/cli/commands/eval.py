@@ -58,12 +58,12 @@ class Command(RowFlags, RecipeOptions):
     def run(self) -> int:
         if self.output and not self.row_options()["output"]:
             raise UsageError("Stdout has the scores, so -o needs a file")
-        least = _parse_score(self.least) if self.least else 0
+        least = _parse_score(self.least) if self.least else None
         project = self.project(self.cassette_choice)
         with project.new_run("eval", {"max_cost": self.max_cost}, wait=self.wait) as run:
             return run.exits_with(self._evaluate(project, run, least))
 
-    def _evaluate(self, project: Project, run: Run, least: float) -> int:
+    def _evaluate(self, project: Project, run: Run, least: float | None) -> int:
         evaluation = prepare_eval(
             project,
             run,
@@ -77,6 +77,8 @@ class Command(RowFlags, RecipeOptions):
             dry_run=self.dry_run,
         )
         with evaluation:
+            if least is not None:
+                _require_something_to_check(evaluation)
             if self.dry_run:
                 return self._preview(evaluation)
             page, junit = evaluation.destination(self.html), evaluation.destination(self.junit)
@@ -91,7 +93,8 @@ class Command(RowFlags, RecipeOptions):
                         return stop.code
                 return 0
 
-            if code := run_async(score):
+            code = run_async(score)
+            if code:
                 return code
             if page:
                 from relaycli.cli.render.score_page import write_page
@@ -105,14 +108,15 @@ class Command(RowFlags, RecipeOptions):
                 output.write(b"".join(json_line(score.to_json()) for score in scores))
             else:
                 print_report(evaluation, scores)
-        return _enforce_minimum(scores, least)
+        return _enforce_minimum(scores, least or 0)
 
     def _preview(self, evaluation: Evaluation) -> int:
         for pair in evaluation.pairs:
             output.note(pair.title)
             rows = evaluation.cases.repeated(self.repeat)
             options = evaluation.options_for(pair.task)
-            if code := show_previews(pair.task, rows, options, self.cassette_choice):
+            code = show_previews(pair.task, rows, options, self.cassette_choice)
+            if code:
                 return code
         return 0
 
@@ -127,8 +131,17 @@ def _parse_score(text: str) -> float:
     return float(share)
 
 
+def _require_something_to_check(evaluation: Evaluation) -> None:
+    for pair in evaluation.pairs:
+        if not pair.is_checked:
+            raise UsageError(
+                f"--min needs a score, and '{pair.task.name}' has nothing to check. "
+                "Name a gold column with --expect, or give the recipe checks."
+            )
+
+
 def _enforce_minimum(scores: list[EvalScore], least: float) -> int:
-    below = [each for each in scores if each.score < least]
+    below = [each for each in scores if each.score is not None and each.score < least]
     for each in below:
         passed = f"{each.passed:,} of {each.cases:,}"
         output.error(

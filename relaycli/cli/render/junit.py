@@ -10,6 +10,7 @@ from relaycli.store.masks.secret_shapes import shareable
 
 if TYPE_CHECKING:
     from relaycli.evals.evaluation import Evaluation
+    from relaycli.evals.pair import Pair
     from relaycli.evals.scores import EvalScore
     from relaycli.files.destination import Destination
 
@@ -57,20 +58,22 @@ def write_eval(
 ) -> None:
     """Write a suite for each pair, with a test for each case."""
 
-    def tests(at: int) -> Iterator[Test]:
-        for index, number in enumerate(evaluation.cases.numbers):
-            failures = evaluation.pairs[at].result_of(index).failures
-            yield Test(f"row {number}", "failure" if failures else "", "\n".join(failures))
+    def tests(pair: "Pair") -> Iterator[Test]:
+        for index in evaluation.indexes:
+            name = f"row {evaluation.cases.numbers[index]}"
+            failures = pair.result_of(index).failures
+            if failures:
+                yield Test(name, "failure", "\n".join(failures))
+            elif pair.is_checked:
+                yield Test(name, "", "")
+            else:
+                yield Test(name, "skipped", "There is nothing to check")
 
-    suites = [
-        Suite(
-            f"{score.recipe} on {score.target}",
-            score.answers_bill.latency_ms / 1000,
-            (score.cases, score.cases - score.passed, 0),
-            tests(at),
-        )
-        for at, score in enumerate(scores)
-    ]
+    suites = []
+    for pair, score in zip(evaluation.pairs, scores, strict=True):
+        skipped = 0 if score.is_checked else score.passed
+        counts = score.cases, score.cases - score.passed, skipped
+        suites.append(Suite(pair.title, score.answers_bill.latency_ms / 1000, counts, tests(pair)))
     file.draft.writelines(document("relay eval", suites))
     file.commit()
 

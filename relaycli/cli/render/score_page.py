@@ -45,7 +45,8 @@ def _pieces(evaluation: Evaluation, scores: Sequence[EvalScore]) -> Iterator[str
     yield page_start(f"{recipes}: {counted(scores[0].cases, 'case')}", _STYLE)
     yield from (f"<p>{html(sentence)}</p>" for sentence in conclusions(scores))
     yield f'<div class="wide"><table>{html_rows(heading, rows)}</table></div>'
-    yield plot(scores, names, evaluation.repeat)
+    if all(each.is_checked for each in scores):
+        yield plot(scores, names, evaluation.repeat)
     yield '<h2>Fields and checks</h2><div class="pairs">'
     for name, score in zip(names, scores, strict=True):
         yield f"<div><h3>{html(name)}</h3>"
@@ -86,16 +87,28 @@ def _count_cell(count: int, total: int, is_right: bool) -> str:
     return f'<td style="background: {colour}">{count:,}' if count else "<td>"
 
 
-def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]) -> Iterator[str]:
-    are_several = len(scores) > 1
-    titles = {
-        (False, True): "Disagreements",
-        (False,): "Failed by all" if are_several else "Failed",
-        (True,): "Passed by all" if are_several else "Passed",
-    }
+def _grouped(evaluation: Evaluation, scores: Sequence[EvalScore]) -> dict[str, list[int]]:
+    """Return the places of the cases under each heading, with the most telling first."""
+    if evaluation.compares_answers:
+        differing: list[int] = []
+        same: list[int] = []
+        for index, case in enumerate(evaluation.results()):
+            group = differing if case.differs else same
+            group.append(index)
+        return {"Disagreements": differing, "Answered alike": same}
+    titles = {(False, True): "Disagreements", (False,): "Failed", (True,): "Passed"}
+    if len(scores) > 1:
+        titles |= {(False,): "Failed by all", (True,): "Passed by all"}
+    elif not scores[0].is_checked:
+        titles[(True,)] = "Answered"
     groups: dict[str, list[int]] = {title: [] for title in titles.values()}
     for index, passes in enumerate(zip(*(each.passes for each in scores), strict=True)):
         groups[titles[tuple(sorted({*passes}))]].append(index)
+    return groups
+
+
+def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]) -> Iterator[str]:
+    groups = _grouped(evaluation, scores)
     head = "<tr><th>Row<th>Input" + "".join(f"<th>{html(name)}" for name in names)
     state = " open"
     for title, indexes in groups.items():
@@ -107,13 +120,15 @@ def _cases(evaluation: Evaluation, scores: Sequence[EvalScore], names: list[str]
             yield f'<table class="cases">{head}'
             for case in map(evaluation.case_at, fold):
                 asked = _clipped(shown_input(evaluation, case))
-                answers = "".join(map(_answer_cell, case.results))
+                answers = "".join(map(_answer_cell, case.results, scores))
                 yield f"<tr><td>{case.row}<td>{asked}{answers}</tr>"
             yield "</table></details>"
             state = ""
 
 
-def _answer_cell(result: CaseResult) -> str:
+def _answer_cell(result: CaseResult, score: EvalScore) -> str:
+    if result.passed and not score.is_checked:
+        return f"<td>{_clipped(result.text)}"
     notes = [f"✗ {one_line(shareable(failure), 300)}" for failure in result.failures] or [
         "✓ passed"
     ]

@@ -7,6 +7,7 @@ from relaycli.cli.render import figures
 from relaycli.cli.render.web_page import html
 from relaycli.core.plumbing.text import one_line
 from relaycli.evals.scores import EvalScore
+from relaycli.evals.statistics import wilson_interval
 
 # The Okabe-Ito palette: safe for the colour-blind, on white and on black.
 _COLOURS = ("#2f8fd6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#8a8a8a")
@@ -17,8 +18,10 @@ _LABEL_HEIGHT, _LETTER_WIDTH = 17, 8.5
 def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
     """Draw each score with its interval. Unless all have a price, latency stands in for cost."""
     title, amounts, format_amount = _x_axis(scores, repeat)
+    heights = [each.passed / each.cases for each in scores]
+    intervals = [wilson_interval(each.passed, each.cases) for each in scores]
     x_ticks = _ticks(0, max(amounts) * 1.1 or 1)
-    shares = _ticks(min(s.interval[0] for s in scores), max(s.interval[1] for s in scores))
+    shares = _ticks(min(low for low, _ in intervals), max(high for _, high in intervals))
 
     def x(amount: float) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * amount / x_ticks[-1], 1)
@@ -35,14 +38,14 @@ def plot(scores: Sequence[EvalScore], names: Sequence[str], repeat: int) -> str:
         parts.append(_text(_LEFT - 8, y(share) + 4, f"{share * 100:g}%", "end"))
     parts += [_text(x(amount), _BOTTOM + 20, format_amount(amount), "middle") for amount in x_ticks]
     parts.append(_text((_LEFT + _RIGHT) / 2, _BOTTOM + 44, title.capitalize(), "middle"))
-    for at, label_y in _label_heights([y(score.score) for score in scores]):
-        score, left = scores[at], x(amounts[at])
-        low, high = map(y, score.interval)
+    for at, label_y in _label_heights([y(height) for height in heights]):
+        left, middle = x(amounts[at]), y(heights[at])
+        low, high = map(y, intervals[at])
         parts += [
             f'<g color="{_COLOURS[at % len(_COLOURS)]}">',
-            f'<path class="lead" d="M{left} {y(score.score)}H{_RIGHT}L{_RIGHT + 16} {label_y}"/>',
+            f'<path class="lead" d="M{left} {middle}H{_RIGHT}L{_RIGHT + 16} {label_y}"/>',
             f'<path class="bar" d="M{left - 5} {low}h10m-5 0V{high}m-5 0h10"/>',
-            f'<circle cx="{left}" cy="{y(score.score)}" r="5"/>',
+            f'<circle cx="{left}" cy="{middle}" r="5"/>',
             _text(_RIGHT + 20, label_y + 4, labels[at], "start"),
             "</g>",
         ]

@@ -35,9 +35,7 @@ def score_table(scores: Sequence[EvalScore]) -> list[list[str]]:
         row = [
             each.recipe,
             each.target,
-            f"{each.score:.1%}",
-            " to ".join(f"{bound:.1%}" for bound in each.interval),
-            f"{each.passed:,}/{each.cases:,}",
+            *_score_cells(each),
             f"{each.errors:,}",
             _cost(each.answers_bill),
             "-" if each.median_latency_ms is None else figures.duration(each.median_latency_ms),
@@ -48,15 +46,29 @@ def score_table(scores: Sequence[EvalScore]) -> list[list[str]]:
     return rows
 
 
+def _score_cells(score: EvalScore) -> list[str]:
+    if score.interval is None:
+        return ["-", "-", "-"]
+    interval = " to ".join(f"{bound:.1%}" for bound in score.interval)
+    return [f"{score.score:.1%}", interval, f"{score.passed:,}/{score.cases:,}"]
+
+
 def _cost(bill: Bill) -> str:
     return figures.cost(bill).replace("about ", "~") or "-"
 
 
 def conclusions(scores: Sequence[EvalScore]) -> Iterator[str]:
-    """Say of each later pair whether it differs from the first by more than chance."""
+    """Say how each later pair compares with the first, and which recipes have no score."""
+    for recipe in dict.fromkeys(each.recipe for each in scores if not each.is_checked):
+        yield f"{recipe} has no score, since it has no checks and there is no --expect."
     first, *names = pair_names(scores)
     for name, score in zip(names, scores[1:], strict=True):
-        assert score.versus_first
+        if score.agreement:
+            same, cases = score.agreement.cases, counted(score.cases, "case")
+            rest = score.cases - same
+            yield f"{name} agrees with {first} on {same:,} of {cases}, and differs on {rest:,}."
+        if score.versus_first is None:
+            continue
         better, worse, p = score.versus_first
         chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
         split = f"it wins {counted(better, 'case')} and loses {worse:,} ({chance})"
@@ -78,6 +90,9 @@ def findings(score: EvalScore) -> Iterator[str]:
         yield f"{name}: {field.accuracy:.1%} right, {detail}"
     for name, passed in score.checks.items():
         yield f"{name}: holds for {passed:,} of {counted(score.cases, 'case')}"
+    if score.agreement:
+        for name, same in score.agreement.fields.items():
+            yield f"{name}: agrees with the first in {same:,} of {counted(score.cases, 'case')}"
     if score.unsteady:
         yield f"{counted(score.unsteady, 'case')} passed in only some of the repeats"
 

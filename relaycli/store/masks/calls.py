@@ -8,7 +8,7 @@ from relaycli.store.masks.masker import PLACEHOLDER, Masker, Masks
 from relaycli.store.records import Invocation, Record, ToolOutcome
 
 _REPLY_EXTRAS = ("reasoning", "providerState", "files")
-_OCCURRENCES_OF_A_VARIANT = 256
+OCCURRENCES_OF_A_VARIANT = 256
 
 
 class MaskedCall:
@@ -39,7 +39,7 @@ class MaskedCall:
         if masked != plain:
             self.request = parse_json(masked)
             self.digest = invocation_digest(self.request)
-            self.variant = int(self.unmasked_digest[-6:], 16) * _OCCURRENCES_OF_A_VARIANT
+            self.variant = int(self.unmasked_digest[-6:], 16) * OCCURRENCES_OF_A_VARIANT
 
     def masked(self, record: JsonObject) -> JsonObject:
         """Mask the reply in a new record."""
