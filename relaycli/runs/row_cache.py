@@ -14,8 +14,8 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.storage import data_path
 from relaycli.core.plumbing.text import counted
-from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
-from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
+from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.runner import Runner, sources_of, turn_context, with_cassette
 from relaycli.engine.servers import source_of
 from relaycli.engine.stack import fingerprint
@@ -86,7 +86,8 @@ class RowCache:
         self._successors: Successors = {}
         if self._cassette:
             self._namespace = str(self._cassette.path.resolve())
-            self._context = self._context_on(with_cassette(runner, target, self._live))
+            runtime = with_cassette(runner, target, self._live, is_scored=keeps_shortfalls)
+            self._context = self._context._replace(runtime=runtime)
             return
         self._fingerprints = {name: source.name for name, source in self._sources.items()}
         self._sources = {name: Source(each) for name, each in self._fingerprints.items()}
@@ -203,13 +204,14 @@ class RowCache:
                 masks=self._masks,
                 origins=self._origins,
                 successors=self._successors,
-                prefers_first=self._keeps_shortfalls,
                 first_cache=self._first_cache,
                 rerun_tools=self._rerun_tools,
                 wording=self._wording,
             )
-            runtime = CassetteRuntime(row, self._target, self._sources, self._live)
-            yield self._context_on(runtime)._replace(cassette=row)
+            runtime = CassetteRuntime(
+                row, self._target, self._sources, self._live, is_scored=self._keeps_shortfalls
+            )
+            yield self._context._replace(runtime=runtime, cassette=row)
 
     def row_id(self, key: RowKey) -> str:
         """Return a short name for a row, wherever its answers are kept."""
@@ -220,11 +222,6 @@ class RowCache:
         """Where the provider batches of this model and server are written down."""
         name = _fingerprint_with_server(self._context.profile, self._runner)
         return data_path("provider-batches") / name
-
-    def _context_on(self, runtime: ModelRuntime) -> TurnContext:
-        return self._context._replace(
-            runtime=_TakesAnyRecord(runtime) if self._keeps_shortfalls else runtime
-        )
 
     def _path(self, key: RowKey) -> Path:
         return row_path(self._root, self._namespace, *key)
@@ -248,13 +245,6 @@ def _successors(runner: Runner, target: str) -> Successors:
         if (routing := source_of(profile, None).routing)
         and (old := older.get(fingerprint(profile)))
     }
-
-
-class _TakesAnyRecord(Layer):
-    async def invoke(
-        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult:
-        return await self.inner.invoke(request, options._replace(accepts=None))
 
 
 def _tool_origins(tools: Iterable[DiscoverableTool]) -> dict[str, str]:
