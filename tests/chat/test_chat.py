@@ -14,7 +14,7 @@ CHATS = Path(".local/share/relay/chats")
 
 
 def chat(*lines, flags=(), **settings):
-    return relay("chat", *flags, stdin="".join(f"{line}\n" for line in lines), **settings)
+    return relay("chat", "--yes", *flags, stdin="".join(f"{line}\n" for line in lines), **settings)
 
 
 def contents(request):
@@ -120,7 +120,7 @@ def test_the_oldest_turns_are_trimmed_whole(server, configure):
     server.script(
         lambda r: Reply("ok") if r.prompt == "3" else Reply(calls=[("add", {"a": 1, "b": 2})])
     )
-    done = chat(*(f"{n} " + "x" * 600 for n in range(5)), flags=["--tool", "add", "--yes"])
+    done = chat(*(f"{n} " + "x" * 600 for n in range(5)), flags=["--tool", "add"])
     assert "Trimmed the 1 oldest turn" in done.stderr
     roles = [message["role"] for message in server.requests[-1].body["messages"]]
     assert roles == ["user", "assistant", "tool", "assistant", "user", "assistant", "tool"]

@@ -104,7 +104,7 @@ def test_a_repeat_that_was_not_recorded_is_a_miss(server):
 
 
 def test_repeats_replay_for_other_masked_values(server, configure):
-    configure(mask=["dates"])
+    configure(mask=["date"])
     Path("cases.csv").write_text("input,gold\nDue 2024-05-01,yes\n")
     server.script(Reply("no"), YES)
     assert score(*RECORD, "--repeat", 2, "-j", 1) == 0

@@ -107,7 +107,7 @@ def test_a_tool_that_is_no_mcp_server_needs_no_extra(slim, upstream):
         ("run ask --each rows.parquet", "parquet"),
         ("run ask hi -m local:some/model", "local"),
         ("run ask --each rows.txt -m litellm:ollama/m", "litellm"),
-        ("run ask hi --tool server", "mcp"),
+        ("run ask hi --tool server --yes", "mcp"),
         ("conformance mine", "documents"),
         ("run ask --each rows.txt --schema label.json --agreement 95%", "agreement"),
     ],
