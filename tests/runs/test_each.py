@@ -244,7 +244,7 @@ def test_with_unique_equal_rows_share_one_answer(server):
 
 def test_an_eval_with_nothing_to_hold_answers_to_says_so(server):
     ROWS.write_text("a\n")
-    assert "right or wrong" in relay("eval", "ask", "--each", ROWS).stderr
+    assert "has no score" in relay("eval", "ask", "--each", ROWS).stdout
 
 
 def test_a_recipes_file_is_offered_for_its_bare_name(server):

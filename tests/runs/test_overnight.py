@@ -319,10 +319,11 @@ def test_a_comparison_asks_again_only_for_a_failed_call(server):
 def test_a_spent_budget_runs_no_tool(server):
     write_rows(1)
     server.script(Reply(calls=[("add", {"a": 1, "b": 1})]))
-    relay(*EACH, "--tool", "add", "--max-steps", 1, exits=1)
+    relay(*EACH, "--tool", "add", "--yes", "--max-steps", 1, exits=1)
+    Path("add.py").write_text(Path("add.py").read_text() + "# edited")
     relay(*EACH, "--tool", "add", "--yes", "--max-cost", 0, exits=1)
     assert len(server.requests) == 1
-    assert tool_runs() == 0
+    assert tool_runs() == 1
 
 
 def test_another_file_with_the_partial_files_name_is_left_alone(server):

@@ -83,7 +83,7 @@ def test_tools_alone_are_cached(serve, configure):
         add={"description": RULES},
         recipes={"r": {"prompt": "{{ input }}", "tools": ["add"]}},
     )
-    relay("run", "r", "--each", "rows.csv", "-j", "8")
+    relay("run", "r", "--each", "rows.csv", "-j", "8", "--yes")
     assert cache.share_of_plain_price < 0.2
 
 

@@ -497,7 +497,7 @@ def test_hooks_hear_of_each_step_once(service):
     [
         (["-m", "ollama:m"], "is a model of ollama"),
         (["-m", "either"], "is a composite"),
-        (["--tool", "add"], "takes no tools"),
+        (["--tool", "add", "--yes"], "takes no tools"),
     ],
 )
 def test_what_cannot_go_in_a_batch_is_refused(service, configure, flags, cause):
