@@ -5,6 +5,7 @@ validated only where it is used, which keeps large cassettes quick to open.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import ValidationError
@@ -50,6 +51,16 @@ class Source(NamedTuple):
         """Whether an answer from here may be given for `asked`, whose `None` takes any too."""
         pairs = zip(self, asked, strict=True)
         return all(own is None or wanted is None or own == wanted for own, wanted in pairs)
+
+
+class Rank(IntEnum):
+    """Of several records of one call, an eval takes the latest of the highest rank."""
+
+    RETRY = 0
+    """It was asked because the recorded answer was incomplete."""
+    PLAIN = 1
+    SCORED = 2
+    """An eval asked it."""
 
 
 class Record:
@@ -191,6 +202,19 @@ class Invocation(Record):
         return self._relay.get("profile")
 
     @property
+    def rank(self) -> Rank:
+        if self._relay.get("scored"):
+            return Rank.SCORED
+        if self._relay.get("retry"):
+            return Rank.RETRY
+        return Rank.PLAIN
+
+    @property
+    def refusal_status(self) -> int | None:
+        """The HTTP status, if the reply stands for a content filter's error."""
+        return self._relay.get("refusalStatus")
+
+    @property
     def batched(self) -> bool:
         return self._relay.get("batched") is True
 
@@ -307,13 +331,19 @@ class ToolRunRecord(Record):
     def invocation_id(self) -> str:
         return str(self.data.get("invocation"))
 
+    @property
+    def attempt(self) -> int:
+        """How many earlier outcomes of this call were not reused."""
+        attempt = self.data.get("attempt")
+        return attempt if isinstance(attempt, int) else 0
+
     @classmethod
     def _encode_run(cls, call: ToolCallId, name: str) -> JsonObject:
         return cls._encode(invocation=call.invocation, call=call.position, name=name)
 
 
 class ToolStart(ToolRunRecord):
-    """Written before a tool runs. With no outcome after it, the run was interrupted."""
+    """Written before a tool runs. With no outcome of its attempt, the run was interrupted."""
 
     __slots__ = ()
     KIND = "tool-start"
@@ -343,9 +373,10 @@ class ToolOutcome(ToolRunRecord):
         return bool(self.data.get("isError"))
 
     @property
-    def ran(self) -> bool:
-        """False if the call was denied."""
-        return bool(self.data.get("ran", True))
+    def version(self) -> list[str] | None:
+        """The digests of the tool and its files when it ran, if the record has them."""
+        digests = self.data.get("version")
+        return [str(digest) for digest in digests] if isinstance(digests, list) else None
 
 
 class ToolCatalog(Record):

@@ -88,7 +88,7 @@ def answers(outcomes):
         (["--var", "team=them", "-m", "main:big"], {"vars": {"team": "them"}, "model": "main:big"}),
         (["--system", "{{ Hi }}", "-f", PROFILES], {"system": "{{ Hi }}", "files": [PROFILES]}),
         (["--max-output-tokens", 7], {"max_output_tokens": 7}),
-        (["--tool", "hello"], {"tools": ["hello"]}),
+        (["--tool", "hello", "--yes"], {"tools": ["hello"], "yes": True}),
         (["--schema", "s.json"], {"schema": "s.json"}),
         (["--schema", "s.json"], {"schema": Label}),
     ],
@@ -102,15 +102,14 @@ async def test_it_sends_what_the_command_sends(project, server, flags, options):
     assert by_project.body == by_command.body
 
 
-async def test_it_retries_and_takes_steps_as_the_command_does(project, server, caplog):
+async def test_it_retries_and_takes_steps_as_the_command_does(project, server):
     call = Reply(calls=[("hello", {})])
     server.script(Failure(503), call, Reply("done"), call, Reply("done"))
     allowed = await project.run("ask", "hi", tools=["hello"], yes=True)
-    refused = await project.run("ask", "hi", tools=["hello"])
+    refused = await project.run("ask", "hi", tools=["hello"], approve=lambda _: False)
     assert allowed.text == "done"
     assert allowed.steps[0].tool_results[0].output == "hello"
     assert refused.steps[0].tool_results[0].is_error
-    assert "yes=True" in caplog.text
 
 
 async def test_functions_as_tools_and_callbacks(project, server):
