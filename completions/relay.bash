@@ -92,7 +92,7 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "replay")
-      flags="--json --plain --against --ignore-text --field --record --cassette --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
+      flags="--json --plain --against --ignore-text --field --record --cassette --fresh --jobs -j --max-cost --html --base-url --api-key-env --profiles --help"
       case $previous in
         --against) kind="targets" ;;
         --field|--jobs|-j|--max-cost|--base-url|--api-key-env) kind="" ;;

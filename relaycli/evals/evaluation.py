@@ -107,7 +107,14 @@ class Evaluation(HoldsResources):
         """Score every pair. A run that stops early raises, since part of a score would mislead."""
         for pair in self.pairs:
             rows, options = self.cases.repeated(self.repeat), self.options_for(pair.task)
-            batch = Batch(self._run, pair.task, rows, options, keeps_shortfalls=True)
+            batch = Batch(
+                self._run,
+                pair.task,
+                rows,
+                options,
+                keeps_shortfalls=True,
+                asks_each=self.repeat > 1,
+            )
             await self._complete(batch, pair.title, pair.take, run_batch)
         for judge in self._judges:
             if judge.questions:

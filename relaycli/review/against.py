@@ -16,9 +16,9 @@ from relaycli.models.layers.retry import RETRY_TRANSIENT
 from relaycli.review.calls import RecordedCall, RecordedCalls
 from relaycli.review.comparison import Comparison, FieldChoice
 from relaycli.runs.map import Map
+from relaycli.runs.remembering import Remembering
 from relaycli.runs.row_cache import RowCache
 from relaycli.runs.row_key import RowKey
-from relaycli.runs.remembering import Remembering
 
 
 class CallsToAsk(HoldsResources):

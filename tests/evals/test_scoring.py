@@ -178,7 +178,7 @@ async def test_under_repeat_the_case_stays_the_unit(configure, upstream):
 async def test_one_budget_holds_for_all_pairs(configure, upstream):
     with pytest.raises(ModelInvocationError, match="budget"):
         await evaluate(["v1", "v2"], max_cost=0.245, jobs=1)
-    assert len(upstream.requests) == 25
+    assert len(upstream.requests) == 24
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_pandas_keeps_its_index_and_types():
     labelled = relaycli.apply(frame, MEASURE, map={"input": "text"})
     pd.testing.assert_frame_equal(labelled[["text", "n"]], frame)
     assert labelled["size"].tolist() == [2, pd.NA, 1]
-    assert "empty" in labelled["error"].iloc[1]
+    assert labelled["error"].isna().all()
     exploded = relaycli.apply(frame, MEASURE, map={"input": "text"}, explode="letters")
     assert exploded.index.tolist() == [7, 7, 7, 5]
 

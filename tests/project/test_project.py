@@ -224,7 +224,7 @@ async def test_outcomes_come_in_order_with_a_result_or_an_error(project, server)
 
 
 async def test_it_shares_the_commands_cache_both_ways(project, server):
-    Path("rows.csv").write_text("Input\na\nb\na\n")
+    Path("rows.csv").write_text("Input\na\nb\nc\n")
     relay("run", "ask", "--each", "rows.csv", "--limit", 2)
     outcomes = await outcomes_of(project, "ask", "rows.csv")
     assert [each.result.replayed for each in outcomes] == [True, True, False]

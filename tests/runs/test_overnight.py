@@ -247,11 +247,13 @@ def test_empty_rows_and_earlier_failures_cost_nothing(server, configure):
     Path("in.csv").write_text("id,input\n1,good\n2,bad\n3, \n")
     for name in ("out.csv", "out.jsonl"):
         relay("run", "ask", "--each", "in.csv", "-o", name, exits=1)
-    assert answers(Path("out.jsonl"))[2] == "The row is empty"
+    assert json_lines(Path("out.jsonl"))[2]["skipped"]
     before = len(server.requests)
     for recipe, name in (("next", "out.csv"), ("json", "out.jsonl")):
-        said = answers(relay("run", recipe, "--each", name, exits=1).stdout)
-        assert ["step before" in each for each in said] == [False, True, True]
+        good, bad, blank = json_lines(relay("run", recipe, "--each", name, exits=1).stdout)
+        assert good["outputText"] == "ok"
+        assert "step before" in bad["error"]["message"]
+        assert blank["skipped"]
     assert len(server.requests) == before + 2
 
 

@@ -554,7 +554,9 @@ def test_a_stored_submission_is_collected(service):
         dict(zip(ids, batch.requests.values(), strict=True)),
     )
     service.batches = {batch.id: batch}
-    assert answers(relay(*BATCHED).stdout) == ANSWERS
+    words = ["red", "grün\u2028", "red", "blue"]  # Those of the stored batch.
+    Path("rows.json").write_text(json.dumps(words))
+    assert answers(relay(*BATCHED).stdout) == [word.upper() for word in words]
     assert service.sizes == [4]
 
 
@@ -565,9 +567,10 @@ def test_each_step_and_each_group_is_one_round(service):
         {"name": "all", "prompt": "all {{ input }}", "group_by": "again"},
     ]
     Path("job.yaml").write_text(json.dumps({"steps": steps}))
+    Path("rows.json").write_text(json.dumps(["red", "grün", "red", "blue"]))
     done = relay("run", "job.yaml", *BATCHED[2:])
     assert json_lines(done.stdout)[0]["output"] == {"all": "ALL RED\n\nRED"}
-    assert service.sizes == [4, 4, 3]
+    assert service.sizes == [3, 3, 3]
     assert "again: 4 answered" in done.stderr
 
 

@@ -131,7 +131,8 @@ def test_a_budget_stops_a_single_runs_retries(server, configure):
     server.script(Reply("Some words.", cut=True))
     relay("run", "ask", "hi", "--max-cost", 0.5, exits=1)
     assert server.requests == []
-    relay("run", "ask", "hi", "--max-cost", 12, exits=1)
+    configure({"costs": {"input_per_1m": 0, "output_per_1m": 1_000_000}, "max_retries": 9})
+    relay("run", "ask", "hi", "--max-cost", 0.5, exits=1)
     assert len(server.requests) == 1
 
 

@@ -115,7 +115,9 @@ class Command(RowFlags, RecipeOptions):
             output.note(pair.title)
             rows = evaluation.cases.repeated(self.repeat)
             options = evaluation.options_for(pair.task)
-            code = show_previews(pair.task, rows, options, self.cassette_choice)
+            code = show_previews(
+                pair.task, rows, options, self.cassette_choice, asks_each=self.repeat > 1
+            )
             if code:
                 return code
         return 0

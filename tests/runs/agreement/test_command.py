@@ -162,7 +162,7 @@ def test_failed_and_empty_rows_keep_their_places_and_do_not_flatter_the_proof(se
     server.script(lambda r: Failure(400) if r.prompt[-1] in "01" else model(r))
     lines = json_lines(label(exits=1).stdout)
     assert [line["row"] for line in lines] == [*range(1, COUNT + 2)]
-    assert lines[0]["error"]["message"] == "The row is empty"
+    assert lines[0]["skipped"]
     hidden = [n for n in lines[1:] if n["input"]["input"][-1] in "01" and "error" not in n]
     assert len(hidden) <= 0.05 * COUNT
 
