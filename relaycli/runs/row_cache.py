@@ -15,7 +15,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.storage import data_path
 from relaycli.core.plumbing.text import counted
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
-from relaycli.core.types import ModelInvocationResult
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.runner import Runner, sources_of, turn_context, with_cassette
 from relaycli.engine.servers import source_of
 from relaycli.engine.stack import fingerprint
