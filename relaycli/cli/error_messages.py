@@ -10,52 +10,38 @@ from relaycli.core.errors import (
 
 HOW_TO_RECORD = "Use --cassette in place of --replay to record what is missing."
 
-WORDING: Wording = {
-    Advice.ANY_MODEL: "--any-model takes it all the same.",
+# Any other option's flag is its name with dashes.
+_FLAGS = {
+    "files": "-f",
+    "map": "--map VARIABLE=COLUMN",
+    "model": "-m",
+    "options": "--option",
+    "output": "-o",
+    "profiles_file": "--profiles",
+    "vars": "--var",
+}
+
+_OWN_SENTENCES = {
     Advice.RECORD_MISSING: "",  # `explain` says it once, and not for each row of a batch.
-    Advice.RERUN_TOOLS: "pass --rerun-tools to run it again",
     Advice.ALLOW_TOOLS: "Pass --yes",
-    Advice.RESUME_RECORDING: "with --cassette in place of --record",
-    Advice.WITHOUT_FRESH: "without --fresh",
-    Advice.ONE_CASSETTE: "Give only one of --record, --replay and --cassette",
-    Advice.FRESH_WITH_CASSETTE: "--fresh is for runs with no cassette option; use --record",
-    Advice.NEEDS_PRICE: "--max-cost needs a price",
     Advice.STOPPED_BY_BUDGET: "Stopped by --max-cost",
-    Advice.RECORD_PAYS_AGAIN: "--record pays for again. Use --cassette to resume.",
-    Advice.ONLY_FAILED_NEEDS_OUTPUT: "--only-failed needs -o, the file of the earlier run",
-    Advice.EXPLODE_NEEDS_TABLE: "--explode needs a table as -o",
-    Advice.AGREEMENT: "--agreement",
-    Advice.PROVIDER_BATCH: "--provider-batch",
     Advice.RECORD_HOST: "--record-host",
     Advice.ALLOW_HOST: "--allow-host",
-    Advice.SPLIT: "With --split auto, a long input is sent in parts.",
-    Advice.ALLOW_PARTIAL: "--allow-partial",
-    Advice.PICK_SHEET: "Pick another with --sheet.",
-    Advice.SHEET: "--sheet",
-    Advice.FILL_VARIABLE: (
-        "Rename a column, name it with --map VARIABLE=COLUMN,"
-        " or give all rows one value with --var."
-    ),
-    Advice.CACHE_ELSEWHERE: "Set XDG_CACHE_HOME to a writable folder, or use --cassette.",
-    Advice.WAIT_LONGER: "A longer --wait would sit it out.",
-    Advice.NAME_ENCODING: "Name its encoding, as in --encoding latin-1, cp1252 or utf-16",
-    Advice.AS_TEXT: "--as-text",
-    Advice.ONE_FILE: "give it with -f",
     Advice.GIVE_INPUT: "Give TEXT, -f FILE or a pipe.",
     Advice.GIVE_SCHEMA: "needs --schema FILE or --schema JSON",
-    Advice.INLINE_SCHEMA: "--schema",
-    Advice.GIVE_BASE_URL: "needs --base-url",
-    Advice.BASE_URL: "--base-url",
-    Advice.API_KEY_ENV: "--api-key-env",
-    Advice.PROVIDER_OPTIONS: "--option",
-    Advice.ONE_MODEL: "--base-url and --api-key-env take one model",
-    Advice.NAME_KEY_VARIABLE: "Set its variable, or name another with --api-key-env.",
-    Advice.PASS_PROFILES_FILE: "Pass it with --profiles",
     Advice.SEND_WORD: "To send that word to a model: relay run ask",
     Advice.NAME_MODEL: "pass -m",
-    Advice.PICK_MODEL: "Pick a better one with -m",
-    Advice.FREE_PORT: "--port 0 picks a free port.",
 }
+
+
+def _as_flag(name: str, value: str) -> str:
+    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
+    if value in ("", "True"):
+        return flag
+    return flag + " " + value.strip('"')
+
+
+WORDING: Wording = {advice: advice.spelled(_as_flag) for advice in Advice} | _OWN_SENTENCES
 
 
 def explain(error: Exception) -> str:

@@ -1,57 +1,74 @@
 """Advice: the parts of a message that name an option.
 
-An option is spelled differently in Python, on the command line and in pytest. A message reads in
+A phrase marks an option as `{max_cost}`, or with a value as `{fresh=True}`. A message reads in
 Python's spelling, and keeps its advice as separate parts for the other front ends to word.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from enum import StrEnum
+from typing import Self
+
+_MARK = re.compile(r"\{(\w+)=?(.*?)\}")
 
 
 class Advice(StrEnum):
-    """A phrase that names an option, as a Python caller gets it."""
+    """A phrase that names an option. As a string, it has Python's spelling."""
 
-    ANY_MODEL = "Pass any_model=True to take it all the same."
+    _marked: str
+
+    def __new__(cls, marked: str) -> Self:
+        text = _MARK.sub(r"\1=\2", marked)
+        advice = str.__new__(cls, text)
+        advice._value_ = text
+        advice._marked = marked
+        return advice
+
+    def spelled(self, spell: Callable[[str, str], str]) -> str:
+        """Return the phrase with each option as `spell(name, value)` writes it."""
+        return _MARK.sub(lambda mark: spell(mark[1], mark[2]), self._marked)
+
+    ANY_MODEL = "{any_model=True} takes it all the same."
     RECORD_MISSING = "To record what is missing, use the cassette in auto mode."
-    RERUN_TOOLS = "pass rerun_tools=True to run it again"
-    ALLOW_TOOLS = "Pass yes=True or approve="
-    RESUME_RECORDING = "with cassette= in place of record="
-    WITHOUT_FRESH = "without fresh=True"
-    ONE_CASSETTE = "Give only one of record=, replay= and cassette="
-    FRESH_WITH_CASSETTE = "fresh=True is for runs with no cassette; use record="
-    NEEDS_PRICE = "max_cost= needs a price"
+    RERUN_TOOLS = "pass {rerun_tools=True} to run it again"
+    ALLOW_TOOLS = "Pass {yes=True} or {approve}"
+    RESUME_RECORDING = "with {cassette} in place of {record}"
+    WITHOUT_FRESH = "without {fresh=True}"
+    ONE_CASSETTE = "Give only one of {record}, {replay} and {cassette}"
+    FRESH_WITH_CASSETTE = "{fresh=True} is for runs with no cassette option; use {record}"
+    NEEDS_PRICE = "{max_cost} needs a price"
     STOPPED_BY_BUDGET = "Stopped by the budget"
-    RECORD_PAYS_AGAIN = "record= pays for again. Use cassette= to resume."
-    ONLY_FAILED_NEEDS_OUTPUT = "only_failed=True needs output=, the file of the earlier run"
-    EXPLODE_NEEDS_TABLE = "explode= needs a table as output="
-    PROVIDER_BATCH = "provider_batch=True"
-    AGREEMENT = "agreement="
+    RECORD_PAYS_AGAIN = "{record} pays for again. Use {cassette} to resume."
+    ONLY_FAILED_NEEDS_OUTPUT = "{only_failed=True} needs {output}, the file of the earlier run"
+    EXPLODE_NEEDS_TABLE = "{explode} needs a table as {output}"
+    PROVIDER_BATCH = "{provider_batch=True}"
+    AGREEMENT = "{agreement}"
     RECORD_HOST = "the setting record_hosts"
     ALLOW_HOST = "the setting allow_hosts"
-    SPLIT = 'With split="auto", a long input is sent in parts.'
-    ALLOW_PARTIAL = "allow_partial=True"
-    PICK_SHEET = "Pick another with sheet=."
-    SHEET = "The option sheet="
-    FILL_VARIABLE = "Rename a column, name it with map=, or give all rows one value with vars=."
-    CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or pass cassette=."
-    WAIT_LONGER = "A longer wait= would sit it out."
-    NAME_ENCODING = 'Name its encoding, as in encoding="latin-1", "cp1252" or "utf-16"'
-    AS_TEXT = "The option as_text=True"
-    ONE_FILE = "give it with files="
-    GIVE_INPUT = "Give it text, or files=."
-    GIVE_SCHEMA = "needs a JSON Schema or a pydantic class as schema="
-    INLINE_SCHEMA = "The text of schema="
-    GIVE_BASE_URL = "needs a base_url="
-    BASE_URL = "The option base_url="
-    API_KEY_ENV = "The option api_key_env="
-    PROVIDER_OPTIONS = "The option options="
-    ONE_MODEL = "base_url= and api_key_env= take one model"
-    NAME_KEY_VARIABLE = "Set its variable, or name another with api_key_env=."
-    PASS_PROFILES_FILE = "Pass it as profiles_file="
+    SPLIT = 'With {split="auto"}, a long input is sent in parts.'
+    ALLOW_PARTIAL = "{allow_partial=True}"
+    PICK_SHEET = "Pick another with {sheet}."
+    SHEET = "{sheet}"
+    FILL_VARIABLE = "Rename a column, name it with {map}, or give all rows one value with {vars}."
+    CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or use {cassette}."
+    WAIT_LONGER = "A longer {wait} would sit it out."
+    NAME_ENCODING = 'Name its encoding, as in {encoding="latin-1"}, cp1252 or utf-16'
+    AS_TEXT = "{as_text=True}"
+    ONE_FILE = "give it with {files}"
+    GIVE_INPUT = "Give it text, or {files}."
+    GIVE_SCHEMA = "needs a JSON Schema or a pydantic class as {schema}"
+    INLINE_SCHEMA = "{schema}"
+    GIVE_BASE_URL = "needs {base_url}"
+    BASE_URL = "{base_url}"
+    API_KEY_ENV = "{api_key_env}"
+    PROVIDER_OPTIONS = "{options}"
+    ONE_MODEL = "{base_url} and {api_key_env} take one model"
+    NAME_KEY_VARIABLE = "Set its variable, or name another with {api_key_env}."
+    PASS_PROFILES_FILE = "Pass it with {profiles_file}"
     SEND_WORD = "To send that word to a model, use the recipe 'ask' on:"
     NAME_MODEL = "name it again as the model:"
-    PICK_MODEL = "Pick a better one with model="
-    FREE_PORT = "Port 0 picks a free port."
+    PICK_MODEL = "Pick a better one with {model}"
+    FREE_PORT = "{port=0} picks a free port."
 
 
 Wording = Mapping[Advice, str]
