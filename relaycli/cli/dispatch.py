@@ -4,12 +4,13 @@ import inspect
 import sys
 from contextlib import redirect_stdout
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from relaycli import __version__
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.help_layout import COMMAND_GROUPS, SUMMARIES, GroupedHelp
 
 if TYPE_CHECKING:
@@ -24,14 +25,25 @@ _CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width":
 
 
 def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> None:
+    parameters = inspect.signature(command).parameters
+    own_first = [field for kind in command.__mro__ for field in inspect.get_annotations(kind)]
+    ordered = []
+    groups = {}
+    for field in dict.fromkeys(own_first):
+        declaration = get_args(parameters[field].annotation)[-1]
+        if isinstance(declaration, FlagsOf):
+            groups[field] = declaration.parameters()
+            ordered.extend(groups[field])
+        else:
+            ordered.append(parameters[field])
+
     def callback(**options: object) -> None:
+        for field, flags in groups.items():
+            options[field] = {flag.name: options.pop(flag.name) for flag in flags}
         # A tool or a library that prints must not get into the answer.
         with redirect_stdout(sys.stderr):
             raise typer.Exit(command(**options).run() or 0)
 
-    parameters = inspect.signature(command).parameters
-    own_first = [field for kind in command.__mro__ for field in inspect.get_annotations(kind)]
-    ordered = [parameters[field] for field in dict.fromkeys(own_first)]
     callback.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
     callback.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}
     # Options that follow another program's name are that program's.

@@ -27,25 +27,6 @@ Fields = Annotated[
     list[str] | None,
     Option("--field", metavar="NAME", help="Compare only this field of each answer. Repeatable."),
 ]
-System = Annotated[str | None, Option("--system", metavar="TEXT", help="The system prompt.")]
-Tools = Annotated[
-    list[str] | None,
-    Option("--tool", metavar="NAME", help="Offer a tool, or an MCP server's tools. Repeatable."),
-]
-MaxSteps = Annotated[
-    int | None,
-    Option("--max-steps", min=1, metavar="N", help="Model steps in a turn (default 10)."),
-]
-Temperature = Annotated[
-    float | None, Option("--temperature", min=0, metavar="T", help="The sampling temperature.")
-]
-ProviderOptions = Annotated[
-    list[str] | None,
-    Option(
-        "--option", metavar="K=V", help="Add to provider_options; V is JSON or text. Repeatable."
-    ),
-]
-Yes = Annotated[bool, Option("--yes", "-y", help="Run tools without asking.")]
 IgnoreText = Annotated[
     bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
 ]

@@ -1,7 +1,7 @@
 """The options of a turn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from relaycli.core.errors import ModelInvocationError
@@ -34,7 +34,37 @@ def step_count_is(count: int) -> StopCondition:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SessionOptions:
+class Generation:
+    """How a model writes a reply: the cap and the sampling options."""
+
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+    """Texts that end a reply."""
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """The sampling options as a request holds them, or `None` if none is set."""
+        stop = [self.stop] if isinstance(self.stop, str) else list(self.stop or ()) or None
+        if (self.temperature, self.top_p, self.seed, stop) == (None, None, None, None):
+            return None
+        return Sampling(
+            temperature=self.temperature, top_p=self.top_p, seed=self.seed, stop_sequences=stop
+        )
+
+
+GENERATION_OPTIONS = tuple(field.name for field in fields(Generation))
+
+
+def generation_of(source: object) -> dict[str, Any]:
+    """Return the `Generation` options of a recipe of either kind, by name."""
+    return {name: getattr(source, name) for name in GENERATION_OPTIONS}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionOptions(Generation):
     """How `send` takes a turn. Only `profile` is required, which names the target.
 
     `approve`, `stop_when`, `prepare_step` and the `on_` hooks may be async.
@@ -42,12 +72,6 @@ class SessionOptions:
 
     profile: str
     system_prompt: str | None = None
-    max_output_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    seed: int | None = None
-    stop: str | Sequence[str] | None = None
-    """Texts that end a reply."""
     schema: AnswerSchema | None = None
     """A JSON Schema or a pydantic class. An invalid value is sent back once for repair."""
     allow_partial: bool = False
@@ -85,13 +109,3 @@ class SessionOptions:
 
     def __post_init__(self) -> None:
         refuse_async(tools=self.tools, is_retryable=self.is_retryable, backoff_ms=self.backoff_ms)
-
-    @property
-    def sampling(self) -> Sampling | None:
-        """The sampling options as a request holds them, or `None` if none is set."""
-        stop = [self.stop] if isinstance(self.stop, str) else list(self.stop or ()) or None
-        if (self.temperature, self.top_p, self.seed, stop) == (None, None, None, None):
-            return None
-        return Sampling(
-            temperature=self.temperature, top_p=self.top_p, seed=self.seed, stop_sequences=stop
-        )

@@ -4,11 +4,13 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, TypeVar
 
 from relaycli.core.errors import UsageError, require_counts, suggest
 from relaycli.core.events import Status
 from relaycli.core.file_part import FilePart
+from relaycli.core.flags import Flag, flags_of, keyword_type
 from relaycli.core.plumbing.tasks import MaybeAwaitable, refuse_async
 from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
@@ -49,33 +51,106 @@ class CassetteKeywords(TypedDict, total=False):
     rerun_tools: bool
 
 
+def require_temperature(temperature: object) -> None:
+    """Raise unless it is `None` or a number that some provider may take."""
+    is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
+    if temperature is not None and not is_number:
+        raise UsageError(f"A temperature is a number of 0 or more, not {temperature!r}")
+
+
+def _temperature(_name: str, value: object) -> None:
+    require_temperature(value)
+
+
+def _count(name: str, value: object) -> None:
+    require_counts(**{name: value})
+
+
+def _list(name: str, value: object) -> None:
+    if isinstance(value, str | os.PathLike | FilePart):
+        raise TypeError(f"{name} is a list; put the name in one")
+
+
 class RunOptions(Hooks, CassetteKeywords, total=False):
     """What `relay run` takes. `None` is the same as leaving an option out."""
 
-    max_cost: float | None
-    """In dollars. Once it is spent, no further row or step is started."""
-    model: str | None
-    vars: Mapping[str, object] | None
-    files: Sequence[PathLike | FilePart] | None
-    encoding: str
-    as_text: bool
-    system: str | None
-    schema: AnswerSchema | PathLike | None
-    tools: Sequence[str | ToolLike] | None
-    yes: bool
-    max_steps: int | None
-    max_output_tokens: int | None
-    temperature: float | None
+    vars: Annotated[
+        Mapping[str, object] | None,
+        Flag("Set a variable. Repeatable.", "K=V", "--var", takes=list[str]),
+    ]
+    files: Annotated[
+        Sequence[PathLike | FilePart] | None,
+        Flag(
+            "Add text, an image or a document. Repeatable.",
+            "FILE",
+            "--file -f",
+            takes=list[Path],
+            check=_list,
+        ),
+    ]
+    encoding: Annotated[str, Flag("The encoding of the input.", "NAME", default="utf-8")]
+    as_text: Annotated[bool, Flag("Send a PDF's or a web page's text in its place.")]
+    system: Annotated[str | None, Flag("The system prompt.", "TEXT")]
+    schema: Annotated[
+        AnswerSchema | PathLike | None,
+        Flag("A JSON Schema that the answer must fit.", "FILE|JSON", takes=str),
+    ]
+    tools: Annotated[
+        Sequence[str | ToolLike] | None,
+        Flag(
+            "Offer a tool, or an MCP server's tools. Repeatable.",
+            "NAME",
+            "--tool",
+            takes=list[str],
+            check=_list,
+        ),
+    ]
+    yes: Annotated[bool, Flag("Run tools without asking.", names="--yes -y")]
+    max_steps: Annotated[
+        int | None, Flag("Model steps in a turn (default 10).", "N", min=1, check=_count)
+    ]
+    max_output_tokens: Annotated[int | None, Flag("Cap each reply.", "N", min=1, check=_count)]
+    temperature: Annotated[
+        float | None, Flag("The sampling temperature.", "T", min=0, check=_temperature)
+    ]
     top_p: float | None
     seed: int | None
     stop: str | Sequence[str] | None
-    options: Mapping[str, Any] | None
-    """Joins the profile's `provider_options`."""
-    allow_partial: bool
-    split: int | str | None
-    quotes: Sequence[str] | None
+    options: Annotated[
+        Mapping[str, Any] | None,
+        Flag(
+            "Add to provider_options; V is JSON or text. Repeatable.",
+            "K=V",
+            "--option",
+            takes=list[str],
+        ),
+    ]
+    allow_partial: Annotated[bool, Flag("Exit 0 for text that was cut short.")]
+    split: Annotated[
+        int | str | None,
+        Flag("Send a long input in parts: auto, N or 'N pages'.", "SIZE", takes=str),
+    ]
+    quotes: Annotated[
+        Sequence[str] | None,
+        Flag(
+            "Find this field in the input. Repeatable.",
+            "FIELD",
+            "--quote",
+            takes=list[str],
+            check=_list,
+        ),
+    ]
+    max_cost: Annotated[
+        float | None, Flag("Start no row or step once this is spent.", "USD", min=0)
+    ]
+
+    # Commands that run no recipe have these flags too, so `cli.shared_options` declares them.
+    model: str | None
     base_url: str | None
     api_key_env: str | None
+
+
+_RUN_FLAGS = flags_of(RunOptions)
 
 
 class EvalKeywords(RunOptions, RowOptions, total=False):
@@ -93,7 +168,7 @@ def with_signature(keywords: type) -> Callable[[_Method], _Method]:
         signature = inspect.signature(method)
         *named, rest = signature.parameters.values()
         for name, kind in ({"max_cost": float} | keywords.__annotations__).items():
-            default: object = False if kind is bool else None
+            default: object = False if keyword_type(kind) is bool else None
             if name == "wait":
                 default = "15m"
             named.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default))
@@ -114,18 +189,7 @@ def check_keywords(options: Mapping[str, Any]) -> None:
     for name in options.keys() - RunOptions.__annotations__:
         advice = suggest(name, [known for known in BatchKeywords.__annotations__ if known != name])
         raise TypeError(f"There is no option '{name}'. {advice}")
-    for name in ("files", "tools", "quotes"):
-        if isinstance(options.get(name), str | os.PathLike | FilePart):
-            raise TypeError(f"{name} is a list; put the name in one")
     refuse_async(on_notice=options.get("on_notice"), on_status=options.get("on_status"))
-    require_temperature(options.get("temperature"))
-    require_counts(
-        max_steps=options.get("max_steps"), max_output_tokens=options.get("max_output_tokens")
-    )
-
-
-def require_temperature(temperature: object) -> None:
-    """Raise unless it is `None` or a number that some provider may take."""
-    is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
-    if temperature is not None and not is_number:
-        raise UsageError(f"A temperature is a number of 0 or more, not {temperature!r}")
+    for name, flag in _RUN_FLAGS.items():
+        if flag.check:
+            flag.check(name, options.get(name))

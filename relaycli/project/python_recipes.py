@@ -10,6 +10,7 @@ from relaycli.config.recipes import RecipeSettings
 from relaycli.core.errors import UsageError
 from relaycli.core.json_model import faults_of
 from relaycli.engine.recipe import Recipe
+from relaycli.engine.session_options import generation_of
 from relaycli.project.keywords import RunOptions
 
 
@@ -50,11 +51,7 @@ def as_settings(
         profile=recipe.profile,
         vars={name: p.default for name, p in parameters.items() if p.default is not p.empty},
         examples=[{variable_of.get(k, k): v for k, v in e.items()} for e in recipe.examples],
-        max_output_tokens=recipe.max_output_tokens,
-        temperature=recipe.temperature,
-        top_p=recipe.top_p,
-        seed=recipe.seed,
-        stop=recipe.stop,
+        **generation_of(recipe),
     )
     system, schema = options.get("system"), options.get("schema")
     return settings, options | {

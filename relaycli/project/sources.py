@@ -17,6 +17,7 @@ from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
+from relaycli.engine.session_options import GENERATION_OPTIONS, generation_of
 from relaycli.files.documents.illustrated import files_of
 from relaycli.files.documents.reading import InputReader, under_name
 from relaycli.project.keywords import RunOptions
@@ -29,7 +30,8 @@ RecipeLike = Union[PathLike, Mapping[str, Any], "Recipe[...]"]
 _NOT_FOR_STEPS = ("system", "schema", "tools", "quotes")
 _NOT_FOR_PROGRAMS = (
     *("model", "system", "tools", "quotes", "split", "options", "base_url", "api_key_env"),
-    *("max_steps", "max_output_tokens", "temperature", "top_p", "seed", "stop"),
+    "max_steps",
+    *GENERATION_OPTIONS,
 )
 
 
@@ -119,9 +121,10 @@ def answer_schema(
 
 def generation_settings(recipe: RecipeSettings, options: RunOptions) -> dict[str, Any]:
     """Return the cap and the sampling options: those that were given, or else the recipe's."""
-    names = ("max_output_tokens", "temperature", "top_p", "seed", "stop")
-    given = {name: options.get(name) for name in names}
-    return {name: getattr(recipe, name) if given[name] is None else given[name] for name in names}
+    given = {name: options.get(name) for name in GENERATION_OPTIONS}
+    return generation_of(recipe) | {
+        name: value for name, value in given.items() if value is not None
+    }
 
 
 def earlier_turns(recipe: BoundRecipe, schema: AnswerSchema | None) -> list[ModelMessage]:

@@ -39,6 +39,7 @@ from relaycli import (
     recipe,
     send,
 )
+from relaycli.cli.dispatch import load_command
 from relaycli.cli.error_messages import WORDING
 from relaycli.core.advice import Advice
 from relaycli.core.errors import MissingVariablesError, UnrecordedError, UnstructuredReplyError
@@ -350,6 +351,14 @@ def test_every_public_name_and_member_has_a_docstring():
     assert list(undocumented()) == []
 
 
+def nodes_outside_flags(node):
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "Flag":
+        return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from nodes_outside_flags(child)
+
+
 def test_no_library_message_names_a_flag():
     # The harnesses pass flags to other programs, and pytest has its own.
     exempt = ("cli/", "__main__", "models/backends/harness/", "bridges/pytest_", "bridges/capture/")
@@ -359,11 +368,19 @@ def test_no_library_message_names_a_flag():
         f"{path.name}: {node.value}"
         for path in (ROOT / "relaycli").rglob("*.py")
         if not str(path.relative_to(ROOT / "relaycli")).startswith(exempt)
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in nodes_outside_flags(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant)
         and re.search(
             r"(?<!-)--(?!version|end-of-options|each ROWS)[a-z]|\s-[mfjo]\s", str(node.value)
         )
     ]
     assert found == []
-    assert set(WORDING) == set(Advice)
+
+
+def test_advice_names_only_flags_that_exist():
+    commands = [load_command(name) for name in ("run", "serve")]
+    flags = {flag for command in commands for each in command.params for flag in each.opts}
+    named = re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(WORDING.values()))
+    assert set(named) - flags == set()
+    assert Advice.SPLIT.startswith('With split="auto",')
+    assert WORDING[Advice.SPLIT].startswith("With --split auto,")

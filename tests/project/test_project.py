@@ -189,7 +189,7 @@ async def test_a_cassette_by_path_or_already_open(server):
 
 async def test_the_advice_for_a_miss_works(project):
     await project.run("ask", "hi", record="c.jsonl")
-    with pytest.raises(ReplayMissError, match="Pass any_model=True") as raised:
+    with pytest.raises(ReplayMissError, match="any_model=True takes it") as raised:
         await project.run("ask", "hi", replay="c.jsonl", model="main:other")
     assert "--" not in str(raised.value)
     again = await project.run("ask", "hi", replay="c.jsonl", model="main:other", any_model=True)

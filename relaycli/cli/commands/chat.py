@@ -4,7 +4,7 @@ import shlex
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -12,26 +12,20 @@ from relaycli.chat.call_log import CallLog
 from relaycli.chat.conversation import Conversation, resume_state
 from relaycli.chat.saved import ChatState, SavedChat
 from relaycli.cli.arguments import parse_options
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.questions import tool_approver
 from relaycli.cli.render import output
 from relaycli.cli.repl.loops import run_interactive, run_scripted
 from relaycli.cli.repl.view import ChatView
-from relaycli.cli.shared_options import (
-    CassetteOptions,
-    MaxSteps,
-    Model,
-    ProviderOptions,
-    System,
-    Temperature,
-    Tools,
-    Yes,
-)
+from relaycli.cli.shared_options import CassetteOptions, Model
 from relaycli.cli.signals import run_async
 from relaycli.core.extras import require_extra
+from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
 from relaycli.store.masks.masker import Masks
 
 _STDIN = 0
+_RUN_FLAGS = ("system", "tools", "yes", "max_steps", "temperature", "options")
 
 
 @dataclass(kw_only=True)
@@ -41,12 +35,7 @@ class Command(CassetteOptions):
     """
 
     model: Model = None
-    system: System = None
-    tools: Tools = None
-    yes: Yes = False
-    max_steps: MaxSteps = None
-    temperature: Temperature = None
-    options: ProviderOptions = None
+    run_flags: Annotated[dict[str, Any], FlagsOf(RunOptions, only=_RUN_FLAGS)]
     session: Annotated[
         str | None, Option("--session", metavar="NAME", help="Start or go on with this chat.")
     ] = None
@@ -71,15 +60,19 @@ class Command(CassetteOptions):
                 model=self.model,
                 base_url=self.base_url,
                 api_key_env=self.api_key_env,
-                system=self.system,
-                tools=self.tools,
-                temperature=self.temperature,
-                options=parse_options(self.options),
+                system=self.run_flags["system"],
+                tools=self.run_flags["tools"],
+                temperature=self.run_flags["temperature"],
+                options=parse_options(self.run_flags["options"]),
             )
             saved.masks = Masks(project.config.masks, project.known_keys(state.api_key_env))
-            approve = tool_approver(allow_all=self.yes, may_ask=output.is_terminal(_STDIN))
+            approve = tool_approver(
+                allow_all=self.run_flags["yes"], may_ask=output.is_terminal(_STDIN)
+            )
             with project.new_run("chat") as run:
-                chat = Conversation(project, run, saved, state, self.max_steps, approve)
+                chat = Conversation(
+                    project, run, saved, state, self.run_flags["max_steps"], approve
+                )
                 return run.exits_with(run_async(lambda: self._run_chat(project, chat)))
 
     async def _run_chat(self, project: Project, chat: Conversation) -> int:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from relaycli.cli.render import output
 from relaycli.cli.render.batch import StoppedError, show_previews, show_sub_batch
 from relaycli.cli.render.scores import print_report
-from relaycli.cli.run_options import RecipeOptions, RowFlags
+from relaycli.cli.run_options import RecipeOptions
 from relaycli.cli.shared_options import AsJson, Models
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
@@ -25,7 +25,7 @@ from relaycli.runs.run import Run
 
 
 @dataclass(kw_only=True)
-class Command(RowFlags, RecipeOptions):
+class Command(RecipeOptions):
     """Each recipe runs on each target, over every case. A case passes if it has a valid answer,
     every --expect matches, and every check of the recipe holds.
     """
@@ -56,11 +56,13 @@ class Command(RowFlags, RecipeOptions):
     junit: Annotated[Path | None, Option("--junit", metavar="FILE", help="Write JUnit XML.")] = None
 
     def run(self) -> int:
-        if self.output and not self.row_options()["output"]:
+        if self.row_flags["output"] and not self.row_options()["output"]:
             raise UsageError("Stdout has the scores, so -o needs a file")
         least = _parse_score(self.least) if self.least else None
         project = self.project(self.cassette_choice)
-        with project.new_run("eval", {"max_cost": self.max_cost}, wait=self.wait) as run:
+        with project.new_run(
+            "eval", {"max_cost": self.run_flags["max_cost"]}, wait=self.row_flags["wait"]
+        ) as run:
             return run.exits_with(self._evaluate(project, run, least))
 
     def _evaluate(self, project: Project, run: Run, least: float | None) -> int:

@@ -5,13 +5,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from relaycli.cli.arguments import read_stdin, refuse_file_name
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.render.run import report_run, show_dry_run, show_run
-from relaycli.cli.run_options import RecipeOptions, RowFlags
+from relaycli.cli.run_options import RecipeOptions
 from relaycli.cli.shared_options import AsJson, Model
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
@@ -31,7 +32,7 @@ _INPUT_SUFFIXES = (*DOCUMENT_SUFFIXES, ".txt", ".md", ".csv", ".tsv", ".html", "
 
 
 @dataclass(kw_only=True)
-class Command(RowFlags, RecipeOptions):
+class Command(RecipeOptions):
     """TEXT, -f files and piped stdin together are the recipe's input. The answer alone goes to
     stdout, and exit 0 means that it is complete and valid.
     """
@@ -56,28 +57,17 @@ class Command(RowFlags, RecipeOptions):
             help="Run on each row: a table, a workbook, JSON, lines, a folder, a glob, or -.",
         ),
     ] = None
-    only_failed: Annotated[
-        bool, Option("--only-failed", help="Redo only what failed or changed in the -o file.")
-    ] = False
-    explode: Annotated[
-        str | None,
-        Option("--explode", metavar="PROPERTY", help="A line for each of its items."),
-    ] = None
-    agreement: Annotated[
-        str | None,
-        Option(
-            "--agreement",
-            metavar="SHARE",
-            help="Ask only until a local classifier agrees on, say, 95% of the lines.",
-        ),
-    ] = None
+    row_flags: Annotated[dict[str, Any], FlagsOf(BatchOptions)]
 
     def run(self) -> int:
         self._refuse_row_options(allowed=_ALSO_FOR_ONE_ROW)
         project = self.project(self.cassette_choice)
         job = self._prepare(project)
-        options: RunOptions = {"max_cost": self.max_cost, "api_key_env": self.api_key_env}
-        with project.new_run("run", options, wait=self.wait) as run:
+        options: RunOptions = {
+            "max_cost": self.run_flags["max_cost"],
+            "api_key_env": self.api_key_env,
+        }
+        with project.new_run("run", options, wait=self.row_flags["wait"]) as run:
             if self.each:
                 return run.exits_with(self._run_each(project, run, job, self.each))
             return run.exits_with(self._run_one(project, run, job))
@@ -85,8 +75,8 @@ class Command(RowFlags, RecipeOptions):
     def _refuse_row_options(self, allowed: Collection[str] = ()) -> None:
         if self.each:
             return
-        for name in BatchOptions.__annotations__:
-            if vars(self)[name] and name not in allowed:
+        for name, value in self.row_flags.items():
+            if value and name not in allowed:
                 raise UsageError(f"--{name.replace('_', '-')} goes with --each")
 
     def _prepare(self, project: Project) -> Job:
@@ -106,7 +96,7 @@ class Command(RowFlags, RecipeOptions):
             self.text and self.decoded(self.text, "TEXT"),
             self.run_options(may_ask=not self.each) | {"model": self.model},
             has_rows=bool(self.each),
-            jobs=self.jobs,
+            jobs=self.row_flags["jobs"],
             dry_run=self.dry_run,
         )
 
@@ -119,7 +109,8 @@ class Command(RowFlags, RecipeOptions):
     def _run_one(self, project: Project, run: Run, job: Job) -> int:
         if job.recipe.settings.is_plain:
             self._refuse_row_options()
-        single = single_run(run, job, self._piped_input(job), self.jobs, fresh=self.fresh)
+        jobs, fresh = self.row_flags["jobs"], self.row_flags["fresh"]
+        single = single_run(run, job, self._piped_input(job), jobs, fresh=fresh)
 
         async def show() -> int:
             async with project:
