@@ -10,7 +10,7 @@ class Flag(NamedTuple):
     help: str
     metavar: str | None = None
     names: str = ""
-    """Its spellings, as in "--jobs -j", unless it is only the keyword with dashes."""
+    """Its spellings, with spaces between. The default is the keyword with dashes."""
     takes: Any = None
     """The type to parse, if the keyword's own is more than the command line can give."""
     default: str | None = None
@@ -28,8 +28,9 @@ def keyword_type(annotation: Any) -> Any:
 
 def flags_of(group: type) -> dict[str, Flag]:
     """Return the flags that a `TypedDict` of options declares, by keyword."""
+    annotations: dict[str, object] = group.__annotations__
     return {
         name: get_args(annotation)[1]
-        for name, annotation in group.__annotations__.items()
+        for name, annotation in annotations.items()
         if get_origin(annotation) is Annotated
     }
