@@ -13,18 +13,18 @@ _relay_choose() {
     "sessions") choices="list show remove rm" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "run")
-      flags="--model -m --json --stream --no-stream --no-stdin --each --only-failed --explode --agreement --output -o --jobs -j --limit --sample --unique --fresh --wait --provider-batch --sheet --map --attach --as-shown --keep --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --encoding --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --explode --agreement --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --each|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
-        --explode|--agreement|--jobs|-j|--limit|--sample|--wait|--sheet|--map|--attach|--keep|--var|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--encoding|--base-url|--api-key-env) kind="" ;;
+        --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "eval")
-      flags="--each --model -m --expect --min --repeat --json --html --junit --output -o --jobs -j --limit --sample --unique --fresh --wait --provider-batch --sheet --map --attach --as-shown --keep --var --file -f --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --encoding --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
-        --each|--expect|--min|--repeat|--jobs|-j|--limit|--sample|--wait|--sheet|--map|--attach|--keep|--var|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--encoding|--base-url|--api-key-env) kind="" ;;
+        --each|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --model|-m) kind="targets" ;;
         --html|--junit|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;

@@ -25,7 +25,7 @@ _MESSAGES = {
 }
 
 
-class Document:
+class YamlFile:
     """A parsed YAML file, and the problems found in it so far."""
 
     def __init__(self, path: Path) -> None:

@@ -40,9 +40,9 @@ def chosen_history(config: Config, warn: Callable[[str], object]) -> History:
 
 
 def _history_in(path: Path) -> History:
-    from relaycli.config.document import Document
+    from relaycli.config.document import YamlFile
 
     with suppress(UsageError):
-        node = Document(path).members().get("history")
+        node = YamlFile(path).members().get("history")
         return parse_history(str(node.content)) if node else "text"
     return "spend"  # The file is damaged, and may have asked for no text.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from relaycli.config.builtin import BUILT_IN_TOOL_NAMES
-from relaycli.config.document import Document
+from relaycli.config.document import YamlFile
 from relaycli.config.fields import Settings
 from relaycli.config.history import parse_history
 from relaycli.config.model import Config
@@ -39,7 +39,7 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 def parse_profiles_files(paths: Sequence[Path]) -> list[Config]:
     """Parse files that are used together, and so may name each other's entries."""
-    documents = [Document(path) for path in paths]
+    documents = [YamlFile(path) for path in paths]
     configs = [_parse(document) for document in documents]
     # From the text, so that an entry with a mistake of its own still counts as there.
     kinds = {n: _kind_of(node) for d in documents for n, node in d.members("profiles").items()}
@@ -52,7 +52,7 @@ def parse_profiles_files(paths: Sequence[Path]) -> list[Config]:
 
 def parse_recipe_file(path: Path) -> RecipeSettings:
     """Read a YAML file that holds one recipe."""
-    document = Document(path)
+    document = YamlFile(path)
     if "recipes" in document.members():
         advice = advised(Advice.PASS_PROFILES_FILE, ", and name a recipe.")
         raise UsageError(advised(f"{path} is a profiles file. ", advice))
@@ -62,7 +62,7 @@ def parse_recipe_file(path: Path) -> RecipeSettings:
     return _with_places(document, recipe, ())
 
 
-def _with_places(document: Document, recipe: RecipeSettings, location: Location) -> RecipeSettings:
+def _with_places(document: YamlFile, recipe: RecipeSettings, location: Location) -> RecipeSettings:
     """Give each step its line, for the mistakes that only show once its recipe is read."""
     for index, step in enumerate(recipe.steps or ()):
         own = (*location, "steps", index)
@@ -71,7 +71,7 @@ def _with_places(document: Document, recipe: RecipeSettings, location: Location)
     return recipe
 
 
-def _raise_problems(documents: Sequence[Document]) -> None:
+def _raise_problems(documents: Sequence[YamlFile]) -> None:
     if problems := [problem for document in documents for problem in document.problems()]:
         raise UsageError("\n".join(problems))
 
@@ -80,7 +80,7 @@ def _kind_of(profile: Node) -> type[Profile]:
     return profile_kind(profile.value())
 
 
-def _parse(document: Document) -> Config:
+def _parse(document: YamlFile) -> Config:
     document.require_mapping()
     top = document.members()
     for key, node in top.items():
@@ -118,7 +118,7 @@ def _parse(document: Document) -> Config:
     )
 
 
-def _history(document: Document) -> dict[Path, str]:
+def _history(document: YamlFile) -> dict[Path, str]:
     if node := document.members().get("history"):
         try:
             return {document.path: parse_history(as_text(node.value()))}
@@ -127,7 +127,7 @@ def _history(document: Document) -> dict[Path, str]:
     return {}
 
 
-def _as_list(document: Document, key: str) -> list[Node]:
+def _as_list(document: YamlFile, key: str) -> list[Node]:
     """Return the items under a top-level key. A single value counts as a list of one."""
     node = document.members().get(key)
     if node is None or node.value() is None:
@@ -135,7 +135,7 @@ def _as_list(document: Document, key: str) -> list[Node]:
     return node.content if isinstance(node.content, list) else [node]
 
 
-def _masks(document: Document) -> Iterator[str]:
+def _masks(document: YamlFile) -> Iterator[str]:
     for index, item in enumerate(_as_list(document, "mask")):
         from relaycli.store.masks.rules import named_rule, pattern_rule
 
@@ -151,7 +151,7 @@ def _masks(document: Document) -> Iterator[str]:
             document.report(("mask", index), str(error))
 
 
-def _recorder_list(document: Document, *spellings: str) -> Iterator[str]:
+def _recorder_list(document: YamlFile, *spellings: str) -> Iterator[str]:
     for key in spellings:
         for index, item in enumerate(_as_list(document, key)):
             from relaycli.config.recording import HostPattern, checked_field
@@ -165,12 +165,12 @@ def _recorder_list(document: Document, *spellings: str) -> Iterator[str]:
                 document.report((key, index), str(error))
 
 
-def _section(document: Document, section: str, kind: type[_S]) -> dict[str, _S]:
+def _section(document: YamlFile, section: str, kind: type[_S]) -> dict[str, _S]:
     entries = {name: document.validate(kind, (section, name)) for name in document.members(section)}
     return {name: entry for name, entry in entries.items() if entry}
 
 
-def _profiles(document: Document) -> Iterator[tuple[str, Profile]]:
+def _profiles(document: YamlFile) -> Iterator[tuple[str, Profile]]:
     for name, node in document.members("profiles").items():
         location = ("profiles", name)
         if ":" in name:
@@ -185,7 +185,7 @@ def _profiles(document: Document) -> Iterator[tuple[str, Profile]]:
             yield name, profile
 
 
-def _texts(document: Document, *location: str) -> Iterator[tuple[Location, str]]:
+def _texts(document: YamlFile, *location: str) -> Iterator[tuple[Location, str]]:
     """Yield the text at `location`, or each text of the list there."""
     if (node := document.members(*location[:-1]).get(location[-1])) is None:
         return
@@ -198,7 +198,7 @@ def _texts(document: Document, *location: str) -> Iterator[tuple[Location, str]]
 
 
 def _check_references(
-    document: Document, kinds: dict[str, type[Profile]], tools: list[str]
+    document: YamlFile, kinds: dict[str, type[Profile]], tools: list[str]
 ) -> None:
     targets = list(_texts(document, "default"))
     for name in document.members("profiles"):

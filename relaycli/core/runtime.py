@@ -2,7 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -85,6 +90,10 @@ class PromptReuse:
     """How many of a history's oldest messages to leave out, so that it starts as it did before."""
 
 
+RoomFor = Callable[[float, float, "ModelInvocationOptions"], AbstractAsyncContextManager[None]]
+"""Holds room in a budget for an attempt, given the least and the most that it can cost."""
+
+
 class CallContext(NamedTuple):
     """What a call's run tells the layers below it. It is no part of the public interface."""
 
@@ -96,6 +105,7 @@ class CallContext(NamedTuple):
     row: str = ""
     """The row that the call is for, by which a provider's batch tells equal requests apart."""
     reuse: PromptReuse | None = None
+    room_for: RoomFor | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

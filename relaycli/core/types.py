@@ -317,6 +317,8 @@ class ModelInvocationResult(JsonModel):
     replayed: NotSerialized[bool] = False
     batched: NotSerialized[bool] = False
     """Whether it came from the provider's batch service, at half the price."""
+    batch_result_id: NotSerialized[str | None] = None
+    """Which result of which batch it is, since several runs may collect the same one."""
     cache_saving_usd: NotSerialized[float | None] = None
     """What the provider's prompt cache saved, by the profile's own prices."""
     record_id: NotSerialized[str | None] = None

@@ -7,7 +7,7 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.events import Charge, Event
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.rates import Rates, discounted, prompt_tokens
-from relaycli.core.types import ModelInvocationResult
+from relaycli.core.types import ModelInvocationResult, ModelUsage
 from relaycli.models.backends.registry import PROVIDERS, price_list_of
 
 
@@ -133,3 +133,21 @@ class Bill:
         """Listen to a run, and count its charges."""
         if isinstance(event, Charge):
             (self.add_abandoned if event.is_abandoned else self.add)(event.reply)
+
+
+def bill_for(profile: ModelProfile, usage: ModelUsage, *, batched: bool) -> Bill:
+    """Return the bill of one call. The input tokens of `usage` include the cached ones."""
+    own = profile.costs.rates if profile.costs else None
+    priced = usage.replace(cost_usd=discounted(own.of(usage) if own else None, batched=batched))
+    if profile.provider_record.input_excludes_cache:
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+        priced = priced.replace(input_tokens=(usage.input_tokens or 0) - cached)
+    reply = ModelInvocationResult(
+        provider=profile.provider,
+        model=profile.model,
+        output_text="",
+        usage=priced,
+        batched=batched,
+        cache_saving_usd=own.cache_saving(usage) if own else None,
+    )
+    return Bill.of([reply])

@@ -24,6 +24,7 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelRuntimeCapabilities,
 )
+from relaycli.engine.budgeted import Budgeted
 from relaycli.engine.credentials import Credentials
 from relaycli.models.backends.provider_options import unwrapped
 from relaycli.models.backends.registry import PROVIDERS, file_limits
@@ -160,6 +161,7 @@ def build_stack(
             input_excludes_cache=provider.input_excludes_cache,
         )
         stack = Queued(stack, queue, warmup=bool(profile.queue and profile.queue.warmup))
+        stack = Budgeted(stack, profile)
         stack = Retry(stack, profile.max_retries)
     if mend:
         limits = file_limits(provider, profile.model)

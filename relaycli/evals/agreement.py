@@ -12,25 +12,27 @@ class Agreement(NamedTuple):
     fields: Mapping[str, int]
 
 
-class Answer(NamedTuple):
+class ComparableAnswer(NamedTuple):
     """A case's text or value, in a form that ignores what a gold column would ignore."""
 
     whole: Hashable
     fields: Mapping[str, Hashable]
 
     @classmethod
-    def of(cls, output: object) -> "Answer":
+    def of(cls, output: object) -> "ComparableAnswer":
         members = output if isinstance(output, dict) else {}
         fields = {name: _comparable(value) for name, value in members.items()}
         return cls(_comparable(output), fields)
 
 
-def are_same(one: Answer | None, other: Answer | None) -> bool:
+def are_same(one: ComparableAnswer | None, other: ComparableAnswer | None) -> bool:
     """Whether both are the same answer. `None`, for a failed call, agrees with nothing."""
     return one is not None and other is not None and one.whole == other.whole
 
 
-def agreement_of(answers: Iterable[tuple[Answer | None, Answer | None]]) -> Agreement:
+def agreement_of(
+    answers: Iterable[tuple[ComparableAnswer | None, ComparableAnswer | None]],
+) -> Agreement:
     """Count the cases in which two pairs agree."""
     cases = 0
     compared = 0

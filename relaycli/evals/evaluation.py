@@ -28,7 +28,7 @@ _OUTAGE_CODES = ("PROVIDER_UNAVAILABLE", "RATE_LIMITED")
 """Timeouts and a server's errors have the first."""
 
 
-class Entry(NamedTuple):
+class Contestant(NamedTuple):
     """A task to be scored, with the judge of each of its judged checks."""
 
     task: Task[Any]
@@ -41,7 +41,7 @@ class Evaluation(HoldsResources):
     def __init__(
         self,
         run: Run,
-        entries: Sequence[Entry],
+        entries: Sequence[Contestant],
         source: RowSource,
         options: RowOptions,
         *,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.pricing import Bill
-from relaycli.evals.agreement import Agreement, Answer, are_same
+from relaycli.evals.agreement import Agreement, ComparableAnswer, are_same
 from relaycli.evals.statistics import macro_f1, mcnemar_p, wilson_interval
 
 NO_ANSWER = "(no answer)"
@@ -59,8 +59,8 @@ class CaseResult:
         return not self.failures
 
     @property
-    def answer(self) -> Answer | None:
-        return None if self.error else Answer.of(self.output)
+    def answer(self) -> ComparableAnswer | None:
+        return None if self.error else ComparableAnswer.of(self.output)
 
     @classmethod
     def of_repeats(cls, repeats: Sequence["CaseResult"]) -> "CaseResult":

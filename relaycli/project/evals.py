@@ -11,7 +11,7 @@ from relaycli.config.templates import INPUT_ALONE
 from relaycli.core.errors import UsageError, require_counts
 from relaycli.engine.job import BoundRecipe, Job
 from relaycli.engine.session_options import SessionOptions
-from relaycli.evals.evaluation import Entry, Evaluation
+from relaycli.evals.evaluation import Contestant, Evaluation
 from relaycli.evals.judge import VERDICT_SCHEMA, Judge
 from relaycli.project.keywords import RunOptions
 from relaycli.project.sources import RecipeLike
@@ -82,7 +82,7 @@ def prepare_eval(
         return Judge(base_job._replace(recipe=recipe, options=own, tools=(), earlier_turns=()))
 
     entries = [
-        Entry(
+        Contestant(
             task_for(job, jobs),
             {c.name: judge(c.profile or default) for c in job.recipe.settings.checks if c.judge},
         )

@@ -18,7 +18,7 @@ from relaycli.recorder.vendors import VENDORS
 # How long a silent provider is waited for once the program has left.
 _SILENCE_SECONDS = 120
 
-Recorder = Callable[[Callable[[], JsonObject], float], object]
+KeepResponse = Callable[[Callable[[], JsonObject], float], object]
 """Takes a function that returns the response in its stored form, and the latency."""
 
 
@@ -31,7 +31,7 @@ class Forwarding:
         request: ProgramRequest,
         client: Downstream,
         tape: Tape,
-        recorder: Recorder | None = None,
+        recorder: KeepResponse | None = None,
     ) -> None:
         self._providers = providers
         self._request = request

@@ -78,7 +78,7 @@ class FieldChoice:
             raise UsageError(f"No recorded answer has a field '{name}'. {advice}")
 
 
-class Tally:
+class VerdictCounts:
     """Counts the verdicts of many comparisons, and what each side cost."""
 
     def __init__(self, old_name: str, new_name: str) -> None:

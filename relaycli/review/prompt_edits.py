@@ -11,16 +11,16 @@ from relaycli.review.calls import RecordedCall
 from relaycli.store.diff import ABSENT, differences, word_diff
 
 
-class Edit(NamedTuple):
+class WordEdit(NamedTuple):
     """Words that were replaced. Either side may be empty."""
 
     old: str
     new: str
 
 
-def edits_between(old: RecordedCall, new: RecordedCall) -> dict[Edit, str]:
+def edits_between(old: RecordedCall, new: RecordedCall) -> dict[WordEdit, str]:
     """Return each edit, with where it is and the words that lead up to it."""
-    found: dict[Edit, str] = {}
+    found: dict[WordEdit, str] = {}
     for path, before, after in differences(_authored(old), _authored(new)):
         place = re.sub(r"\[\d+\]", "", path)
         if place in ("system", "user") or path.endswith("description"):
@@ -29,7 +29,7 @@ def edits_between(old: RecordedCall, new: RecordedCall) -> dict[Edit, str]:
                 found.setdefault(edit, f"{place}: …{lead[-40:]}" if lead else place)
         else:
             sides = ("" if v is ABSENT else f"{place} {json_text(v)}" for v in (before, after))
-            found[Edit(*sides)] = "settings"
+            found[WordEdit(*sides)] = "settings"
     return found
 
 
@@ -49,7 +49,7 @@ def _authored(call: RecordedCall) -> JsonObject:
     }
 
 
-def _word_edits(old: str, new: str) -> Iterator[tuple[Edit, str]]:
+def _word_edits(old: str, new: str) -> Iterator[tuple[WordEdit, str]]:
     segments, lead = word_diff(old, new), ""
     # Changes with only a space between them are one edit.
     for is_kept, group in groupby(segments, lambda s: s.change == "same" and not s.text.isspace()):
@@ -62,13 +62,13 @@ def _word_edits(old: str, new: str) -> Iterator[tuple[Edit, str]]:
             yield _trimmed_edit(before, after), lead.strip()
 
 
-def _trimmed_edit(old: str, new: str) -> Edit:
+def _trimmed_edit(old: str, new: str) -> WordEdit:
     """Drop the punctuation and spaces that both sides start or end with."""
     start = _shared_punctuation(old, new)
     old, new = old[start:], new[start:]
     if end := _shared_punctuation(old[::-1], new[::-1]):
         old, new = old[:-end], new[:-end]
-    return Edit(old.strip(), new.strip()) if old.strip() != new.strip() else Edit(old, new)
+    return WordEdit(old.strip(), new.strip()) if old.strip() != new.strip() else WordEdit(old, new)
 
 
 def _shared_punctuation(first: str, second: str) -> int:

@@ -10,9 +10,9 @@ from relaycli.core.plumbing.spool import SpooledList
 from relaycli.review.agreement import answer_text
 from relaycli.review.calls import RecordedCall, RecordedCalls
 from relaycli.review.cassettes import pairs_by_request
-from relaycli.review.comparison import Comparison, FieldChoice, Tally
+from relaycli.review.comparison import Comparison, FieldChoice, VerdictCounts
 from relaycli.review.pairing import CallPair, pairs_by_step
-from relaycli.review.prompt_edits import Edit, edits_between
+from relaycli.review.prompt_edits import WordEdit, edits_between
 from relaycli.review.versions import Versions
 from relaycli.store.records import recorded_result
 
@@ -59,10 +59,10 @@ class Review(HoldsResources):
         by_step: bool = True,
     ) -> None:
         self.cassettes = len(files)
-        self.tally = Tally(*names)
+        self.tally = VerdictCounts(*names)
         """The verdicts of the calls that both sides have, and the bills of all calls."""
-        self.edits: Counter[Edit] = Counter()
-        self.edit_places: dict[Edit, str] = {}
+        self.edits: Counter[WordEdit] = Counter()
+        self.edit_places: dict[WordEdit, str] = {}
         self.stale = 0
         self.changes: dict[Kind, SpooledList[Change]] = {kind: SpooledList() for kind in KINDS}
         self._fields = FieldChoice(fields)

@@ -14,7 +14,7 @@ from relaycli.store.records import Invocation, Record, recorded_result
 from relaycli.store.upkeep import current_records
 
 
-class Step(NamedTuple):
+class ThreadCall(NamedTuple):
     """One call, with only the messages that are new in it."""
 
     line: int
@@ -33,9 +33,9 @@ class Step(NamedTuple):
         return bool(is_short) or any(result.is_error for result in results)
 
 
-def threads_of(path: Path) -> list[list[Step]]:
+def threads_of(path: Path) -> list[list[ThreadCall]]:
     """Group a cassette's current calls into conversations, failed exchanges included."""
-    conversations, threads = Conversations(), list[list[Step]]()
+    conversations, threads = Conversations(), list[list[ThreadCall]]()
     systems: dict[int, list[ModelMessage]] = {}
     for record in current_records([path], only_latest=True):
         if isinstance(record, RecordedExchange):
@@ -58,11 +58,13 @@ def threads_of(path: Path) -> list[list[Step]]:
             rest = [each for each in messages[first_new(messages) :] if each.role != "system"]
             messages = [each for each in system if each not in systems[at]] + rest
         systems[at] = system
-        threads[at].append(Step(record.number, messages, reply, failure, bill, _start_of(record)))
+        threads[at].append(
+            ThreadCall(record.number, messages, reply, failure, bill, _start_of(record))
+        )
     return threads
 
 
-def timeline(thread: list[Step]) -> list[tuple[float, float]]:
+def timeline(thread: list[ThreadCall]) -> list[tuple[float, float]]:
     """Return each step's start and end, in seconds from the thread's start.
 
     Steps with no time of their own follow each other at once.

@@ -1,6 +1,6 @@
 """`Ask`: all that a task gets from its run."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -51,9 +51,10 @@ class Ask(NamedTuple):
     A call that is put off, for a provider's batch or in a dry run, raises `DeferredError`.
     """
 
-    run: Answerer
+    asker: Answerer
     occurrence: int
-    """How many equal rows came before this one."""
+    """How many equal rows, or equal steps, came before this one."""
+    step_occurrences: Mapping[str, int]
     stop: CancelToken
     trace: Trace
 
@@ -61,23 +62,26 @@ class Ask(NamedTuple):
         self, job: OpenJob, prompt: Prompt, part: InputPart | None = None
     ) -> SendResult:
         """Take one turn. `job` is that of a `model`, or a variant of it."""
-        return await self.run.turn(self, job, prompt, part)
+        return await self.asker.turn(self, job, prompt, part)
 
     def model(self, job: Job) -> OpenModel:
         """Return one of the task's jobs, opened."""
-        return self.run.model(job)
+        return self.asker.model(job)
 
     def claim(self, shown: JsonObject, key: object) -> AbstractAsyncContextManager[Claim]:
         """Lock the row for calls of its own, kept under `key`. A dry run prints `shown`."""
-        return self.run.claim(self, shown, key)
+        return self.asker.claim(self, shown, key)
 
     async def step(
         self, name: str, run: Callable[["Ask"], Awaitable[SendResult | None]]
     ) -> SendResult | None:
         """Run a step, which is counted by its name. It returns `None` if it is skipped."""
         trace = self.trace.steps[name] = Trace()
+        occurrence = self.step_occurrences.get(name, self.occurrence)
         try:
-            result = await run(self._replace(trace=trace))
+            result = await run(
+                self._replace(occurrence=occurrence, step_occurrences={}, trace=trace)
+            )
             if result:
                 result.raise_for_shortfall()
         except ModelInvocationError as error:

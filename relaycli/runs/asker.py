@@ -21,7 +21,7 @@ from relaycli.runs.map import Map
 from relaycli.runs.open_model import OpenModel, Sharing, shares_answers
 from relaycli.runs.reporting import reporting_to
 from relaycli.runs.row_key import RowKey
-from relaycli.runs.tasks.task import Task
+from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import InputPart, Trace
 
 if TYPE_CHECKING:
@@ -52,10 +52,10 @@ class AskSettings:
 class Asker:
     """Runs a task's rows, and answers what they ask. Use it inside `opened`."""
 
-    def __init__(self, task: Task[Any], rows: Map, settings: AskSettings) -> None:
+    def __init__(self, task: Task[Any], row_map: Map, settings: AskSettings) -> None:
         self.task = task
-        self.events = rows.events
-        self._map = rows
+        self.events = row_map.events
+        self._map = row_map
         self._settings = settings
         # A job holds lists, so it is known by its identity. Its variants share its runner.
         self._models: dict[int, OpenModel] = {}
@@ -88,7 +88,7 @@ class Asker:
             if model.cache and self._is_prepared:
                 self._prepare_known(model, model.cache, inputs)
             elif model.cache:
-                self._map.prepare(model.cache, tuple, fresh=False)
+                self._map.prepare(model.cache, keys=lambda: (), fresh=False)
                 model.follows_plans = not self._settings.fresh
                 if has_several:
                     model.expect_several()
@@ -105,11 +105,10 @@ class Asker:
         )
         return iter(dict.fromkeys(found))
 
-    async def answer(
-        self, given: Any, occurrence: int, stop: CancelToken, trace: Trace
-    ) -> SendResult:
+    async def answer(self, row: BoundRow, stop: CancelToken, trace: Trace) -> SendResult:
         """Run the task on one row."""
-        return await self.task.run(given, Ask(self, occurrence, stop, trace))
+        ask = Ask(self, row.occurrence, row.step_occurrences, stop, trace)
+        return await self.task.run(row.input, ask)
 
     def model(self, job: Job) -> OpenModel:
         return self._models[id(job)]
@@ -125,7 +124,7 @@ class Asker:
     async def turn(
         self, ask: Ask, job: OpenJob, prompt: Prompt, part: InputPart | None
     ) -> SendResult:
-        model, stop = self._models[id(job.runner)], self._map.within_budget(ask.stop)
+        model, stop = self._models[id(job.runner)], self._map.stop_token(ask.stop)
         options, messages = job.conversation(prompt)
         if model.cache is None:
             return await self._map.take_lone_turn(job.runner, options, messages, stop)

@@ -1,25 +1,20 @@
-"""A run's budget, and the layer that holds each call to it."""
+"""A run's budget: what it has spent, and the room that calls in flight hold."""
 
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
 
 import anyio
 
-from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import RequestCancelledError, UsageError
 from relaycli.core.events import Charge, Event
-from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
-from relaycli.core.tokens import request_tokens
-from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
-from relaycli.engine.pricing import Bill, has_price
+from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.types import ModelInvocationResult, ModelUsage
+from relaycli.engine.budgeted import INPUT_MARGIN, LONGEST_ANSWER_TOKENS
+from relaycli.engine.pricing import Bill, has_price, prompt_size
 from relaycli.engine.runner import Runner
-
-LONGEST_ANSWER_TOKENS = 128_000
-# What a call may take beside an estimate of its input, and beside the largest call so far.
-_INPUT_MARGIN, _MARGIN = 2, 4
 
 
 class Budget:
@@ -33,6 +28,7 @@ class Budget:
         self.dearest_call = 0.0
         self.longest_answer = 0
         """In tokens."""
+        self._dearest_reply: ModelInvocationResult | None = None
         self._has_refused = False
         self._reserved: dict[anyio.Event, float] = {}
         """The most that each call in flight can cost, by an event that is set when it ends."""
@@ -41,9 +37,12 @@ class Budget:
         """Listen to the run's events."""
         before = self.bill.usd
         self.bill.note(event)
-        if isinstance(event, Charge):
-            self.dearest_call = max(self.dearest_call, self.bill.usd - before)
-            self.longest_answer = max(self.longest_answer, event.reply.usage.output_tokens or 0)
+        if not isinstance(event, Charge):
+            return
+        self.longest_answer = max(self.longest_answer, event.reply.usage.output_tokens or 0)
+        cost = self.bill.usd - before
+        if cost > self.dearest_call:
+            self.dearest_call, self._dearest_reply = cost, event.reply
 
     @property
     def is_limited(self) -> bool:
@@ -83,12 +82,12 @@ class Budget:
 
     @asynccontextmanager
     async def room_for(
-        self, least: float, most: Callable[[], float], options: ModelInvocationOptions
+        self, least: float, most: float | None, options: ModelInvocationOptions
     ) -> AsyncIterator[None]:
         """Wait until a call fits beside those in flight, even if all cost their most.
 
         A call that is alone needs room only for its `least`. So just that one can pass the limit.
-        Raises `RequestCancelledError` if the call does not fit.
+        `most` is `None` for a program's call. Raises `RequestCancelledError` if it does not fit.
         """
         ended = anyio.Event()
         with options.waiting():
@@ -96,63 +95,33 @@ class Budget:
                 while (
                     self.is_limited
                     and self._reserved
-                    and sum(self._reserved.values()) + most() > self.left
+                    and sum(self._reserved.values()) + self._reserve(most) > self.left
                 ):
                     await next(iter(self._reserved)).wait()
                 if self.is_spent or least > self.left:
                     self._has_refused = True
                     raise RequestCancelledError
-                self._reserved[ended] = most()
+                self._reserved[ended] = self._reserve(most)
         try:
             yield
         finally:
             del self._reserved[ended]
             ended.set()
 
-    def most_for_unknown_call(self) -> float:
-        """Return the most that a call can be expected to cost, if nothing is known of it."""
-        return _MARGIN * self.dearest_call if self.bill.calls else math.inf
+    def _reserve(self, most: float | None) -> float:
+        if most is not None:
+            return max(most, self.dearest_call)
+        if self._dearest_reply is None or not self.is_limited:
+            return math.inf
+        # Nothing is known of it, so it is taken for the dearest call with the longest answer.
+        usage = ModelUsage(
+            input_tokens=INPUT_MARGIN * prompt_size(self._dearest_reply),
+            output_tokens=LONGEST_ANSWER_TOKENS,
+        )
+        longest = Bill.of([self._dearest_reply.replace(usage=usage)])
+        return math.inf if longest.unpriced_calls else longest.usd
 
     @cached_property
     def _line(self) -> anyio.Lock:
         """Calls are let through in turn, so that cheap ones do not starve a dear one."""
         return anyio.Lock(fast_acquire=True)
-
-
-class Budgeted(Layer):
-    """Sends a call only if the budget has room for it. `profiles` may answer it."""
-
-    def __init__(self, inner: ModelRuntime, budget: Budget, profiles: list[ModelProfile]) -> None:
-        super().__init__(inner)
-        self._budget = budget
-        self._profiles = profiles
-
-    async def invoke(
-        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
-    ) -> ModelInvocationResult:
-        budget, tokens = self._budget, request_tokens(request)
-
-        def most() -> float:
-            longest = _MARGIN * budget.longest_answer or LONGEST_ANSWER_TOKENS
-            costs = [
-                _cost(each, _INPUT_MARGIN * tokens, _cap(each, request) or longest)
-                for each in self._profiles
-            ]
-            return max(budget.dearest_call, *costs)
-
-        # A shared prefix may be read from the provider's cache, and files may go as text.
-        is_priced_in_full = not (options._context.reuse or request.files)
-        least = _cost(self._profiles[0], tokens, 0) if is_priced_in_full else 0
-        async with budget.room_for(least, most, options):
-            return await self.inner.invoke(request, options)
-
-
-def _cap(profile: ModelProfile, request: ModelInvocationRequest) -> int | None:
-    return request.max_output_tokens or profile.max_output_tokens
-
-
-def _cost(profile: ModelProfile, input_tokens: int, output_tokens: int) -> float:
-    from relaycli.runs.estimate import bill_for
-
-    usage = ModelUsage(input_tokens=input_tokens, output_tokens=output_tokens)
-    return bill_for(profile, usage, batched=False).usd

@@ -19,7 +19,7 @@ from relaycli.runs.asker import Asker, AskSettings
 from relaycli.runs.dry_model import DryModel
 from relaycli.runs.open_model import OpenModel
 from relaycli.runs.run import Run
-from relaycli.runs.tasks.task import Task
+from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import InputPart, SeenCall, Tally, Trace
 
 
@@ -48,11 +48,11 @@ class DryRun(Asker):
         self._steps: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._awaited: dict[str, list[str]] = {}
 
-    async def describe(self, given: Any, occurrence: int) -> JsonObject:
+    async def describe(self, row: BoundRow) -> JsonObject:
         """Take one row as far as the cache allows, and return what it asked."""
         trace = Trace()
         try:
-            trace.outcome = await self.answer(given, occurrence, CancelToken(), trace)
+            trace.outcome = await self.answer(row, CancelToken(), trace)
             self.cached += 1
         except ModelInvocationError as error:
             trace.outcome = error

@@ -9,11 +9,10 @@ from functools import cached_property
 from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import json_text
-from relaycli.core.rates import discounted
 from relaycli.core.schemas.answer import AnswerSchema, json_schema_of
 from relaycli.core.tokens import likely_tokens, request_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
-from relaycli.engine.pricing import Bill
+from relaycli.engine.pricing import Bill, bill_for
 from relaycli.engine.windows import known_window
 from relaycli.models.backends.registry import file_limits
 
@@ -23,24 +22,6 @@ _TOKENS_OF_A_TEXT, _USUAL_ITEMS, _MAX_DEPTH = 20, 5, 8
 _LEAST_LISTED_WINDOW = 4000
 # The shortest prompt that a model caches. The first that fits its name counts.
 _LEAST_CACHED = {r"haiku|opus-4[-.][56]|gemini": 4096, "": 1024}
-
-
-def bill_for(profile: ModelProfile, usage: ModelUsage, *, batched: bool) -> Bill:
-    """Return the bill of one call. The input tokens of `usage` include the cached ones."""
-    own = profile.costs.rates if profile.costs else None
-    priced = usage.replace(cost_usd=discounted(own.of(usage) if own else None, batched=batched))
-    if profile.provider_record.input_excludes_cache:
-        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
-        priced = priced.replace(input_tokens=(usage.input_tokens or 0) - cached)
-    reply = ModelInvocationResult(
-        provider=profile.provider,
-        model=profile.model,
-        output_text="",
-        usage=priced,
-        batched=batched,
-        cache_saving_usd=own.cache_saving(usage) if own else None,
-    )
-    return Bill.of([reply])
 
 
 def answer_tokens(schema: object, depth: int = 0) -> int:

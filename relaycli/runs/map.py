@@ -35,7 +35,7 @@ from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.turn import Turn
 from relaycli.models.layers.circuit_breaker import CircuitBreaker
 from relaycli.models.layers.failures import is_fatal
-from relaycli.runs.budget import Budget, Budgeted
+from relaycli.runs.budget import Budget
 from relaycli.runs.reporting import Reporting
 from relaycli.runs.row_key import RowKey
 
@@ -112,14 +112,13 @@ class Map:
         breaker = CircuitBreaker(
             live_stack(runner, target), self._run.wait, lambda: self._start_another()
         )
-        return self._metered(breaker, runner, target)
+        return self._metered(breaker)
 
-    def _metered(self, stack: ModelRuntime, runner: Runner, target: str) -> ModelRuntime:
-        if self.budget.is_limited:
-            stack = Budgeted(stack, self.budget, list(runner.candidates(target).values()))
-        return Reporting(stack, self.events, self._recipe)
+    def _metered(self, stack: ModelRuntime) -> ModelRuntime:
+        room_for = self.budget.room_for if self.budget.is_limited else None
+        return Reporting(stack, self.events, self._recipe, room_for)
 
-    def within_budget(self, stop: CancelToken) -> CancelToken:
+    def stop_token(self, stop: CancelToken) -> CancelToken:
         """Return the stop token for a call that starts now. Past the budget, it is cancelled."""
         return self._no_spending if self._run.budget.is_spent else stop
 
@@ -186,7 +185,7 @@ class Map:
     ) -> SendResult:
         """Run a turn that is not cached, and that waits out no outage."""
         target = options.profile
-        live = lru_cache(lambda: self._metered(live_stack(runner, target), runner, target))
+        live = lru_cache(lambda: self._metered(live_stack(runner, target)))
         context = turn_context(runner, target)._replace(runtime=with_cassette(runner, target, live))
         return await Turn(context, options, messages, wind_down=stop).run()
 
@@ -254,7 +253,7 @@ class Map:
     async def _attempt(
         self, call: Callable[[Item, CancelToken], Awaitable[Result]], item: Item
     ) -> tuple[Item, Result | Exception] | None:
-        stop = self.within_budget(self._run.stop)
+        stop = self.stop_token(self._run.stop)
         try:
             result = await call(item, stop)
         except DeferredError:  # It was left out of a provider's batch, or that has not ended.
@@ -264,7 +263,7 @@ class Map:
             self._run.stop.cancel()
             return None
         except ModelInvocationError as error:
-            if self.within_budget(stop).cancelled and isinstance(error, RequestCancelledError):
+            if self.stop_token(stop).cancelled and isinstance(error, RequestCancelledError):
                 return None
             self.failed += 1
             if self._is_fatal(error):

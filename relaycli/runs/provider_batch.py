@@ -26,11 +26,14 @@ from relaycli.core.events import Status
 from relaycli.core.plumbing.spool import SpooledList
 from relaycli.core.plumbing.tasks import ignore, is_async, maybe_await
 from relaycli.core.runtime import (
+    DEFAULT_OPTIONS,
     CancelToken,
+    Layer,
+    ModelInvocationOptions,
     ModelRuntime,
     PromptReuse,
 )
-from relaycli.core.types import ModelMessage
+from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
 from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner
 from relaycli.engine.session_options import SessionOptions
@@ -47,6 +50,22 @@ from relaycli.runs.row_cache import RowCache
 from relaycli.runs.row_key import RowKey
 
 _HOOKS = ("on_step_finish", "on_text", "on_reasoning", "on_notice")
+
+
+class _CollectedOnce(Layer):
+    """Takes a kept reply, even a cut one, if asking again would only collect and charge it anew."""
+
+    def __init__(self, inner: ModelRuntime, holds: Callable[[ModelInvocationResult], bool]) -> None:
+        super().__init__(inner)
+        self._holds = holds
+
+    async def invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
+    ) -> ModelInvocationResult:
+        def accepts(reply: ModelInvocationResult) -> bool:
+            return not options.accepts or options.accepts(reply) or self._holds(reply)
+
+        return await self.inner.invoke(request, options._replace(accepts=accepts))
 
 
 class ProviderBatchMap(Map):
@@ -112,7 +131,8 @@ class ProviderBatchMap(Map):
     ) -> SendResult:
         row_id = cache.row_id(key)
         async with cache.row(key, self._options) as context:
-            context = context._replace(runtime=Remembering(context.runtime, row_id, self._replies))
+            kept = _CollectedOnce(context.runtime, self._holds)
+            context = context._replace(runtime=Remembering(kept, row_id, self._replies))
             turn = Turn(context, self._without_repeats(options, row_id), messages, key.occurrence)
             try:
                 result = await turn.run()
@@ -210,6 +230,11 @@ class ProviderBatchMap(Map):
                 if error.code == "ABORTED":
                     raise
             self._settled_items.add(index)
+
+    def _holds(self, reply: ModelInvocationResult) -> bool:
+        if not (self._queue and reply.batch_result_id):
+            return False
+        return self._queue.holds(reply.batch_result_id)
 
     def _fail(self, error: ModelInvocationError) -> None:
         self._has_more_rounds = False

@@ -7,8 +7,9 @@ from relaycli.core.events import Events
 from relaycli.core.plumbing.text import counted
 from relaycli.core.tokens import request_tokens
 from relaycli.core.types import ModelInvocationRequest, ModelUsage
-from relaycli.runs.budget import LONGEST_ANSWER_TOKENS, Budget
-from relaycli.runs.estimate import bill_for
+from relaycli.engine.budgeted import INPUT_MARGIN, longest_answer
+from relaycli.engine.pricing import bill_for
+from relaycli.runs.budget import Budget
 
 
 class Reservations:
@@ -41,12 +42,11 @@ class Reservations:
             if left <= 0:
                 break
             admitted.add(row)
-            longest = (
-                self._budget.longest_answer or profile.provider_record.default_max_output_tokens
+            output_tokens = cap or self._budget.longest_answer or longest_answer(profile)
+            usage = ModelUsage(
+                input_tokens=INPUT_MARGIN * input_tokens, output_tokens=output_tokens
             )
-            output_tokens = cap or longest or LONGEST_ANSWER_TOKENS
-            usage = ModelUsage(input_tokens=input_tokens, output_tokens=output_tokens)
-            left -= bill_for(profile, usage, batched=True).usd
+            left -= max(bill_for(profile, usage, batched=True).usd, self._budget.dearest_call)
         if 0 < len(admitted) < len(wanted):
             self._events.notice(
                 f"The budget has room for {len(admitted):,} of {counted(len(wanted), 'request')} if"

@@ -1,5 +1,6 @@
 """A run of one input. It takes the path of a batch's row."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from relaycli.engine.results import SendResult
 from relaycli.files.documents.illustrated import files_of
 from relaycli.runs.asker import Asker, AskSettings
 from relaycli.runs.run import Run
-from relaycli.runs.tasks.task import Task
+from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Summary, Trace
 
 _MOST_CHARACTERS_OF_A_REMARK = 2000
@@ -50,6 +51,7 @@ class SingleRun:
         task.require_support(run.budget, provider_batch=False)
         self.run, self.task = run, task
         self.input = task.bind(values, *files)
+        self.row = BoundRow(1, values, self.input, 0, task.number_steps(self.input, Counter()))
         self.is_lone_call = task.first_prompt(self.input) is not None
         """Whether it is one turn. That is asked anew each time; more turns are cached."""
         self.settings = AskSettings(caches=not self.is_lone_call, fresh=fresh)
@@ -72,7 +74,7 @@ class SingleRun:
             for warning in asker.warnings(inputs):
                 run.events.notice(worded(warning, task.setting.front_end.wording))
             with run.within_budget():
-                result = await asker.answer(self.input, 0, run.stop, trace)
+                result = await asker.answer(self.row, run.stop, trace)
         self.summary.add(trace, is_answered=True)
         run.events.emit(Answered(result.text))
         return result

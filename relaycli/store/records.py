@@ -152,6 +152,7 @@ class Invocation(Record):
             "server": source.server,
             "files": {part.sha256: part.facts for part in files},
             "batched": result.batched,
+            "batchResultId": result.batch_result_id,
             "reasoning": result.reasoning,
             "textIsRefusal": result.text_is_refusal,
             "providerState": state and state.to_json(),
@@ -217,6 +218,10 @@ class Invocation(Record):
     @property
     def batched(self) -> bool:
         return self._relay.get("batched") is True
+
+    @property
+    def batch_result_id(self) -> str | None:
+        return self._relay.get("batchResultId")
 
     @property
     def reasoning(self) -> str:
@@ -299,6 +304,7 @@ def recorded_result(record: Invocation) -> ModelInvocationResult:
     return result.replace(
         replayed=True,
         batched=record.batched,
+        batch_result_id=record.batch_result_id,
         profile=record.profile,
         reasoning=record.reasoning,
         text_is_refusal=record.text_is_refusal,

@@ -108,7 +108,8 @@ def check_budget(scenario, attempt):
         return
     call_usd = max((call.usd for call in attempt.calls), default=0)
     allowed = (scenario.budget * CALL_USD + call_usd) * len(attempt.runs)
-    spent = sum(call.usd for call in attempt.calls)
+    # A reply that broke off reports no usage, and this server bills more than its text shows.
+    spent = sum(call.usd for call in attempt.calls if call.ending != "broken off")
     assert spent <= allowed + 1e-12, "the budget was passed by more than one call"
 
 
@@ -154,6 +155,10 @@ def check_log(scenario, attempts):
             may_lack += min(len(attempt.calls), most_in_flight(scenario))
         if attempt.kind == "full disk":  # The log is on that disk too.
             may_lack += len(ledger) if scenario.provider_batch else len(attempt.calls)
+    if scenario.provider_batch and scenario.edited_rows and any(map(was_stopped, attempts)):
+        # A result is charged when its row takes it, and these wait for rows that are gone.
+        wanted = expected(scenario, scenario.edited_rows).most_calls
+        may_lack += (Counter(call.prompt for call in ledger) - wanted).total()
     assert len(ledger) - may_lack <= logged_calls <= len(ledger), "the log's calls are wrong"
 
     # A reply that broke off reports no usage, so the log can only estimate its cost.

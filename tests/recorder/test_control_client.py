@@ -7,13 +7,13 @@ from contextlib import closing
 
 import pytest
 
-from relaycli.bridges.capture.recorder import Recorder
+from relaycli.bridges.capture.recorder import RecorderProcess
 from tests.support.command import RELAY
 
 
 @pytest.fixture
 def recorder():
-    with closing(Recorder(RELAY, None)) as started:
+    with closing(RecorderProcess(RELAY, None)) as started:
         yield started
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from relaycli import Project
 from tests.support.command import json_lines, relay, start_relay
-from tests.support.upstream import Reply
+from tests.support.upstream import Failure, Raw, Reply
 
 PROGRAM = """
 import json, os, sys, urllib.request
@@ -188,3 +188,41 @@ def test_two_runs_of_a_program_pay_once(server, flags):
             run.communicate()
     assert [run.returncode for run in runs] == [0, 0]
     assert len(server.requests) == 3
+
+
+def test_a_sampled_step_is_asked_for_each_row_and_each_time_that_it_stands(server, configure):
+    prompts = {"first": "Vote: {{ input }}", "second": "Vote: {{ input }}", "hi": "Hi {{ name }}"}
+    steps = [{"name": name, "prompt": text, "temperature": 1} for name, text in prompts.items()]
+    configure(recipes={"votes": {"steps": steps}})
+    server.script(lambda _: Reply(f"answer {len(server.requests)}"))
+    Path("rows.csv").write_text("input,name\ntea,Ann\ntea,Bob\ncoffee,Ann\n")
+
+    first = relay("run", "votes", "--each", "rows.csv", "-j", 1)
+    again = relay("run", "votes", "--each", "rows.csv")
+
+    outputs = [line["output"] for line in json_lines(first.stdout)]
+    assert len({answer for output in outputs for answer in output.values()}) == 9
+    assert [line["output"] for line in json_lines(again.stdout)] == outputs
+    assert len(server.requests) == 9
+
+
+@pytest.mark.parametrize("recipe", ["prompt", "program"])
+def test_a_short_first_answer_does_not_let_long_ones_pass_the_budget(server, configure, recipe):
+    configure(recipes=RECIPES, costs={"input_per_1m": 0.15, "output_per_1m": 0.6})
+    choice = {"message": {"role": "assistant", "content": "Long"}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 10, "completion_tokens": 16_000}
+    long = Raw({"model": "gpt-4o-mini", "choices": [choice], "usage": usage})
+    server.script(Reply(), long)
+
+    each(recipe, "abcdefghij", "-j", 8, "--max-cost", 0.015, exits=1)
+
+    assert len(server.requests) == 3  # A long one costs $0.0096.
+
+
+def test_a_row_that_keeps_failing_holds_no_room_in_the_budget(server, configure):
+    configure(recipes=RECIPES, costs={"input_per_1m": 0.15, "output_per_1m": 0.6})
+    server.script(lambda request: Failure(503) if request.prompt == "b" else Reply())
+
+    done = each("prompt", "abcdef", "--max-cost", 0.1, "--wait", 1, exits=None)
+
+    assert sum("error" not in line for line in json_lines(done.stdout)) == 5

@@ -25,7 +25,7 @@ _HOW_TO_INSTALL = (
 )
 
 
-class Recorder:
+class RecorderProcess:
     """A running recorder, on `ports`. `variables` point clients at it. Raises `CaptureError`."""
 
     def __init__(self, command: Sequence[str], profiles_file: Path | None) -> None:

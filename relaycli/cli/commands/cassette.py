@@ -20,7 +20,7 @@ from relaycli.core.plumbing.text import counted, one_line
 from relaycli.files.destination import Destination
 from relaycli.review.calls import RecordedCalls
 from relaycli.review.cassettes import CassetteStats, cassette_stats, pairs_by_request
-from relaycli.review.comparison import Comparison, FieldChoice, Tally
+from relaycli.review.comparison import Comparison, FieldChoice, VerdictCounts
 from relaycli.review.review import Review
 from relaycli.review.versions import Versions, cassettes_in, pair_files, pair_with_git
 from relaycli.store.cassette_file import require_regular_files
@@ -124,7 +124,7 @@ class Diff(ProfilesOptions):
             return 0 if review.passes(ignore_text=self.ignore_text) else FAILURES_FOUND
 
     def _compare_side_by_side(self, new: Path) -> int:
-        tally = Tally(str(self.old), str(new))
+        tally = VerdictCounts(str(self.old), str(new))
         fields = FieldChoice(self.fields or ())
         unpaired = 0
         with (

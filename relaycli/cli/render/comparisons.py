@@ -11,7 +11,7 @@ from relaycli.core.plumbing.spool import SpooledList
 from relaycli.core.plumbing.text import counted, one_line, printable
 from relaycli.files.destination import Destination
 from relaycli.review.agreement import Agreement
-from relaycli.review.comparison import Comparison, Tally
+from relaycli.review.comparison import Comparison, VerdictCounts
 from relaycli.store.diff import Segment
 
 _VERDICT_STYLES = {"same": "green", "text-differs": "yellow", "changed": "red", "failed": "red"}
@@ -25,7 +25,7 @@ b.same { background: #3c55 } b.text-differs { background: #fb05 }
 """
 
 
-def _agreement_line(tally: Tally) -> str:
+def _agreement_line(tally: VerdictCounts) -> str:
     """Count the verdicts in one line."""
     total = tally.verdicts.total()
     counts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in get_args(Agreement))
@@ -33,7 +33,7 @@ def _agreement_line(tally: Tally) -> str:
     return f"{counted(total, 'call')}: {counts}{share}"
 
 
-def totals_table(tally: Tally) -> list[list[str]]:
+def totals_table(tally: VerdictCounts) -> list[list[str]]:
     """Return a heading, and each side's tokens, cost and latency."""
     rows = [
         [
@@ -47,7 +47,7 @@ def totals_table(tally: Tally) -> list[list[str]]:
     return [["", "TOKENS", "COST", "MEAN LATENCY"], *rows]
 
 
-def print_tally(tally: Tally) -> None:
+def print_tally(tally: VerdictCounts) -> None:
     """Print the verdicts, and each side's tokens, cost and latency."""
     output.line(_agreement_line(tally), "bold")
     output.table(totals_table(tally))
@@ -97,7 +97,7 @@ def _html_section(comparison: Comparison, names: tuple[str, str]) -> str:
     )
 
 
-def _html_page(tally: Tally, sections: Iterable[str]) -> Iterator[str]:
+def _html_page(tally: VerdictCounts, sections: Iterable[str]) -> Iterator[str]:
     heading, *rows = totals_table(tally)
     yield page_start(" against ".join(tally.names), DIFF_STYLE)
     yield f"<p>{_agreement_line(tally)}</p>\n<table>{html_rows(heading, rows)}</table>\n"
@@ -111,7 +111,7 @@ class ComparisonView:
     def __init__(
         self, names: tuple[str, str], total: int, *, as_json: bool, page: Destination | None
     ) -> None:
-        self.tally = Tally(*names)
+        self.tally = VerdictCounts(*names)
         self.progress = ProgressDisplay(total, "calls")
         self._as_json = as_json
         self._page = page

@@ -19,7 +19,7 @@ _KIND_OF_METAVAR = {
 _KIND_OF_OPTION = {"--tool": "tools", "--session": "sessions"}
 
 
-class Flag(NamedTuple):
+class CompletedOption(NamedTuple):
     """An option of a command."""
 
     names: list[str]
@@ -32,7 +32,7 @@ class Leaf(NamedTuple):
     """A command that runs, as opposed to a group of subcommands."""
 
     path: str
-    flags: list[Flag]
+    flags: list[CompletedOption]
     argument_kind: str
 
 
@@ -44,12 +44,14 @@ def _kind(parameter: Any) -> str:
 def _leaf(path: str, command: Any) -> Leaf:
     options = [p for p in command.params if p.param_type_name == "option"]
     flags = [
-        Flag([*p.opts, *p.secondary_opts], p.help or "", None if p.is_flag else _kind(p))
+        CompletedOption([*p.opts, *p.secondary_opts], p.help or "", None if p.is_flag else _kind(p))
         for p in options
     ]
     first = next((p for p in command.params if p not in options), None)
     return Leaf(
-        path, [*flags, Flag(["--help"], "Show the help.", None)], _kind(first) if first else ""
+        path,
+        [*flags, CompletedOption(["--help"], "Show the help.", None)],
+        _kind(first) if first else "",
     )
 
 

@@ -8,7 +8,7 @@ from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import DIFF_STYLE, marked_html, totals_table
 from relaycli.cli.render.web_page import html, html_rows, page_start
 from relaycli.core.plumbing.text import counted, one_line, printable
-from relaycli.review.prompt_edits import Edit
+from relaycli.review.prompt_edits import WordEdit
 from relaycli.review.review import Change, Kind, Review
 from relaycli.store.diff import Segment, centred_diff, word_diff
 
@@ -54,7 +54,7 @@ def _stale(review: Review) -> str:
     return f"Not pruned: {still}" if review.stale else ""
 
 
-def _edit(edit: Edit) -> str:
+def _edit(edit: WordEdit) -> str:
     def shown(text: str) -> str:
         return one_line(text, 120) or repr(text)  # White space alone would not show.
 

@@ -9,7 +9,7 @@ from relaycli.core.plumbing.jsontext import as_text, json_text
 from relaycli.core.plumbing.text import counted, one_line
 from relaycli.core.types import ModelMessage
 from relaycli.engine.pricing import Bill
-from relaycli.review.threads import Step, threads_of, timeline
+from relaycli.review.threads import ThreadCall, threads_of, timeline
 from relaycli.store.diff import without_base64
 
 _FOLDED_PAST = 600
@@ -58,7 +58,7 @@ class ThreadPage:
                 shown += 1
         yield f"<h2>In all <small>{html(_totals(total))}</small></h2></html>\n"
 
-    def _thread(self, thread: list[Step], *, is_open: bool) -> Iterator[str]:
+    def _thread(self, thread: list[ThreadCall], *, is_open: bool) -> Iterator[str]:
         asked = [each.shown for each in thread[0].messages if each.role == "user"] or ["(no text)"]
         tools = dict.fromkeys(call.name for step in thread for call in step.reply.tool_calls)
         facts = figures.joined(one_line(", ".join(tools), 40), _totals(_bill(thread)))
@@ -82,7 +82,7 @@ class ThreadPage:
             yield f"<dl>{''.join(self._entries(step))}</dl></div>\n"
         yield "</details>\n"
 
-    def _entries(self, step: Step) -> Iterator[str]:
+    def _entries(self, step: ThreadCall) -> Iterator[str]:
         reply = step.reply
         for message in step.messages:
             yield from self._message(message)
@@ -119,7 +119,7 @@ class ThreadPage:
         )
 
 
-def _bill(steps: Iterable[Step]) -> Bill:
+def _bill(steps: Iterable[ThreadCall]) -> Bill:
     bill = Bill()
     for step in steps:
         bill.add_bill(step.bill)
@@ -130,7 +130,7 @@ def _totals(bill: Bill) -> str:
     return figures.joined(counted(bill.calls, "call"), figures.totals(bill))
 
 
-def _heading(number: int, step: Step) -> str:
+def _heading(number: int, step: ThreadCall) -> str:
     reply = step.reply
     facts = figures.joined(
         figures.model_label(reply) if reply.model else reply.provider,

@@ -52,7 +52,7 @@ class Meter(Layer):
         own = options._replace(
             on_abandoned=lambda attempt: options.on_abandoned(charge(attempt, abandoned=True)),
             # The back end may be another stack, whose meter must not charge the run again.
-            _context=context._replace(emit=ignore, recipe=""),
+            _context=context._replace(emit=ignore, recipe="", room_for=None),
         )
         context.emit(Sending(self._model_id, context.recipe))
         try:

@@ -30,6 +30,9 @@ class _RedactedStream:
             self._sink(text)
 
 
+_HOLDING_NO_TEXT = ("batched", "batch_result_id", "text_is_refusal")
+
+
 class Redaction(Layer):
     """Masks the API key in a reply, streamed or whole, and in an error."""
 
@@ -63,6 +66,6 @@ class Redaction(Layer):
             return result
         fields, reasoning, data = masked
         state = state and ProviderState(state.provider, data)
-        kept = {"batched": result.batched, "text_is_refusal": result.text_is_refusal}
+        kept = {name: getattr(result, name) for name in _HOLDING_NO_TEXT}
         clean = ModelInvocationResult(**fields | kept, reasoning=reasoning, provider_state=state)
         return clean.with_warnings("KEY_REDACTED: the reply held the API key, which was masked")

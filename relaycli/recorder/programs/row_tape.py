@@ -52,9 +52,7 @@ class RowTape(SharedTape):
             try:
                 if self.write_error:
                     raise RequestCancelledError
-                await room.enter_async_context(
-                    budget.room_for(0, budget.most_for_unknown_call, options)
-                )
+                await room.enter_async_context(budget.room_for(0, None, options))
             except RequestCancelledError:
                 self.on_stopped()
                 message = "relay's run has stopped, and makes no more calls"

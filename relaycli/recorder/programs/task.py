@@ -85,9 +85,9 @@ class ProgramTask(Task[str]):
         if tape.write_error:
             raise tape.write_error
         for fault in tape.faults:
-            ask.run.events.notice(fault)
+            ask.asker.events.notice(fault)
         if hosts := tape.connections.untouched:
-            ask.run.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
+            ask.asker.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
         try:
             answer = self._answer_of(ending, tape)
         except ModelInvocationError as error:
@@ -162,4 +162,4 @@ class ProgramTask(Task[str]):
 
     def _pass_on(self, ask: Ask, event: Event) -> None:
         if isinstance(event, Sending | Charge):
-            ask.run.events.emit(replace(event, recipe=self.name))
+            ask.asker.events.emit(replace(event, recipe=self.name))

@@ -14,15 +14,15 @@ from relaycli.core.schemas.answer import AnswerSchema, validated
 from relaycli.files.tables.cells import cell_text
 from relaycli.runs.agreement.rounds import Label
 from relaycli.runs.agreement.share import NO_FILES, refusal
-from relaycli.runs.batch.inputs import BoundRow
-from relaycli.runs.batch.plan import Plan
+from relaycli.runs.batch.plan import RowPlan
 from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.tasks.task import BoundRow
 
 
 class Table(HoldsResources):
     """The rows that have a prompt, by their index from 0, and the outcomes of those that ran."""
 
-    def __init__(self, plan: Plan, schema: AnswerSchema, shares_answers: bool) -> None:
+    def __init__(self, plan: RowPlan, schema: AnswerSchema, shares_answers: bool) -> None:
         self._plan, self._schema = plan, schema
         self.rows: SpooledList[BoundRow] = SpooledList()
         self._unusable: SpooledList[BoundRow] = SpooledList()

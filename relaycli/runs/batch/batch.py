@@ -21,13 +21,13 @@ from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.files.tables.spooled import Rows
 from relaycli.runs.asker import Asker, AskSettings
-from relaycli.runs.batch.inputs import BoundRow, RowSource
+from relaycli.runs.batch.inputs import RowSource
 from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.plan import Plan
+from relaycli.runs.batch.plan import RowPlan
 from relaycli.runs.open_model import Sharing
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.run import Run
-from relaycli.runs.tasks.task import Task
+from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Summary, Tally, Trace
 
 TakeOutcome = Callable[[RowOutcome], Awaitable[None]]
@@ -41,7 +41,7 @@ async def run_quietly(batch: "Batch", _title: str, take: TakeOutcome) -> None:
         await take(outcome)
 
 
-def ask_settings(plan: Plan, options: BatchOptions, *, asks_each: bool = False) -> AskSettings:
+def ask_settings(plan: RowPlan, options: BatchOptions, *, asks_each: bool = False) -> AskSettings:
     """Return how a plan's rows are asked. Raise `UsageError` if all of them are blank."""
     blanks = (row.input for row in plan.bound_rows())
     first = next(blanks, None)
@@ -102,7 +102,7 @@ class Batch:
         self._summary = Summary()
         self._is_entered = self._has_started = False
         with ExitStack() as opening:
-            self.plan = opening.enter_context(Plan(task, source, options))
+            self.plan = opening.enter_context(RowPlan(task, source, options))
             settings = ask_settings(self.plan, options, asks_each=asks_each)
             self.resources.enter_context(opening.pop_all())
         self.asker = Asker(task, self._map, replace(settings, keeps_shortfalls=keeps_shortfalls))
@@ -112,7 +112,7 @@ class Batch:
             resources.enter_context(self.run)
             if self.make_rows:
                 rows = await self.make_rows(self)
-                self.plan = resources.enter_context(Plan(self._task, rows, self.options))
+                self.plan = resources.enter_context(RowPlan(self._task, rows, self.options))
             await resources.enter_async_context(self.asker.opened())
             self.asker.prepare(self._inputs)
             await resources.enter_async_context(self._map.running())
@@ -251,7 +251,7 @@ class Batch:
         if isinstance(row.input, UsageError):
             raise ModelInvocationError("INVALID_REQUEST", row.input.message)
         try:
-            result = await self.asker.answer(row.input, row.occurrence, stop, trace)
+            result = await self.asker.answer(row, stop, trace)
             result.raise_for_shortfall()
         except Exception as error:
             error.add_note(f"In row {row.number} of the batch")

@@ -12,12 +12,12 @@ from relaycli.engine.pricing import Bill
 from relaycli.runs.batch.batch import ask_settings
 from relaycli.runs.batch.inputs import RowSource
 from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.plan import Plan
+from relaycli.runs.batch.plan import RowPlan
 from relaycli.runs.budget import Budget
 from relaycli.runs.dry_run import DryRun
 from relaycli.runs.single import SingleRun
 from relaycli.runs.tasks.steps.task import StepsTask
-from relaycli.runs.tasks.task import Task
+from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Tally
 
 Show = Callable[[JsonObject], object]
@@ -56,7 +56,7 @@ class Forecasting(HoldsResources):
         provider_batch = bool(options.get("provider_batch"))
         task.require_support(Budget(), provider_batch=provider_batch)
         with self._opening():
-            self._plan = self._resources.enter_context(Plan(task, source, options))
+            self._plan = self._resources.enter_context(RowPlan(task, source, options))
             settings = ask_settings(self._plan, options, asks_each=asks_each)
         self._dry = DryRun(task, settings, cassette.for_preview(), provider_batch=provider_batch)
 
@@ -64,22 +64,24 @@ class Forecasting(HoldsResources):
         """Pass each row's requests to `show`."""
         dry = self._dry
         async with dry.opened():
-            for number, _, given, occurrence in self._plan.bound_rows():
-                if isinstance(given, BlankRowError):
-                    show({"row": number, "skipped": True})
-                elif isinstance(given, UsageError):
-                    message = worded(given.message, dry.task.setting.front_end.wording)
-                    show({"row": number, "error": {"code": "INVALID_REQUEST", "message": message}})
-                else:
-                    show({"row": number, **await dry.describe(given, occurrence)})
+            for row in self._plan.bound_rows():
+                show({"row": row.number, **await self._describe(row)})
         return _forecast(dry, self._plan.count)
+
+    async def _describe(self, row: BoundRow) -> JsonObject:
+        if isinstance(row.input, BlankRowError):
+            return {"skipped": True}
+        if isinstance(row.input, UsageError):
+            message = worded(row.input.message, self._dry.task.setting.front_end.wording)
+            return {"error": {"code": "INVALID_REQUEST", "message": message}}
+        return await self._dry.describe(row)
 
 
 async def forecast_one(single: SingleRun, cassette: CassetteChoice, show: Show) -> Forecast:
     """Pass the requests of one input to `show`."""
     dry = DryRun(single.task, single.settings, cassette.for_preview())
     async with dry.opened():
-        show(await dry.describe(single.input, 0))
+        show(await dry.describe(single.row))
     return _forecast(dry, 1)
 
 

@@ -3,15 +3,17 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from relaycli.config.steps import COUNT, Stage
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
-from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_text, well_formed
+from relaycli.core.plumbing.jsontext import JsonObject, as_text, json_text, parse_json, well_formed
+from relaycli.core.plumbing.quantity import Quantity, unit_in
 from relaycli.core.plumbing.resources import HoldsResources
+from relaycli.files.tables.column_types import TypedText, typed_text
 from relaycli.files.tables.spooled import RowWithContent
-from relaycli.runs.batch.group_keys import identity, key_cell
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.tasks.steps.task import StepsResult
 from relaycli.runs.tasks.steps.values import may_be_chosen, values_for
@@ -144,3 +146,44 @@ class Groups(HoldsResources):
 
 def _id_of(keys: JsonObject, names: Iterable[str]) -> str:
     return json_text([identity(keys.get(name)) for name in names])
+
+
+def key_cell(value: object) -> object:
+    """Return a key as its group's row has it. A blank is null."""
+    if isinstance(value, TypedText):
+        return typed_text(value.strip(), value.value)
+    if isinstance(value, str):
+        return value.strip() or None
+    return _normalized(value)
+
+
+def identity(cell: object) -> str:
+    """Return a text that only the same keys share. Every digit counts, and a list is a set."""
+    if isinstance(cell, str) and cell.startswith("["):  # A table holds a list as JSON.
+        with suppress(ValueError):
+            cell = _normalized(parse_json(cell))
+    return _identity(cell)
+
+
+def _identity(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(sorted({_identity(key_cell(item)) for item in value}))}]"
+    if isinstance(value, dict):
+        members = (f"{json_text(name)}:{_identity(member)}" for name, member in value.items())
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, Quantity):  # €9 and $9 are two keys.
+        return f"{value.number} {json_text(unit_in(value.text))}"
+    return json_text(value)
+
+
+def _normalized(value: Any) -> object:
+    """Write 1.0 as 1, and an object's members in order of name."""
+    if isinstance(value, Quantity):
+        return value if value.text else _normalized(value.number)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, list):
+        return [_normalized(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _normalized(value[name]) for name in sorted(value)}
+    return value

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from relaycli.core.errors import BlankRowError, UsageError, suggest
 from relaycli.core.plumbing.jsontext import JsonObject
@@ -21,19 +21,9 @@ from relaycli.files.tables.spooled import Attached, Content, Rows
 from relaycli.runs.batch.options import RowOptions
 from relaycli.runs.output.frames import Frame
 from relaycli.runs.output.layout import FILE_LABEL
-from relaycli.runs.tasks.task import Input, Setting, Task, Variables
+from relaycli.runs.tasks.task import BoundRow, Input, Setting, Task, Variables
 
 RowSource = PathLike | Iterable[Mapping[str, object]] | Frame
-
-
-class BoundRow(NamedTuple):
-    """A row with its task's input, or with the `UsageError` that says why it has none."""
-
-    number: int
-    cells: JsonObject
-    input: Any
-    occurrence: int = 0
-    """How many rows with an equal input came before it."""
 
 
 def path_of(source: RowSource) -> Path | None:
@@ -112,7 +102,7 @@ def bound_rows(task: Task[Any], rows: Rows, columns: Columns) -> Iterator[BoundR
             yield BoundRow(number, cells, error)
             continue
         key = hash(given)
-        yield BoundRow(number, cells, given, seen[key])
+        yield BoundRow(number, cells, given, seen[key], task.number_steps(given, seen))
         seen[key] += 1
 
 

@@ -13,7 +13,6 @@ from relaycli.files.destination import Destination, refuse_overlap
 from relaycli.files.tables.file_set import FileSet
 from relaycli.files.tables.reader import STDIN, WORKBOOKS
 from relaycli.runs.batch.inputs import (
-    BoundRow,
     RowSource,
     bound_rows,
     columns_for,
@@ -28,10 +27,10 @@ from relaycli.runs.output.formats import binary_table, is_table, partial_path
 from relaycli.runs.output.layout import Layout
 from relaycli.runs.output.origins import Origins
 from relaycli.runs.output.outcomes import JsonLayout
-from relaycli.runs.tasks.task import Setting, Task
+from relaycli.runs.tasks.task import BoundRow, Setting, Task
 
 
-class Plan(HoldsResources):
+class RowPlan(HoldsResources):
     """A task's rows, which of them are to be run, and where the results go."""
 
     def __init__(self, task: Task[Any], source: RowSource, options: BatchOptions) -> None:

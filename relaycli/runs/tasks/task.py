@@ -1,11 +1,12 @@
 """A task turns one row into one result. It says what to ask, and the run sees to the rest."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from relaycli.config import templates
 from relaycli.config.recipes import CheckSettings
@@ -44,6 +45,17 @@ class Setting(NamedTuple):
     reader: InputReader
     files: Sequence[Path]
     """Those that the task was read from, which no output may replace."""
+
+
+class BoundRow(NamedTuple):
+    """A row with its task's input, or with the `UsageError` that says why it has none."""
+
+    number: int
+    cells: JsonObject
+    input: Any
+    occurrence: int = 0
+    """How many rows with an equal input came before it."""
+    step_occurrences: Mapping[str, int] = {}
 
 
 class Statement(NamedTuple):
@@ -97,6 +109,10 @@ class Task(ABC, Generic[Input]):
     def first_prompt(self, given: Input) -> Prompt | None:
         """Return the row's only prompt, if that is known before it runs."""
         return None
+
+    def number_steps(self, given: Input, seen: Counter[int]) -> dict[str, int]:
+        """Return how many equal steps came before each of a row's, and count these in `seen`."""
+        return {}
 
     def needed_variables(self) -> set[str]:
         """Return the variables without which there is nothing to ask, so that a row is skipped."""

@@ -68,6 +68,12 @@ class Collector:
     def has(self, key: str) -> bool:
         return key in self._results or key in self._unanswered
 
+    def result_id(self, key: str) -> str | None:
+        """Return what names a collected reply among those of all batches."""
+        if key not in self._results:
+            return None
+        return member(parse_json(self._results[key]), "custom_id", str)
+
     def reply(self, key: str) -> object:
         """Return a collected reply, or raise the failure that came in its place."""
         if key in self._results:
@@ -167,8 +173,8 @@ class Collector:
         return state
 
     async def _download(self, submission: Submission, path: str) -> int:
-        """Keep the results that carry the submission's nonce. Return how many there are in all."""
-        lines = 0
+        """Keep the results that the submission still wants. Return how many there are in all."""
+        lines, wanted = 0, set(submission.requests)
         with tempfile.TemporaryFile() as file:
             await self._service.api.download(path, file)
             file.seek(0)
@@ -176,7 +182,7 @@ class Collector:
                 with suppress(ValueError):
                     nonce, _, key = member(parse_json(line), "custom_id", str).partition("-")
                     lines += 1
-                    if nonce == submission.nonce:
+                    if nonce == submission.nonce and key in wanted:
                         self._results[key] = line
         return lines
 

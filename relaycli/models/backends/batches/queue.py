@@ -50,6 +50,8 @@ class BatchQueue:
         wait: float,
     ) -> None:
         self.is_gathering = False
+        self.last_result_id: str | None = None
+        """Names the reply that `reply_to` gave last."""
         self.awaited: dict[str, Submission] = {}
         """The batches that this round waits for, by nonce."""
         self._service = service
@@ -89,10 +91,16 @@ class BatchQueue:
         data = well_formed_json(unstreamed)
         key = f"{owner}_{hashlib.sha256(route.encode() + data).hexdigest()[:20]}"
         if self._collector.has(key):
+            self.last_result_id = self._collector.result_id(key)
             return self._collector.reply(key)
         if self.is_gathering:
             self._gather(key, route, data)
         raise DeferredError
+
+    def holds(self, result_id: str) -> bool:
+        """Whether `reply_to` would give this very reply."""
+        _, _, key = result_id.partition("-")
+        return self._collector.result_id(key) == result_id
 
     async def submit(self, owners: Container[str] | None = None) -> None:
         """Send what has been gathered, or as much as the account's queue is known to take.

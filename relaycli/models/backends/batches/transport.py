@@ -45,8 +45,9 @@ class BatchTransport:
             replace(self._settings, answer_from=partial(self._queue.reply_to, row))
         )
         try:
-            return await encoder.invoke(request, options)
+            result = await encoder.invoke(request, options)
         except DeferredError:
             if self._queue.is_gathering:
                 self._on_deferred(row, request)
             raise
+        return result.replace(batch_result_id=self._queue.last_result_id)

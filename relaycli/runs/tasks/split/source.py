@@ -13,7 +13,7 @@ from relaycli.runs.tasks.task import RowValues
 _MAX_REMARK_LENGTH = 2000
 
 
-class Source(NamedTuple):
+class Splittable(NamedTuple):
     """A row's files and its longest variable. A short text beside files goes with every part."""
 
     recipe: BoundRecipe

@@ -36,7 +36,7 @@ from relaycli.runs.tasks.split.combining import Combiner
 from relaycli.runs.tasks.split.cutting import Cutter, Question
 from relaycli.runs.tasks.split.quotes import LINE, PAGE, QuoteFields
 from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState
-from relaycli.runs.tasks.split.source import Source
+from relaycli.runs.tasks.split.source import Splittable
 from relaycli.runs.tasks.task import RowValues, Statement, Task
 
 # For a size in pages, where an input has none.
@@ -81,7 +81,7 @@ class SplitTask(Task[RowValues]):
             return self.json_schema
         suffixes = set()
         for given in inputs:
-            source = Source.of(self.job.recipe, given)
+            source = Splittable.of(self.job.recipe, given)
             if source.files or PAGE_LABEL.search(source.text):
                 suffixes.add(PAGE)
             if source.text and not PAGE_LABEL.match(source.text):
@@ -97,7 +97,7 @@ class SplitTask(Task[RowValues]):
             size = Size(size.amount * _TOKENS_PER_PAGE)
         question = Question(
             job,
-            Source.of(job.recipe, given).render,
+            Splittable.of(job.recipe, given).render,
             size,
             overlaps=settings.combine != "join",
             rewrites=settings.combine == "join",
@@ -106,7 +106,7 @@ class SplitTask(Task[RowValues]):
 
     def _read(self, given: RowValues) -> Document:
         """Read a row's input. Raises `UsageError`, also if its quotes could not be checked."""
-        document = Source.of(self.job.recipe, given).document(self.job)
+        document = Splittable.of(self.job.recipe, given).document(self.job)
         has_text = not all(page.is_scan for page in document.pages)
         if self.quotes and not (has_text or self.job.options.allow_partial):
             cause = "The input is a scan or an image" if document.pages else "The row has no input"
@@ -201,7 +201,7 @@ class SplitTask(Task[RowValues]):
                 error = IncompleteAnswerError(message)
                 error.partial_output = value
                 raise error
-            ask.run.events.notice(f"QUOTE_UNCHECKED: {message}. It is kept, with no place.")
+            ask.asker.events.notice(f"QUOTE_UNCHECKED: {message}. It is kept, with no place.")
         text = json_text(value)
         if isinstance(self.schema, type):
             # A class may have the page and line as fields, or forbid them.
@@ -214,4 +214,4 @@ class SplitTask(Task[RowValues]):
         self._progress.update(answered=answered, found=found)
         if self.job.recipe.settings.split:
             done, total = self._progress["answered"], self._progress["found"]
-            ask.run.show_progress(f"{done:,} of {counted(total, 'part')}")
+            ask.asker.show_progress(f"{done:,} of {counted(total, 'part')}")

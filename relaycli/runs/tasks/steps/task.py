@@ -53,6 +53,7 @@ class StepsTask(Task[RowValues]):
         self.later = later
         self._recipe, self._takes_groups = job.recipe, takes_groups
         self._reached: Counter[str] = Counter()
+        self._work = {step.name: _work_of(step) for step in stage.steps}
         limits = {task.target: task.concurrency for task in tasks}
         self.target, self.concurrency = ", ".join(limits), jobs or sum(limits.values()) or 1
         files = [*job.files, *(file for task in tasks for file in task.setting.files)]
@@ -115,6 +116,17 @@ class StepsTask(Task[RowValues]):
         used = {name: values.get(name) for name in sorted(self.variables.used)}
         return RowValues((json_text(used), files), values, files)
 
+    def number_steps(self, given: RowValues, seen: Counter[int]) -> dict[str, int]:
+        """Steps are equal if they do the same with the same cells, or with equal steps' answers."""
+        keys: dict[str, int] = {}
+        numbers = {}
+        for name, (work, used) in self._work.items():
+            read = [keys[each] if each in keys else given.values.get(each) for each in used]
+            keys[name] = key = hash((work, json_text(read), given.files))
+            numbers[name] = seen[key]
+            seen[key] += 1
+        return numbers
+
     def statement(self, given: RowValues) -> Statement:
         said = (f"{name}: {as_text(given.values.get(name))}" for name in self.variables.required)
         return Statement(
@@ -165,7 +177,13 @@ class StepsTask(Task[RowValues]):
         self._reached[done.name] += 1
         if len(self.steps) > 1:
             counts = (f"{step.name} {self._reached[step.name]:,}" for step, _ in self.steps)
-            ask.run.show_progress(", ".join(counts))
+            ask.asker.show_progress(", ".join(counts))
+
+
+def _work_of(step: Step) -> tuple[str, list[str]]:
+    """Return what a step does, whatever its name and condition, and the names that it reads."""
+    work = repr((step.settings, step.vars, step.profile))
+    return work, sorted(step._replace(when=None).used)
 
 
 async def _run_step(
