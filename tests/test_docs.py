@@ -60,6 +60,25 @@ def test_the_project_example(upstream, monkeypatch):
     assert len(upstream.requests) == 3
 
 
+def test_the_task_example(upstream, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", upstream.origin)
+    upstream.script(Reply("Lyon"), Reply("Paris"))
+    [source] = blocks("python", ROOT / "docs/architecture.md")
+    use = """
+from relaycli import Project
+from relaycli.project import tasks
+tasks.PromptTask = RevisingTask
+rows, options = [{"input": "France's capital?"}] * 2, {"model": "ollama:m"}
+async with Project() as project:
+    for _ in range(2):
+        print((await project.dry_run("ask", rows, **options)).cached)
+        async with project.batch("ask", rows, **options) as outcomes:
+            print(*[outcome.result.text async for outcome in outcomes])
+"""
+    assert run_in_a_coroutine(source + use) == "0\nParis Paris\n2\nParis Paris\n"
+    assert len(upstream.requests) == 3
+
+
 def test_the_codec_example():
     [source] = (block for block in blocks("python", ROOT / "docs/extending.md") if "codec" in block)
     use = """

@@ -18,7 +18,7 @@ from .inventory import Inventory
 from .misses import mark_as_missed
 from .places import Marks, Place
 from .pruning import Pruning
-from .recorder import Recorder
+from .recorder import RecorderProcess
 from .sockets import guard_sockets
 
 _UNDO = pytest.StashKey[ExitStack]()
@@ -48,7 +48,7 @@ class Capture:
         config: pytest.Config,
         mode: str,
         inventory: Inventory,
-        recorder: Callable[[], Recorder],
+        recorder: Callable[[], RecorderProcess],
         pruning: Pruning | None,
     ) -> None:
         self.problems: list[str] = []

@@ -17,7 +17,7 @@ from .misses import Misses
 if TYPE_CHECKING:
     from .fixture import CaptureFixture
     from .pruning import Pruning
-    from .recorder import Recorder
+    from .recorder import RecorderProcess
 
 
 class Plugin:
@@ -33,7 +33,7 @@ class Plugin:
         self.profiles_file: Path | None = None
         self._command = command
         self._make_fixture = make_fixture
-        self._recorder: Recorder | None = None
+        self._recorder: RecorderProcess | None = None
 
     def install(self, parser: pytest.Parser, plugins: pytest.PytestPluginManager) -> None:
         """Register with pytest, unless another package has done so."""
@@ -43,12 +43,12 @@ class Plugin:
             plugins.register(self.inventory, "relay-inventory")
             plugins.register(Misses(), "relay-misses")
 
-    def _get_recorder(self, config: pytest.Config) -> Recorder:
+    def _get_recorder(self, config: pytest.Config) -> RecorderProcess:
         """Return this run's relay, which is started on first use. Raises `CaptureError`."""
-        from .recorder import Recorder
+        from .recorder import RecorderProcess
 
         if self._recorder is None:
-            self._recorder = Recorder(self._command, self.profiles_file)
+            self._recorder = RecorderProcess(self._command, self.profiles_file)
             config.add_cleanup(self._recorder.close)
         return self._recorder
 

@@ -15,7 +15,7 @@ import pytest
 from . import CAPTURE, CaptureError, counted
 from .inventory import Inventory
 from .places import Place
-from .recorder import Recorder
+from .recorder import RecorderProcess
 
 _OUTPUT = "relay-prune"
 # With these, some tests are not even collected.
@@ -39,7 +39,7 @@ class Pruning:
     """Gathers each cassette's use, from xdist's workers too, and prunes when the run ends."""
 
     def __init__(
-        self, config: pytest.Config, inventory: Inventory, recorder: Callable[[], Recorder]
+        self, config: pytest.Config, inventory: Inventory, recorder: Callable[[], RecorderProcess]
     ) -> None:
         self._config = config
         self._inventory = inventory
