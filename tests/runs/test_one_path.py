@@ -9,7 +9,7 @@ import pytest
 
 from relaycli import Project
 from tests.support.command import json_lines, relay, start_relay
-from tests.support.upstream import Failure, Raw, Reply
+from tests.support.upstream import Drop, Failure, Raw, Reply
 
 PROGRAM = """
 import json, os, sys, urllib.request
@@ -226,3 +226,18 @@ def test_a_row_that_keeps_failing_holds_no_room_in_the_budget(server, configure)
     done = each("prompt", "abcdef", "--max-cost", 0.1, "--wait", 1, exits=None)
 
     assert sum("error" not in line for line in json_lines(done.stdout)) == 5
+
+
+@pytest.mark.parametrize(
+    "failure", [Failure(503), Failure(429), Drop()], ids=["503", "429", "drop"]
+)
+def test_a_program_that_hides_an_outage_gives_no_answer_and_no_score(server, configure, failure):
+    script = f"try:\n    exec({PROGRAM!r})\nexcept OSError:\n    print('unknown')"
+    check = {"name": "known", "that": "text != 'unknown'"}
+    configure(recipes={"app": {"command": [sys.executable, "-S", "-c", script], "checks": [check]}})
+    server.script(failure)
+
+    assert "last call got no answer" in each("app", "a", exits=1).stdout
+    assert "no score yet" in relay("eval", "app", "--each", "rows.jsonl", exits=4).stderr
+    server.script(Reply("Fine"))
+    relay("eval", "app", "--each", "rows.jsonl", "--min", 1)

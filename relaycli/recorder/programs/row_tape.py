@@ -2,16 +2,17 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from http import HTTPStatus
 from pathlib import Path
 
 from relaycli.config.recording import RecorderSettings
-from relaycli.core.errors import RequestCancelledError
+from relaycli.core.errors import ModelInvocationError, RequestCancelledError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.engine.results import StepResult
 from relaycli.models.wire.serving import ApiError
-from relaycli.recorder.exchange_reading import read_exchange
+from relaycli.recorder.exchange_reading import is_billable, read_exchange
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.shared_tape import SharedTape
 from relaycli.recorder.survey import Survey
@@ -37,6 +38,8 @@ class RowTape(SharedTape):
     ) -> None:
         super().__init__(choice, front_end, settings, claims)
         self.steps: list[StepResult] = []
+        self.outage: ModelInvocationError | None = None
+        """Why the last model call got no answer, if the server was at fault."""
         self.repeat = claim.occurrence
         self.takes_cut_replies = claim.keeps_shortfalls
         self.on_stopped: Callable[[], object] = ignore
@@ -57,7 +60,12 @@ class RowTape(SharedTape):
                 self.on_stopped()
                 message = "relay's run has stopped, and makes no more calls"
                 raise ApiError(402, "run_stopped", message) from None
-            yield
+            try:
+                yield
+            except ApiError as error:
+                if error.retryable:
+                    self._note_outage(error.status, str(error))
+                raise
 
     def is_good(self, record: RecordedExchange) -> bool:
         if not super().is_good(record):
@@ -81,9 +89,20 @@ class RowTape(SharedTape):
         is_replayed: bool,
     ) -> None:
         exchange = read_exchange(RecordedExchange(record.data | {"response": response}))
+        if is_billable(request.json) and record.is_worth_asking_again:
+            self._note_outage(record.status, exchange.failure or "its stream failed")
+        elif exchange.is_model_call:
+            self.outage = None
         if exchange.is_model_call:
             reply = exchange.reply.replace(replayed=is_replayed)
             self.steps.append(StepResult(reply, is_of_program=True))
+
+    def _note_outage(self, status: int, cause: str) -> None:
+        message = f"The program's last call got no answer: {cause}"
+        if status == HTTPStatus.TOO_MANY_REQUESTS:
+            self.outage = ModelInvocationError("RATE_LIMITED", message)
+        else:
+            self.outage = ModelInvocationError("PROVIDER_UNAVAILABLE", message)
 
     def _unused(self) -> list[str]:
         return []  # The other records are other rows'.

@@ -105,6 +105,10 @@ class ProgramTask(Task[str]):
     def _answer_of(self, ending: FinishedProcess | ModelInvocationError, tape: RowTape) -> Answer:
         if tape.misses:  # Even if the program ignored the error.
             raise ReplayMissError(tape.misses[0])
+        if isinstance(ending, RequestCancelledError):
+            raise ending
+        if tape.outage:  # Whatever it made of that, a rerun may give the real answer.
+            raise tape.outage
         if isinstance(ending, ModelInvocationError):
             raise ending
         if tape.steps and tape.steps[-1].reply.cut and not self.job.options.allow_partial:
