@@ -22,13 +22,15 @@ from relaycli.store.kinds import typed_record
 from relaycli.store.masks.calls import MaskedCall, remasked_call
 from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
-from relaycli.store.records import Invocation, Rank, Record, RecordKey, Source
+from relaycli.store.records import Invocation, Numbering, Rank, Record, RecordKey, Source
 from relaycli.store.remasking import (
     Changes,
+    KeyTemplate,
     Remask,
     changes_to,
     key_templates,
     keys_by_template,
+    numberings,
     remask_file,
 )
 from relaycli.store.saved_index import INDEXED_SIZES, SavedIndex
@@ -73,7 +75,8 @@ class Cassette:
         """Grows whenever the records that were read before may have changed or moved."""
         self._remasked: set[type[Record]] = set()
         self._changes: Changes = {}
-        self._key_templates: list[list[str]] | None = None
+        self._key_templates: list[KeyTemplate] | None = None
+        self._numberings: dict[str, list[Numbering]] = {}
         self._ends_torn = False
         self._bytes_read_to_explain = 0
         if mode != "replay":
@@ -151,10 +154,11 @@ class Cassette:
         call = MaskedCall(self.masks, request)
         if call.variant or self.mode == "record" or not self._has_call(call.digest, asked):
             self._remask_calls()
-        if self.mode != "replay" or self._has_call(call.digest, asked):
-            return call
-        if self.learn_keys(self.masks, call.request):
-            return MaskedCall(self.masks, request)
+        is_miss = self.mode == "replay" and not self._has_call(call.digest, asked)
+        if is_miss and self.learn_keys(self.masks, call.request):
+            call = MaskedCall(self.masks, request)
+        if call.digest in self._numberings:
+            call.variant = self._recorded_variant(call, asked)
         return call
 
     def learn_keys(self, masks: Masks, request: JsonObject) -> bool:
@@ -309,17 +313,30 @@ class Cassette:
         return is_whole
 
     def _has_call(self, digest: str, asked: Collection[Source]) -> bool:
-        for source in self._fitting(asked):
-            last = self._index.last_occurrence(digest, source)
-            for rank in Rank:
-                if self._index.offset_of((digest, source, last, rank), digest) >= 0:
-                    return True
-        return False
+        return any(
+            self._has_occurrence(digest, source, self._index.last_occurrence(digest, source))
+            for source in self._fitting(asked)
+        )
+
+    def _has_occurrence(self, digest: str, source: Source, occurrence: int) -> bool:
+        keys = ((digest, source, occurrence, rank) for rank in Rank)
+        return any(self._index.offset_of(key, digest) >= 0 for key in keys)
+
+    def _recorded_variant(self, call: MaskedCall, asked: Collection[Source]) -> int:
+        """Return the call's variant, or the one that its record got when masks were added."""
+        sources = self._fitting(asked)
+        for variant in (call.variant, *map(call.variant_by, self._numberings[call.digest])):
+            if any(self._has_occurrence(call.digest, source, variant) for source in sources):
+                return variant
+        return call.variant
 
     def _remask_calls(self) -> None:
+        if Invocation in self._remasked:
+            return
         # Secrets were masked in all calls that name their routing, so no pass is needed for those.
         if self.masks.rules or any(source.routing is None for source in self._index.sources):
             self.remask(Invocation, partial(remasked_call, self.masks))
+            self._numberings = numberings(self.lines())
 
     def _change_in_memory(self, changes: Changes) -> None:
         if not changes:

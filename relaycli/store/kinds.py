@@ -23,6 +23,7 @@ _RELAY_FIELD_TYPES = {
     "refusalStatus": int,
     "reasoning": str,
     "files": dict,
+    "numberedBy": list,
 }
 _CLASS_OF_KIND: dict[str, type[Record]] = {
     ToolStart.KIND: ToolStart,

@@ -18,7 +18,8 @@ from relaycli.core.types import (
 )
 from relaycli.store import refusals
 from relaycli.store.attachments import StoredFile
-from relaycli.store.masks.calls import OCCURRENCES_OF_A_VARIANT, MaskedCall
+from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.checks import OCCURRENCES_OF_A_VARIANT
 from relaycli.store.masks.sealing import can_unseal
 from relaycli.store.matcher import Repeats
 from relaycli.store.protocol import Store
@@ -71,7 +72,7 @@ class CassetteRuntime:
                 if result is None:
                     result = await self._ask(request, call, calls, occurrence, options)
         if warning := store.masks.warning(is_replay=result.replayed):
-            store.masks.stand_ins.clear()
+            store.masks.clear_warning()
             options.on_notice(warning)
         return result
 

@@ -31,6 +31,9 @@ CHANGED_REQUEST = "the request does not match its digest; it was changed after i
 
 RecordKey = tuple[Hashable, ...]
 
+Numbering = tuple[tuple[str, ...], ...]
+"""For each time that masks were added to a record, the placeholders that it gained."""
+
 
 class Source(NamedTuple):
     """Who answered a call. What a record does not say is `None`, and fits anyone."""
@@ -196,6 +199,12 @@ class Invocation(Record):
     def occurrence(self) -> int:
         """How many equal requests came before this one in its run."""
         return int(self._relay.get("occurrence", 0))
+
+    @property
+    def numbering(self) -> Numbering:
+        """The placeholders whose values are in the occurrence, if not all of them are."""
+        stages = self._relay.get("numberedBy", ())
+        return tuple(tuple(map(str, names)) for names in stages if isinstance(names, list))
 
     @property
     def profile(self) -> str | None:

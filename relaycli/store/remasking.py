@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from relaycli.core.digest import canonical_json
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
@@ -15,7 +16,8 @@ from relaycli.core.plumbing.storage import replacing
 from relaycli.core.redaction import MIN_KEY_LENGTH
 from relaycli.store.cassette_file import locked, read_cassette
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
-from relaycli.store.records import Record
+from relaycli.store.masks.checks import key_check
+from relaycli.store.records import Invocation, Numbering, Record
 
 Remask = Callable[[Record], JsonObject | None]
 """Returns a record as today's masks would store it, or `None` if it stays as it is."""
@@ -77,14 +79,41 @@ def remask_file(path: Path, remask: Remask) -> None:
                     file.write(line + b"\n")
 
 
-def key_templates(records: Iterable[Record]) -> list[list[str]]:
-    """Return each recorded request that had a key, as the texts around its keys."""
-    requests = {canonical_json(record.data.get("request")) for record in records}
-    return [_KEY_PLACEHOLDER.split(text) for text in sorted(requests) if "<key-" in text]
+def numberings(records: Iterable[Record]) -> dict[str, list[Numbering]]:
+    """Return the ways in which added masks have numbered each request's records, by its digest."""
+    found: dict[str, list[Numbering]] = {}
+    for record in records:
+        if not isinstance(record, Invocation) or not record.numbering:
+            continue
+        known = found.setdefault(record.digest, [])
+        if record.numbering not in known:
+            known.append(record.numbering)
+    return found
 
 
-def keys_by_template(templates: Iterable[list[str]], request: JsonObject) -> list[str]:
-    """Return the values that a request has where an otherwise equal record had a key.
+class KeyTemplate(NamedTuple):
+    """A recorded request that had a key with no shape."""
+
+    texts: list[str]
+    """The texts around its secrets."""
+    checks: list[int | None]
+    """The check of each secret. One that was found by its shape has none."""
+
+
+def key_templates(records: Iterable[Record]) -> list[KeyTemplate]:
+    """Return the recorded requests that had a key which only its variable gave away."""
+    templates = []
+    for record in records:
+        if not any(map(_KEY_PLACEHOLDER.fullmatch, record.tags)):
+            continue
+        text = canonical_json(record.data.get("request"))
+        checks = [record.tags.get(name) for name in _KEY_PLACEHOLDER.findall(text)]
+        templates.append(KeyTemplate(_KEY_PLACEHOLDER.split(text), checks))
+    return templates
+
+
+def keys_by_template(templates: Iterable[KeyTemplate], request: JsonObject) -> list[str]:
+    """Return the keys that a request has where an otherwise equal record had the same ones.
 
     A key with no shape is known only by its variable, which need not be set on replay.
     """
@@ -95,18 +124,18 @@ def keys_by_template(templates: Iterable[list[str]], request: JsonObject) -> lis
     return []
 
 
-def _values_between(template: list[str], text: str) -> list[str]:
-    first, *others = template
+def _values_between(template: KeyTemplate, text: str) -> list[str]:
+    first, *others = template.texts
     if not text.startswith(first):
         return []
     keys, start = [], len(first)
-    for following in others:
+    for following, check in zip(others, template.checks, strict=True):
         placeholder = _KEY_PLACEHOLDER.match(text, start)
         end = placeholder.end() if placeholder else text.find(following, start + MIN_KEY_LENGTH)
         if end < 0 or not text.startswith(following, end):
             return []
         if not placeholder:
-            if not _KEY.fullmatch(text, start, end):
+            if not _KEY.fullmatch(text, start, end) or key_check(text[start:end]) != check:
                 return []
             keys.append(text[start:end])
         start = end + len(following)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from relaycli.store.masks.calls import MaskedCall
+from relaycli.store.masks.masker import Masks
 from tests.support.command import DATA, json_lines, relay
 from tests.support.provider import echo
 from tests.support.upstream import Reply
@@ -68,6 +70,24 @@ def test_a_later_mask_takes_the_value_out_and_costs_nothing(numbering, ask, mask
     assert "clinic" not in FILE.read_text()
     assert ask(numbering, "--replay", [mask], *texts) == answers
     assert len(numbering.requests) == 3
+
+
+@WAYS
+def test_masks_that_are_added_one_by_one_keep_each_answer(numbering, ask):
+    texts = [f"{TOKEN} {to} 2031-03-0{day}" for to, day in [(ADA, 1), (BO, 1), (ADA, 2)]]
+    answers = ask(numbering, "--record", [], *texts)
+    for masks in (["email"], ["email", "date"]):
+        for mode in ("--replay", "--cassette"):
+            assert ask(numbering, mode, masks, *texts) == answers
+    assert "clinic" not in FILE.read_text()
+    assert len(numbering.requests) == 3
+
+
+def test_thousands_of_rows_that_differ_in_masked_values_stay_apart():
+    masks = Masks(["email"])
+    variants = {MaskedCall(masks, {"text": f"u{n}@x.example"}).variant for n in range(12_000)}
+    assert len(variants) == 12_000
+    assert max(variants) < 2**52
 
 
 @WAYS

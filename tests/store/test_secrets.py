@@ -5,10 +5,14 @@ import random
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from relaycli.store.masks.calls import masked_output, restored_output
+from relaycli.store.masks.masker import Masks
+from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed
 from relaycli.store.masks.secret_shapes import SHAPES, find_secrets, without_secrets
 from tests.support.command import DATA, json_lines, relay
 from tests.support.planted import Secret, every_secret, files_that_hold
@@ -49,6 +53,13 @@ def test_each_shape_has_an_example():
         "http://localhost:8080/@scope/package",
         "The file starts with -----BEGIN PRIVATE KEY----- and then has the key.",
         "npm_config_cache_directory_location",
+        "the bearer compensation/entitlements, the Bearer Responsibilities/Duties",
+        "https://shop.example:8443?mail=bob@x.org https://shop.example:8443#bob@x.org",
+        "https://shop.example:8443,bob@x.org https://shop.example?to=mailto:bob@x.org",
+        "hf_ModelCardData_from_repository and pypi-Publishing-Workflow-20260101",
+        "Version: Basic installation. Authorization: Basic authentication",
+        "ASIAPACIFICREGIONALSALES",
+        "It runs from -----BEGIN PRIVATE KEY----- to -----END PRIVATE KEY-----.",
     ],
 )
 def test_ordinary_text_is_no_secret(text):
@@ -152,6 +163,49 @@ def test_a_changed_word_is_not_taken_for_a_key(server, monkeypatch):
     relay("run", "ask", f"Send {SHAPELESS} today", "--replay", "calls.jsonl")
     relay("run", "ask", f"Send {SHAPELESS} tomorrow", "--replay", "calls.jsonl", exits=6)
     relay("run", "ask", "Send nothing at all today", "--replay", "calls.jsonl", exits=6)
+
+
+@pytest.mark.parametrize("key", [SHAPELESS, "ghp_" + "Zq81" * 9])
+def test_a_word_in_a_keys_place_is_another_question(server, key):
+    relay("run", "ask", f"Is {key} a secret?", "--record", "calls.jsonl", env={"ITS_TOKEN": key})
+    relay("run", "ask", f"Is {key} a secret?", "--replay", "calls.jsonl")
+    relay("run", "ask", "Is strawberry a secret?", "--replay", "calls.jsonl", exits=6)
+
+
+@pytest.mark.parametrize(
+    "field", [{"SecretAccessKey": "wJ4lr/K7MD" * 4}, {"Authorization": "Basic c2hvcDptYWRlLXVw"}]
+)
+def test_a_secret_is_found_by_its_name_in_parsed_json(field):
+    [value] = field.values()
+    for hide, show in [
+        (partial(masked_output, Masks()), partial(restored_output, Masks())),
+        (partial(with_secrets_sealed, keys=()), with_secrets_unsealed),
+    ]:
+        assert value[-12:] not in json.dumps(hide(field))
+        assert show(hide(field)) == field
+
+
+@pytest.mark.parametrize("quote", [f"<key:{'ab' * 20}>", "<key-1>"])
+@pytest.mark.parametrize("store", [(), ("--cassette", "calls.jsonl")])
+def test_a_reply_that_quotes_a_stored_secret_is_reused_as_it_came(server, quote, store):
+    server.script(Reply(f"It reads {quote}"))
+    for _ in range(2):
+        done = relay("run", "ask", "--each", "-", *store, stdin=f"ghp_{'Zq81' * 9}\n")
+        assert json_lines(done.stdout)[0]["outputText"] == f"It reads {quote}"
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("store", [(), ("--cassette", "calls.jsonl")])
+def test_a_sealing_key_that_cannot_be_kept_is_reported(server, store):
+    secret = every_secret(random.Random(3))[0]
+    server.script(Reply(f"Use {secret.text}"))
+    folder = Path.home() / ".local/share/relay"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "keys").write_text("no folder")
+    done = relay("run", "ask", "--each", "-", *store, stdin="one\ntwo\n")
+    assert secret.text in done.stdout
+    assert done.stderr.count("cannot keep the key") == 1
+    assert files_that_hold([secret], ".", Path.home()) == []
 
 
 def test_a_variable_that_holds_a_formats_word_spoils_no_record(server, monkeypatch):

@@ -43,6 +43,9 @@ def every_secret(chance):
         secret("AccountName=shop;AccountKey={}==", 86),
         secret("aws_secret_access_key = {}"),
         secret('AWS_SECRET_ACCESS_KEY="{}"'),
+        secret('"SecretAccessKey": "{}"'),
+        secret('"SessionToken": "{}"', 120),
+        secret('{{"Authorization": "Basic {}"}}', 24),
         secret("postgres://shop:{}@db.example/orders", 14),
         secret(f"-----BEGIN {label}\n{random(64)}\n{{}}\n-----END {label}", 64),
     ]

@@ -1,14 +1,17 @@
 """Masks for relay's own calls and tool runs."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from relaycli.core.digest import canonical_digest, canonical_json, invocation_digest
 from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
+from relaycli.store.masks.checks import OCCURRENCE_LIMIT, variant_of
 from relaycli.store.masks.masker import PLACEHOLDER, Masker, Masks
-from relaycli.store.records import Invocation, Record, ToolOutcome
+from relaycli.store.records import Invocation, Numbering, Record, ToolOutcome
 
 _REPLY_EXTRAS = ("reasoning", "providerState", "files")
-OCCURRENCES_OF_A_VARIANT = 256
+# No run repeats a request so often, so an occurrence from here on has a variant in it.
+_MOST_REPEATS = 2**24
 
 
 class MaskedCall:
@@ -39,7 +42,17 @@ class MaskedCall:
         if masked != plain:
             self.request = parse_json(masked)
             self.digest = invocation_digest(self.request)
-            self.variant = int(self.unmasked_digest[-6:], 16) * OCCURRENCES_OF_A_VARIANT
+            self.variant = variant_of(self.unmasked_digest)
+
+    @property
+    def values(self) -> Mapping[str, str]:
+        """The masked values, by their placeholders."""
+        return self._masker.values
+
+    def variant_by(self, numbering: Numbering) -> int:
+        """Return the variant that a record of these values got when masks were added to it."""
+        parts = (json_text([self.values.get(name) for name in names]) for names in numbering)
+        return sum(map(variant_of, parts)) % OCCURRENCE_LIMIT
 
     def masked(self, record: JsonObject) -> JsonObject:
         """Mask the reply in a new record."""
@@ -72,7 +85,9 @@ def restored_output(masks: Masks, output: Any) -> Any:
 def remasked_call(masks: Masks, record: Record) -> JsonObject | None:
     """Return a call or a tool's outcome as `masks` would store it, if that differs."""
     if isinstance(record, ToolOutcome):
-        output = masked_output(masks, record.output)
+        masker = Masker(masks, (), "everything")
+        masker.take_as_masked({})
+        output = parse_json(masker.mask_reply(json_text([record.output])))[0]
         return None if output == record.output else record.data | {"output": output}
     if not isinstance(record, Invocation) or masks.were_applied_to(record):
         return None
@@ -80,12 +95,29 @@ def remasked_call(masks: Masks, record: Record) -> JsonObject | None:
     data = call.masked(record.data)
     if call.digest == record.digest and _reply_of(data) == _reply_of(record.data):
         return None
-    # Two requests may now be equal. Each keeps its answer, as the rows of a batch do.
-    if not PLACEHOLDER.search(json_text(record.request_json)):
-        data["relay"]["occurrence"] = call.variant + record.occurrence
+    data["relay"] |= _renumbered(record, call)
     if record.calls_tools:
         data["relay"]["id"] = record.id
     return data | {"request": call.request, "requestDigest": call.digest}
+
+
+def _renumbered(record: Invocation, call: MaskedCall) -> JsonObject:
+    """Number a record so that it keeps its answer, though other requests have become equal to it.
+
+    Values that were masked before are gone. Then the record is numbered by the newly masked ones,
+    and names their placeholders, so that a live request can work out the same number.
+    """
+    if not PLACEHOLDER.search(json_text(record.request_json)):
+        return {"occurrence": call.variant + record.occurrence}
+    if record.occurrence >= _MOST_REPEATS and not record.numbering:
+        return {}
+    new_names = {value: name for name, value in call.values.items()}
+    numbering = [[new_names.get(name, name) for name in names] for names in record.numbering]
+    added = tuple(name for name, value in call.values.items() if not PLACEHOLDER.search(value))
+    if not added:
+        return {}
+    occurrence = (record.occurrence + call.variant_by((added,))) % OCCURRENCE_LIMIT
+    return {"occurrence": occurrence, "numberedBy": [*numbering, list(added)]}
 
 
 def _reply_of(record: JsonObject) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 
 from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.redaction import real_keys
+from relaycli.store.masks.checks import key_check
 from relaycli.store.masks.rules import (
     CUSTOM,
     KEY,
@@ -19,8 +20,8 @@ from relaycli.store.masks.rules import (
     stand_in,
     without_overlaps,
 )
-from relaycli.store.masks.sealing import SEALED, SEALED_START, seal, unseal
-from relaycli.store.masks.secret_shapes import find_secrets
+from relaycli.store.masks.sealing import SEALED, SEALED_START, key_fault, seal, unseal
+from relaycli.store.masks.secret_shapes import field_secrets, find_secrets
 from relaycli.store.masks.strings import (
     Edit,
     Reach,
@@ -66,6 +67,7 @@ class Masks:
         self.keys = real_keys(keys)
         self.stand_ins: set[str] = set()
         """The kinds of value for which replay has, or will have, nothing real."""
+        self._key_fault: str | None = None
         self._tags: dict[str, int] = {}
         self._values: dict[int, str] = {}
 
@@ -93,8 +95,21 @@ class Masks:
     def has_seen(self, value: str) -> bool:
         return value in self._tags
 
+    def seal(self, secret: str) -> str:
+        self._key_fault = key_fault()
+        return seal(secret)
+
+    def clear_warning(self) -> None:
+        self.stand_ins.clear()
+        self._key_fault = None
+
     def warning(self, *, is_replay: bool) -> str | None:
-        """Return a warning if a reply had masked values that no request can restore."""
+        """Return a warning if a reply had masked values that cannot be restored."""
+        if self._key_fault:
+            return (
+                "A secret in a reply cannot be stored, so a rerun will pay for that call again."
+                f" relay cannot keep the key that encrypts it in {self._key_fault}."
+            )
         if not self.stand_ins:
             return None
         kinds = ", ".join(sorted(self.stand_ins))
@@ -124,12 +139,23 @@ class Masker:
         self._echoes: Counter[str] = Counter()
         self._values: dict[str, str] = {}
         self._repeated: set[str] = set()
+        self._is_remasking = False
+        self._key_checks: dict[str, int] = {}
+
+    @property
+    def values(self) -> Mapping[str, str]:
+        """The request's values, by their placeholders."""
+        return self._values
 
     def take_as_masked(self, tags: Mapping[str, int]) -> None:
         """Get ready to mask a record once more. Its placeholders are numbered with the new ones."""
         self._rules.append(_find_placeholders)
+        self._is_remasking = True
         for placeholder, tag in tags.items():
-            self._masks.learn(tag, placeholder)
+            if _STORED_KEY.fullmatch(placeholder):
+                self._key_checks[placeholder] = tag
+            else:
+                self._masks.learn(tag, placeholder)
 
     def mask_request(self, body: str) -> str:
         return self._mask(body, self._numbered, is_stream=False)
@@ -143,14 +169,24 @@ class Masker:
         return apply_edits(text, edits)
 
     def tags(self) -> dict[str, int]:
-        """The tag of each placeholder in the request, to be stored with it."""
-        known = self._values.items()
-        return {name: self._masks.tag_of(v) for name, v in known if not name.startswith("<key")}
+        """The tag of each placeholder in the request, to be stored with it.
+
+        A secret has none, but a key that only its variable gave away has a check in its place.
+        """
+        tags = {}
+        for name, value in self._values.items():
+            if not _STORED_KEY.fullmatch(name):
+                tags[name] = self._masks.tag_of(value)
+            elif value in self._key_checks:
+                tags[name] = self._key_checks[value]
+            elif value in self._masks.keys and not any(find_secrets(value)):
+                tags[name] = key_check(value)
+        return tags
 
     def add_credentials(self, credentials: Iterable[str]) -> None:
         """Mask these too, such as a token that the reply hands out."""
         self._credentials = real_keys([*self._credentials, *credentials])
-        self._keys = [*self._credentials, *self._masks.keys]
+        self._keys = real_keys([*self._credentials, *self._keys])
 
     def rename(self, own_names: Mapping[str, str]) -> None:
         """Adopt a record's placeholders. `own_names` maps each to this request's."""
@@ -162,7 +198,8 @@ class Masker:
     def learn(self, tags: Mapping[str, int]) -> None:
         """Take the tags of the record that fits the request."""
         for name in tags.keys() & self._values.keys():
-            self._masks.learn(tags[name], self._values[name])
+            if not _STORED_KEY.fullmatch(name):
+                self._masks.learn(tags[name], self._values[name])
 
     def restore(self, body: str, *, is_stream: bool = False) -> str:
         """Put the live request's values into a recorded reply."""
@@ -196,6 +233,8 @@ class Masker:
 
     def _mask(self, body: str, name: Callable[[str, str], str], *, is_stream: bool) -> str:
         has_key = self._may_hold_key(body)
+        if has_key:
+            self._keys = real_keys([*self._keys, *field_secrets(body)])
         if not (self._rules or has_key or is_stream):
             return body
         is_wanted = self._is_key_in_format if has_key else None
@@ -269,15 +308,21 @@ class Masker:
             # Equal times, as a start and an end, are taken to come back in the order they went.
             self._echoes[value] += 1
             return own[(self._echoes[value] - 1) % len(own)]
-        if _STORED_VALUE.fullmatch(value):
+        if _STORED_VALUE.fullmatch(value) and not self._is_misleading_quote(value):
             return value
         if kind == KEY:
-            return _OWN_CREDENTIAL if value in self._credentials else seal(value)
+            return _OWN_CREDENTIAL if value in self._credentials else self._masks.seal(value)
         if not self._masks.has_seen(value):
             if kind == "time":  # Without its date it tells nothing, and no stand-in would be right.
                 return value
             self.stand_ins.update({kind} - _KNOWN_ON_REPLAY)
         return f"<{kind}-{self._masks.tag_of(value)}>"
+
+    def _is_misleading_quote(self, text: str) -> bool:
+        """Whether a fresh reply has a text that would be taken for a stored secret."""
+        if self._is_remasking:
+            return False
+        return text.startswith(SEALED_START) or text == _OWN_CREDENTIAL or text in self._values
 
 
 def _find_placeholders(text: str) -> Iterator[Found]:

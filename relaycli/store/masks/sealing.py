@@ -4,6 +4,7 @@ The key never leaves the user's data folder, so a sealed secret tells nothing to
 file. Equal secrets are sealed alike, which keeps recordings comparable.
 """
 
+import errno
 import os
 import re
 import secrets
@@ -16,7 +17,7 @@ from typing import Any
 from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.plumbing.storage import data_folder, data_path
 from relaycli.store.masks.rules import KEY, Found, replaced, without_overlaps
-from relaycli.store.masks.secret_shapes import find_secrets
+from relaycli.store.masks.secret_shapes import field_secrets, find_secrets
 
 SEALED_START = "<key:"
 SEALED = re.compile(rf"{SEALED_START}((?:[0-9a-f]{{2}}){{17,}}+)>")
@@ -59,6 +60,7 @@ def with_secrets_sealed(value: Any, keys: Collection[str]) -> Any:
         return replaced(text, without_overlaps([*find_secrets(text, keys), *quoted]), seal)
 
     whole = json_text(value)
+    keys = [*keys, *field_secrets(whole)]
     escaped_keys = [json_text(key)[1:-1] for key in keys]
     if SEALED_START not in whole and not any(find_secrets(whole, escaped_keys)):
         return value
@@ -88,15 +90,30 @@ def _key_path() -> Path:
     return data_path(_FOLDER) / _FILE
 
 
+def key_fault() -> str | None:
+    """Return why no key can be kept, if so. What is sealed is then masked for good."""
+    try:
+        _kept_key()
+    except OSError as error:
+        return f"{_key_path()}: {error.strerror}"
+    return None
+
+
 def _own_key() -> bytes:
-    """Read the key, or make it. If it cannot be kept, what it seals is masked for good."""
-    key = secrets.token_bytes(_KEY_BYTES)
-    with suppress(OSError):
-        if not _key_path().exists():
-            _keep(key)
-        kept = _key_path().read_bytes()
-        if len(kept) == _KEY_BYTES:
-            return kept
+    try:
+        return _kept_key()
+    except OSError:
+        # The rest of a paid reply is still worth storing.
+        return secrets.token_bytes(_KEY_BYTES)
+
+
+def _kept_key() -> bytes:
+    """Read the key, or make it."""
+    if not _key_path().exists():
+        _keep(secrets.token_bytes(_KEY_BYTES))
+    key = _key_path().read_bytes()
+    if len(key) != _KEY_BYTES:
+        raise OSError(errno.EINVAL, "The file is damaged")
     return key
 
 

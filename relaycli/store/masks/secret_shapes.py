@@ -1,17 +1,27 @@
 """What a secret looks like. Every file that relay stores is masked by this one table."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from relaycli.core.redaction import EVERYDAY_PASSWORDS, environment_keys
 from relaycli.store.masks.rules import KEY, Found, replaced, without_overlaps
 
-# The rest of a token. It must have a random-looking stretch, or `hf_hub_download_v2` would be one.
-_RANDOM = r"(?=[\w-]{0,40}?(?:[A-Za-z\d]{20}|(?=[A-Za-z\d]{8})[a-z]{0,8}[A-Z\d]))[\w-]{20,}"
+# Only a match with this mark needs to look random. Others are secrets even if they are words.
+_NO_WORDS = "(?P<no_words>)"
+_RANDOM = rf"{_NO_WORDS}[\w-]{{20,}}"
+_WORD = re.compile(
+    r"(?:[A-Z]{0,5}+[a-z]{1,19}+(?:[A-Z][a-z]{2,19}+)*+|[A-Z]{1,19}+)\d{0,4}|\d{1,8}[a-zA-Z]?"
+)
 _ESCAPES = (r"\\[nrt]", r"\\u\w{4}", r"%[\dA-F]{2}", r"\dm")
 _PEM_LABEL = r"[A-Z\d ]{0,40}PRIVATE KEY(?: BLOCK)?-----"
-_URL_USER = r"""[^\s/:@"'<>\\]{0,200}"""
-_URL_PASSWORD = r"""(?![$%*{[])[^\s/@"'<>\\]{3,200}"""
+_URL_USER = r"""[^\s/:@"'<>\\?#,;|[]{0,200}"""
+# In `https://host:8443?mail=bob@x.org`, a port and a query stand where a password would.
+_PORT = r"(?i:\d{0,5}|port)[?#]|\d{1,5}[,;|&)\]]"
+_URL_PASSWORD = rf"""(?![$%*{{[]|{_PORT})[^\s/@"'<>\\]{{3,200}}"""
+_BASE64 = r"[A-Za-z\d+/]"
+_BEARER_TOKEN = r"(?![A-Z_]++(?![\w-]))(?P<secret>[\w.~+/-]{19,}[\w~+/-]=*)"
+# What stands between a field's name and its value, in a header, a file of settings or JSON.
+_IS = r"\W{1,12}"
 
 
 def _token(prefix: str, rest: str = _RANDOM) -> tuple[str, str]:
@@ -27,29 +37,46 @@ _PREFIXES = (
     *("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_", "glpat-", "npm_", "pypi-"),
     *("sk_live_", "rk_live_", "sk_test_", "whsec_", "xapp-", "GOCSPX-", "dop_v1_", "shpat_"),
 )
+_FIELDS = (
+    *(
+        (clue, rf"(?i:secret_?access_?key){_IS}(?P<secret>{_BASE64}{{40}})")
+        for clue in ("_access_key", "_ACCESS_KEY", "AccessKey")
+    ),
+    *(
+        (clue, rf"(?i:session_?token){_IS}(?P<secret>{_BASE64}{{100,}}=*)")
+        for clue in ("_session_token", "_SESSION_TOKEN", "essionToken")
+    ),
+    (
+        "asic ",
+        rf"(?i:authorization){_IS}[Bb]asic (?![A-Z]?[a-z/]++(?![A-Z\d+=]))"
+        rf"(?P<secret>{_BASE64}{{11,}}=*)",
+    ),
+    ("earer ", rf"(?i:authorization)\W{{0,4}}[:=]\W{{0,6}}[Bb]earer {_BEARER_TOKEN}"),
+)
 SHAPES = (
+    *_FIELDS,
     *map(_token, _PREFIXES),
-    _token("sk-", rf"(?:[\w-]{{30,}}|{_RANDOM})"),
+    _token("sk-"),
+    # Recorded requests have a placeholder for any text of these three shapes, words too.
+    _token("sk-", r"[\w-]{30,}"),
     _token("ek_", r"[\w-]{30,}"),
     _token("AIza", r"[\w-]{30,}"),
     _token("xox", rf"[a-z]-{_RANDOM}"),
-    _token("AKIA", r"[A-Z\d]{16}"),
-    _token("ASIA", r"[A-Z\d]{16}"),
+    _token("AKIA", r"[A-Z\d]{16}(?![A-Z\d])"),
+    _token("ASIA", r"[A-Z\d]{16}(?![A-Z\d])"),
     _token("ya29.", r"[\w.-]{19,}[\w-]"),
     _token("SG.", r"[\w-]{20,}\.[\w-]{40,}"),
     _token("eyJ", r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]{8,}"),
     (":AA", r"(?<!\d)(?P<secret>\d{6,12}:AA[\w-]{30,})"),  # Telegram's bots.
     ("hooks.slack.com/", r"hooks\.slack\.com/\w+/\w+/\w+/(?P<secret>\w{20,})"),
     ("/api/webhooks/", r"/api/webhooks/\d+/(?P<secret>[\w-]{40,})"),  # Discord.
-    ("earer ", r"earer (?![A-Z_]++(?![\w-]))(?P<secret>[\w.~+/-]{19,}[\w~+/-]=*)"),
-    ("ion: Basic ", r"ion: Basic (?P<secret>[A-Za-z\d+/]{12,}=*)"),
+    ("earer ", rf"earer {_NO_WORDS}{_BEARER_TOKEN}"),
     ("AccountKey=", r"AccountKey=(?P<secret>[A-Za-z\d+/]{40,}=*)"),  # Azure.
-    ("_access_key", r"""secret_access_key\W{1,6}(?P<secret>[A-Za-z\d+/]{40})"""),
-    ("_ACCESS_KEY", r"""SECRET_ACCESS_KEY\W{1,6}(?P<secret>[A-Za-z\d+/]{40})"""),
     ("://", rf"://{_URL_USER}:(?P<secret>{_URL_PASSWORD})@"),
     (
         "PRIVATE KEY",
-        rf"(?P<secret>-----BEGIN {_PEM_LABEL}(?:(?:(?!-----BEGIN)[^<>]){{0,20000}}?"
+        rf"(?P<secret>-----BEGIN {_PEM_LABEL}(?=(?s:.){{0,300}}?{_BASE64}{{32}})"
+        r"(?:(?:(?!-----BEGIN)[^<>]){0,20000}?"
         rf"-----END {_PEM_LABEL}|(?:[\s\\>-]{{0,8}}+[A-Za-z\d+/=]{{16,}}+)++))",
     ),
 )
@@ -63,12 +90,33 @@ def find_secrets(text: str, keys: Collection[str] = ()) -> Iterator[Found]:
         while start >= 0:
             yield Found(start, start + len(key), KEY)
             start = text.find(key, start + len(key))
-    for clue, pattern in SHAPES:
+    for match in _matches(SHAPES, text):
+        yield Found(*match.span("secret"), KEY)
+
+
+def field_secrets(text: str) -> list[str]:
+    """Return the values that only a field's name shows to be secrets.
+
+    In parsed JSON, and in an echo, such a value stands apart from the name.
+    """
+    return list(dict.fromkeys(match["secret"] for match in _matches(_FIELDS, text)))
+
+
+def _matches(shapes: Iterable[tuple[str, str]], text: str) -> Iterator[re.Match[str]]:
+    for clue, pattern in shapes:
         if clue not in text:
             continue
         for match in re.finditer(pattern, text, re.ASCII):
-            if match["secret"].lower() not in EVERYDAY_PASSWORDS:
-                yield Found(*match.span("secret"), KEY)
+            if match["secret"].lower() in EVERYDAY_PASSWORDS:
+                continue
+            if _NO_WORDS in pattern and _is_words(match["secret"]):
+                continue
+            yield match
+
+
+def _is_words(text: str) -> bool:
+    """Whether a text has no random-looking stretch, as `hf_hub_download_v2` has none."""
+    return all(_WORD.fullmatch(stretch) for stretch in re.findall(r"[A-Za-z\d]+", text))
 
 
 def without_secrets(text: str, keys: Collection[str] = ()) -> str:
