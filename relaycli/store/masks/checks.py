@@ -10,7 +10,7 @@ from functools import lru_cache
 OCCURRENCES_OF_A_VARIANT = 256
 # Two of 100,000 rows share a variant once in 3,500 runs, and JavaScript reads each occurrence.
 _VARIANT_BITS = 44
-OCCURRENCE_LIMIT = 2**_VARIANT_BITS * OCCURRENCES_OF_A_VARIANT
+OCCURRENCE_LIMIT = OCCURRENCES_OF_A_VARIANT << _VARIANT_BITS
 _KEY_CHECK_BITS = 16
 
 
