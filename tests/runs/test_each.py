@@ -134,12 +134,12 @@ def numbering():
     return lambda request: Reply(f"{request.prompt}#{next(serial)}")
 
 
-def assert_finishes(server, rows, most_repeated):
+def assert_finishes(server, rows, *flags, most_repeated):
     kept = {
         (record["request"]["messages"][0]["content"], record["relay"]["occurrence"]): record
         for record in json_lines(Path("c.jsonl").read_text().rpartition("\n")[0])
     }
-    final = answers(each("--cassette", "c.jsonl", "-j", 8).stdout)
+    final = answers(each("--cassette", "c.jsonl", "-j", 8, *flags).stdout)
     assert [answer.partition("#")[0] for answer in final] == rows
     assert len(set(final)) == len(rows)
     distinct = len(set(rows))
@@ -153,13 +153,14 @@ def test_a_long_batch_survives_three_kills(server):
     rows = [str(number % (SOAK_ROWS // 5)) for number in range(SOAK_ROWS)]
     ROWS.write_text("\n".join(rows))
     server.script(numbering())
+    sampled = ["--temperature", 1]
     for calls in (SOAK_ROWS * percent // 100 for percent in (14, 42, 78)):
         with start_relay(
-            "run", "ask", "--each", ROWS, "--cassette", "c.jsonl", "-j", 8, "-o", "o"
+            "run", "ask", "--each", ROWS, "--cassette", "c.jsonl", "-j", 8, "-o", "o", *sampled
         ) as p:
             wait_until(lambda calls=calls: len(server.requests) >= calls)
             p.kill()
-    assert_finishes(server, rows, most_repeated=3 * 8)
+    assert_finishes(server, rows, *sampled, most_repeated=3 * 8)
 
 
 def test_a_full_disk_leaves_a_cassette_that_resumes(server):

@@ -26,6 +26,7 @@ RECIPES = {
     "program": {"command": [sys.executable, "-S", "-c", PROGRAM]},
 }
 COSTS = {"costs": {"input_per_1m": 0, "output_per_1m": 1_000_000 / 7}}  # A dollar a call.
+LIST_PRICES = {"costs": {"input_per_1m": 0.15, "output_per_1m": 0.6}}  # Those of gpt-4o-mini.
 
 
 @pytest.fixture(autouse=True)
@@ -208,7 +209,7 @@ def test_a_sampled_step_is_asked_for_each_row_and_each_time_that_it_stands(serve
 
 @pytest.mark.parametrize("recipe", ["prompt", "program"])
 def test_a_short_first_answer_does_not_let_long_ones_pass_the_budget(server, configure, recipe):
-    configure(recipes=RECIPES, costs={"input_per_1m": 0.15, "output_per_1m": 0.6})
+    configure(LIST_PRICES, recipes=RECIPES)
     choice = {"message": {"role": "assistant", "content": "Long"}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 10, "completion_tokens": 16_000}
     long = Raw({"model": "gpt-4o-mini", "choices": [choice], "usage": usage})
@@ -220,7 +221,7 @@ def test_a_short_first_answer_does_not_let_long_ones_pass_the_budget(server, con
 
 
 def test_a_row_that_keeps_failing_holds_no_room_in_the_budget(server, configure):
-    configure(recipes=RECIPES, costs={"input_per_1m": 0.15, "output_per_1m": 0.6})
+    configure(LIST_PRICES, recipes=RECIPES)
     server.script(lambda request: Failure(503) if request.prompt == "b" else Reply())
 
     done = each("prompt", "abcdef", "--max-cost", 0.1, "--wait", 1, exits=None)

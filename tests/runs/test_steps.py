@@ -61,7 +61,10 @@ def each(*flags, **settings):
 
 
 def outputs(done):
-    return [line.get("output") or line["error"]["message"] for line in json_lines(done.stdout)]
+    return [
+        line["error"]["message"] if "error" in line else line["output"]
+        for line in json_lines(done.stdout)
+    ]
 
 
 def table(path):

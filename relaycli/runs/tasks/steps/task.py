@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from functools import partial
 from typing import Any
 
+from relaycli.config.recipes import RecipeSettings
 from relaycli.config.steps import Stage, Step
 from relaycli.core.advice import advised
 from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
@@ -182,7 +183,8 @@ class StepsTask(Task[RowValues]):
 
 def _work_of(step: Step) -> tuple[str, list[str]]:
     """Return what a step does, whatever its name and condition, and the names that it reads."""
-    work = repr((step.settings, step.vars, step.profile))
+    recipe = [getattr(step.settings, name) for name in RecipeSettings.model_fields]
+    work = repr((recipe, step.vars, step.profile))
     return work, sorted(step._replace(when=None).used)
 
 
