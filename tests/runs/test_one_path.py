@@ -213,7 +213,7 @@ def test_a_short_first_answer_does_not_let_long_ones_pass_the_budget(server, con
     choice = {"message": {"role": "assistant", "content": "Long"}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 10, "completion_tokens": 16_000}
     long = Raw({"model": "gpt-4o-mini", "choices": [choice], "usage": usage})
-    server.script(Reply(), long)
+    server.script(Reply("Short"), long)
 
     each(recipe, "abcdefghij", "-j", 8, "--max-cost", 0.015, exits=1)
 
@@ -222,11 +222,11 @@ def test_a_short_first_answer_does_not_let_long_ones_pass_the_budget(server, con
 
 def test_a_row_that_keeps_failing_holds_no_room_in_the_budget(server, configure):
     configure(LIST_PRICES, recipes=RECIPES)
-    server.script(lambda request: Failure(503) if request.prompt == "b" else Reply())
+    server.script(lambda request: Failure(503) if request.prompt == "b" else Reply("Fine"))
 
     done = each("prompt", "abcdef", "--max-cost", 0.1, "--wait", 1, exits=None)
 
-    assert sum("error" not in line for line in json_lines(done.stdout)) == 5
+    assert sum("error" not in line for line in json_lines(done.stdout)) == 5, done.stderr
 
 
 @pytest.mark.parametrize(
