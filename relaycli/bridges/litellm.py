@@ -124,7 +124,8 @@ class RelayLLM(CustomLLM):
                     on_chunk(ModelResponseStream(**event))
 
             runtime = self._runtime(asked.model)
-            if isinstance(seconds := call.get("timeout"), int | float):
+            seconds = call.get("timeout")
+            if isinstance(seconds, int | float):
                 runtime = Timeout(runtime, seconds * 1000)
             reply = await Responder(runtime, asked, self._states, on_piece=on_piece).run()
         except Exception as error:
@@ -137,7 +138,8 @@ class RelayLLM(CustomLLM):
         return ModelResponse(**whole)
 
     def _runtime(self, name: str) -> ModelRuntime:
-        if not isinstance(runner := self._source, Runner):
+        runner = self._source
+        if not isinstance(runner, Runner):
             return runner
         # The name may come from the host's own clients, so it is never read as PROVIDER:MODEL.
         if name not in runner.profiles:

@@ -194,7 +194,8 @@ class Conversation:
             self.save()
 
     def _trimmer(self, reuse: PromptReuse) -> PrepareStep | None:
-        if not (window := self._window):
+        window = self._window
+        if not window:
             return None
         fixed: list[JsonModel] = [tool.declaration for tool in self.tools]
         fixed.append(ModelMessage(role="system", content=self.state.system or ""))

@@ -141,7 +141,8 @@ class SavedChat:
 
     @classmethod
     def existing(cls, name: str) -> "SavedChat":
-        if not (chat := cls(name)).exists:
+        chat = cls(name)
+        if not chat.exists:
             names = [other.name for other in cls.latest_first()[:20]]
             raise UsageError(f"There is no saved chat '{name}'. {suggest(name, names)}")
         return chat
@@ -163,7 +164,8 @@ class SavedChat:
 
     def save(self, state: ChatState) -> None:
         for part in state.files:
-            if not (path := self._sent_files / part.sha256).exists():
+            path = self._sent_files / part.sha256
+            if not path.exists():
                 self._sent_files.mkdir(exist_ok=True)
                 with replacing(path, mode=0o600) as file:
                     file.write(part.read())

@@ -47,7 +47,8 @@ def cache_friendly_start(
     A provider's cache is read only while a prompt begins as before. So the history is divided into
     stretches, each half of the room for it, and a whole stretch goes at a time.
     """
-    if not (earliest := first_kept(messages, fixed, window)):
+    earliest = first_kept(messages, fixed, window)
+    if not earliest:
         return 0
     stretch = max(_history_budget(fixed, window) / 2, 1)
     before = last_stretch = 0.0

@@ -16,7 +16,8 @@ History = Literal["text", "spend", "off"]
 
 def parse_history(given: str) -> History:
     """Read the setting in any letter case. Raises `UsageError`."""
-    if (name := given.strip().lower()) not in get_args(History):
+    name = given.strip().lower()
+    if name not in get_args(History):
         raise UsageError(
             f"'{given}' is no setting for the history. {suggest(name, get_args(History))}"
         )

@@ -23,6 +23,7 @@ def profiles_files(
     own = [own_path] if own_path.is_file() else []
     start = (start or Path()).resolve()
     for folder in (start, *start.parents):
-        if (path := folder / FILE_NAME).is_file():
+        path = folder / FILE_NAME
+        if path.is_file():
             return own, [] if own and path.samefile(own_path) else [path]
     return own, []

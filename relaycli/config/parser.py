@@ -187,7 +187,8 @@ def _profiles(document: YamlFile) -> Iterator[tuple[str, Profile]]:
 
 def _texts(document: YamlFile, *location: str) -> Iterator[tuple[Location, str]]:
     """Yield the text at `location`, or each text of the list there."""
-    if (node := document.members(*location[:-1]).get(location[-1])) is None:
+    node = document.members(*location[:-1]).get(location[-1])
+    if node is None:
         return
     if isinstance(node.content, list):
         for index, item in enumerate(node.content):

@@ -47,7 +47,8 @@ def _resolve_path(folder: Path, name: str) -> Path:
 
 
 def _existing_file(name: str, info: ValidationInfo) -> str:
-    if not os.path.isfile(path := _resolve_path(info.context or Path(), name)):  # noqa: PTH113
+    path = _resolve_path(info.context or Path(), name)
+    if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError(f"there is no file {path}")
     return name
 

@@ -20,7 +20,8 @@ class HostPattern(NamedTuple):
     def parse(cls, text: str) -> "HostPattern":
         """Read `HOST` or `HOST:PORT`. Raises `UsageError`."""
         bare = re.sub(r"^https?://|/$", "", text.strip().lower())
-        if not (found := _HOST.fullmatch(bare) or _HOST.fullmatch(f"[{bare}]")):
+        found = _HOST.fullmatch(bare) or _HOST.fullmatch(f"[{bare}]")
+        if not found:
             raise UsageError(
                 f"'{text}' is no host. Write it as example.com, *.example.com or localhost:8080."
             )

@@ -154,7 +154,8 @@ class ModelProfile(Settings):
     @field_validator(*SERVER_KEYS, *PROGRAM_KEYS, "api")
     @classmethod
     def _check_provider_takes_key(cls, value: Any, info: ValidationInfo) -> Any:
-        if (provider := info.data.get("provider")) and value not in (None, {}):
+        provider = info.data.get("provider")
+        if provider and value not in (None, {}):
             _require_key_applies(provider, str(info.field_name))
         return value
 

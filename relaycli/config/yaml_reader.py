@@ -103,7 +103,8 @@ class _Builder:
             self._count(node, line)
             self._attach(node, event.anchor)
         elif isinstance(event, yaml.AliasEvent):
-            if (node_named := self._anchors.get(event.anchor or "")) is None:
+            node_named = self._anchors.get(event.anchor or "")
+            if node_named is None:
                 raise YamlError(line, f"*{event.anchor} names no anchor that ends above it")
             self._count(node_named, line)
             self._attach(node_named, None)

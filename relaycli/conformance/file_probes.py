@@ -61,7 +61,8 @@ def _png(number: str) -> bytes:
 
     picture = Image.new("RGB", (512, 512), "white")
     ImageDraw.Draw(picture).text((256, 256), number, "black", anchor="mm", font_size=140)
-    picture.save(output := io.BytesIO(), "PNG")
+    output = io.BytesIO()
+    picture.save(output, "PNG")
     return output.getvalue()
 
 
@@ -75,5 +76,6 @@ def _pdf(number: str) -> bytes:
         raw.FPDFPageObj_Transform(text, 1, 0, 0, 1, 80, 60)
         raw.FPDFPage_InsertObject(page, text)
         page.gen_content()
-        document.save(output := io.BytesIO())
+        output = io.BytesIO()
+        document.save(output)
     return output.getvalue()

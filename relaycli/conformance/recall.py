@@ -80,7 +80,8 @@ async def check_recall(
         if _recalls(reply, code):
             return Finding("pass", f"{code} came back from {place}")
         control = await trial.ask(f"{note}\n{QUESTION}", **fields)
-        if (missing := min(growth(reply, control), default=0)) > _PADDING_WORDS // 2:
+        missing = min(growth(reply, control), default=0)
+        if missing > _PADDING_WORDS // 2:
             return Finding("fail", f"{place} was dropped: the prompt was {missing} tokens short")
         if reply.cut or not _is_exactly(control, code):
             return _inconclusive(reply, code)

@@ -54,7 +54,8 @@ def _called(reply: ModelInvocationResult) -> Finding:
 
 
 def _judge_forced(trial: Trial, reply: ModelInvocationResult, tool: ModelTool) -> Finding:
-    if not (fault := _fault(reply, tool)):
+    fault = _fault(reply, tool)
+    if not fault:
         return _called(reply)
     if reply.cut:
         return Finding("inconclusive", "the token limit came before the call was whole")

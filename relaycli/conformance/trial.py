@@ -58,7 +58,8 @@ class Trial:
             return await self.runtime.invoke(request, options)
         except ModelInvocationError as error:
             # A harness raises for a reply that misses its schema. The probe is to judge that.
-            if isinstance(reply := getattr(error, "reply", None), ModelInvocationResult):
+            reply = getattr(error, "reply", None)
+            if isinstance(reply, ModelInvocationResult):
                 return reply
             raise
 

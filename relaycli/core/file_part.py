@@ -50,7 +50,8 @@ class FilePart(JsonModel):
     @classmethod
     def from_bytes(cls, data: bytes, name: str = "") -> Self:
         """Make a part of a PDF, or of an image of a kind that relay reads. Raises `UsageError`."""
-        if not (media_type := media_type_of(data)):
+        media_type = media_type_of(data)
+        if not media_type:
             raise UsageError(
                 f"{name or 'The file'} is no PNG, JPEG, WebP, GIF or PDF, nor TIFF or HEIC"
             )

@@ -40,7 +40,8 @@ class Rates(NamedTuple):
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         for_an_hour = min(usage.cache_write_1h_tokens or 0, written)
         prompt = prompt_tokens(usage, input_excludes_cache=input_excludes_cache)
-        if (apart := self._counts_apart(usage)) is None:
+        apart = self._counts_apart(usage)
+        if apart is None:
             return None
         text_in = prompt - read - written - sum(apart.get(n, 0) for n in _TOKENS_OF_INPUT)
         text_out = _billed_output(usage, prompt) - sum(

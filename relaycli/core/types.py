@@ -88,7 +88,8 @@ class ModelMessage(JsonModel):
     @classmethod
     def from_user(cls, text: str, files: Iterable[FilePart] = ()) -> Self:
         """Make a user's message. Files go before the text, where models read them best."""
-        if not (parts := list[ModelMessageContentPart](files)):
+        parts = list[ModelMessageContentPart](files)
+        if not parts:
             return cls(role="user", content=text)
         return cls(role="user", content=[*parts, TextPart(text=text)] if text.strip() else parts)
 

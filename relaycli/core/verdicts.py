@@ -18,7 +18,8 @@ def passes(verdict: object) -> bool:
     """Whether a check's result says yes. Raises `TypeError` for one that says neither."""
     match verdict := materialised(verdict):
         case Mapping():
-            if (key := next((key for key in _KEYS if key in verdict), None)) is not None:
+            key = next((key for key in _KEYS if key in verdict), None)
+            if key is not None:
                 return passes(verdict[key])
             if "score" in verdict:
                 raise TypeError("it gave a score, and no 'pass'")
@@ -31,6 +32,7 @@ def passes(verdict: object) -> bool:
             return any(each is not None for each in verdict) and all(map(passes, inner))
         case str():
             return bool(verdict) and not _NO.match(verdict)
-    if (key := next((key for key in _KEYS if hasattr(verdict, key)), None)) is not None:
+    key = next((key for key in _KEYS if hasattr(verdict, key)), None)
+    if key is not None:
         return passes(getattr(verdict, key))
     return bool(verdict)

@@ -51,7 +51,8 @@ class Credentials:
     def _header(self, name: str, value: str | FromVariable) -> str:
         if isinstance(value, str):
             return value.strip()
-        if not (secret := self._values.get(value.env)):
+        secret = self._values.get(value.env)
+        if not secret:
             message = f"The header {name} needs a value, and {value.env} is not set"
             raise ModelInvocationError("AUTHENTICATION_FAILED", message)
         require_sendable(secret)
@@ -60,7 +61,8 @@ class Credentials:
     def base_url(self, profile: ModelProfile) -> str | None:
         provider = profile.provider_record
         moved = self._values.get(provider.base_url_variable or "")
-        if not (url := profile.base_url or moved or provider.base_url):
+        url = profile.base_url or moved or provider.base_url
+        if not url:
             if provider.needs_base_url:
                 needs = advised(f"{profile.provider} ", Advice.GIVE_BASE_URL)
                 raise UsageError(advised(needs, ", or a base_url in its profile"))

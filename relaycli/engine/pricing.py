@@ -32,7 +32,8 @@ def _excludes_cache(reply: ModelInvocationResult) -> bool:
 
 
 def _estimate(reply: ModelInvocationResult) -> float | None:
-    if not (rates := _rates_of(reply)):
+    rates = _rates_of(reply)
+    if not rates:
         return None
     usd = rates.of(reply.usage, input_excludes_cache=_excludes_cache(reply))
     return discounted(usd, batched=reply.batched)

@@ -15,7 +15,8 @@ Tools = dict[str, DiscoverableTool]
 def all_tools(options: SessionOptions) -> list[DiscoverableTool]:
     """Return a turn's tools, those that are still withheld included."""
     given = options.tools() if callable(options.tools) else options.tools
-    if not (tools := list(map(_as_tool, given))):
+    tools = list(map(_as_tool, given))
+    if not tools:
         return []
     names = [tool.name for tool in tools] + ([] if options.schema is None else [ANSWER_TOOL])
     if name := repeated(names):

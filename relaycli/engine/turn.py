@@ -128,7 +128,8 @@ class Turn:
         return self._result(judged.reply.output_text, shortfall) if shortfall else None
 
     async def _messages_to_send(self) -> Sequence[ModelMessage]:
-        if not (prepare := self._options.prepare_step):
+        prepare = self._options.prepare_step
+        if not prepare:
             return self.messages
         prepared = await maybe_await(prepare(list(self.messages), tuple(self.steps)))
         if isinstance(prepared, Mapping):

@@ -96,6 +96,7 @@ def _text_of(file: FilePart) -> str:
 
 def _expectations(expect: Sequence[str], rows: Rows) -> list[Expectation]:
     parsed = list(dict.fromkeys(Expectation.parse(each, rows.names) for each in expect))
-    if (field := repeated(each.field for each in parsed)) is not None:
+    field = repeated(each.field for each in parsed)
+    if field is not None:
         raise UsageError(f"'{field}' is expected twice")
     return parsed

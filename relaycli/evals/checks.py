@@ -73,7 +73,8 @@ class Checks:
 
     def _resolve(self, wanted: Iterable[str], usable: list[str]) -> None:
         for name in sorted(set(wanted) - {*usable}):
-            if (column := column_named(name, self._names)) is None:
+            column = column_named(name, self._names)
+            if column is None:
                 raise UsageError(f"there is no variable '{name}'. {suggest(name, usable)}")
             self._aliases[name] = column
 
@@ -106,7 +107,8 @@ def _names_in(check: CheckSettings, usable: list[str]) -> Iterable[str]:
 
 async def _failure(check: CheckSettings, values: JsonObject) -> str | None:
     try:
-        if not (reference := check.python):
+        reference = check.python
+        if not reference:
             return None if templates.holds(check.that or "", values) else f"not true: {check.that}"
         from relaycli.evals.functions import failure_of
 

@@ -26,7 +26,8 @@ class Expectation(NamedTuple):
     def parse(cls, given: str, columns: Collection[str]) -> "Expectation":
         """Read `FIELD` or `FIELD=COLUMN`."""
         field, _, named = (part.strip() for part in given.partition("="))
-        if (column := column_named(named or field, columns)) is None:
+        column = column_named(named or field, columns)
+        if column is None:
             raise UsageError(
                 f"There is no column '{named or field}' to compare '{field}' with. "
                 f"{suggest(named or field, columns)} FIELD=COLUMN names one."
@@ -62,7 +63,8 @@ class GoldField:
         if not members:  # An answer that is no object is compared whole.
             steps = []
         for step in steps:
-            if (name := column_named(step, members)) is None:
+            name = column_named(step, members)
+            if name is None:
                 advice = suggest(step, members)
                 form = "\nA field with a column of another name is written FIELD=COLUMN."
                 raise UsageError(f"The answer of '{recipe}' has no field '{field}'. {advice}{form}")

@@ -96,14 +96,16 @@ def _is_text(schema: Mapping[str, Any], text: str) -> bool:
 
 def _parsed(cell: str, kind: object) -> object:
     with suppress(ValueError):
-        if isinstance(value := parse_json(cell), list | dict):
+        value = parse_json(cell)
+        if isinstance(value, list | dict):
             return value
     return [item.strip() for item in re.split("[,;|]", cell)] if kind == "array" else cell
 
 
 def _augment(one: int, fits: list[list[int]], partners: dict[int, int], tried: set[int]) -> bool:
     """Match a gold item by an augmenting path: take a free item, or rematch one's partner."""
-    if (free := next((other for other in fits[one] if other not in partners), None)) is not None:
+    free = next((other for other in fits[one] if other not in partners), None)
+    if free is not None:
         partners[free] = one
         return True
     for other in fits[one]:

@@ -25,7 +25,8 @@ def batch_for(
         return Batch(run, task_for(job, options.get("jobs")), source, options)
     from relaycli.runs.batch.grouped import grouped_batch
 
-    if len(stages := stages_of(job, options.get("jobs"))) > 1:
+    stages = stages_of(job, options.get("jobs"))
+    if len(stages) > 1:
         return grouped_batch(run, stages, source, options, run_stage)
     return Batch(run, stages[0], source, options)
 

@@ -419,7 +419,8 @@ class Project:
 
     def _choose_cassette(self, options: RunOptions) -> CassetteChoice:
         own = self._cassette_choice
-        if not (given := options_among(options, CassetteKeywords)):
+        given = options_among(options, CassetteKeywords)
+        if not given:
             return own
         if not given.keys() & {"record", "replay", "cassette"}:
             given["cassette"] = own.already_open or own.path

@@ -90,7 +90,8 @@ def _refuse_unusable_options(name: str, recipe: RecipeSettings, options: RunOpti
 
 
 def _with_long_input_options(recipe: RecipeSettings, options: RunOptions) -> RecipeSettings:
-    if (split := options.get("split")) is not None:
+    split = options.get("split")
+    if split is not None:
         try:
             part_size(split)
         except ValueError as error:
@@ -111,7 +112,8 @@ def answer_schema(
         assert not isinstance(recipe.settings.answer_schema, str)  # It has been loaded.
         return recipe.settings.answer_schema
     if isinstance(given, str | os.PathLike):
-        is_inline = (source := os.fspath(given)).lstrip().startswith(("{", "["))
+        source = os.fspath(given)
+        is_inline = source.lstrip().startswith(("{", "["))
         return parse_schema(source) if is_inline else read_schema_file(Path(source))
     require_usable(given)
     if isinstance(given, dict) and (typo := schema_mistake(given)):

@@ -67,7 +67,8 @@ async def _detect(name: str, credentials: Credentials) -> Detection | None:
 
 
 async def _detect_program(name: str, program: str) -> Detection:
-    if not (path := shutil.which(program)):
+    path = shutil.which(program)
+    if not path:
         return Detection(name, False, f"{program} is not on PATH")
     with anyio.move_on_after(_PROGRAM_SECONDS), suppress(OSError, OutputLimitError):
         done = await run_process([path, "--version"])
@@ -80,7 +81,8 @@ async def _detect_server(name: str, url: str) -> Detection:
     from relaycli.models.backends.http import served_models
 
     with anyio.move_on_after(_SERVER_SECONDS):
-        if (models := await served_models(url)) is not None:
+        models = await served_models(url)
+        if models is not None:
             shown = [*models[:3], "…"] if len(models) > 3 else models
             listed = ", ".join(shown) or "no model yet"
             return Detection(name, True, f"{url_for_display(url)}: {listed}", tuple(models))

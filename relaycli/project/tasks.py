@@ -90,6 +90,7 @@ def _combiner(job: Job) -> Job:
     own = named.model_copy(update={"profile": named.profile or job.options.profile})
     if named.steps or named.command:
         raise UsageError(f"'{name}' is to combine answers, which takes a recipe with one prompt")
-    if (combiner := job.prepare_other(name, own, None)).recipe.missing != ["input"]:
+    combiner = job.prepare_other(name, own, None)
+    if combiner.recipe.missing != ["input"]:
         raise UsageError(f"'{name}' gets only {{{{ input }}}} when it combines, and must use it")
     return combiner

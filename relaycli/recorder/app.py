@@ -239,7 +239,8 @@ async def _forward(forwarding: Forwarding, request: StoredRequest | None, tape: 
 
 
 def _miss(request: ProgramRequest, stored: StoredRequest, tape: Tape) -> ApiError:
-    if not (message := tape.first_miss.repeated(request.headers)):
+    message = tape.first_miss.repeated(request.headers)
+    if not message:
         missing = f"{tape.path} does not exist." if tape.path else "No cassette is in use."
         cause = explain_miss(tape.cassette, stored.json) if tape.has_records else missing
         if tape.is_used_up(stored):

@@ -48,7 +48,8 @@ class Connections:
 
     def let_through(self, origin: Origin, head: Head | None = None) -> str | None:
         """Take note of a connection that is not recorded. Return why it is refused, if it is."""
-        if (treatment := self.treatment(origin, head)) == "allow":
+        treatment = self.treatment(origin, head)
+        if treatment == "allow":
             return None
         if not (self._is_replay and (treatment == "record" or self._settings.offline)):
             if len(self.untouched) < _MAX_HOSTS_NAMED:
@@ -63,7 +64,8 @@ class Connections:
             Advice.ALLOW_HOST,
             " would let it through.",
         )
-        self._on_refusal(refusal := worded(refusal, self._wording))
+        refusal = worded(refusal, self._wording)
+        self._on_refusal(refusal)
         return refusal
 
     def note_handshake(self, origin: Origin, *, succeeded: bool) -> None:

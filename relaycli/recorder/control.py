@@ -227,7 +227,8 @@ def _take_problems(tape: Tape) -> list[str]:
 def _call(request: JsonObject, response: JsonObject) -> JsonObject:
     from relaycli.recorder.exchange_reading import read_exchange
 
-    read = read_exchange(record := RecordedExchange({"request": request, "response": response}))
+    record = RecordedExchange({"request": request, "response": response})
+    read = read_exchange(record)
     return {
         "route": record.route,
         "status": record.status,

@@ -112,7 +112,8 @@ def _conversation(request: JsonObject) -> ShownRequest:
 
 
 def _http_failure(response: JsonObject) -> str:
-    if (status := response["status"]) < 400:
+    status = response["status"]
+    if status < 400:
         return "the connection was cut" if response.get("cut") else ""
     text = response.get("text", "")
     with suppress(ValueError):

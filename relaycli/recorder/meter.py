@@ -26,7 +26,8 @@ class ExchangeMeter:
             return
         reply, is_whole = self._blank, False
         with suppress(RelayError, ValueError):  # As when it is too large to have been kept.
-            if (response := stored_response())["status"] >= 300:
+            response = stored_response()
+            if response["status"] >= 300:
                 return
             reply, failure = read_response(self._request, response)
             is_whole = not failure

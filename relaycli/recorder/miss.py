@@ -14,7 +14,8 @@ def explain_miss(cassette: Cassette, request: JsonObject) -> str:
     head = f"No recorded exchange fits {route_of(request)}."
     if not cassette.may_explain_miss():
         return head
-    if not (nearest := nearest_exchange(cassette, request)):
+    nearest = nearest_exchange(cassette, request)
+    if not nearest:
         return f"{head} {cassette.path} holds no exchanges."
     lines = [head, explain_difference(cassette, nearest, request)]
     if names := _masks_that_help(nearest.request_json, request):

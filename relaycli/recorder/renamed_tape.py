@@ -48,7 +48,8 @@ class RenamedTape(Tape):
     def play(self, request: StoredRequest) -> JsonObject | None:
         for former in self._former:
             with suppress(RelayError):  # A damaged one is not this test's fault.
-                if (response := former.play(request)) and self._takes(former):
+                response = former.play(request)
+                if response and self._takes(former):
                     self.matcher.set_count(
                         request.match_key, former.matcher.count(request.match_key)
                     )

@@ -106,7 +106,8 @@ def _masked(
         masker.take_as_masked(earlier.tags)
     # Values are numbered as they come, which must not depend on the order of a client's keys.
     text = canonical_json(plain | {"vendor": ""})
-    if (masked := masker.mask_request(text)) != text:
+    masked = masker.mask_request(text)
+    if masked != text:
         plain = _ordered_like(parse_json(masked), plain) | {"vendor": request["vendor"]}
     digest = invocation_digest(plain)
     return StoredRequest(plain, digest, match_key(plain, digest), masker)

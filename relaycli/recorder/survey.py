@@ -36,7 +36,8 @@ class Survey:
         for record in map(self._cassette.exchange_at, self._unkeyed):
             alike = self._by_loose_key[loose_form(record.request_json, self._ignored).key]
             # A run that ignored the same fields has recorded these anew.
-            if (place := record.loose_place(self._ignored)) is not None:
+            place = record.loose_place(self._ignored)
+            if place is not None:
                 self._superseded.update(alike[place:])
                 del alike[place:]
             alike.append(record.offset)

@@ -100,7 +100,8 @@ class RecordedCalls(HoldsResources):
         for offset, number in sorted(exchanges):
             record = record_at(self._file, offset, number)
             assert isinstance(record, RecordedExchange)
-            if not (exchange := read_exchange(record)).failure:
+            exchange = read_exchange(record)
+            if not exchange.failure:
                 yield self._as_call(exchange, lambda digest: next(seen[hash(digest)]))
 
     def _stored_bytes(self, offset: int) -> bytes:

@@ -30,7 +30,8 @@ def answer_tokens(schema: object, depth: int = 0) -> int:
         return _TOKENS_OF_A_TEXT
     if choices := schema.get("enum"):
         return max(likely_tokens(json_text(choice)) for choice in choices)
-    if isinstance(members := schema.get("properties"), dict):
+    members = schema.get("properties")
+    if isinstance(members, dict):
         sizes = (
             likely_tokens(name) + 2 + answer_tokens(own, depth + 1) for name, own in members.items()
         )

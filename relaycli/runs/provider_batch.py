@@ -254,7 +254,8 @@ class ProviderBatchMap(Map):
             calls = count(1)
 
             def call_if_new(argument: object) -> object:
-                if (number := next(calls)) <= self._hook_calls[row_id, name]:
+                number = next(calls)
+                if number <= self._hook_calls[row_id, name]:
                     return None
                 self._hook_calls[row_id, name] = number
                 return hook(argument)

@@ -174,7 +174,8 @@ class RowCache:
 
     def keep_plan(self, kind: type[Plan], piece: str, **choice: object) -> None:
         """Store a choice, so that later runs make the same calls."""
-        plan = kind.encode(name := self._plan_name(piece), **choice)
+        name = self._plan_name(piece)
+        plan = kind.encode(name, **choice)
         if self._cassette is None:
             with closing(RowFile(self._path(RowKey(name, 0)))) as file:
                 file.append(plan)

@@ -203,7 +203,8 @@ class CachedRow:
             self._replaced = [call for call in self._replaced if call.key[1] not in gone]
         elif not isinstance(record, ToolRunRecord) or self._is_current(record):
             record = self._migrated(record)
-            if isinstance(replaced := self._records.pop(record.key, None), Invocation):
+            replaced = self._records.pop(record.key, None)
+            if isinstance(replaced, Invocation):
                 self._replaced.append(replaced)
             self._records[record.key] = record
 
@@ -211,7 +212,8 @@ class CachedRow:
         """Give today's fingerprint to a record with no time, from before headers counted in it."""
         if not isinstance(record, Invocation) or "at" in (own := record.data.get("relay", {})):
             return record
-        if not (successor := self._successors.get((record.profile, record.key[1]))):
+        successor = self._successors.get((record.profile, record.key[1]))
+        if not successor:
             return record
         return Invocation(record.data | {"relay": own | {"fingerprint": successor}})
 

@@ -30,7 +30,8 @@ def survey_cache(*, written_before: float = math.inf, delete: bool = False) -> C
     found, rows = CacheSize(), cache_root()
     for path in _files():
         with suppress(FileNotFoundError):
-            if (status := path.lstat()).st_mtime >= written_before:
+            status = path.lstat()
+            if status.st_mtime >= written_before:
                 continue
             if delete and not _delete_unless_locked(path):
                 found.in_use += 1

@@ -47,9 +47,11 @@ class FirstCache:
     def lines_for(self, digest: str, occurrence: int) -> Iterator[JsonObject]:
         """Yield the record of a request, if there is one, and those of its tools' runs."""
         for old, new in self._usable.items():
-            if (data := self._read((digest, old, occurrence))) is None:
+            data = self._read((digest, old, occurrence))
+            if data is None:
                 continue
-            if (record := Invocation(data)).fault():
+            record = Invocation(data)
+            if record.fault():
                 continue
             yield data | {"relay": data["relay"] | {"fingerprint": new}}
             for position in range(len(record.result_json.get("toolCalls") or ())):

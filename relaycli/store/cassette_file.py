@@ -58,7 +58,8 @@ class RecordReader:
             if number == 1 and raw.startswith(b"interactions:"):
                 yield Damage(1, "this is a vcrpy cassette, in YAML; relay's are JSON Lines")
                 return
-            if (item := _read_line(number, offset, raw)) is None:
+            item = _read_line(number, offset, raw)
+            if item is None:
                 continue
             if isinstance(item, Damage) and item.torn:
                 unfinished.append(item)
@@ -92,7 +93,8 @@ def _read_line(number: int, offset: int, raw: bytes) -> Record | Damage | None:
     try:
         data = parse_line(raw)
     except ValueError as error:
-        if not (raw := raw.removeprefix(BOM_UTF8).strip()):
+        raw = raw.removeprefix(BOM_UTF8).strip()
+        if not raw:
             return None
         cause = "not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "msg", error)
         return Damage(number, f"the line is not JSON ({cause})", torn=_is_truncated_json(raw))

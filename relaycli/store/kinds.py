@@ -47,7 +47,8 @@ def shape_fault(data: object) -> str | None:
     """Return why a line's JSON is no record, if so. It runs on every line, and must stay cheap."""
     if not isinstance(data, dict) or not ("requestDigest" in data or "kind" in data):
         return "the line is JSON, but no cassette record"
-    if (version := data.get("schemaVersion", SCHEMA_VERSION)) != SCHEMA_VERSION:
+    version = data.get("schemaVersion", SCHEMA_VERSION)
+    if version != SCHEMA_VERSION:
         return f"schemaVersion is {version!r}, and this relay reads {SCHEMA_VERSION}; upgrade it"
     if "requestDigest" in data and not (
         isinstance(data["requestDigest"], str)

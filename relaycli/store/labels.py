@@ -43,10 +43,12 @@ def model_of(request: JsonObject) -> str:
 
 def without_labels(request: JsonObject) -> JsonObject:
     """Return a program's request without the fields that differ from run to run, and only label."""
-    if not (isinstance(body := request.get("json"), dict) and model_of(request)):
+    body = request.get("json")
+    if not (isinstance(body, dict) and model_of(request)):
         return request
     body = {name: value for name, value in body.items() if name not in _LABELS}
-    if isinstance(items := body.get("input"), list):
+    items = body.get("input")
+    if isinstance(items, list):
         body["input"] = [_plain_item(item) if isinstance(item, dict) else item for item in items]
     match body.get("system"):
         case [{"text": str(first)}, *rest] if first.startswith(_CLAUDE_BILLING):
@@ -64,7 +66,8 @@ def _plain_item(item: JsonObject) -> JsonObject:
     has_own_id = item.get("type", "item_reference") not in _KNOWN_BY_ID or "role" in item
     labels = (_CODEX_ITEM_LABEL, "id") if has_own_id else (_CODEX_ITEM_LABEL,)
     plain = {name: value for name, value in item.items() if name not in labels}
-    if isinstance(output := item.get("output"), str | list):
+    output = item.get("output")
+    if isinstance(output, str | list):
         plain["output"] = _plain_output(output)
     return plain
 

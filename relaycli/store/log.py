@@ -205,7 +205,8 @@ class Log:
         db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, check_same_thread=False)
         try:
             db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
-            if not (version := db.execute("PRAGMA user_version").fetchone()[0]):
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            if not version:
                 db.executescript(_SCHEMA)
             elif version > VERSION:
                 raise LogError(f"The log {self.path} is from a later relay; upgrade this one")

@@ -80,8 +80,10 @@ class Matcher:
         retries by itself, so that its failures are followed by the answer.
         """
         is_replay = self._mode == "replay"
-        if (record := repeats.at(occurrence)) is None and (is_replay or repeats_last):
-            record = repeats.at(occurrence := repeats.last())
+        record = repeats.at(occurrence)
+        if record is None and (is_replay or repeats_last):
+            occurrence = repeats.last()
+            record = repeats.at(occurrence)
         while record:
             is_usable = is_replay or is_good(record)
             # The client never saw an abandoned response, and went on with the next.

@@ -61,6 +61,7 @@ class ReplayModelRuntime:
     ) -> ModelInvocationResult:
         """Return the recorded result, or raise `ReplayMissError`."""
         with options.cancellable():
-            if (result := self._results.get(invocation_digest(request))) is None:
+            result = self._results.get(invocation_digest(request))
+            if result is None:
                 raise ReplayMissError
             return result.model_copy(deep=True)

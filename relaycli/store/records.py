@@ -276,7 +276,8 @@ class Invocation(Record):
     def request(self, sources: Mapping[str, Callable[[], bytes]] = {}) -> ModelInvocationRequest:
         """Parse the request. `sources` read its files' bytes, by their digests."""
         request = ModelInvocationRequest.model_validate(self.request_json)
-        if not (facts := self._relay.get("files")):
+        facts = self._relay.get("files")
+        if not facts:
             return request
         return request.replace(
             messages=[m.with_file_facts(facts, sources.get) for m in request.messages]

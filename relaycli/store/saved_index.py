@@ -63,7 +63,8 @@ class SavedIndex:
 
     def take(self, subject: Hashable) -> list[int]:
         """Return, once and in order, the offsets of the records that may be about `subject`."""
-        if (first := entry(subject, 0)) in self._taken:
+        first = entry(subject, 0)
+        if first in self._taken:
             return []
         start, stop = (bisect_left(self.entries, first + end) for end in (0, 2**_OFFSET_BITS))
         if start < stop:

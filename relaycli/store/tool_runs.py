@@ -97,6 +97,7 @@ def recorded_catalog(cassette: Cassette, source: str) -> list[ModelTool]:
     catalog = cassette.find(*ToolCatalog.key_for(source))
     if not isinstance(catalog, ToolCatalog):
         raise cassette.miss(f"{cassette.path} was recorded without the tools of '{source}'.")
-    if (tools := ToolCatalog(with_secrets_unsealed(catalog.data)).tools()) is None:
+    tools = ToolCatalog(with_secrets_unsealed(catalog.data)).tools()
+    if tools is None:
         raise CassetteError(f"{cassette.path}: the catalogue of '{source}' is malformed")
     return tools

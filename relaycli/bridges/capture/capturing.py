@@ -115,7 +115,8 @@ class Capture:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         undo = item.stash[_UNDO] = ExitStack()
         try:
-            if not (marks := Marks.of(item)).capture:
+            marks = Marks.of(item)
+            if not marks.capture:
                 undo.enter_context(self._paused())
                 return
             if self._bypass:
@@ -169,7 +170,8 @@ class Capture:
         self._is_paused = True
         for cassette in self._open[::-1]:
             self._finish(cassette)
-        if (output := getattr(self._config, "workeroutput", None)) is not None:
+        output = getattr(self._config, "workeroutput", None)
+        if output is not None:
             output[CAPTURE] = dict(self._outcomes), self._warnings
 
     @pytest.hookimpl(optionalhook=True)

@@ -86,7 +86,8 @@ class Pruning:
     def pytest_sessionfinish(self, exitstatus: int) -> None:
         inventory = self._inventory
         self._gone |= {str(p) for p in inventory.found if inventory.is_gone(self._config, p)}
-        if (output := getattr(self._config, "workeroutput", None)) is not None:
+        output = getattr(self._config, "workeroutput", None)
+        if output is not None:
             uses = {path: vars(use) for path, use in self._uses.items()}
             output[_OUTPUT] = self._collected, self._gone, uses
         elif exitstatus != pytest.ExitCode.OK:

@@ -112,7 +112,8 @@ def _exchange(connection: _socket.socket, request: bytes, idle: list[_socket.soc
         while chunk := connection.recv(65536):
             response += chunk
             head, _, body = response.partition(b"\r\n\r\n")
-            if (length := _LENGTH.search(head)) and len(body) == int(length[1]):
+            length = _LENGTH.search(head)
+            if length and len(body) == int(length[1]):
                 idle.append(connection)
                 return body
         raise ConnectionResetError

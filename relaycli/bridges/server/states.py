@@ -56,7 +56,8 @@ class StateMemory:
         self._states = _LruCache[ProviderState](max_bytes)
 
     def keep(self, reply: ModelInvocationResult) -> None:
-        if not (state := reply.provider_state) or not reply.tool_calls:
+        state = reply.provider_state
+        if not state or not reply.tool_calls:
             return
         size = len(json_bytes(state.data))
         for key in _keys(reply.tool_calls):

@@ -66,7 +66,8 @@ class Command(ProfilesOptions):
         with closing(Log()) as log:
             if self.entry:
                 selection = selection._replace(id=_entry_id(self.entry))
-                if (entry := next(log.entries(selection, 1), None)) is None:
+                entry = next(log.entries(selection, 1), None)
+                if entry is None:
                     raise self._no_such_entry()
                 selection = Selection(entry.id)
                 if not (self.clear or self.by or self.as_json):
@@ -109,7 +110,8 @@ def _entry_id(given: str) -> int | None:
 
 def _parse_since(when: str) -> float:
     """Read a duration before now, or a date or time, which is local unless it says otherwise."""
-    if (days := _DAYS_AGO.get(when.strip().lower())) is not None:
+    days = _DAYS_AGO.get(when.strip().lower())
+    if days is not None:
         when = str(date.today() - timedelta(days))
     with suppress(ValueError):
         return datetime.fromisoformat(when.strip()).timestamp()

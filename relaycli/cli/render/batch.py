@@ -80,7 +80,8 @@ class BatchView:
 
     def _open_batches(self) -> str:
         """Describe the requests that the provider's batch service still has. Empty if none."""
-        if not (count := self._batch.pending_requests):
+        count = self._batch.pending_requests
+        if not count:
             return ""
         return f"The provider still has {counted(count, 'request')}. {self._how_to_resume()}"
 

@@ -104,7 +104,8 @@ def _excerpt(entry: Entry, search: str) -> str:
     """The start of the input, or the place where the first word of a search occurs."""
     for word in search.lower().split():
         for text in filter(None, (entry.input, entry.output)):
-            if (at := text.lower().find(word)) >= 0:
+            at = text.lower().find(word)
+            if at >= 0:
                 start = 0 if at + len(word) < _EXCERPT_WIDTH else max(at - _CONTEXT_WIDTH, 0)
                 return one_line(("…" if start else "") + text[start:], _EXCERPT_WIDTH)
     return one_line(entry.input or "", _EXCERPT_WIDTH)

@@ -112,7 +112,8 @@ def markdown(review: Review) -> str:
     for title, count, items in sections:
         lines.append(f"\n**{title} ({count:,})**\n")
         for item in items:
-            if (size := len(item.encode()) + 1) <= room:
+            size = len(item.encode()) + 1
+            if size <= room:
                 lines.append(item)
                 room, count = room - size, count - 1
         if count:

@@ -119,7 +119,8 @@ _SYNONYMS = {"/quit": "/exit", "/?": "/help"}
 
 async def interpret(chat: Conversation, text: str) -> ToSend:
     """Handle a message or a slash command. Return the messages to send, if there are any."""
-    if not (typed := _COMMAND.fullmatch(text.strip())):
+    typed = _COMMAND.fullmatch(text.strip())
+    if not typed:
         return chat.with_message(text)
     name = _SYNONYMS.get(typed[1].lower(), typed[1].lower())
     if name not in COMMANDS:

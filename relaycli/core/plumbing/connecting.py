@@ -81,7 +81,8 @@ class HttpConnection(NamedTuple):
 async def open_tunnel(origin: Origin, trust: Trust) -> ByteStream:
     """Open a stream of bare bytes to a server. Raises one of `LOST`."""
     with anyio.fail_after(_CONNECT_SECONDS):
-        if not (proxy := proxy_for(origin.url)):
+        proxy = proxy_for(origin.url)
+        if not proxy:
             return await anyio.connect_tcp(origin.host, origin.port)
         stream = BufferedByteStream(await _connect_to_proxy(proxy, trust))
         ask = _ask_socks_proxy if proxy.scheme.startswith("socks") else _ask_http_proxy

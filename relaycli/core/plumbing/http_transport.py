@@ -267,7 +267,8 @@ class _ResponseParser:
             self.headers.append((name, value.strip()))
 
     def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:
+        status = self._parser.get_status_code()
+        if status >= 200:
             self.status, self.is_whole = status, not self._has_body
 
     def on_body(self, data: bytes) -> None:

@@ -64,7 +64,8 @@ def is_this_machine(url: str) -> bool:
 
 def certificates() -> ssl.SSLContext:
     """Return the context that verifies servers. Loading it takes a tenth of a second."""
-    if not (variable := next(filter(os.environ.get, _CERTIFICATE_FILES), None)):
+    variable = next(filter(os.environ.get, _CERTIFICATE_FILES), None)
+    if not variable:
         import httpx2
 
         return httpx2.create_ssl_context()

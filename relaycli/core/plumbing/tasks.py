@@ -84,7 +84,8 @@ async def map_in_order(
         while True:
             await checkpoint()  # Replayed work never waits, and Ctrl-C must get its turn.
             await window.acquire()
-            if (drawn := next(numbered, None)) is None:
+            drawn = next(numbered, None)
+            if drawn is None:
                 return
             await handle(*drawn)
 

@@ -62,7 +62,8 @@ def _allow_null(node: JsonSchema) -> None:
         rules = {key: node.pop(key) for key in list(node) if key not in _STAY_OUTSIDE}
         node["anyOf"] = [rules, {"type": "null"}]
         return
-    if isinstance(kind := node.get("type"), str | list) and "null" not in kind:
+    kind = node.get("type")
+    if isinstance(kind, str | list) and "null" not in kind:
         node["type"] = [*kind, "null"] if isinstance(kind, list) else [kind, "null"]
     if isinstance(node.get("enum"), list) and None not in node["enum"]:
         node["enum"].append(None)

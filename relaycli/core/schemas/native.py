@@ -24,7 +24,8 @@ class NativeSchema(NamedTuple):
 @lru_cache(maxsize=64)
 def strict_form(schema_text: str) -> NativeSchema | None:
     """Return the form for OpenAI, or `None` if its rules cannot express the schema."""
-    if (plain := _expressible(schema_text)) is None:
+    plain = _expressible(schema_text)
+    if plain is None:
         return None
     strict = StrictSchema(plain)
     return NativeSchema(strict.schema, strict.restore, is_strict=True)
@@ -33,7 +34,8 @@ def strict_form(schema_text: str) -> NativeSchema | None:
 @lru_cache(maxsize=64)
 def closed_form(schema_text: str) -> NativeSchema | None:
     """Return the form for Anthropic, which takes no open object, no bound and no recursion."""
-    if (plain := _expressible(schema_text)) is None or _is_recursive(plain):
+    plain = _expressible(schema_text)
+    if plain is None or _is_recursive(plain):
         return None
     for node in subschemas(plain):
         if "properties" in node:

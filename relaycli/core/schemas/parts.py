@@ -108,7 +108,8 @@ class Merger:
             if len(items) > schema.get("maxItems", len(items)):
                 self.conflicts.append(Conflict(path, schema, list(filter(None, values))))
             return items
-        if len(distinct := _distinct(values)) > 1:
+        distinct = _distinct(values)
+        if len(distinct) > 1:
             self.conflicts.append(Conflict(path, schema, distinct))
         if values:
             return values[0]

@@ -54,9 +54,11 @@ def _from_javascript(pattern: str) -> str:
 
 def matches(pattern: str, text: str) -> bool:
     """Search `text`. A pattern that cannot be compiled matches: its tool will check it."""
-    if (usable := compiled(pattern)) is None:
+    usable = compiled(pattern)
+    if usable is None:
         return True
-    if (key := hash((pattern, text))) not in _timed_out:
+    key = hash((pattern, text))
+    if key not in _timed_out:
         with suppress(TimeoutError):
             return bool(usable.search(text, timeout=MAX_EVALUATION_SECONDS))
         _timed_out.append(key)

@@ -33,7 +33,8 @@ def _normalised(schema: JsonSchema) -> JsonSchema:
     """Restate the keywords that the schema's own draft would misread."""
     from jsonschema import Draft4Validator, Draft202012Validator
 
-    if (dialect := _dialect(schema)) is Draft202012Validator:
+    dialect = _dialect(schema)
+    if dialect is Draft202012Validator:
         return modernised(schema)
     bounds = (node.get(key) for node in subschemas(schema) for key in _EXCLUSIVE_BOUNDS)
     is_mislabelled = dialect is not Draft4Validator and bool in map(type, bounds)

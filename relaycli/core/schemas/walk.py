@@ -26,5 +26,6 @@ def subschemas(schema: object) -> Iterator[JsonSchema]:
             if keyword in schema:
                 yield from subschemas(schema[keyword])
         for keyword in _SCHEMA_MAPS:
-            if isinstance(members := schema.get(keyword), dict):
+            members = schema.get(keyword)
+            if isinstance(members, dict):
                 yield from subschemas(list(members.values()))

@@ -30,7 +30,8 @@ def read_file(path: str, start_line: int = 1) -> str:
     page: list[str] = []
     room, cut = _MAX_CHARACTERS, ""
     for line in islice(_short_lines(file), first - 1, None):
-        if (room := room - len(line)) < 0:
+        room = room - len(line)
+        if room < 0:
             cut = f"\n[cut; go on with start_line={first + len(page)}]"
             break
         page.append(line)

@@ -58,7 +58,8 @@ def fitted_request(
     request = request.replace(
         messages=[each.with_files(lambda part: fitted[part].parts) for each in request.messages]
     )
-    if (size := sum(part.size for part in request.files)) > limits.request_size:
+    size = sum(part.size for part in request.files)
+    if size > limits.request_size:
         raise UsageError(
             f"The files come to {file_size(size)}, and this back end takes "
             f"{file_size(limits.request_size)} in a request. Send fewer at a time."

@@ -67,7 +67,8 @@ def only_pages(data: bytes, indexes: list[int]) -> bytes:
             image.seek(index)
             pages.append(image.copy())
     first, *others = pages
-    first.save(output := io.BytesIO(), "TIFF", append_images=others, compression="tiff_lzw")
+    output = io.BytesIO()
+    first.save(output, "TIFF", append_images=others, compression="tiff_lzw")
     return output.getvalue()
 
 
@@ -76,7 +77,8 @@ def encoded(image: "Image", side: int, size: int, *, is_photo: bool) -> tuple[by
     while True:
         image.thumbnail((side, side))
         for form in ("JPEG",) if is_photo else ("PNG", "JPEG"):
-            image.save(output := io.BytesIO(), form, quality=JPEG_QUALITY)
+            output = io.BytesIO()
+            image.save(output, form, quality=JPEG_QUALITY)
             if output.tell() <= size or side == 1:
                 return output.getvalue(), max(image.size)
         side, is_photo = max(int(max(image.size) * _SHRINK_BY), 1), True

@@ -155,7 +155,8 @@ def _unmerge_cells(table: Any, soup: Any) -> None:
                 row.append(soup.new_tag("td", string=text))
                 above[column], column = (text, max(left - 1, 0)), column + 1
                 continue
-            row.append(cell := waiting.pop(0))
+            cell = waiting.pop(0)
+            row.append(cell)
             for piece in cell(string=re.compile(r"(?<!\\)\|")):
                 piece.replace_with(piece.replace("|", "\\|"))
             rows, columns = _span(cell, "rowspan"), _span(cell, "colspan")

@@ -56,7 +56,8 @@ class _Section(NamedTuple):
 
 def formatted(value: float, number_format: str) -> str | None:
     """Return a number as its format shows it, or `None` if that is the plain number."""
-    if not (sections := _sections(number_format)):
+    sections = _sections(number_format)
+    if not sections:
         return None
     section, sign = _section_for(value, sections)
     if not section.patterns:
@@ -69,7 +70,8 @@ def formatted(value: float, number_format: str) -> str | None:
 
 def with_unit(value: float, number_format: str) -> str | None:
     """Return a number with all its digits and its format's unit, or `None` if that has none."""
-    if not (sections := _sections(number_format)):
+    sections = _sections(number_format)
+    if not sections:
         return None
     section, sign = _section_for(value, sections)
     shows_zero = any("0" in pattern for pattern in section.patterns)

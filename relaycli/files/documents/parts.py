@@ -161,7 +161,8 @@ class Document:
         for pattern in _CUTS:
             found = pattern.finditer(self.text, span.start + margin, span.end - margin)
             cuts = (each.end() for each in found if each.end() not in in_labels)
-            if (cut := max(cuts, key=rank, default=None)) is not None:
+            cut = max(cuts, key=rank, default=None)
+            if cut is not None:
                 return cut
         return None
 

@@ -78,5 +78,6 @@ def prepared(data: bytes, size: Size | None, crop: Crop) -> Picture | None:
             return None
         form = "JPEG" if image.format == "JPEG" else "PNG"
         shown = image.crop(box).convert("RGBA" if image.has_transparency_data else "RGB")
-        shown.save(output := io.BytesIO(), form, quality=images.JPEG_QUALITY)
+        output = io.BytesIO()
+        shown.save(output, form, quality=images.JPEG_QUALITY)
         return output.getvalue(), weight

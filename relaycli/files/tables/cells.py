@@ -66,7 +66,8 @@ def _parse_nano_time(text: str) -> NanoTime:
 
 
 def _parse_duration(text: str) -> timedelta:
-    if not (found := _DURATION.fullmatch(text)):
+    found = _DURATION.fullmatch(text)
+    if not found:
         raise ValueError(text)
     length = timedelta(hours=int(found[2]), minutes=int(found[3]), seconds=float(found[4]))
     return -length if found[1] else length

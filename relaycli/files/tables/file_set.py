@@ -75,7 +75,8 @@ class FileSet(NamedTuple):
             for path in paths:
                 if is_private(path, folder) or not path.is_file():
                     continue
-                if (real := path.resolve()) in own:
+                real = path.resolve()
+                if real in own:
                     continue
                 if is_private(real, root):
                     on_notice(

@@ -167,7 +167,8 @@ def _text_rows(
     header = find_header([first] if takes_lines else top, columns, name)
     if takes_lines and (header is None or len(header.cells) == 1):
         return ({"input": line.rstrip("\r\n")} for line in chain(top, lines) if line.strip())
-    if (header := find_header(top, columns, name)) is None:
+    header = find_header(top, columns, name)
+    if header is None:
         raise missing_header(header_candidates(top), columns, name)
     if suffix not in _TABLES or any(map(str.strip, top[: header.line])):
         on_notice(f"{name} is read as a table, with line {header.line + 1} as its header.")

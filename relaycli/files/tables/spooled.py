@@ -78,7 +78,8 @@ class Rows(HoldsResources):
         if wanted is None:
             return [name for name in names if name not in self.hidden]
         for given in wanted:
-            if (name := column_named(given, names)) is None and names:
+            name = column_named(given, names)
+            if name is None and names:
                 raise UsageError(f"There is no column '{given}' to keep. {suggest(given, names)}")
             kept.append(name or given)
         return list(dict.fromkeys(kept))
@@ -101,7 +102,8 @@ class Rows(HoldsResources):
         cell = str(cell)
         for kind in self._types.get(name, ()):
             with suppress(ValueError, InvalidOperation, OverflowError):
-                if cell_text(value := PARSERS[kind](cell)) == cell:
+                value = PARSERS[kind](cell)
+                if cell_text(value) == cell:
                     return self._in_zone(name, value)
         return cell
 

@@ -128,7 +128,8 @@ def table_rows(
 
 def _check_stray_quotes(cells: list[str], width: int, where: str) -> None:
     """Raise `UsageError` if two stray quotes in unquoted TSV have joined the rows between them."""
-    if not (joined := next((cell for cell in cells if "\n" in cell), None)):
+    joined = next((cell for cell in cells if "\n" in cell), None)
+    if not joined:
         return
     lines = "\t".join(cells).split("\n")
     filled = [line for line in lines if line.strip()]

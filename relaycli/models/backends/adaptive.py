@@ -127,7 +127,8 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
             return self._checked(body, reader.result(elapsed_ms(started, self._now)))
 
     def _marked(self, result: ModelInvocationResult) -> ModelInvocationResult:
-        if not (state := result.provider_state):
+        state = result.provider_state
+        if not state:
             return result
         return result.replace(
             provider_state=replace(state, data=state.data | {"origin": self._origin})

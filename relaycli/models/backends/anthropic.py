@@ -103,7 +103,8 @@ def _known_dialect(settings: ProviderSettings) -> Dialect:
         thinking_budget=count(thinking, "budget_tokens") or 0,
         default_cap=None if "max_tokens" in options else cap or _DEFAULT_MAX_OUTPUT_TOKENS,
     )
-    if not (named := re.search(_MODEL_NAME, settings.model)):
+    named = re.search(_MODEL_NAME, settings.model)
+    if not named:
         return dialect
     family, version = named[1], (int(named[2]), int(named[3] or 0))
     thinks_first = isinstance(thinking, dict) and "budget_tokens" in thinking

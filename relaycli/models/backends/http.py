@@ -226,7 +226,8 @@ async def _watched(
     size, on_chunk = 0, options.on_keep_alive or options.on_activity
     async for chunk in response.aiter_bytes():
         on_chunk()
-        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+        size = size + len(chunk)
+        if size > MAX_REPLY_BYTES:
             raise ModelInvocationError(
                 "RUNTIME_FAILURE", f"the reply is past the limit of {in_mib(MAX_REPLY_BYTES)}"
             )

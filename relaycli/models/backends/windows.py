@@ -106,7 +106,8 @@ def _window_of_weights(settings: ProviderSettings) -> int | None:
 def _litellm_models() -> JsonObject:
     """Read litellm's list of models as a file, since importing litellm takes seconds."""
     with suppress(OSError, ValueError):
-        if (package := find_spec("litellm")) and package.origin:
+        package = find_spec("litellm")
+        if package and package.origin:
             name = "model_prices_and_context_window_backup.json"
             return dict(parse_json(Path(package.origin).with_name(name).read_bytes()))
     return {}

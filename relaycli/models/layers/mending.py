@@ -85,7 +85,8 @@ def _with_value_parsed(call: ModelToolCall, tool: ModelTool) -> ModelToolCall:
     schema = tool.input_schema
     if call.name != tool.name or not is_wrapper(schema) or not isinstance(call.input, dict):
         return call
-    if isinstance(text := call.input.get("value"), str) and not _has_shape(call.input, tool):
+    text = call.input.get("value")
+    if isinstance(text, str) and not _has_shape(call.input, tool):
         with suppress(ValueError):
             parsed = call.input | {"value": parse_json(text)}
             return call.replace(input=parsed) if _has_shape(parsed, tool) else call

@@ -155,7 +155,8 @@ class RateLimiter:
     def _issue(self, demand: Demand) -> Ticket:
         now = anyio.current_time()
         self._totals = {unit: total + demand[unit] for unit, total in self._totals.items()}
-        self._tickets.append(ticket := Ticket(now, demand, self._totals))
+        ticket = Ticket(now, demand, self._totals)
+        self._tickets.append(ticket)
         if self._tokens_per_minute:
             self._last_minute.append(ticket)
         if self._rate:

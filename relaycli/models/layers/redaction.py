@@ -51,7 +51,8 @@ class Redaction(Layer):
                 request, options._replace(on_text=on_text, on_reasoning=reasoning.feed)
             )
         except ModelInvocationError as error:
-            if (masked := self._redactor.text(error.message)) == error.message:
+            masked = self._redactor.text(error.message)
+            if masked == error.message:
                 raise
             error.message = masked
             raise error from None  # Its cause has the key too.
@@ -62,7 +63,8 @@ class Redaction(Layer):
     def _redact(self, result: ModelInvocationResult) -> ModelInvocationResult:
         state = result.provider_state
         whole = [result.to_json(), result.reasoning, state.data if state else None]
-        if (masked := self._redactor.json(whole)) == whole:
+        masked = self._redactor.json(whole)
+        if masked == whole:
             return result
         fields, reasoning, data = masked
         state = state and ProviderState(state.provider, data)

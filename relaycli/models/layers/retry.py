@@ -108,7 +108,8 @@ def with_timeout_and_retries(
 
 
 def _is_worth_retrying(error: ModelInvocationError, options: ModelInvocationOptions) -> bool:
-    if (kind := classify(error)) in (Failure.TIMEOUT, Failure.CANCELLED):
+    kind = classify(error)
+    if kind in (Failure.TIMEOUT, Failure.CANCELLED):
         return kind is Failure.TIMEOUT
     if options.has_fallback:
         hopeless = error.unreachable or (error.retry_after or 0) > _MAX_WAIT_WITH_FALLBACK_SECONDS

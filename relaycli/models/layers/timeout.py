@@ -92,7 +92,8 @@ class _Watchdog:
         return ModelInvocationError("PROVIDER_UNAVAILABLE", message, retryable=False)
 
     def _check(self) -> None:
-        if (now := self._timers.time()) >= self._deadline:
+        now = self._timers.time()
+        if now >= self._deadline:
             self._on_timeout()
         else:
             self._schedule(now)
@@ -104,7 +105,8 @@ class _Watchdog:
 
     def _wake(self, due: float) -> None:
         now = self._timers.time()
-        if (late := now - due) > _LATE_SECONDS:  # What came meanwhile gets read first.
+        late = now - due
+        if late > _LATE_SECONDS:  # What came meanwhile gets read first.
             self._timer = self._timers.call_at(now + min(late, self._seconds), self._check)
         else:
             self._check()

@@ -63,7 +63,8 @@ def provider_error(
     details = error if isinstance(error, dict) else {}
     message = as_text(details.get("message") or details.get("detail") or error)
     # OpenRouter says only "Provider returned error", and keeps the cause apart.
-    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+    metadata = details.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
         message += f": {as_text(metadata['raw'])}"
     message = message.strip() or "no reason given"
     labels = [str(details.get("code")), str(details.get("type"))]

@@ -88,7 +88,8 @@ def _read_content(
         elif not part.get("thought"):
             parts.append(TextPart(text=member(part, "text", str)))
     texts = [part.text for part in parts if isinstance(part, TextPart)]
-    if (role := content.get("role")) == "model":
+    role = content.get("role")
+    if role == "model":
         reader.extend_reply("".join(texts), calls)
     elif parts and role == "system":
         reader.add_system("\n".join(texts))
@@ -159,7 +160,8 @@ class ContentReader(ReplyReader):
         for name in ("groundingMetadata", "urlContextMetadata", "citationMetadata"):
             self._extras.add_sources(name, gemini_sources(member(candidate, name, dict)))
         is_blocked = member(member(event, "promptFeedback", dict), "blockReason", str)
-        if (reason := member(candidate, "finishReason", str)) or is_blocked:
+        reason = member(candidate, "finishReason", str)
+        if reason or is_blocked:
             self._stop_reason = "content_filter" if is_blocked or reason in _FILTERS else reason
             self.ended = True
 

@@ -42,7 +42,8 @@ def _allowance(headers: Mapping[str, str], name: str) -> Allowance:
         window = float(period)
     elif named := re.search(_WINDOW, name):
         window = int(named[1] or 1) * _SECONDS[named[2]]
-    if (reset := headers.get(name.replace("remaining", "reset"))) is None:
+    reset = headers.get(name.replace("remaining", "reset"))
+    if reset is None:
         return Allowance(unit, limit, remaining, (window or 60) * (limit - remaining) / limit)
     seconds = _seconds_until(reset)
     if reset.isdigit() and float(reset) < _EPOCH_SECONDS and name.endswith(("requests", "tokens")):

@@ -36,7 +36,8 @@ class CallDraft:
         text = join_surrogates("".join(self.arguments))
         # Some servers send `{}` before or after the arguments, or send them all again at the end.
         readings = [text, text.lstrip().removeprefix("{}"), text.rstrip().removesuffix("{}")]
-        if (half := text[: len(text) // 2]) * 2 == text:
+        half = text[: len(text) // 2]
+        if half * 2 == text:
             readings.append(half)
         for reading in readings:
             with suppress(ValueError):

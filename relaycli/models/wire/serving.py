@@ -162,7 +162,8 @@ class RequestReader:
         return [TextPart(text=part) if isinstance(part, str) else part for part in parts]
 
     def _part(self, part: JsonObject) -> str | FilePart:
-        if (kind := required_text(part, "type")) not in FILE_PART_TYPES:
+        kind = required_text(part, "type")
+        if kind not in FILE_PART_TYPES:
             return self._text_of_part(part)
         for holder in (part, part.get("image_url")):
             if isinstance(holder, dict) and holder.get("detail") not in (None, "auto"):
@@ -183,7 +184,8 @@ class RequestReader:
         self.messages.append(message if message.files else message.replace(content=message.text))
 
     def _text_of_part(self, part: JsonObject) -> str:
-        if (kind := required_text(part, "type")) not in _TEXT_FIELD_OF_PART:
+        kind = required_text(part, "type")
+        if kind not in _TEXT_FIELD_OF_PART:
             return self.placeholder(kind, part)
         name = _TEXT_FIELD_OF_PART[kind]
         self.leave_out_others(part, ("type", name), "content.")
@@ -232,7 +234,8 @@ class RequestReader:
         self.messages[-1].parts.extend([result, *given.files])
 
     def add_tool(self, fields: JsonObject, schema_field: str) -> None:
-        if (name := required_text(fields, "name")) in self._tools:
+        name = required_text(fields, "name")
+        if name in self._tools:
             raise WireError(f"two tools are named '{name[:_MAX_NAME_LENGTH]}'")
         self._tools[name] = ModelTool(
             name=name,
@@ -279,7 +282,8 @@ class RequestReader:
 def read_sampling(body: JsonObject, names: Mapping[str, str]) -> Sampling | None:
     """Read the sampling options. `names` maps relay's names to the format's."""
     given = {ours: body[name] for ours, name in names.items() if body.get(name) not in (None, [])}
-    if isinstance(stop := given.get("stop_sequences"), str):
+    stop = given.get("stop_sequences")
+    if isinstance(stop, str):
         given["stop_sequences"] = [stop]
     try:
         return Sampling.model_validate(given, strict=True) if given else None

@@ -50,6 +50,7 @@ def reported_cost(usage: JsonObject) -> float | None:
         return (charged or 0) + upstream
     if charged is not None:
         return charged
-    if (ticks := amount(usage, "cost_in_usd_ticks")) is not None:
+    ticks = amount(usage, "cost_in_usd_ticks")
+    if ticks is not None:
         return ticks / _TICKS_PER_USD
     return amount(usage.get("cost"), "total_cost") or amount(usage, "estimated_cost")

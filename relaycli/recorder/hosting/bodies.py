@@ -12,7 +12,8 @@ async def read_body(request: Request) -> bytes:
     chunks, size = [], 0
     async for chunk in request.stream():
         chunks.append(chunk)
-        _check_size(size := size + len(chunk))
+        size = size + len(chunk)
+        _check_size(size)
     return b"".join(chunks)
 
 

@@ -153,7 +153,8 @@ class ProgramTask(Task[str]):
     def _answer(self, stdout: str) -> Answer:
         if not stdout.strip():
             raise IncompleteAnswerError("The program printed no answer")
-        if (schema := self.job.options.schema) is None:
+        schema = self.job.options.schema
+        if schema is None:
             return Answer(stdout)
         try:
             answer = validated(parse_json(stdout), schema)

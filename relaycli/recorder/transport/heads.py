@@ -20,7 +20,8 @@ class Head(NamedTuple):
     def parse(cls, data: bytes) -> "Head":
         """Read a head without its blank line. Raises `ValueError`."""
         first, *lines = data.split(b"\r\n")
-        if not (found := _REQUEST_LINE.fullmatch(first)):
+        found = _REQUEST_LINE.fullmatch(first)
+        if not found:
             raise ValueError("it is no HTTP request")
         method, target, version = (each.decode("latin-1") for each in found.groups())
         return cls(method, target, version, lines)

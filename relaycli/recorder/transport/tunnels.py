@@ -25,7 +25,8 @@ async def splice(client: ByteStream, server: ByteStream, max_sent: float = math.
         left = max_sent
         try:
             async for data in client:
-                if (left := left - len(data)) < 0:  # Its next request may be for another server.
+                left = left - len(data)
+                if left < 0:  # Its next request may be for another server.
                     break
                 await server.send(data)
             else:

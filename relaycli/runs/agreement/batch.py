@@ -98,7 +98,8 @@ class _Proving:
         asked: Round | None = first if rounds.can_take(first) else Round("learn", cached)
         while asked:
             journal.advance(asked)
-            if (answers := await self._ask(asked.rows)) is None:
+            answers = await self._ask(asked.rows)
+            if answers is None:
                 return None
             await in_daemon_thread(partial(rounds.take, asked, answers))
             asked = journal.next_round()

@@ -31,10 +31,12 @@ class Labels:
         answer, codes = result.output_json, []
         for name, known in self.values.items():
             is_there = isinstance(answer, dict) and name in answer
-            if (value := canonical_json(answer[name]) if is_there else _LEFT_OUT) not in known:
+            value = canonical_json(answer[name]) if is_there else _LEFT_OUT
+            if value not in known:
                 known.append(value)
             codes.append(known.index(value))
-        self._given.setdefault(label := tuple(codes), result.text)
+        label = tuple(codes)
+        self._given.setdefault(label, result.text)
         return label
 
     def result_for(self, guess: Label) -> SendResult:
@@ -50,7 +52,8 @@ class Labels:
             for (name, known), code in zip(self.values.items(), guess, strict=True)
             if known[code] != _LEFT_OUT
         }
-        if not (answer := validated(value, self._schema)).faults:
+        answer = validated(value, self._schema)
+        if not answer.faults:
             return answer
         # The schema forbids this mix, so the proof has it as wrong, and any other does no harm.
         nearest = max(self._given, key=lambda given: sum(map(eq, given, guess)))

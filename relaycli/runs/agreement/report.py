@@ -39,7 +39,8 @@ def report(
             counts[label[at]] += count
         rare = [code for code, n in counts.most_common()[::-1] if n <= rounds.allowed_errors]
         if shown := [f"{values[c] or 'left out'} ({counts[c]:,})" for c in rare]:
-            more = f" and {len(rest)} more" if (rest := shown[_MAX_LABELS_SHOWN:]) else ""
+            rest = shown[_MAX_LABELS_SHOWN:]
+            more = f" and {len(rest)} more" if rest else ""
             yield Tally(
                 f"Rare in '{name}': {', '.join(shown[:_MAX_LABELS_SHOWN])}{more}. Since "
                 f"{rounds.allowed_errors:,} lines may differ, the proof allows all of such a label "

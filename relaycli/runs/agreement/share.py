@@ -45,7 +45,8 @@ def choices_in(schema: JsonSchema) -> dict[str, list[object]]:
         raise refusal(f"needs a schema whose properties are each {_FORMS}")
     for name, given in shape.properties.items():
         own = shape.resolved(given)
-        if not (values := [True, False] if own.get("type") == "boolean" else own.get("enum")):
+        values = [True, False] if own.get("type") == "boolean" else own.get("enum")
+        if not values:
             raise refusal(f"needs each property to be {_FORMS}, and '{name}' is neither")
         choices[name] = list[object](values)
     return choices

@@ -74,7 +74,8 @@ class Table(HoldsResources):
 
     def outcome_of(self, index: int) -> RowOutcome | None:
         """Return what the model made of a row, or of the row whose answer it shares."""
-        if (place := self._places.get(self._firsts[index])) is None:
+        place = self._places.get(self._firsts[index])
+        if place is None:
             return None
         kept, row = self._outcomes[place], self.rows[index]
         if not kept.result:

@@ -35,7 +35,8 @@ def columns_for(
     task: Task[Any], mapped: Mapping[str, str], attached: Sequence[str] = ()
 ) -> Columns:
     """Return what a task needs of its rows. `mapped` has a column for some of its variables."""
-    if not (used := task.variables.used):
+    used = task.variables.used
+    if not used:
         raise UsageError(
             f"The recipe '{task.name}' has no variables for rows to fill. "
             "Put {{ input }} where a row's text or file belongs."

@@ -131,7 +131,8 @@ class RowPlan(HoldsResources):
 
 def output_path(options: RowOptions) -> Path | None:
     """Return the file that the results go to, if any."""
-    return Path(output) if (output := options.get("output")) else None
+    output = options.get("output")
+    return Path(output) if output else None
 
 
 def inputs_of(setting: Setting, source: Path | None) -> list[Path | None]:

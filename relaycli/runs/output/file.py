@@ -98,7 +98,8 @@ class ResultFile:
         if self._table:
             data = self._table.add(line)
         else:
-            self._destination.write(data := json_line(line))
+            data = json_line(line)
+            self._destination.write(data)
         with suppress(OSError):  # It is only for watching.
             if self._wants_partial:
                 self._wants_partial = False

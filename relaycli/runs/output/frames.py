@@ -29,7 +29,8 @@ class Frame:
     def __init__(self, frame: Any) -> None:
         kinds = {(kind.__module__.split(".")[0], kind.__name__) for kind in type(frame).__mro__}
         found = (name for name in _LIBRARIES if kinds & {(name, "DataFrame"), (name, "Table")})
-        if (library := next(found, None)) is None:
+        library = next(found, None)
+        if library is None:
             kind = type(frame).__name__
             raise TypeError(f"frame is a pandas or polars DataFrame or a pyarrow Table, not {kind}")
         self._frame, self._library = frame, library

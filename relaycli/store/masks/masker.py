@@ -340,7 +340,8 @@ def _overlaps(taken: list[Found], span: Found) -> bool:
 
 
 def _literal_rule(values: Iterable[str]) -> Rule:
-    if not (listed := list(values)):
+    listed = list(values)
+    if not listed:
         return lambda _: ()
     import regex
 

@@ -81,7 +81,8 @@ def _cwd_pattern() -> str:
     folder = Path.cwd()
     # A shell's PWD may lead to the same folder through symbolic links.
     paths = {str(folder)}
-    if (logical := os.environ.get("PWD")) and Path(logical).resolve() == folder:
+    logical = os.environ.get("PWD")
+    if logical and Path(logical).resolve() == folder:
         paths.add(logical)
     # Claude Code names a project's own folder after its path, with dashes.
     slugs = (rf"(?<=/){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
@@ -153,7 +154,8 @@ def compile_rules(rules: Iterable[str]) -> list[Rule]:
     given = sorted(set(map(check_rule, rules)))
     names = {name for rule in given for name in _names_in(rule)}
     built_in = [_rule(pattern(), name) for name, pattern in _BUILT_IN.items() if name in names]
-    if not (patterns := [rule for rule in given if not _names_in(rule)]):
+    patterns = [rule for rule in given if not _names_in(rule)]
+    if not patterns:
         return built_in
     # The placeholder of a pattern is its own stand-in, and may come back in the next request.
     return [*built_in, *(_rule(pattern, CUSTOM) for pattern in [*patterns, rf"<{CUSTOM}-\d+>"])]

@@ -146,7 +146,8 @@ class Strings:
             yield Edit(piece.start - 1, piece.end + 1, number[1])
             return
         yield Edit(piece.start, piece.end, encoded)
-        if (entry := piece.container) and piece.key == "token" and "logprobs" in entry.path:
+        entry = piece.container
+        if entry and piece.key == "token" and "logprobs" in entry.path:
             for spelling in _SPELLING.finditer(self._body, entry.start, entry.end):
                 if spelling["bytes"]:
                     yield Edit(*spelling.span("bytes"), str(list(text.encode(errors="replace"))))
@@ -208,7 +209,8 @@ def _is_of_format(name: str, value: str) -> bool:
 
 def _channel(string: _String, body: str, is_stream: bool) -> Hashable:
     """Return a key that is the same for all the streamed pieces of one text."""
-    if (container := string.container) and string.key in _STREAMED_FIELDS:
+    container = string.container
+    if container and string.key in _STREAMED_FIELDS:
         path = (*container.path, string.key)
         # Without `alt=sse`, Gemini streams the items of one array.
         is_gemini = "candidates" in path and (is_stream or body.startswith("["))

@@ -48,7 +48,8 @@ class Drawings:
         return self._insertions.picture(data, size, crop)
 
     def _old_picture(self, image: Any) -> str:
-        if not (link := link_id(image)):
+        link = link_id(image)
+        if not link:
             return ""
         shape = image.getparent()
         pairs = (each.partition(":") for each in shape.get("style", "").split(";"))

@@ -43,7 +43,8 @@ def workbook_text(package: Package, main: str, insertions: Insertions) -> str:
     workbook = Workbook(package, main)
     sheets = [sheet for sheet in workbook.sheets if sheet.is_visible]
     _require_results(workbook, sheets)
-    if (strings := workbook.shared("sharedStrings")) is not None:
+    strings = workbook.shared("sharedStrings")
+    if strings is not None:
         spell_out_scripts(strings)
     # Charts go first, since they may show cells that are about to be rewritten or removed.
     beside = {sheet: list(_beside_cells(workbook, sheet, insertions)) for sheet in sheets}
@@ -51,7 +52,8 @@ def workbook_text(package: Package, main: str, insertions: Insertions) -> str:
         spell_out_scripts(sheet.root)
         _empty_white_cells(workbook, sheet)
         beside[sheet] += _rewrite_cells(workbook, sheet, insertions)
-    if (styles := workbook.shared("styles")) is not None:
+    styles = workbook.shared("styles")
+    if styles is not None:
         for each in styles.iterfind("{*}numFmts/{*}numFmt"):
             each.set("formatCode", with_minus(each.get("formatCode", "")))
     has_merges = any(sheet.root.find("{*}mergeCells") is not None for sheet in sheets)

@@ -85,7 +85,8 @@ def _rows(lines: Sequence[Line]) -> Iterator[_Row]:
     header: Line = []
     has_full_row = False
     for line, below in zip(lines, [*lines[1:], *lines[-1:]], strict=True):
-        if (cells := _cells_under(header, line)) is not None:
+        cells = _cells_under(header, line)
+        if cells is not None:
             yield _Row(header, line, cells, has_full_row)
             has_full_row |= all(cells)
         elif len(line) == 1 and min(len(header), len(below)) > 2 and _cells_under(header, below):

@@ -64,7 +64,8 @@ class Styles:
         seen = set()
         while name in self._styles and name not in seen:
             seen.add(name)
-            if (value := value_of(self._styles[name], path)) is not None:
+            value = value_of(self._styles[name], path)
+            if value is not None:
                 return value
             name = value_of(self._styles[name], "basedOn")
         return None

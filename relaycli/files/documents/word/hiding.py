@@ -46,7 +46,8 @@ def is_page_white(roots: list[Any]) -> bool:
 def _setting(run: Any, paragraph: Any, styles: Styles, name: str) -> str | None:
     """Return a run's property: its own, or else that of the nearest style that sets it."""
     path = f"rPr/{name}"
-    if (value := value_of(run, path)) is not None:
+    value = value_of(run, path)
+    if value is not None:
         return value
     table = None if paragraph is None else next(paragraph.iterancestors(f"{W}tbl"), None)
     for style in (
@@ -54,7 +55,8 @@ def _setting(run: Any, paragraph: Any, styles: Styles, name: str) -> str | None:
         value_of(paragraph, "pPr/pStyle") or styles.default,
         value_of(table, "tblPr/tblStyle"),
     ):
-        if (value := styles.value_of(style, path)) is not None:
+        value = styles.value_of(style, path)
+        if value is not None:
             return value
     return None
 

@@ -36,7 +36,8 @@ class Numbering:
             return value_of(paragraph, path) or self._styles.value_of(style, path)
 
         instance = self._lists.get(setting("numId") or "")
-        if (definition := self._definition_of(instance)) is None:
+        definition = self._definition_of(instance)
+        if definition is None:
             return ""
         levels = [_level(instance, definition, depth) for depth in range(_LEVELS)]
         linked = (

@@ -63,11 +63,13 @@ def spell_out(root: Any, styles: Styles) -> None:
 def lift_text_boxes(root: Any) -> None:
     """Move each text box to where mammoth looks for one."""
     for box in list(root.iter(f"{W}txbxContent")):
-        if (run := next(box.iterancestors(f"{W}r"), None)) is None:
+        run = next(box.iterancestors(f"{W}r"), None)
+        if run is None:
             continue
         containers = takewhile(lambda each: each.tag != f"{W}r", box.iterancestors())
         if any(each.tag not in _TEXT_BOX_CONTAINERS for each in containers):
-            run.append(picture := root.makeelement(f"{W}pict"))
+            picture = root.makeelement(f"{W}pict")
+            run.append(picture)
             picture.append(box)
 
 
@@ -84,7 +86,8 @@ def _spell_checkboxes(root: Any) -> None:
         if content is None or _text_in(content).strip().startswith(_BOXES):
             continue
         mark = text_run(root, "☒" if is_checked else "☐")
-        if (run := next(content.iter(f"{W}r"), None)) is None:
+        run = next(content.iter(f"{W}r"), None)
+        if run is None:
             next(content.iter(f"{W}p"), content).append(mark)
         else:
             replace(run, [mark])
@@ -93,7 +96,8 @@ def _spell_checkboxes(root: Any) -> None:
 def _spell_form_fields(root: Any) -> None:
     for field in list(root.iter(f"{W}ffData")):
         run = field.getparent().getparent()
-        if (box := field.find(f"{W}checkBox")) is not None:
+        box = field.find(f"{W}checkBox")
+        if box is not None:
             is_checked = is_on(box, "default" if value_of(box, "checked") is None else "checked")
             run.addprevious(text_run(root, "☒" if is_checked else "☐"))
         elif (choices := field.find(f"{W}ddList")) is not None:
@@ -124,7 +128,8 @@ def _as_latex(equation: Any) -> str:
 
 def _spell_run(run: Any, styles: Styles) -> None:
     paragraph_style = value_of(run.getparent(), "pPr/pStyle")
-    if (properties := run.find(f"{W}rPr")) is None:
+    properties = run.find(f"{W}rPr")
+    if properties is None:
         if styles.value_of(paragraph_style, "rPr/strike") is None:
             return
         run.insert(0, properties := run.makeelement(f"{W}rPr"))
@@ -152,6 +157,7 @@ def _spell_run(run: Any, styles: Styles) -> None:
 def _pad_rows(root: Any) -> None:
     """Add empty cells before a row that starts further right, so that its columns line up."""
     for row in root.iter(f"{W}tr"):
-        if (first := row.find(f"{W}tc")) is not None:
+        first = row.find(f"{W}tc")
+        if first is not None:
             for _ in range(min(int(value_of(row, "trPr/gridBefore") or 0), 63)):
                 first.addprevious(root.makeelement(f"{W}tc"))

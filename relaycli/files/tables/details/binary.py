@@ -25,7 +25,8 @@ def short_number(packed: int) -> float:
 
 def add_formula(details: Details, row: int, column: int, tokens: bytes) -> None:
     """Take note of a formula, if it is a sum of one column."""
-    if not (found := _SUM.fullmatch(tokens)):
+    found = _SUM.fullmatch(tokens)
+    if not found:
         return
     first, last, left, right = struct.unpack("<HHHH" if len(found[1]) == 8 else "<IIHH", found[1])
     if left & _COLUMN_BITS == right & _COLUMN_BITS:

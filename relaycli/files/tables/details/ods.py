@@ -49,7 +49,8 @@ def ods_details(package: Archive) -> dict[str, Details]:
 
 
 def _add_totals(sheets: dict[str, Details], address: str) -> None:
-    if not (found := _RANGE.fullmatch(address)):
+    found = _RANGE.fullmatch(address)
+    if not found:
         return
     title = found["quoted"].replace("''", "'") if found["quoted"] else found["bare"]
     left, right = (column_index_from_string(found[side]) - 1 for side in ("left", "right"))
@@ -97,7 +98,8 @@ class _Scan:
         paragraphs = [child for child in cell if local_name(child) == "p"]
         text = "\n".join(self._text(paragraph) for paragraph in paragraphs)
         details.has_comments |= any(local_name(child) == "annotation" for child in cell)
-        if (spanned := int(facts.get("number-rows-spanned", 1))) > 1:
+        spanned = int(facts.get("number-rows-spanned", 1))
+        if spanned > 1:
             details.merged[row, column] = row + spanned - 1
         details.add_formula(row, column, facts.get("formula", ""))
         kind = facts.get("value-type")

@@ -60,7 +60,8 @@ class Styles:
         return ";".join([*sections, self._section(name)])
 
     def _section(self, name: str) -> str:
-        if (style := self._number_styles.get(name)) is None:
+        style = self._number_styles.get(name)
+        if style is None:
             return ""
         code = ""
         for child in style:

@@ -58,7 +58,8 @@ class XlsxDetails:
             place = cell.get("r")
             column = coordinate_to_tuple(place)[1] - 1 if place else column + 1
             kind, value = cell.get("t", "n"), cell.findtext(f"{space}v")
-            if (formula := cell.findtext(f"{space}f")) is not None:
+            formula = cell.findtext(f"{space}f")
+            if formula is not None:
                 details.add_formula(row, column, formula)
                 if self._lacks_result(kind, value):
                     details.correct(row, column, NO_RESULT)

@@ -69,14 +69,16 @@ class AnthropicBatches(BatchService):
         return _request_count(listed, "processing", *_OUTCOMES) == submission.count
 
     def read_state(self, batch: JsonObject) -> BatchState:
-        if not (status := member(batch, "processing_status", str)):
+        status = member(batch, "processing_status", str)
+        if not status:
             raise WireError("the batch has no status")
         results = f"/batches/{path_segment(member(batch, 'id', str))}/results"
         return BatchState(status == "ended", _request_count(batch, *_OUTCOMES), [results])
 
     def read_result(self, result: JsonObject) -> object:
         outcome = member(result, "result", dict)
-        if (kind := member(outcome, "type", str)) == "succeeded":
+        kind = member(outcome, "type", str)
+        if kind == "succeeded":
             return outcome.get("message")
         if kind == "errored":
             raise provider_error(outcome.get("error"))

@@ -100,7 +100,8 @@ class Collector:
             for watch in running:
                 if state := await self._check(watch):
                     over_limit.append((watch.submission, state))
-            if not (running := [watch for watch in running if not watch.is_over]):
+            running = [watch for watch in running if not watch.is_over]
+            if not running:
                 return over_limit
             label = f"the provider has done {sum(w.done for w in watches):,} of {total:,} requests"
             if not all(watch.batch_ids for watch in running):

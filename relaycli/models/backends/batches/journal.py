@@ -129,7 +129,8 @@ class Journal:
             if not submission.is_collected:
                 for key in submission.requests:
                     self._uncollected_by_owner.pop(owner_of(key), None)
-            if not (rest := [key for key in submission.requests if owner_of(key) not in finished]):
+            rest = [key for key in submission.requests if owner_of(key) not in finished]
+            if not rest:
                 self.remove(submission)
             elif len(rest) < len(submission.requests) or not submission.is_collected:
                 self.save(submission.replace(requests=rest, is_collected=True))

@@ -58,7 +58,8 @@ class OpenAIBatches(BatchService):
         return member(listed, "metadata", dict).get(_NONCE) == submission.nonce
 
     def read_state(self, batch: JsonObject) -> BatchState:
-        if not (status := member(batch, "status", str)):
+        status = member(batch, "status", str)
+        if not status:
             raise WireError("the batch has no status")
         counts = member(batch, "request_counts", dict)
         done = (count(counts, "completed") or 0) + (count(counts, "failed") or 0)

@@ -107,7 +107,8 @@ class BatchService(ABC):
 
     def _id(self, described: object) -> str:
         with self.api.typed_errors():
-            if not (found := member(described, "id", str)):
+            found = member(described, "id", str)
+            if not found:
                 raise WireError("it has no id")
             return found
 

@@ -155,7 +155,8 @@ class ClaudeCodeCodec(HarnessCodec):
             usage = ModelUsage.total(_usage(CliEvent(message.usage)) for message in messages)
         result = self._result(output, request, text, usage, stop_reason)
         result = result.replace(reasoning="".join(message.thinking for message in messages))
-        if isinstance(served := report["modelUsage"].value, dict) and len(served) == 1:
+        served = report["modelUsage"].value
+        if isinstance(served, dict) and len(served) == 1:
             return result.replace(model=next(iter(served)), model_source="provider-reported")
         return result
 

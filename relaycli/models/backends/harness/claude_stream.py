@@ -78,7 +78,8 @@ class Transcript:
 
     @staticmethod
     def _note_usage(message: Message, source: CliEvent) -> None:
-        if isinstance(usage := source["usage"].value, dict):
+        usage = source["usage"].value
+        if isinstance(usage, dict):
             message.usage |= usage
 
 

@@ -155,7 +155,8 @@ class CodexCodec(HarnessCodec):
             raise self._failure_of_run(output, error_text)
         usage = read_usage(completed["usage"], "cached_input_tokens", "cache_write_input_tokens")
         result = self._result(output, request, text, usage, "completed")
-        if (tool := request.forced_tool) is None:
+        tool = request.forced_tool
+        if tool is None:
             return result
         try:
             value = parse_json_answer(result.with_reasoning_apart().output_text)

@@ -33,7 +33,8 @@ def _faults(node: object, pointer: str) -> _Faults:
         yield pointer, "an array must have items"
     yield from _branch_faults(node, pointer)
     for keyword in ("$defs", "definitions"):
-        if not isinstance(definitions := node.get(keyword, {}), dict):
+        definitions = node.get(keyword, {})
+        if not isinstance(definitions, dict):
             yield f"{pointer}/{keyword}", f"{keyword} must be an object"
             continue
         for name, definition in definitions.items():
@@ -58,7 +59,8 @@ def _branch_faults(node: JsonSchema, pointer: str) -> _Faults:
     for keyword in ("anyOf", "oneOf", "allOf"):
         if keyword not in node:
             continue
-        if not isinstance(branches := node[keyword], list) or not branches:
+        branches = node[keyword]
+        if not isinstance(branches, list) or not branches:
             yield f"{pointer}/{keyword}", f"{keyword} must hold at least one schema"
             continue
         for index, branch in enumerate(branches):

@@ -62,7 +62,8 @@ def rate_limited(
         wait = math.inf
     elif wait is None:
         # No CLI passes Retry-After on, and a login's limit seldom lifts within seconds.
-        wait = float(stated[1]) if (stated := _find(_WAIT, text)) else math.inf
+        stated = _find(_WAIT, text)
+        wait = float(stated[1]) if stated else math.inf
     return ModelInvocationError(
         "RATE_LIMITED", f"{name} rate limited: {reason}", status=status, retry_after=wait
     )

@@ -212,7 +212,8 @@ class OpenCodeRuntime(HarnessRuntime, KnowsItsModel):
                     codec.prepare_listing()
                 )
                 heading = rf"^{re.escape(codec.model)}\n(\{{.*?^\}})"
-                if not (entry := re.search(heading, listing.stdout, re.MULTILINE | re.DOTALL)):
+                entry = re.search(heading, listing.stdout, re.MULTILINE | re.DOTALL)
+                if not entry:
                     message = f"`opencode models` does not list {codec.model}"
                     raise ModelInvocationError("INVALID_REQUEST", message)
                 with parsing():

@@ -80,7 +80,8 @@ class _LineSplitter:
                 return
             self.lines.append((self._partial_line + end).decode(errors="replace"))
             self._partial_line.clear()
-            if (seconds := self._read(self.lines[-1])) is not None:
+            seconds = self._read(self.lines[-1])
+            if seconds is not None:
                 self._scope.deadline = anyio.current_time() + seconds
         self._partial_line += rest
 

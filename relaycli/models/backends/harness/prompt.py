@@ -67,7 +67,8 @@ def _field_descriptions(schema: object, path: str) -> Iterator[str]:
         return
     if path and isinstance(description := schema.get("description"), str):
         yield f"- {path}: {description}"
-    if isinstance(properties := schema.get("properties"), dict):
+    properties = schema.get("properties")
+    if isinstance(properties, dict):
         for name, field in properties.items():
             yield from _field_descriptions(field, f"{path}.{name}" if path else name)
     yield from _field_descriptions(schema.get("items"), f"{path}[]")

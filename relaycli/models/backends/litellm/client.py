@@ -229,7 +229,8 @@ def _flattened(provider_options: Mapping[str, Any], provider: str, vendor: str) 
         name: value for name, value in provider_options.items() if name not in (*PROVIDERS, *own)
     }
     for name in own:
-        if not isinstance(nested := provider_options.get(name, {}), Mapping):
+        nested = provider_options.get(name, {})
+        if not isinstance(nested, Mapping):
             raise UsageError(f"provider_options.{name} must hold options by name")
         settings |= nested
     if name := next(filter(_REROUTING_OPTION.search, settings), ""):

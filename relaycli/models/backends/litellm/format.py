@@ -70,7 +70,8 @@ class LitellmReader(ChatCompletionReader):
     def correct_from(self, stream: Any) -> None:
         """Undo the finish reason and usage that litellm adds to a stream that had none."""
         self.ended = bool(stream.received_finish_reason or stream.received_any_finish_reason)
-        if isinstance(received := stream.received_finish_reason, str) and not is_success(received):
+        received = stream.received_finish_reason
+        if isinstance(received, str) and not is_success(received):
             self._stop_for(received)
         reports = [c.usage for c in stream.chunks if _has_counts(getattr(c, "usage", None))]
         if reports:  # Its summary also leaves out OpenRouter's upstream charge.

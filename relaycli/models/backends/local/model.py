@@ -243,7 +243,8 @@ class _Worker:
         pipe, unfinished = self._process.stdout.fileno(), b""
         while True:
             await anyio.wait_readable(pipe)
-            if not (data := os.read(pipe, 65536)):
+            data = os.read(pipe, 65536)
+            if not data:
                 raise self._crash()
             *lines, unfinished = (unfinished + data).split(b"\n")
             for line in lines:

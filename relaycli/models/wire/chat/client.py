@@ -172,7 +172,8 @@ def _encode_tools(request: ModelInvocationRequest, dialect: Dialect) -> JsonObje
         return {}
     functions = (tool_heading(t) | {"parameters": t.input_schema} for t in dialect.tools(request))
     body: JsonObject = {"tools": [{"type": "function", "function": f} for f in functions]}
-    if (choice := request.tool_choice) and dialect.may_force_tools:
+    choice = request.tool_choice
+    if choice and dialect.may_force_tools:
         named = {"type": "function", "function": {"name": choice.name}}
         body["tool_choice"] = named if choice.type == "tool" else choice.type
     return body

@@ -128,7 +128,8 @@ class ChatCompletionReader(ReplyReader):
     def _read_message(self, message: object, *, whole: bool) -> None:
         reasoning = member(message, "reasoning_content", str)
         assert isinstance(message, dict)
-        if isinstance(shown := reasoning or message.get("reasoning"), str) and shown:
+        shown = reasoning or message.get("reasoning")
+        if isinstance(shown, str) and shown:
             self._reasoning_member = "reasoning_content" if reasoning else "reasoning"
             self._add_reasoning(shown)
         for name in ("reasoning_details", "thinking_blocks"):
@@ -151,7 +152,8 @@ class ChatCompletionReader(ReplyReader):
         self._extras.drop_unread(message, _READ_MEMBERS)
 
     def _read_content(self, message: JsonObject) -> None:
-        if not isinstance(parts := message.get("content"), list):
+        parts = message.get("content")
+        if not isinstance(parts, list):
             self._add_text(member(message, "content", str))
             return
         for part in parts:
@@ -175,7 +177,8 @@ class ChatCompletionReader(ReplyReader):
         self._open_calls[index] = self._open_calls[None] = draft
         draft.id = draft.id or call_id
         draft.name = draft.name or name
-        if (arguments := function.get("arguments")) is not None:
+        arguments = function.get("arguments")
+        if arguments is not None:
             self._add_arguments(draft, as_text(arguments))
         if extra := call.get("extra_content"):
             draft.extras["extra_content"] = extra

@@ -70,7 +70,8 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
             read_message(message, reader)
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
-            if (kind := member(tool, "type", str) or "function") != "function":
+            kind = member(tool, "type", str) or "function"
+            if kind != "function":
                 reader.reject("a tool of type", kind)
                 continue
             reader.add_tool(member(tool, "function", dict), "parameters")

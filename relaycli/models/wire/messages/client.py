@@ -87,7 +87,8 @@ def encode_request(
     is_marked = mark_last(turns, system[0].cache_mark if system else None, dialect.cache_marks)
     for message in (each for each in messages if each.role != "system"):
         # The API rejects an empty turn, such as an earlier empty reply.
-        if (turn := _encode_message(message, provider, ids, dialect))["content"]:
+        turn = _encode_message(message, provider, ids, dialect)
+        if turn["content"]:
             turns.append(turn)
         is_marked |= mark_last(turns, message.cache_mark, dialect.cache_marks)
     body: JsonObject = {"model": model, "messages": turns[1:], **sampling}
@@ -109,7 +110,8 @@ def encode_request(
         ]
         if dialect.cache_marks and has_marks(request) and not is_marked:
             body["tools"] = marked_tools(body["tools"])
-        if (choice := request.tool_choice) and dialect.may_force_tools:
+        choice = request.tool_choice
+        if choice and dialect.may_force_tools:
             body["tool_choice"] = {"type": "any"} if choice.type == "required" else choice.to_json()
     return body, warnings
 

@@ -55,11 +55,13 @@ class MessageReader(ReplyReader):
     def _read_message(self, message: JsonObject) -> None:
         self._note_model(member(message, "model", str))
         self._stop_reason = member(message, "stop_reason", str) or self._stop_reason
-        self._note_usage(usage := member(message, "usage", dict))
+        usage = member(message, "usage", dict)
+        self._note_usage(usage)
         self._note_tier(usage.get("service_tier"))
         if usage.get("speed") == "fast":
             self._note_tier("fast")
-        if isinstance(container := message.get("container"), dict):
+        container = message.get("container")
+        if isinstance(container, dict):
             self._container = member(container, "id", str)
         for index, block in enumerate(member(message, "content", list)):
             self._start_block(index, block)
@@ -101,7 +103,8 @@ class MessageReader(ReplyReader):
                 self._extras.add_sources("citations", delta.get("citation"))
             case "text_delta" | "thinking_delta" | "signature_delta" | "compaction_delta":
                 for name in delta.keys() - {"type"}:
-                    if isinstance(piece := delta[name], str):
+                    piece = delta[name]
+                    if isinstance(piece, str):
                         block[name] = member(block, name, str) + piece
                 self._add_text(member(delta, "text", str))
                 self._add_reasoning(member(delta, "thinking", str))

@@ -80,7 +80,8 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
             read_message(message, reader)
     for index, tool in enumerate(member(body, "tools", list)):
         with error_location(f"tools[{index}]"):
-            if (kind := member(tool, "type", str) or "custom") != "custom":
+            kind = member(tool, "type", str) or "custom"
+            if kind != "custom":
                 reader.reject("a tool of type", kind)
                 continue
             reader.add_tool(tool, "input_schema")

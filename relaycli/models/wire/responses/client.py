@@ -89,7 +89,8 @@ def _encode_tools(request: ModelInvocationRequest, dialect: Dialect) -> JsonObje
         for tool in dialect.tools(request)
     ]
     body: JsonObject = {"tools": functions}
-    if (choice := request.tool_choice) and dialect.may_force_tools:
+    choice = request.tool_choice
+    if choice and dialect.may_force_tools:
         named = {"type": "function", "name": choice.name}
         body["tool_choice"] = named if choice.type == "tool" else choice.type
     return body

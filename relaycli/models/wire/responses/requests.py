@@ -62,7 +62,8 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
 
 
 def _input_items(body: JsonObject) -> list[JsonObject]:
-    if isinstance(text := body.get("input"), str):
+    text = body.get("input")
+    if isinstance(text, str):
         return [{"role": "user", "content": text}]
     return member(body, "input", list)
 
@@ -139,7 +140,8 @@ def _read_tool(
 
 def _as_function(tool: JsonObject) -> JsonObject:
     text = {"type": "string"}
-    if grammar := member(wanted := member(tool, "format", dict), "definition", str):
+    wanted = member(tool, "format", dict)
+    if grammar := member(wanted, "definition", str):
         text["description"] = f"Text in this {member(wanted, 'syntax', str)} grammar:\n{grammar}"
     schema = {"type": "object", "properties": {TEXT_ARGUMENT: text}, "required": [TEXT_ARGUMENT]}
     return {"description": tool.get("description"), "parameters": schema}

@@ -94,7 +94,8 @@ class PartRunner:
                 raise self._with_location(span, error) from None
             window = self._model.learnt_window = window_named_in(error) or self._model.learnt_window
             size = self._cutter.size_within(window, span) or power_of_two_below(tokens)
-            if len(spans := self._cut(span, size)) == 1:
+            spans = self._cut(span, size)
+            if len(spans) == 1:
                 raise self._with_location(span, error) from None
             return await self._read_all(spans)
         self._row.turns.append(result)
@@ -143,7 +144,8 @@ class PartRunner:
     def _cut(self, span: Span, size: int | None) -> list[Span]:
         if size is None or size < MIN_PART_TOKENS:
             return [span]
-        if len(spans := self._cutter.cut(span, size)) > 1:
+        spans = self._cutter.cut(span, size)
+        if len(spans) > 1:
             self._model.keep_plan(SplitPlan, self._cutter.plan_key(span), tokens=size)
         return spans
 

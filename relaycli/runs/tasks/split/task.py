@@ -190,7 +190,8 @@ class SplitTask(Task[RowValues]):
     def _finished(self, value: object, document: Document, ask: Ask) -> tuple[str, Any]:
         """Validate the combined value, and add the pages or lines of its quotes."""
         assert self.schema is not None
-        if (answer := validated(parse_json(json_text(value)), self.schema)).faults:
+        answer = validated(parse_json(json_text(value)), self.schema)
+        if answer.faults:
             faults = "; ".join(answer.faults)
             raise IncompleteAnswerError(f"Together, the parts do not fit the schema: {faults}")
         if not self.quotes:
