@@ -60,6 +60,10 @@ class UsageError(RelayError, ValueError):
     """Wrong usage, configuration or input. Nothing was sent."""
 
 
+class FilesTooLargeError(UsageError):
+    """A request has more files or pages than its back end takes. Parts of them would fit."""
+
+
 class BlankRowError(UsageError):
     """A row has nothing for a variable that its recipe needs, so it is skipped."""
 

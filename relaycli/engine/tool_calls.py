@@ -19,7 +19,7 @@ from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.tools.base import DiscoverableTool, ToolError, active_redactor
 from relaycli.engine.tools.version import ToolVersion
 from relaycli.store.protocol import Store
-from relaycli.store.records import ToolCallId
+from relaycli.store.tool_records import ToolCallId
 from relaycli.store.tool_runs import ToolRun
 
 _MAX_QUOTE_LENGTH = 200

@@ -10,11 +10,8 @@ from relaycli.engine.runner import Runner
 from relaycli.engine.stack import backend_settings
 from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
-# The embedded model, the CLI logins and the limits on files have only words for it.
-_SAID_TOO_LONG = (
-    r"(?i)prompt (is )?too long|context window|ContextOverflow|this model's context of"
-    r"|Send fewer at a time|so split it"
-)
+# The embedded model and the CLI logins have only words for it.
+_SAID_TOO_LONG = r"(?i)prompt (is )?too long|context window|ContextOverflow|this model's context of"
 _NAMED = (
     r"(?i)(?:maximum (?:context length|number of tokens allowed)|context (?:size|length|window)"
     r"|context of|maximum of)(?: is| of)? \(?(\d[\d,]*)|> (\d[\d,]*) maximum"

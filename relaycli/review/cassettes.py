@@ -13,7 +13,8 @@ from relaycli.recorder.exchange_reading import ReadExchange, read_exchange
 from relaycli.review.calls import RecordedCalls
 from relaycli.review.pairing import CallPair
 from relaycli.store.exchange_record import RecordedExchange
-from relaycli.store.records import Invocation, ToolOutcome, recorded_result
+from relaycli.store.records import Invocation, recorded_result
+from relaycli.store.tool_records import ToolOutcome
 from relaycli.store.upkeep import current_records
 from relaycli.store.verify import valid_records
 

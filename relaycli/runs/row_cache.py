@@ -132,7 +132,9 @@ class RowCache:
 
     def forget(self, keys: Iterable[RowKey]) -> None:
         """Drop this target's cached answers for these rows."""
-        for key in () if self._cassette else keys:
+        if self._cassette:
+            return
+        for key in keys:
             forget(
                 self._path(key),
                 self._fingerprints.values(),

@@ -21,15 +21,8 @@ from relaycli.store.kinds import typed_record
 from relaycli.store.masks.calls import MaskedCall
 from relaycli.store.masks.masker import Masks
 from relaycli.store.matcher import CassetteMode, Matcher, Repeats
-from relaycli.store.records import (
-    SCHEMA_VERSION,
-    Invocation,
-    Plan,
-    Record,
-    RecordKey,
-    Source,
-    ToolRunRecord,
-)
+from relaycli.store.records import SCHEMA_VERSION, Invocation, Plan, Record, RecordKey, Source
+from relaycli.store.tool_records import ToolRunRecord
 
 _FORGET = "forget"
 _VERSION_KEY, _VERSION = "cacheVersion", 3

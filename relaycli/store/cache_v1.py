@@ -8,7 +8,8 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.core.plumbing.storage import cache_path, replacing
 from relaycli.store.cache_file import sound_records
-from relaycli.store.records import Invocation, RecordKey, ToolCallId, ToolOutcome, ToolStart
+from relaycli.store.records import Invocation, RecordKey
+from relaycli.store.tool_records import ToolCallId, ToolOutcome, ToolStart
 
 
 def first_cache_path(prompt: str, source: Path | None) -> Path:

@@ -122,7 +122,7 @@ class CurrentExchanges(Generic[_T]):
         """Only for keys that some record shares with other digests."""
 
     def add(self, record: RecordedExchange, entry: _T) -> None:
-        """Add the file's next exchange. It supersedes those of its request from its place on."""
+        """Add the file's next exchange. It replaces that answer and its later repeats."""
         key, place = record.match_key, max(record.occurrence, 0)
         entries = self._entries.setdefault(hash(key), [])
         if record.digest == key:

@@ -3,16 +3,8 @@
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.store.attachments import StoredFile
 from relaycli.store.exchange_record import RecordedExchange
-from relaycli.store.records import (
-    SCHEMA_VERSION,
-    Invocation,
-    Record,
-    RoundPlan,
-    SplitPlan,
-    ToolCatalog,
-    ToolOutcome,
-    ToolStart,
-)
+from relaycli.store.records import SCHEMA_VERSION, Invocation, Record, RoundPlan, SplitPlan
+from relaycli.store.tool_records import ToolCatalog, ToolOutcome, ToolStart
 
 _RELAY_FIELD_TYPES = {
     "profile": str,

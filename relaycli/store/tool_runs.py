@@ -10,7 +10,7 @@ from relaycli.store.cassette import Cassette
 from relaycli.store.masks.calls import masked_output, restored_output
 from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed
 from relaycli.store.protocol import Store
-from relaycli.store.records import ToolCallId, ToolCatalog, ToolOutcome, ToolStart
+from relaycli.store.tool_records import ToolCallId, ToolCatalog, ToolOutcome, ToolStart
 
 
 class ToolRun:

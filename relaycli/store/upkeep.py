@@ -8,7 +8,8 @@ from relaycli.core.plumbing.storage import replacing
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import locked
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
-from relaycli.store.records import Invocation, Rank, Record, RecordKey, ToolRunRecord
+from relaycli.store.records import Invocation, Rank, Record, RecordKey
+from relaycli.store.tool_records import ToolRunRecord
 from relaycli.store.verify import valid_records
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from relaycli.core.advice import Advice, advised
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import FilesTooLargeError, UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.media import FileKind, FileLimits
 from relaycli.core.plumbing.text import file_size
@@ -60,7 +60,7 @@ def fitted_request(
     )
     size = sum(part.size for part in request.files)
     if size > limits.request_size:
-        raise UsageError(
+        raise FilesTooLargeError(
             f"The files come to {file_size(size)}, and this back end takes "
             f"{file_size(limits.request_size)} in a request. Send fewer at a time."
         )
@@ -105,7 +105,9 @@ def _fitted(part: FilePart, accepts: frozenset[FileKind], limits: FileLimits) ->
     if "image" not in accepts:
         raise UsageError(f"Cannot send {name}: {SEES_NO_IMAGES}")
     if part.pages > MAX_PAGE_IMAGES:
-        raise UsageError(f"Cannot send {name}: it has over {MAX_PAGE_IMAGES} pages, so split it.")
+        raise FilesTooLargeError(
+            f"Cannot send {name}: it has over {MAX_PAGE_IMAGES} pages, so split it."
+        )
     size = max(min(limits.image_size, limits.request_size // part.pages), MIN_IMAGE_SIZE)
     fitted = Fitted([], [])
     for page in range(part.pages):

@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Collection
 
-from relaycli.core.errors import UnsendableFileError, UsageError
+from relaycli.core.errors import FilesTooLargeError, UnsendableFileError, UsageError
 from relaycli.core.media import FileKind, FileLimits
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
 AcceptedKinds = Callable[[ModelInvocationOptions], Awaitable[Collection[FileKind]]]
 
@@ -33,5 +34,8 @@ class FileFitting(Layer):
                     lambda: fitted_request(request, kinds, self._limits)
                 )
             except UsageError as error:
-                raise UnsendableFileError(error.message) from None
+                failure = UnsendableFileError(error.message)
+                if isinstance(error, FilesTooLargeError):
+                    failure.provider_code = PROMPT_TOO_LONG
+                raise failure from None
         return (await self.inner.invoke(fitted, options)).with_warnings(*warnings)

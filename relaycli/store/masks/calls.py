@@ -7,7 +7,8 @@ from relaycli.core.digest import canonical_digest, canonical_json, invocation_di
 from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.store.masks.checks import OCCURRENCE_LIMIT, variant_of
 from relaycli.store.masks.masker import PLACEHOLDER, Masker, Masks
-from relaycli.store.records import Invocation, Numbering, Record, ToolOutcome
+from relaycli.store.records import Invocation, Numbering, Record
+from relaycli.store.tool_records import ToolOutcome
 
 _REPLY_EXTRAS = ("reasoning", "providerState", "files")
 # No run repeats a request so often, so an occurrence from here on has a variant in it.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import compress
 
 from relaycli.core.advice import Advice, advised
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import FilesTooLargeError, UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.media import FileKind, FileLimits
 from relaycli.core.plumbing.text import counted
@@ -88,7 +88,7 @@ def _pages_to_draw(
             f"back end takes {why}. relay sends {MAX_PAGE_IMAGES} pages as images at most, so "
             "split it."
         )
-        raise UsageError(advised(cause, rest))
+        raise FilesTooLargeError(advised(cause, rest))
     return set(drawn)
 
 
