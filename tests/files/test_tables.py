@@ -357,7 +357,7 @@ def test_only_failed_keeps_the_other_rows(server, suffix):
     assert [after[1], *after[3:]] == [before[0], *before[2:]]
     assert "5 kept, 0 answered" in each(*again).stderr
     assert read_table(out) == after
-    assert len(server.requests) == 6
+    assert len(server.requests) == 3 + 2  # Two of the first rows are equal.
 
 
 def test_only_failed_takes_an_output_that_someone_has_worked_on(server):

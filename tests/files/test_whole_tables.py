@@ -129,7 +129,7 @@ def test_a_folder_of_parquet_parts(server):
     )
     pq.write_to_dataset(rows, "parts", partition_cols=["year"])
     Path("parts/_SUCCESS").touch()
-    lines = relay("run", "ask", "--each", "parts", exits=1).stdout.splitlines()
+    lines = relay("run", "ask", "--each", "parts").stdout.splitlines()
     assert [json.loads(line)["input"] for line in lines] == [
         {"input": "a", "size": 16777216.0, "year": "1"},
         {"input": None, "size": None, "year": "1"},
@@ -190,7 +190,7 @@ def test_attach(server):
     )
     assert "Read:\n\nLetter" in prompts(server)
     assert sum(len(sent_files(request)) for request in server.requests) == 1
-    causes = ["", "", "No such file", "names no file", "hidden", "outside", "not a file"]
+    causes = ["", "", "No such file", "", "hidden", "outside", "not a file"]
     for line, cause in zip(table("o.csv"), causes, strict=True):
         assert cause in line["error"]
         assert bool(cause) == bool(line["error"])

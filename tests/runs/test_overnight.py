@@ -310,7 +310,7 @@ def test_a_comparison_resumes_within_a_budget_and_the_next_one_pays_nothing(serv
 
 def test_a_comparison_asks_again_only_for_a_failed_call(server):
     write_rows(3)
-    relay(*EACH, "--record", "c.jsonl")
+    relay(*EACH, "--record", "c.jsonl", "-j", 1)
     server.script(Reply("0"), Failure(400), Reply("2"), Reply("changed"))
     for _ in "12":
         done = relay("replay", "c.jsonl", "--against", "main", "-j", 1, "--json", exits=1)
