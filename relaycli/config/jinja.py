@@ -11,6 +11,7 @@ from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
+from relaycli.config import exact_arithmetic
 from relaycli.config.operand_filters import teach_operands
 from relaycli.config.operands import CellError
 from relaycli.core.plumbing.jsontext import as_text
@@ -56,6 +57,7 @@ _ENVIRONMENT = ImmutableSandboxedEnvironment(
 # Otherwise a missing variable named `range` or `namespace` would go unnoticed.
 _ENVIRONMENT.globals.clear()
 _ENVIRONMENT.filters["settled"] = _truth_value
+_ENVIRONMENT.filters.update(exact_arithmetic.FILTERS)
 teach_operands(_ENVIRONMENT)
 
 
@@ -173,7 +175,10 @@ def is_cheap(template: str) -> bool:
 @lru_cache(maxsize=64)
 def _compiled(template: str, is_condition: bool) -> Template:
     tree = _with_keys_first(_ENVIRONMENT.parse(template))
-    return _ENVIRONMENT.from_string(_with_truth_filter(tree) if is_condition else tree)
+    if is_condition:
+        exact_arithmetic.ExactArithmetic().visit(tree)
+        tree = _with_truth_filter(tree)
+    return _ENVIRONMENT.from_string(tree)
 
 
 def _with_truth_filter(tree: nodes.Template) -> nodes.Template:

@@ -102,7 +102,7 @@ def _valid_split(given: Any) -> Any:
 
 
 class CheckSettings(Settings):
-    """What must hold of each answer in an eval: an expression, a rubric or a Python function."""
+    """What must be true of each answer: an expression, a rubric or a Python function."""
 
     name: Text
     that: Annotated[Text, AfterValidator(_valid_condition)] | None = None
@@ -118,6 +118,13 @@ class CheckSettings(Settings):
             raise ValueError("'profile' goes with 'judge'")
         return self
 
+    @property
+    def variables(self) -> frozenset[str]:
+        """The names in its expression or its rubric."""
+        if self.python:
+            return frozenset()
+        return templates.variables(self.judge or templates.condition(self.that or ""))
+
 
 def _with_distinct_names(checks: list[CheckSettings]) -> list[CheckSettings]:
     if name := repeated(check.name for check in checks):
@@ -125,10 +132,14 @@ def _with_distinct_names(checks: list[CheckSettings]) -> list[CheckSettings]:
     return checks
 
 
+_Checks = Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)]
+
+OF_THE_ANSWER = frozenset({"output", "text", "run"})
+"""The variables through which a check sees an answer."""
 _KEYS_OF_STEPS = {"steps", "description", "profile", "vars", "checks"}
 _KEYS_OF_PROGRAMS = {
     *("command", "description", "prompt", "prompt_file", "vars", "answer_schema", "checks"),
-    "timeout_ms",
+    *("validations", "timeout_ms"),
 }
 
 
@@ -150,7 +161,8 @@ class RecipeSettings(Settings):
     top_p: Annotated[_Temperature, Field(le=1)] | None = None
     seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
     stop: _Texts | None = None
-    checks: Annotated[list[CheckSettings], AfterValidator(_with_distinct_names)] = empty(list)
+    checks: _Checks = empty(list)
+    validations: _Checks = Field(default_factory=list, alias="validate")
     split: (
         Annotated[int | str, PlainValidator(_valid_split, json_schema_input_type=int | str)] | None
     ) = None
@@ -180,7 +192,8 @@ class RecipeSettings(Settings):
         given = {name for name in self.model_fields_set if name in RecipeSettings.model_fields}
         given = {name for name in given if getattr(self, name) not in (None, [], "")}
         if self.steps and (name := min(given - _KEYS_OF_STEPS, default=None)):
-            return f"'{name.removeprefix('answer_')}' belongs in one of the steps"
+            key = RecipeSettings.model_fields[name].alias or name
+            return f"'{key}' belongs in one of the steps"
         if self.command and (name := min(given - _KEYS_OF_PROGRAMS, default=None)):
             return f"'{name}' does not go with 'command', since the program makes its own calls"
         if self.timeout_ms and not self.command:
@@ -190,12 +203,23 @@ class RecipeSettings(Settings):
     @property
     def is_plain(self) -> bool:
         """Whether an input takes one turn, whose answer is the result."""
-        return not (self.split or self.quotes or self.steps or self.command)
+        return not (self.split or self.quotes or self.steps or self.command or self.validations)
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether it runs a program or a function, even if its calls are replayed."""
+        return bool(self.command) or any(check.python for check in self.validations)
+
+    @property
+    def prompt_variables(self) -> frozenset[str]:
+        """The names that its templates use. Those in files count once it is `loaded`."""
+        return templates.variables(self.template) | templates.variables(self.system or "")
 
     @property
     def variables(self) -> frozenset[str]:
-        """The names that its templates use. Those in files count once it is `loaded`."""
-        return templates.variables(self.template) | templates.variables(self.system or "")
+        """The names that it takes from a row: for its templates, and to validate answers."""
+        checked = {name for check in self.validations for name in check.variables}
+        return self.prompt_variables | (checked - OF_THE_ANSWER - {"row"})
 
     @property
     def required_variables(self) -> frozenset[str]:

@@ -103,7 +103,7 @@ class ResolvedSteps(RecipeSettings):
         return [*stages, Stage(steps, None)]
 
     @cached_property
-    def variables(self) -> frozenset[str]:
+    def prompt_variables(self) -> frozenset[str]:
         names = {name for _, used, _ in self.stages[0].row_variables() for name in used}
         for before, stage in zip(self.stages, self.stages[1:], strict=False):
             read = {name for _, used, _ in stage.row_variables() for name in used}

@@ -117,6 +117,11 @@ def _sensitive_recipe_fields(
         "profile": needs_approval(recipe.profile) and recipe.profile,
         "tools": recipe.tools,
         "command": recipe.command,
+        "validate": {
+            check.name: _set_fields(check, {"python", "profile"})
+            for check in recipe.validations
+            if check.python or needs_approval(check.profile)
+        },
         "steps": {name: fields for name, fields in steps.items() if fields},
     }
     return {name: value for name, value in asked.items() if value} | recipe.private_files

@@ -15,6 +15,7 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import MissingVariablesError, UsageError, suggest
 from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.plumbing.jsontext import JsonObject, as_text
+from relaycli.core.remarks import RemarkedText
 from relaycli.core.schemas.answer import AnswerFormat, AnswerSchema, json_schema_of
 from relaycli.core.types import JsonSchema, ModelInvocationRequest, ModelMessage
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
@@ -64,7 +65,7 @@ class BoundRecipe(NamedTuple):
         from relaycli.engine.examples import rendered_examples
 
         alone = self._replace(
-            settings=self.settings.model_copy(update={"system": None}),
+            settings=self.settings.model_copy(update={"system": None, "validations": []}),
             leading_input=(),
             attachments=(),
         )
@@ -107,22 +108,31 @@ class BoundRecipe(NamedTuple):
         if self.missing or (is_blank and not self.attachments):
             raise UsageError(advised(f"The recipe '{self.name}' got no input. ", Advice.GIVE_INPUT))
 
-    def values_for(self, row: Row, *, has_files: bool) -> JsonObject:
+    def values_for(self, row: Row, own_files: Sequence[FilePart]) -> JsonObject:
         """Return a row's cells, on top of the run's own values and the defaults."""
         defaults = self.settings.vars
         # An empty cell leaves its variable to the default, if there is one.
         filled = {name: cell for name, cell in row.items() if cell not in (None, "")}
         given = {**self.variables, **filled}
         if self.leading_input:
-            own = [as_text(given["input"])] if "input" in given else []
-            given["input"] = "\n\n".join([*self.leading_input, *own])
+            given["input"] = self._input_with(as_text(given.get("input", "")), own_files)
+        has_files = bool(self.attachments or own_files)
         values = dict.fromkeys([*row, "input"] if has_files else row, "") | defaults | given
         return values | {name: _coerce_bool(values[name], like) for name, like in defaults.items()}
+
+    def _input_with(self, own: str, own_files: Sequence[FilePart]) -> str:
+        """Join the run's input and a row's. The row's is the document, unless it has none."""
+        if own or own_files:
+            return RemarkedText.of("\n\n".join(self.leading_input), own)
+        typed, read = self.leading_input[: self.typed], self.leading_input[self.typed :]
+        if read or self.attachments:
+            return RemarkedText.of("\n\n".join(typed), "\n\n".join(read))
+        return "\n\n".join(typed)
 
     def render(self, row: Row, *own_files: FilePart) -> Prompt:
         """Fill in the templates with a row's cells."""
         files = (*self.attachments, *own_files)
-        values = self.values_for(row, has_files=bool(files))
+        values = self.values_for(row, own_files)
         system = templates.render(self.settings.system, values) if self.settings.system else None
         prompt = self.settings.render_prompt(values)
         files = files_for(f"{system or ''}{prompt}", files)

@@ -1,20 +1,16 @@
 """An eval's cases: read once, whatever the number of recipes and models."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from io import BytesIO
 from typing import Any
 
 from relaycli.core.errors import UsageError, repeated
-from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.text import counted
 from relaycli.evals.gold import Expectation
-from relaycli.files.documents.reading import InputReader
-from relaycli.files.tables.cells import cell_text
+from relaycli.files.tables.attachments import with_document
 from relaycli.files.tables.columns import Columns
-from relaycli.files.tables.spooled import Attached, Rows, RowWithContent
+from relaycli.files.tables.spooled import Rows, RowWithContent
 from relaycli.runs.batch.inputs import RowSource, columns_for, load_rows, sample_of
 from relaycli.runs.batch.options import RowOptions
 from relaycli.runs.tasks.task import Task
@@ -73,25 +69,10 @@ class Cases(HoldsResources):
 
     def with_document(self, number: int) -> JsonObject:
         """Return a row's cells, with the text of its documents as part of `input`."""
-        cells, content = self.rows.cells_of(number), self.rows.content_of(number)
-        if not isinstance(content, Attached):
-            return cells
-        own = "" if "input" in content.labels else cell_text(cells.get("input"))
-        files = (file for file in content.files if not file.is_picture)  # The text labels those.
-        texts = [own, content.text, *map(_text_of, files)]
-        return cells | {"input": "\n\n".join(filter(None, texts))}
+        return with_document(self.rows.cells_of(number), self.rows.content_of(number))
 
     def _is_scorable(self, cells: JsonObject) -> bool:
         return not self.expectations or any(each.applies_to(cells) for each in self.expectations)
-
-
-def _text_of(file: FilePart) -> str:
-    """Return a file's text, or its label if it has none, as with an image or a scan."""
-    with suppress(UsageError):
-        text = InputReader(as_text=True).read_stream(BytesIO(file.read()), "")
-        if isinstance(text, str):
-            return text
-    return file.replace(name="").label
 
 
 def _expectations(expect: Sequence[str], rows: Rows) -> list[Expectation]:

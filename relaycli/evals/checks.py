@@ -5,20 +5,13 @@ from functools import cached_property
 from typing import Any
 
 from relaycli.config import templates
-from relaycli.config.operands import operands
-from relaycli.config.recipes import CheckSettings
+from relaycli.config.recipes import OF_THE_ANSWER, CheckSettings
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.plumbing.quantity import plain
-from relaycli.core.plumbing.threads import in_daemon_thread
-from relaycli.core.plumbing.worker import Worker, WorkerError
-from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.files.tables.columns import Columns, column_named
+from relaycli.runs.checks.running import failed_checks, unfilled_parameters
 from relaycli.runs.tasks.task import Task
-
-# The function's own limit is shorter. This one leaves time for its imports.
-_WORKER = Worker(cpu_seconds=120)
 
 
 class Checks:
@@ -29,11 +22,10 @@ class Checks:
         self._defaults, self._columns, self._names = task.variables.defaults, columns, names
         self._aliases: dict[str, str] = {}
         known = list(self._values_of_case(dict.fromkeys(names)))
-        self._sees_run = column_named("run", known) is None
-        of_answer = ["output", "text", "run"] if self._sees_run else ["output", "text"]
+        of_answer = OF_THE_ANSWER - {"run"} if column_named("run", known) else OF_THE_ANSWER
         for check in self.all:
             # A rubric is an instruction to the judge, so no text of the answer may get into it.
-            usable = known if check.judge else [*known, *of_answer]
+            usable = known if check.judge else [*known, *sorted(of_answer)]
             try:
                 self._resolve(_names_in(check, usable), usable)
             except ValueError as error:
@@ -58,18 +50,7 @@ class Checks:
         self, cells: JsonObject, result: SendResult, output: object
     ) -> dict[str, str]:
         """Run the checks that need no model. Return the reason for each failure, by check."""
-        of_case = self._values_of_case(cells)
-        of_answer = {"output": output, "text": result.text}
-        if self._sees_run and self.all:
-            of_answer["run"] = _run_of(result)
-        found = {}
-        for check in self.all:
-            if check.that:
-                typed = operands(of_case) | {"row": operands(of_case["row"])}
-                found[check.name] = await _failure(check, typed | of_answer)
-            elif check.python:
-                found[check.name] = await _failure(check, of_case | of_answer)
-        return {name: reason for name, reason in found.items() if reason}
+        return await failed_checks(self.all, self._values_of_case(cells), result, output)
 
     def _resolve(self, wanted: Iterable[str], usable: list[str]) -> None:
         for name in sorted(set(wanted) - {*usable}):
@@ -86,36 +67,5 @@ class Checks:
         return values | {name: values[column] for name, column in self._aliases.items()}
 
 
-def _run_of(result: SendResult) -> JsonObject:
-    """Return a check's `run` variable. An unknown cost is null, so it fails any limit."""
-    bill = Bill.of(result.replies)
-    return {
-        "tool_calls": [{"name": call.name, "input": call.input} for call in result.tool_calls],
-        "calls": bill.calls,
-        "cost_usd": None if bill.unpriced_calls else bill.usd,
-        "seconds": result.seconds,
-    }
-
-
 def _names_in(check: CheckSettings, usable: list[str]) -> Iterable[str]:
-    if not check.python:
-        return templates.variables(check.judge or templates.condition(check.that or ""))
-    from relaycli.evals.functions import unfilled_parameters
-
-    return _WORKER.call(unfilled_parameters, check.python, str(check.folder.absolute()), usable)
-
-
-async def _failure(check: CheckSettings, values: JsonObject) -> str | None:
-    try:
-        reference = check.python
-        if not reference:
-            return None if templates.holds(check.that or "", values) else f"not true: {check.that}"
-        from relaycli.evals.functions import failure_of
-
-        folder = str(check.folder.absolute())
-        given = plain(values)
-        return await in_daemon_thread(lambda: _WORKER.call(failure_of, reference, folder, given))
-    except WorkerError as error:
-        return str(error)
-    except Exception as error:  # An expression can raise anything.
-        return f"it raised {type(error).__name__}: {error}"
+    return unfilled_parameters(check, usable) if check.python else check.variables

@@ -67,4 +67,4 @@ def _write_table(
         for line in lines:
             cells = {columns[n]: rows.typed(n, cell) for n, cell in line.pop("input").items()}
             table.add(line | cells | {"failures": "\n".join(line["failures"]) or None})
-        table.finish()
+        table.finish(counts={})

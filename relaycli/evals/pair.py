@@ -14,10 +14,12 @@ from relaycli.engine.results import SendResult
 from relaycli.evals.cases import Cases
 from relaycli.evals.checks import Checks
 from relaycli.evals.gold import GoldField, is_near_miss
-from relaycli.evals.judge import Judge, question
+from relaycli.evals.judge import Judge
 from relaycli.evals.scores import NO_ANSWER, CaseResult, EvalScore, score_of
+from relaycli.evals.steps import steps_of
 from relaycli.evals.values import has_decimal_comma
 from relaycli.runs.batch.inputs import input_for
+from relaycli.runs.checks.verdicts import question
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.tasks.task import Task
 
@@ -78,7 +80,7 @@ class Pair:
     async def take(self, outcome: RowOutcome) -> None:
         """Score the next outcome, and queue its questions for the judges."""
         result, cells = outcome.result, outcome.input
-        case, pending = CaseResult(), {}
+        case, pending = CaseResult(steps=steps_of(outcome)), {}
         self._bill.add_bill(Bill.of(outcome.replies))
         if result:
             self._latencies.append(sum(step.reply.latency_ms for step in result.steps))
@@ -91,7 +93,7 @@ class Pair:
             case.failed_checks = await self._checks.failures(seen, result, case.output)
             pending = self._ask_judges(number, seen, result, case)
         elif outcome.error:
-            case.error = outcome.error.summary
+            case.error, case.partial_output = outcome.error.summary, outcome.error.partial_output
         for field in self._fields:
             if field.expectation.applies_to(cells):
                 name, expected = field.expectation.field, field.expected(cells)

@@ -11,6 +11,7 @@ from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.pricing import Bill
 from relaycli.evals.agreement import Agreement, ComparableAnswer, are_same
 from relaycli.evals.statistics import macro_f1, mcnemar_p, wilson_interval
+from relaycli.evals.steps import CaseStep
 
 NO_ANSWER = "(no answer)"
 """The label that a failed call is taken to have given."""
@@ -46,6 +47,9 @@ class CaseResult:
     """Whether some of its repeats passed, and others did not."""
     items: dict[str, ItemCounts] = field(default_factory=dict)
     """For each field that is a list."""
+    steps: list[CaseStep] = field(default_factory=list)
+    partial_output: object = None
+    """With an `error`, what was good of the work."""
 
     @property
     def failures(self) -> list[str]:
@@ -67,6 +71,7 @@ class CaseResult:
         """Merge a case's repeats. A field or a check that failed in any of them has failed."""
         worst = min(repeats, key=lambda each: (not each.error, each.passed))
         joined = cls(worst.text, worst.output, worst.error, dict(worst.labels))
+        joined.steps, joined.partial_output = worst.steps, worst.partial_output
         for each in [*repeats, worst]:
             joined.labels |= {name: (a, b) for name, (a, b) in each.labels.items() if a != b}
             joined.failed_checks |= each.failed_checks

@@ -12,12 +12,13 @@ from relaycli.core.errors import UsageError, require_counts
 from relaycli.engine.job import BoundRecipe, Job
 from relaycli.engine.session_options import SessionOptions
 from relaycli.evals.evaluation import Contestant, Evaluation
-from relaycli.evals.judge import VERDICT_SCHEMA, Judge
+from relaycli.evals.judge import Judge
 from relaycli.project.keywords import RunOptions
 from relaycli.project.sources import RecipeLike
 from relaycli.project.tasks import task_for
 from relaycli.runs.batch.inputs import RowSource
 from relaycli.runs.batch.options import RowOptions
+from relaycli.runs.checks.verdicts import VERDICT_SCHEMA
 from relaycli.runs.run import Run
 
 

@@ -118,6 +118,7 @@ class Project:
         fresh: bool = False,
         jobs: int | None = None,
         wait: float | str | None = None,
+        html: PathLike | None = None,
         **options: Unpack[RunOptions],
     ) -> SendResult:
         """Run a recipe once, as `relay run RECIPE TEXT` does.
@@ -129,7 +130,9 @@ class Project:
         """
         job = self.prepare(recipe, text, options, jobs=jobs)
         with self.new_run("run", options, wait=wait) as run, self._runs.tracking(run):
-            result = await single_run(run, job, jobs=jobs, fresh=fresh).answer()
+            single = single_run(run, job, jobs=jobs, fresh=fresh)
+            single.html = html
+            result = await single.answer()
             result.raise_for_shortfall()
         return result
 
@@ -285,9 +288,10 @@ class Project:
         tools = [*bound.settings.tools, *(options.get("tools") or ())]
         choice = self._choose_cassette(options)
         if dry_run:
-            needs_approval = bool(tools)  # Listing them may start a server.
+            # Listing tools may start a server, and cached answers are validated.
+            needs_approval = bool(tools) or any(c.python for c in bound.settings.validations)
         else:
-            needs_approval = choice.mode != "replay" or bool(bound.settings.command)
+            needs_approval = choice.mode != "replay" or bound.settings.runs_code
         if needs_approval:
             self._require_approval()
         runs_tools = not dry_run and choice.mode != "replay"

@@ -22,7 +22,7 @@ class _FunctionRecipe(RecipeSettings):
     """The function's parameters, keyed by the name of the variable that fills each."""
 
     @property
-    def variables(self) -> frozenset[str]:
+    def prompt_variables(self) -> frozenset[str]:
         return frozenset(self.parameters)
 
     def render_prompt(self, values: Mapping[str, object]) -> str:

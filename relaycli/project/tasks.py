@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from relaycli.config.recipes import RecipeSettings
+from relaycli.config.templates import INPUT_ALONE
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job
@@ -17,9 +19,17 @@ if TYPE_CHECKING:
 
 def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
     """Make the task that gives one result for each row. Raises `UsageError`."""
+    task = _unvalidated_task(job, jobs)
+    checks = job.recipe.settings.validations
+    if not checks:
+        return task
+    from relaycli.runs.tasks.validated import ValidatedTask
+
+    return ValidatedTask(task, {c.name: _judge(job, c.profile) for c in checks if c.judge})
+
+
+def _unvalidated_task(job: Job, jobs: int | None) -> Task[Any]:
     settings = job.recipe.settings
-    if settings.is_plain:
-        return PromptTask(job)
     if settings.command:
         from relaycli.recorder.programs.task import ProgramTask
 
@@ -32,6 +42,8 @@ def task_for(job: Job, jobs: int | None = None) -> Task[Any]:
                 "for one input or case. Put the steps before the group in a recipe of their own."
             )
         return first
+    if not (settings.split or settings.quotes):
+        return PromptTask(job)
     from relaycli.runs.tasks.split.task import SplitTask
 
     is_named = settings.split and settings.combine not in ("merge", "join")
@@ -81,6 +93,14 @@ def _task_of_step(job: Job, step: "Step", jobs: int | None) -> Task[Any]:
         raise step.error(error.message) from None
 
 
+def _judge(job: Job, profile: str | None) -> Job:
+    """Prepare the model that judges a job's answers, which is its own unless another is named."""
+    from relaycli.runs.checks.verdicts import VERDICT_SCHEMA
+
+    own = {"prompt": INPUT_ALONE, "schema": VERDICT_SCHEMA, "profile": job.options.profile}
+    return job.prepare_other("judge", RecipeSettings.model_validate(own), profile)
+
+
 def _combiner(job: Job) -> Job:
     name, recipes = job.recipe.settings.combine, job.config.recipes
     if name not in recipes:
@@ -90,6 +110,8 @@ def _combiner(job: Job) -> Job:
     own = named.model_copy(update={"profile": named.profile or job.options.profile})
     if named.steps or named.command:
         raise UsageError(f"'{name}' is to combine answers, which takes a recipe with one prompt")
+    if named.validations:
+        raise UsageError(f"'{name}' only combines answers. Put 'validate' in '{job.recipe.name}'")
     combiner = job.prepare_other(name, own, None)
     if combiner.recipe.missing != ["input"]:
         raise UsageError(f"'{name}' gets only {{{{ input }}}} when it combines, and must use it")

@@ -32,6 +32,10 @@ class Answerer(Protocol):
 
     events: Events
 
+    @property
+    def sends_in_rounds(self) -> bool:
+        """Whether calls go to a provider's batch, so that a reply may be paid for and waiting."""
+
     def model(self, job: Job) -> OpenModel: ...
 
     def show_progress(self, text: str) -> None: ...

@@ -117,8 +117,12 @@ class Asker:
         """Whether equal rows share one answer of a job that has no tools."""
         return shares_answers(job.runner, job.options, self._settings.sharing)
 
+    @property
+    def sends_in_rounds(self) -> bool:
+        return self._map.runs_items_again
+
     def show_progress(self, text: str) -> None:
-        if not self._map.runs_items_again:
+        if not self.sends_in_rounds:
             self.events.emit(Progress(text))
 
     async def turn(

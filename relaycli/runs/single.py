@@ -6,18 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 from relaycli.core.advice import worded
+from relaycli.core.errors import IncompleteAnswerError
 from relaycli.core.events import Answered, Asked
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.remarks import RemarkedText
+from relaycli.engine.front_end import PathLike
 from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.illustrated import files_of
 from relaycli.runs.asker import Asker, AskSettings
+from relaycli.runs.output.outcomes import RowAnswer
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Summary, Trace
-
-_MOST_CHARACTERS_OF_A_REMARK = 2000
 
 
 def as_row(job: Job, piped: str | FilePart = "") -> tuple[Job, JsonObject, list[FilePart]]:
@@ -35,9 +37,8 @@ def as_row(job: Job, piped: str | FilePart = "") -> tuple[Job, JsonObject, list[
     else:
         recipe.require_input()
     typed = texts[: recipe.typed]
-    is_remark = (files or texts != typed) and len("".join(typed)) < _MOST_CHARACTERS_OF_A_REMARK
-    kept = typed if is_remark else []
-    rest = "\n\n".join(texts[len(kept) :])
+    kept = typed if files or texts != typed else []
+    rest = RemarkedText.of("", "\n\n".join(texts[len(kept) :]))
     job = job._replace(recipe=recipe._replace(leading_input=kept, attachments=()))
     return job, {"input": rest} if rest else {}, files
 
@@ -56,11 +57,34 @@ class SingleRun:
         """Whether it is one turn. That is asked anew each time; more turns are cached."""
         self.settings = AskSettings(caches=not self.is_lone_call, fresh=fresh)
         self.summary = Summary()
+        self.html: PathLike | None = None
+        """Where to write a web page of the answer."""
+        self._files = files
         texts = [*task.job.recipe.leading_input, values.get("input", "")]
         self._asked = "\n\n".join(filter(None, texts)) or task.statement(self.input).text
 
     async def answer(self, hooks: Mapping[str, Any] | None = None) -> SendResult:
         """Return the result, which may have a shortfall. `hooks` are `SessionOptions` fields."""
+        if not self.html:
+            return await self._answer(hooks)
+        from relaycli.runs.batch.plan import page_for
+
+        page, recipe = page_for(self.task, self.html, None, []), self.task.job.recipe
+        assert page
+        values = recipe.values_for(self.row.cells, self._files)
+        with page:
+            try:
+                result = await self._answer(hooks)
+            except IncompleteAnswerError as error:
+                page.write_one(values, self._files, RowAnswer(error.partial_output, error.summary))
+                raise
+            is_value = self.task.json_schema is not None and not result.shortfall
+            problem = result.shortfall.message if result.shortfall else None
+            answer = RowAnswer(result.output_json if is_value else result.text, problem)
+            page.write_one(values, self._files, answer)
+        return result
+
+    async def _answer(self, hooks: Mapping[str, Any] | None) -> SendResult:
         run, task, trace = self.run, self.task, Trace()
         settings = replace(self.settings, hooks=hooks or {})
         asker = Asker(task, run.map(task.concurrency, task.name), settings)

@@ -1,5 +1,8 @@
 """Finding quotes: every passage that was copied, and no part of a word or a number."""
 
+import os
+import random
+import re
 import unicodedata
 
 import pytest
@@ -61,3 +64,88 @@ def test_either_unicode_form_is_found(text, first, second):
 )
 def test_a_part_of_a_word_or_a_number_is_not_found(source, quote):
     assert found(source, quote) == []
+
+
+WORDS = [
+    *(
+        "Total",
+        "due:",
+        "net",
+        "(gross)",
+        "rent,",
+        "well-kept",
+        "don't",
+        "–",
+        "-",
+        "§",
+        "50%",
+        "No.",
+    ),
+    *("café", "Straße", "İstanbul", "ﬁnal", "ΟΔΟΣ", "оплата", "درهم", "שקל", "रुपये", "合計", "금액"),
+    *("ค่าเช่า", "“so”", "A/B", "*", "|", "#7", "x_y", "e.g.", "…", "2026-03-01", "10:30", "[1]"),
+]
+AMOUNTS = [
+    *(
+        "7",
+        "480.00",
+        "1,250.50",
+        "1.250,50",
+        "12'000",
+        "1\u202f000\u202f000",
+        "-15.00",
+        "$30",
+        ".5",
+    ),
+    *("１００００", "١٠٠٬٠٠٠", "१२००", "9.99€", "(45.10)", "−8"),
+]
+
+
+def drawn_tokens(dice):
+    tokens = dice.choices([*WORDS, *AMOUNTS], k=40)
+    gaps = dice.choices([" ", "\n", "\r\n", "\n\n", "\t", "  "], [9, 4, 1, 1, 1, 1], k=40)
+    return [token + gap for token, gap in zip(tokens, gaps, strict=True)]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("QUOTE_SEEDS", "10"))))
+def test_any_passage_of_whole_words_is_found(seed):
+    dice = random.Random(seed)
+    tokens = drawn_tokens(dice)
+    source = unicodedata.normalize(dice.choice(["NFC", "NFD"]), "".join(tokens))
+    for _ in range(100):
+        start = dice.randrange(len(tokens))
+        passage = "".join(tokens[start : start + dice.randint(1, 6)])
+        if re.search(r"\w", passage):
+            assert found(source, passage), passage
+            assert found(source, " ".join(passage.split())), passage
+
+
+def changes_of(amount):
+    """Yield the amount with a digit changed, lost or added, a mark moved, or another sign."""
+    for at, letter in enumerate(amount):
+        if letter.isdecimal():
+            other = chr(ord(letter) + (1 if int(letter) < 9 else -1))
+            yield amount[:at] + other + amount[at + 1 :]
+            yield amount[:at] + letter + amount[at:]
+        if letter.isdecimal() or letter in ".,-−":
+            yield amount[:at] + amount[at + 1 :]
+        if 0 < at < len(amount) and amount[at - 1].isdecimal() and letter.isdecimal():
+            yield from (f"{amount[:at]}{mark}{amount[at:]}" for mark in ".,-")
+    for length in range(1, len(amount)):
+        for piece in (amount[:length], amount[length:]):
+            if re.sub(r"\D", "", piece) != re.sub(r"\D", "", amount):
+                yield piece
+    if amount[0].isdecimal():
+        yield from (f"-{amount}", f".{amount}")
+
+
+@pytest.mark.parametrize("amount", AMOUNTS)
+@pytest.mark.parametrize(("before", "after"), [("The fee is ", " in all"), ("料金は", "円です")])
+def test_no_changed_amount_is_found(amount, before, after):
+    source = f"Terms\n{before}{amount}{after}\nEnd"
+    quotes = [
+        quote
+        for changed in changes_of(amount)
+        if re.search(r"\d", changed)
+        for quote in (changed, before + changed, changed + after, before + changed + after)
+    ]
+    assert [quote for quote in quotes if found(source, quote)] == []

@@ -5,10 +5,19 @@ import zlib
 
 # A sentence that makes a paragraph long enough to be a part of its own.
 FILLER = " It" + " goes on and on" * 18 + "."
+OBJECTION = "That answer failed"
+
+
+def prompt_of(messages):
+    """Name a request by its question, and by whether an objection to the first answer follows."""
+    first, *later = (each["content"] for each in messages if each["role"] == "user")
+    return f"{first}\n{OBJECTION}" if later and later[-1].startswith(OBJECTION) else first
 
 
 def answer(prompt):
     """Return a value for the prompts that come with a schema, and text for the others."""
+    if prompt.endswith(OBJECTION):
+        return {"label": "praise"}
     if prompt.startswith("label:"):
         return {"label": "bug" if "broken" in prompt else "praise"}
     if prompt.startswith("list:"):

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.promise.model import OBJECTION
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -28,6 +30,7 @@ LIST = {
     "prompt": "list: {{ input }}",
     "schema": object_with("things", {"type": "array", "items": {"type": "string"}}),
 }
+IS_PRAISE = {"name": "praise", "that": "output.label == 'praise'"}
 REPLY = {"prompt": "reply: {{ input }}"}
 STEPS = [
     {"name": "kind", **LABEL},
@@ -60,14 +63,24 @@ def joined(row, ask):
 
 
 def merged(row, ask):
-    """A part overlaps the next by a sentence, whose thing must not be listed twice."""
+    """A part overlaps the next by a sentence, which is asked about so as to count it once."""
     paragraphs = row["input"].split("\n\n")
     things = []
     for number, part in enumerate(paragraphs, 1):
         if number < len(paragraphs):
-            part += "\n\n" + paragraphs[number].partition(". ")[0] + "."
+            overlap = paragraphs[number].partition(". ")[0] + "."
+            ask(f"list: {overlap}")
+            part += f"\n\n{overlap}"
         things += [thing for thing in ask(f"list: {part}")["things"] if thing not in things]
     return {"things": things}
+
+
+def validated(row, ask):
+    """A bug goes back to the model, which then takes it back."""
+    first = label(row, ask)
+    if first["label"] == "praise":
+        return first
+    return ask(f"label: {row['input']}\n{OBJECTION}")
 
 
 def steps(row, ask):
@@ -93,6 +106,7 @@ RECIPES = {
     "schema": Recipe(LABEL, label, ("label",), refuses=()),
     "join": Recipe(REPLY | {"split": 100, "combine": "join"}, joined, calls_at_once=3),
     "merge": Recipe(LIST | {"split": 100}, merged, ("things",), calls_at_once=3),
+    "validate": Recipe(LABEL | {"validate": [IS_PRAISE]}, validated, ("label",)),
     "steps": Recipe(
         {"steps": STEPS}, steps, ("kind.label", "cause", "cure", "greeting"), calls_at_once=2
     ),

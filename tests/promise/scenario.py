@@ -25,6 +25,7 @@ class Scenario:
     provider_batch: bool = False
     agreement: bool = False
     only_failed: bool = False
+    html: bool = False
 
     # Mishaps
     kill_at: int | None = None  # The number of a request in its run.
@@ -87,6 +88,7 @@ def draw_options(scenario):
     if not scenario.agreement:
         scenario.provider_batch = takes("provider_batch", 0.25)
         scenario.only_failed = takes("only_failed", 0.3)
+    scenario.html = takes("html", 0.3)
     if takes("budget", 0.25):
         calls = expected(scenario, scenario.rows).most_calls.total()
         # Half a call more, so that no rounding decides whether it is spent.

@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.promise.model import answer
+from tests.promise.model import answer, prompt_of
 from tests.support.batch_services import OpenAIBatches
 from tests.support.command import wait_until
 from tests.support.upstream import Drop, Failure, Reply
@@ -88,17 +88,18 @@ class Server(OpenAIBatches):
         return self._action()
 
     def _reply(self, request):
+        prompt = prompt_of(request.body["messages"])
         is_batched = not request.headers
         with self._guard:
-            faults = self._faults[request.prompt]
+            faults = self._faults[prompt]
             ending = faults.pop(0) if faults else "whole"
             if ending != "rate limited":
                 usd = CALL_USD / 2 if is_batched else CALL_USD
                 temperature = request.body.get("temperature")
-                self.ledger.append(Call(request.prompt, temperature, usd, ending))
+                self.ledger.append(Call(prompt, temperature, usd, ending))
         if not is_batched and isinstance(self._count_request(), Drop):
             return Drop()
-        return self._step(request.prompt, ending)
+        return self._step(prompt, ending)
 
     def _step(self, prompt, ending):
         if ending == "rate limited":

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.promise.model import prompt_of
 from tests.promise.outputs import as_output
 from tests.promise.recipes import RECIPES
 from tests.promise.reference import expected
@@ -175,7 +176,7 @@ def check_dry_run(scenario, dry, attempts):
     shown = set()
     for request in requests_in(json_lines(run.stdout)):
         temperature = request.get("sampling", {}).get("temperature")
-        shown.add((request["messages"][-1]["content"], temperature))
+        shown.add((prompt_of(request["messages"]), temperature))
     sent = {(call.prompt, call.temperature) for attempt in attempts for call in attempt.calls}
     assert shown <= sent, "a dry run showed a request that was never sent"
     if dry is attempts[0] and "command" not in scenario.recipe.settings:

@@ -103,6 +103,8 @@ class User:
             arguments += ["--provider-batch"]
         if scenario.agreement:
             arguments += ["--agreement", "95%"]
+        if scenario.html:
+            arguments += ["--html", output.with_suffix(".html")]
         if scenario.only_failed and output.exists():
             arguments += ["--only-failed"]
         return list(map(str, arguments))

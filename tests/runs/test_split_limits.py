@@ -139,7 +139,7 @@ def test_a_window_that_one_row_has_met_holds_for_the_next(server, configure):
     write_rows(*("\n".join(contract(12, seed)[0]) for seed in range(3)))
     done = relay("run", "duties", "--each", "rows.jsonl", "-j", 1)
     assert len(server.requests) == len(reader.read) + 1
-    assert f"3 inputs went in {len(reader.read)} parts" in done.stderr
+    assert "3 inputs went in 13 parts" in done.stderr
 
 
 def test_a_recipe_that_combines_notes_has_its_quotes_checked_and_misses_no_seam(server, configure):
@@ -188,6 +188,7 @@ def test_a_part_that_was_cut_in_two_is_not_asked_again(server, configure):
     write_pdf("long.pdf", pages)
     command = ("run", "duties", "-f", "long.pdf", "--split", "2 pages")
     assert amounts(relay(*command)) == sorted(planted)
-    assert len(server.requests) == 2 + 4
+    assert sum(tokens_of(each) > 400 for each in server.requests) == 2 + 4
+    server.requests.clear()
     assert amounts(relay(*command)) == sorted(planted)
-    assert len(server.requests) == 2 + 4
+    assert server.requests == []

@@ -76,7 +76,7 @@ class Command(RecipeOptions):
         if self.each:
             return
         for name, value in self.row_flags.items():
-            if value and name not in allowed:
+            if value and name not in ("html", *allowed):
                 raise UsageError(f"--{name.replace('_', '-')} goes with --each")
 
     def _prepare(self, project: Project) -> Job:
@@ -111,6 +111,7 @@ class Command(RecipeOptions):
             self._refuse_row_options()
         jobs, fresh = self.row_flags["jobs"], self.row_flags["fresh"]
         single = single_run(run, job, self._piped_input(job), jobs, fresh=fresh)
+        single.html = self.row_flags["html"]
 
         async def show() -> int:
             async with project:

@@ -103,7 +103,11 @@ class BatchView:
         if batch.is_interrupted:
             self._report_interruption()
             return FAILURES_FOUND
-        counts = [f"{len(batch.plan.kept):,} kept"] if batch.options.get("only_failed") else []
+        counts = []
+        if batch.options.get("where"):
+            counts.append(f"{len(batch.plan.kept):,} left alone")
+        elif batch.options.get("only_failed"):
+            counts.append(f"{len(batch.plan.kept):,} kept")
         replayed = figures.replayed(batch.replayed, from_cassette=bool(self._cassette.path))
         counts.append(f"{batch.answered:,} answered{replayed}")
         if batch.skipped:

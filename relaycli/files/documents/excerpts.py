@@ -19,15 +19,23 @@ def document_of(text: str, files: Sequence[FilePart], *, takes_pdf: bool) -> Doc
     return Document([*pages, *pages_of_text(text)])
 
 
-def excerpt(document: Document, own: Span, end: int) -> tuple[str, list[FilePart]]:
-    """Return the text and the files that stand for a span, and for its overlap up to `end`."""
+def excerpt(
+    document: Document, own: Span, end: int, header: Span | None = None
+) -> tuple[str, list[FilePart]]:
+    """Return the text and the files that stand for a span, and for its overlap up to `end`.
+
+    `header` is that of a table in which the span begins.
+    """
+    lead = document.text[header.start : header.end] if header else ""
+    if own.start >= end:
+        return lead.strip(), []
     extended = Span(own.start, end)
     if document.is_whole_pages(extended) and document.pages[document.index_at(end - 1)].is_scan:
         own = extended
     pages = document.pages_in(own)
     if not (document.is_whole_pages(own) and any(page.goes_as_file for page in pages)):
-        return document.text[own.start : end].strip(), []
-    texts, files = [], []
+        return (lead + document.text[own.start : end]).strip(), []
+    texts, files = [lead], []
     for file, group in groupby(pages, lambda page: page.file):
         if file is None:
             texts += [page.text for page in group]

@@ -8,25 +8,30 @@ import re
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from relaycli.core.file_part import REFERENCE, FilePart
 from relaycli.core.tokens import file_tokens, likely_tokens
+from relaycli.files.documents.text_tables import TextTable, tables_in
 
 PAGE_LABEL = re.compile(r"^\[Page (\d+)\]\n", re.MULTILINE)
 
-_SENTENCE_END = re.compile(r"""(?<=[.!?])["'\u201d\u2019)]*\s+|(?<=[\u3002\uff01\uff1f])""")
+# Latin, Armenian, Arabic, Devanagari, Ethiopic and Myanmar; then Chinese, which has no spaces.
+_FULL_STOP = r"[.!?\u0589\u061f\u06d4\u0964\u0965\u1362\u104b]"
+_SENTENCE_END = re.compile(rf"""(?<={_FULL_STOP})["'\u201d\u2019)]*\s+|(?<=[\u3002\uff01\uff1f])""")
+_LINE_END = re.compile(r"\n")
 _WORD_END = re.compile(r"\s+")
-# The best places first: before a heading, a paragraph, a sentence, a line, a word, or anywhere.
+# The best places first: before a heading, a paragraph, a sentence or a line.
 _CUTS = [
     re.compile(r"\n(?=#{1,6} |--- .* ---\n)"),
     re.compile(r"\n[ \t\r]*\n"),
     _SENTENCE_END,
-    re.compile(r"\n"),
-    _WORD_END,
-    re.compile(r"(?s)(?<=.)"),
+    _LINE_END,
 ]
+# Only these may fall inside a table's row: before a word, or anywhere.
+_LAST_RESORTS = [_WORD_END, re.compile(r"(?s)(?<=.)")]
 _MAX_OVERLAP, _MIN_OVERLAP = 1200, 240
 _MIN_PAGES_FOR_SCAN_OVERLAP = 8
 
@@ -118,7 +123,7 @@ class Document:
 
     def with_overlap(self, span: Span) -> Span:
         """Extend a span by a few sentences, so that text which crosses its end is seen whole."""
-        if span.end == len(self.text):
+        if span.end == len(self.text) or self._is_between_rows(span.end):
             return span
         at = self.index_at(span.end)
         if self.pages[at].is_scan:
@@ -127,11 +132,59 @@ class Document:
         length = span.end - span.start
         room = min(max(length // 12, _MIN_OVERLAP), _MAX_OVERLAP)
         last = min(span.end + room, self.starts[at + 1])
-        ends = [found.end() for found in _SENTENCE_END.finditer(self.text, span.end, last)]
+        ends = [end for end in self._breaks(_SENTENCE_END, span.end, last) if end > span.end]
         # Always finish the sentence that was cut. Add more only within a twelfth of the length.
         cheap = [end for end in ends if end <= span.end + length // 12] or ends[:1]
+        lines = self._breaks(_LINE_END, (span.end + last) // 2, last)
         words = [found.end() for found in _WORD_END.finditer(self.text, span.end, last)]
-        return Span(span.start, max(cheap or words, default=last))
+        return Span(span.start, max(cheap or lines or words, default=last))
+
+    def with_whole_sentences(self, span: Span) -> Span:
+        """Move a span's ends, so that a sentence which crosses a page break stays in one piece."""
+        end = self._past_broken_sentence(span.end)
+        if any(page.goes_as_file for page in self.pages_in(span)):
+            return Span(span.start, end)
+        return Span(min(self._past_broken_sentence(span.start), end), end)
+
+    def header_for(self, offset: int) -> Span | None:
+        """Return the caption and the header of a table that began before an offset and goes on."""
+        table = self._table_at(offset)
+        if table is None or offset < table.row_starts[0]:
+            return None
+        return Span(table.start, table.row_starts[0])
+
+    @cached_property
+    def _tables(self) -> list[TextTable]:
+        return list(tables_in(self.text))
+
+    def _table_at(self, offset: int) -> TextTable | None:
+        index = bisect_left(self._tables, offset, key=lambda table: table.start) - 1
+        if index >= 0 and offset < self._tables[index].end:
+            return self._tables[index]
+        return None
+
+    def _is_between_rows(self, offset: int) -> bool:
+        table = self._table_at(offset)
+        if table is None:
+            return False
+        index = bisect_left(table.row_starts, offset)
+        return index > 0 and table.row_starts[index : index + 1] == [offset]
+
+    def _breaks(self, pattern: re.Pattern[str], start: int, end: int) -> list[int]:
+        """Return where a pattern's matches end, except inside a table's header or rows."""
+        ends = (found.end() for found in pattern.finditer(self.text, start, end))
+        return [at for at in ends if not self._table_at(at) or self._is_between_rows(at)]
+
+    def _past_broken_sentence(self, offset: int) -> int:
+        at = self.index_at(offset)
+        is_page_break = self.starts[at] == offset and (self.pages[at].number or 1) > 1
+        if not (at and is_page_break) or self._table_at(offset):
+            return offset
+        before = self.pages[at - 1].text.rstrip()
+        if _SENTENCE_END.search(f"{before} ", len(before) - 2):
+            return offset
+        last = min(offset + _MIN_OVERLAP, self.starts[at + 1])
+        return min(self._breaks(_SENTENCE_END, offset, last), default=offset)
 
     def _is_one_picture(self, span: Span, size: Size) -> bool:
         """Whether a span has a single picture, and little text beside it."""
@@ -158,10 +211,13 @@ class Document:
 
         labels = REFERENCE.finditer(self.text, *span)
         in_labels = {at for label in labels for at in range(label.start() + 1, label.end())}
-        for pattern in _CUTS:
-            found = pattern.finditer(self.text, span.start + margin, span.end - margin)
-            cuts = (each.end() for each in found if each.end() not in in_labels)
-            cut = max(cuts, key=rank, default=None)
+        start, end = span.start + margin, span.end - margin
+        for pattern in [*_CUTS, *_LAST_RESORTS]:
+            if pattern in _CUTS:
+                cuts = self._breaks(pattern, start, end)
+            else:
+                cuts = [found.end() for found in pattern.finditer(self.text, start, end)]
+            cut = max((at for at in cuts if at not in in_labels), key=rank, default=None)
             if cut is not None:
                 return cut
         return None

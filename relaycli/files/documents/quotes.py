@@ -31,7 +31,7 @@ _GROUP_MARK = r"[\u00a0\u2009\u202f\uff0c]"  # These also stand between two numb
 _INSIDE_NUMBER = re.compile(
     rf"(?<=\d)(\d|{_DECIMAL_MARK}\d|{_GROUP_MARK}\d{{3}}(?!\d))"
     rf"|(?<=\d{_DECIMAL_MARK})\d|(?<=\d{_GROUP_MARK})\d{{3}}(?!\d)"
-    r"|(?<=\.)(?<![\w.)']\.)\d"  # After the point of ".5"
+    rf"|(?<=\.)(?<![.)']\.)(?<!{_LETTER}\.)\d"  # After the point of ".5"
     r"|(?<=-)(?<![\w-]-)[$\u00a3\u00a5\u20a0-\u20cf.]?\d"  # After a minus sign
 )
 _LOOSE_ENDS = " \t\r\n'.,;:…"
@@ -77,7 +77,7 @@ class QuoteFinder:
 def _trimmed(quote: str) -> str:
     """Remove the punctuation around a quote, except for a decimal point."""
     wanted = quote.strip(_LOOSE_ENDS).strip()
-    has_decimal_point = re.match(r"[\s']*\.\d", quote)
+    has_decimal_point = re.match(rf"[{_LOOSE_ENDS}\s]*(?<!\.)\.\d", quote)
     return f".{wanted}" if has_decimal_point else wanted
 
 

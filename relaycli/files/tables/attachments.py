@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 
 from relaycli.core.errors import UsageError
@@ -14,7 +15,7 @@ from relaycli.files.documents.illustrated import files_of
 from relaycli.files.documents.reading import InputReader, under_name
 from relaycli.files.tables.cells import cell_text
 from relaycli.files.tables.columns import Columns, column_named
-from relaycli.files.tables.spooled import Attached, RowWithContent
+from relaycli.files.tables.spooled import Attached, Content, RowWithContent
 
 
 @contextmanager
@@ -81,3 +82,22 @@ def _checked_path(name: str, folder: Path) -> Path:
     if is_special:
         raise UsageError(f"{name} is not a file")
     return path
+
+
+def with_document(cells: JsonObject, content: Content) -> JsonObject:
+    """Return a row's cells, with the text of its documents as part of `input`."""
+    if not isinstance(content, Attached):
+        return cells
+    own = "" if "input" in content.labels else cell_text(cells.get("input"))
+    files = (file for file in content.files if not file.is_picture)  # The text labels those.
+    texts = [own, content.text, *map(_text_of, files)]
+    return cells | {"input": "\n\n".join(filter(None, texts))}
+
+
+def _text_of(file: FilePart) -> str:
+    """Return a file's text, or its label if it has none, as with an image or a scan."""
+    with suppress(UsageError):
+        text = InputReader(as_text=True).read_stream(BytesIO(file.read()), "")
+        if isinstance(text, str):
+            return text
+    return file.replace(name="").label

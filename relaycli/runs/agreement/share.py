@@ -19,7 +19,9 @@ def share_for(job: Job, options: BatchOptions) -> Fraction:
     """Return the share to be proven. Raises `UsageError` if a classifier cannot do this job."""
     share = _parsed(options.get("agreement"))
     if not job.recipe.settings.is_plain:
-        raise refusal("takes a recipe with one prompt: no steps, command, split or quotes")
+        raise refusal(
+            "takes a recipe with one prompt: no steps, command, split, quotes or validate"
+        )
     if job.tools:
         raise refusal("takes no tools, since a classifier cannot learn what they would find")
     if job.recipe.attachments or options.get("attach"):
@@ -28,6 +30,8 @@ def share_for(job: Job, options: BatchOptions) -> Fraction:
         raise refusal("asks in many rounds, and a provider's batch may take a day for each")
     if options.get("only_failed"):
         raise refusal("proves a share of all lines. Run them all: only what failed is paid for")
+    if options.get("where"):
+        raise refusal("proves a share of all lines, so it takes no condition on them")
     choices_in(job.json_schema or {})
     require_extra("agreement")
     return share

@@ -100,6 +100,7 @@ class Batch:
         self._task = task
         self._map = run.map(task.concurrency, task.name, provider_batch=self.uses_batch_service)
         self._summary = Summary()
+        self._is_scored = keeps_shortfalls
         self._is_entered = self._has_started = False
         with ExitStack() as opening:
             self.plan = opening.enter_context(RowPlan(task, source, options))
@@ -191,8 +192,15 @@ class Batch:
             yield f"Running {at_once} at once, since `ulimit -n` allows no more."
 
     def summary(self) -> Iterator[Tally]:
-        """After the run, say what the task's steps or parts did."""
-        return chain(self._summary.tallies(), self.notes)
+        """After the run, say what the task's steps or parts did, and which values were given."""
+        counts = () if self._is_scored else self.plan.counts.tallies()
+        return chain(self._summary.tallies(), counts, self.notes)
+
+    @property
+    def counts(self) -> dict[str, dict[str, int]]:
+        """After the run, how often each value of an enum or a boolean stands in the output."""
+        counts = self.plan.counts.by_property
+        return {name: dict(values.most_common()) for name, values in counts.items()}
 
     async def complete(self, title: str, take: TakeOutcome, run_batch: RunBatch) -> None:
         """Enter and run the batch, as a part of a larger job. Raise unless every row has ended."""
@@ -215,8 +223,7 @@ class Batch:
         self._has_started = True
         async for outcome in self.make_outcomes(self):
             self._count(outcome)
-            if self.plan.output:
-                self.plan.output.add(outcome)
+            self.plan.add(outcome)
             yield outcome
         # A run that has given up waiting is stopped too, but it writes what it has.
         error = self.fatal_error
@@ -224,7 +231,7 @@ class Batch:
             isinstance(error, RequestCancelledError) if error else self.run.stop.cancelled
         )
         if not self.is_interrupted:
-            self.plan.commit()
+            self.plan.commit(self.unit)
 
     async def run_rows(self, rows: Iterable[BoundRow]) -> AsyncIterator[RowOutcome]:
         """Run these rows, several at once, and yield the outcomes of those that start, in order."""
@@ -238,12 +245,14 @@ class Batch:
             return await self._answer(row, stop, trace)
 
         async for row, result in self._map.results(rows, answer):
-            self._summary.add(traces.pop(row.number), is_answered=isinstance(result, SendResult))
+            trace = traces.pop(row.number)
+            self._summary.add(trace, is_answered=isinstance(result, SendResult))
+            steps = {name: step.outcome for name, step in trace.steps.items()}
             if isinstance(result, ModelInvocationError):
                 result.message = worded(result.message, self._task.setting.front_end.wording)
-                yield RowOutcome(row.number, row.cells, error=result)
+                yield RowOutcome(row.number, row.cells, error=result, steps=steps)
             else:
-                yield RowOutcome(row.number, row.cells, result)
+                yield RowOutcome(row.number, row.cells, result, steps=steps)
 
     async def _answer(self, row: BoundRow, stop: CancelToken, trace: Trace) -> SendResult | None:
         if isinstance(row.input, BlankRowError):

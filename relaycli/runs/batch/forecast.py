@@ -51,7 +51,8 @@ class Forecasting(HoldsResources):
         *,
         asks_each: bool = False,
     ) -> None:
-        if not (options.get("only_failed") or options.get("explode")):
+        options = options | {"html": None}
+        if not (options.get("only_failed") or options.get("where") or options.get("explode")):
             options = options | {"output": None}
         provider_batch = bool(options.get("provider_batch"))
         task.require_support(Budget(), provider_batch=provider_batch)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import cast
 
 from relaycli.config.steps import COUNT
@@ -11,11 +12,11 @@ from relaycli.runs.batch.batch import Batch, RunBatch, run_quietly
 from relaycli.runs.batch.groups import Groups
 from relaycli.runs.batch.inputs import RowSource, path_of
 from relaycli.runs.batch.options import BatchOptions
-from relaycli.runs.batch.plan import destination_for, inputs_of, output_path
+from relaycli.runs.batch.plan import destination_for, inputs_of
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.steps.task import StepsTask
 
-_FOR_THE_LAST_STAGE = ("output", "keep", "explode", "only_failed")
+_FOR_THE_LAST_STAGE = ("output", "keep", "explode", "only_failed", "html")
 _FOR_EVERY_STAGE = ("fresh", "provider_batch")
 
 
@@ -42,9 +43,9 @@ def grouped_batch(
     shared = cast("BatchOptions", {name: options.get(name) for name in _FOR_EVERY_STAGE})
     own = {name: options.get(name) for name in _FOR_THE_LAST_STAGE}
     own["keep"] = own["keep"] or keys
-    if path := output_path(options):
+    for path in filter(None, [options.get("output"), options.get("html")]):
         read = [*inputs_of(setting, path_of(source)), setting.cassette.path]
-        destination_for(path, path_of(source), read).draft.close()
+        destination_for(Path(path), path_of(source), read).draft.close()
 
     async def make_groups(last: Batch) -> Rows:
         for before, stage in pairwise(stages):

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from relaycli.core.errors import BlankRowError, UsageError, suggest
+from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.remarks import RemarkedText
 from relaycli.engine.front_end import PathLike
 from relaycli.files.tables.attachments import with_attachments
 from relaycli.files.tables.cells import ErrorCell, cell_text
@@ -120,11 +122,14 @@ def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: C
     if text and "input" not in task.variables.used:
         raise UsageError("The recipe has no {{ input }} to put the attached file's text in")
     if columns.attached:
-        values = values | {
-            "input": "\n\n".join(filter(None, [cell_text(values.get("input")), text]))
-        }
+        values = values | {"input": _with_attached(cell_text(values.get("input")), text, files)}
     _require_content(task, values, has_files=bool(files))
     return task.bind(values, *files)
+
+
+def _with_attached(cell: str, text: str, files: Sequence[FilePart]) -> str:
+    """Join a row's own input and its attachments' text. Beside an attachment, it is a question."""
+    return RemarkedText.of(cell, text) if text or files else cell
 
 
 def _refuse_error_cells(cells: JsonObject, variables: Variables, columns: Columns) -> None:

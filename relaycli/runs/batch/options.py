@@ -46,6 +46,13 @@ class BatchOptions(RowOptions, total=False):
     """What only a batch takes."""
 
     only_failed: Annotated[bool, Flag("Redo only what failed or changed in the -o file.")]
+    where: Annotated[
+        str | None, Flag("Only the rows for which this is true. It sees the -o file too.", "EXPR")
+    ]
+    """Every other row keeps the line that it has in `output`."""
+    html: Annotated[
+        PathLike | None, Flag("Write a web page on which to check the answers.", "FILE", takes=Path)
+    ]
     explode: Annotated[str | None, Flag("A line for each of its items.", "PROPERTY")]
     agreement: Annotated[
         float | str | None,

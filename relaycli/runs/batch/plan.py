@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, require_counts
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.text import counted
+from relaycli.engine.front_end import PathLike
 from relaycli.files.destination import Destination, refuse_overlap
 from relaycli.files.tables.file_set import FileSet
 from relaycli.files.tables.reader import STDIN, WORKBOOKS
@@ -21,13 +22,18 @@ from relaycli.runs.batch.inputs import (
     sample_of,
 )
 from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.batch.selection import Selection, select_rows
+from relaycli.runs.output.counts import ValueCounts
 from relaycli.runs.output.earlier import EarlierOutput
 from relaycli.runs.output.file import ResultFile
 from relaycli.runs.output.formats import binary_table, is_table, partial_path
 from relaycli.runs.output.layout import Layout
 from relaycli.runs.output.origins import Origins
-from relaycli.runs.output.outcomes import JsonLayout
+from relaycli.runs.output.outcomes import JsonLayout, RowAnswer, RowOutcome
 from relaycli.runs.tasks.task import BoundRow, Setting, Task
+
+if TYPE_CHECKING:
+    from relaycli.runs.pages.run_page import RunPage
 
 
 class RowPlan(HoldsResources):
@@ -37,7 +43,11 @@ class RowPlan(HoldsResources):
         self.source = path_of(source)
         self.output: ResultFile | None = None
         self.kept: set[int] = set()
-        """The numbers of the rows whose answers stay as the output file has them."""
+        """The numbers of the rows that stay as the output file has them, or have no answer."""
+        self.counts = ValueCounts(task.table_schema(()))
+        self._selection = Selection(set(), {})
+        self._earlier: EarlierOutput | None = None
+        self._page: RunPage | None = None
         self._task, self._options = task, options
         self._sample: set[int] | None = None
         self._columns = columns_for(task, options.get("map") or {}, options.get("attach") or ())
@@ -53,13 +63,18 @@ class RowPlan(HoldsResources):
             self.rows = self._resources.enter_context(
                 load_rows(setting, source, self._columns, options)
             )
-            if size := options.get("sample"):
-                self._sample = set(sample_of(range(1, self.rows.count + 1), size))
+            self._with_outcome = bytearray(self.rows.count + 1)
+            """By a row's number, whether this run has given it its line."""
             keeps_all = keep is None and not self.rows.hidden
             kept_columns = None if keeps_all else self.rows.columns_named(keep)
             self.json_layout = JsonLayout(task.json_schema is not None, kept_columns)
             if destination:
                 self._open_output(destination)
+            else:
+                self._select(None)
+            self._page = page_for(task, options.get("html"), self.source, [output])
+            if self._page:
+                self._resources.enter_context(self._page)
 
     @property
     def count(self) -> int:
@@ -74,13 +89,31 @@ class RowPlan(HoldsResources):
 
     def bound_rows(self) -> Iterator[BoundRow]:
         """Yield the rows that are to be run, with their inputs."""
-        rows = bound_rows(self._task, self.rows, self._columns)
-        return (row for row in rows if self.is_to_run(row.number))
+        undecided = self._selection.undecided
+        for row in bound_rows(self._task, self.rows, self._columns):
+            if row.number in undecided:
+                yield row._replace(input=undecided[row.number])
+            elif self.is_to_run(row.number):
+                yield row
 
-    def commit(self) -> None:
-        """Put the finished output file in its place."""
-        is_limited = self._options.get("limit") is not None
-        backup = self.output and self.output.commit(self.rows.count, keep_unmatched=is_limited)
+    def add(self, outcome: RowOutcome) -> None:
+        """Take the next outcome, for the output file, the counts and the page."""
+        has_line = self._earlier and self._earlier.lines_of(outcome.row)
+        if outcome.row in self._selection.undecided and has_line:
+            return  # Its line stays, since nothing says that it was to be replaced.
+        self._with_outcome[outcome.row] = True
+        if self.output:
+            self.output.add(outcome)
+        self._review(outcome.row, outcome.answer(structured=self.json_layout.structured))
+
+    def commit(self, unit: str) -> None:
+        """Put the finished output file and the page in their places."""
+        if self._earlier and (self._page or self.counts.by_property):
+            for number in range(1, self.rows.count + 1):
+                if not self._with_outcome[number]:
+                    self._review(number, self._earlier.answer_of(number))
+        counts = self.counts.by_property
+        backup = self.output and self.output.commit(counts, keep_unmatched=self._keeps_unmatched)
         if self.output and not self.output.is_written:
             self._task.setting.front_end.warn(
                 f"No row was answered, so {output_path(self._options)} stays as it was."
@@ -89,6 +122,8 @@ class RowPlan(HoldsResources):
             self._task.setting.front_end.note(
                 f"Not all of the earlier output carries over, so it is kept as {backup}."
             )
+        if self._page:
+            self._page.write_rows(self.rows, self._columns, unit, self.counts)
 
     def table_layout(
         self, inputs: Sequence[str], explode: str | None, *, abridges: bool = False
@@ -106,10 +141,42 @@ class RowPlan(HoldsResources):
         values = self._columns.variables(cells)
         return [values[name] for name in sorted(self._columns.used) if name in values]
 
+    @property
+    def _keeps_unmatched(self) -> bool:
+        """Whether the output's lines that belong to none of these rows are to stay."""
+        return self._options.get("limit") is not None or bool(self._options.get("where"))
+
+    def _review(self, number: int, answer: RowAnswer | None) -> None:
+        if answer and not answer.error:
+            self.counts.add(answer.value)
+        if answer and self._page:
+            self._page.add(number, answer)
+
+    def _select(self, layout: Layout | None) -> None:
+        """Decide which rows are run: by the condition, then the sample, then what has failed."""
+        where, earlier = self._options.get("where"), self._earlier
+        if where:
+            layout = layout or self.table_layout(list(self.rows.names), None)
+            self._selection = select_rows(where, self.rows, layout, earlier)
+        left_out = self._selection.left_out
+        size = self._options.get("sample")
+        if size:
+            chosen = [n for n in range(1, self.rows.count + 1) if n not in left_out]
+            self._sample = set(sample_of(chosen, size))
+            if where:
+                left_out.update(set(chosen) - self._sample)
+        self.kept = set(left_out)
+        if earlier and self._options.get("only_failed"):
+            self.kept |= earlier.answered
+        for number in self.kept:
+            self._selection.undecided.pop(number, None)
+        if earlier:
+            earlier.left_out = self.kept | self._selection.undecided.keys()
+
     def _open_output(self, destination: Destination) -> None:
         path, kept, options = destination.path, self.json_layout.inputs, self._options
         inputs = list(self.rows.names) if kept is None else kept
-        layout = earlier = None
+        layout = None
         if is_table(path):
             are_files = list(self.rows.names) == ["file", "input"] and bool(
                 self.source and FileSet.named_by(self.source)
@@ -117,15 +184,22 @@ class RowPlan(HoldsResources):
             abridges = are_files and kept is None
             layout = self.table_layout(inputs, options.get("explode"), abridges=abridges)
         origins = Origins(destination, self.rows, inputs, self._columns, self._task.json_schema)
-        if options.get("only_failed"):
-            earlier = EarlierOutput(path, self.rows, inputs, layout, origins)
-            self._resources.enter_context(earlier)
-            self.kept = earlier.answered
-            if options.get("limit") is None and (stale := earlier.count_unmatched_answers()):
+        only_failed = bool(options.get("only_failed"))
+        if only_failed or (options.get("where") and path.is_file()):
+            earlier = EarlierOutput(
+                path, self.rows, inputs, layout, origins, must_know_changes=only_failed
+            )
+            self._earlier = self._resources.enter_context(earlier)
+            stale = 0 if self._keeps_unmatched else earlier.count_unmatched_answers()
+            if stale:
                 self._task.setting.front_end.warn(
                     f"Dropping {counted(stale, 'answered line')} of {path} that no row matches."
                 )
-        self.output = ResultFile(destination, layout or self.json_layout, origins, earlier)
+        self._select(layout)
+        left_out = self._selection.left_out | self._selection.undecided.keys()
+        self.output = ResultFile(
+            destination, layout or self.json_layout, self.rows, origins, self._earlier, left_out
+        )
         self._resources.callback(self.output.close)
 
 
@@ -166,3 +240,15 @@ def destination_for(path: Path, source: Path | None, protected: list[Path | None
         raise UsageError(f"Every file {where} {source} is an input; write the output elsewhere")
     refuse_overlap(partial_path(path), protected)
     return Destination(path, protected)
+
+
+def page_for(
+    task: Task[Any], path: PathLike | None, source: Path | None, outputs: list[Path | None]
+) -> "RunPage | None":
+    """Open a run's web page, if it is to have one. It may be no input, and no other output."""
+    if not path:
+        return None
+    from relaycli.runs.pages.run_page import RunPage
+
+    protected = [*inputs_of(task.setting, source), task.setting.cassette.path, *outputs]
+    return RunPage(destination_for(Path(path), source, protected), f"{task.name} on {task.target}")

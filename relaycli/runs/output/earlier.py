@@ -23,6 +23,7 @@ from relaycli.runs.output.fields import has_new_field
 from relaycli.runs.output.formats import binary_table
 from relaycli.runs.output.layout import Layout, Line
 from relaycli.runs.output.origins import Origins
+from relaycli.runs.output.outcomes import JsonLayout, RowAnswer
 
 _FRACTION = re.compile(r"-?\d+\.\d+(?:[eE][+-]?\d+)?|-?\d+[eE][+-]\d+")
 _ZERO_PADDED = re.compile(r"0+(\d+)")
@@ -33,7 +34,10 @@ _OWN_JSON_KEYS = ("row", "input", "output", "error", "skipped")
 
 
 class EarlierOutput(HoldsResources):
-    """An output file, read back. It is a table with this `layout`, or else JSON Lines."""
+    """An output file, read back. It is a table with this `layout`, or else JSON Lines.
+
+    `must_know_changes` makes it an error if a row's input could have changed unseen.
+    """
 
     def __init__(
         self,
@@ -42,6 +46,8 @@ class EarlierOutput(HoldsResources):
         inputs: Sequence[str],
         layout: Layout | None,
         origins: Origins,
+        *,
+        must_know_changes: bool = True,
     ) -> None:
         if not path.is_file():
             raise UsageError(f"There is no {path} to take the failed rows from")
@@ -49,8 +55,12 @@ class EarlierOutput(HoldsResources):
         """The file's columns."""
         self.answered: set[int] = set()
         """The numbers of the rows that need no new run."""
+        self.left_out: set[int] = set()
+        """The numbers of the rows whose lines stay as they are, whatever they say."""
+        self._must_know_changes = must_know_changes
         self._path = path
         self._layout = layout
+        self._reader = layout or JsonLayout(origins.schema is not None)
         self._origins = origins
         self._is_unchanged = origins.compare()
         self._shows_all_input = False
@@ -70,9 +80,23 @@ class EarlierOutput(HoldsResources):
 
     def kept_lines_of(self, row: int) -> list[Line]:
         """Return the lines of a row that was not run. An outdated answer gets an error."""
-        if row in self.answered:
+        if row in self.answered or row in self.left_out:
             return self.lines_of(row)
         return [self._as_outdated(line) for line in self.lines_of(row)]
+
+    def answer_of(self, row: int) -> RowAnswer | None:
+        """Return what the new output will say of a row that was not run."""
+        return self._reader.answer_in(self.kept_lines_of(row))
+
+    def columns_of(self, row: int, layout: Layout) -> list[Line]:
+        """Return a row's lines as those of a table, each with the whole answer as `output`."""
+        lines = self.lines_of(row)
+        answer = self._reader.answer_in(lines)
+        if answer is None:
+            return lines if self._layout else []
+        if self._layout is None:
+            lines = list(layout.answer_lines(answer))
+        return [{"output": answer.value} | line for line in lines]
 
     def kept_unmatched(self) -> Iterator[Line]:
         """Like `kept_lines_of`, for the lines that belong to none of today's rows."""
@@ -102,8 +126,8 @@ class EarlierOutput(HoldsResources):
             return True
         if not is_edited:
             return False
-        failed = self._places.keys() - self.answered
-        return any(self._has_answer_cells(line) for row in failed for line in self.lines_of(row))
+        redone = self._places.keys() - self.left_out
+        return any(self._has_answer_cells(line) for row in redone for line in self.lines_of(row))
 
     def count_unmatched_answers(self) -> int:
         return sum(map(self._is_answer, self._unmatched_lines()))
@@ -161,13 +185,13 @@ class EarlierOutput(HoldsResources):
             return False
         if self._is_unchanged is not None:
             return self._is_unchanged.get(row, self._shows_all_input)
-        if not self._shows_all_input:
+        if self._must_know_changes and not self._shows_all_input:
             raise UsageError(
                 f"{self._path} does not show all that the model read, and the cache has no record"
                 " of it, so a changed row would keep its old answer. Run all rows: those that are"
                 " unchanged come from the cache."
             )
-        return True
+        return self._shows_all_input
 
     def _has_new_field(self) -> bool:
         """Whether the recipe has gained a step or a property since the file was written."""

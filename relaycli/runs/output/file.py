@@ -7,8 +7,9 @@ from typing import BinaryIO
 
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.files.destination import Destination
+from relaycli.files.tables.spooled import Rows
 from relaycli.runs.output.earlier import EarlierOutput
-from relaycli.runs.output.formats import partial_path
+from relaycli.runs.output.formats import Counts, partial_path
 from relaycli.runs.output.layout import Layout, Line
 from relaycli.runs.output.origins import Origins
 from relaycli.runs.output.outcomes import JsonLayout, RowOutcome
@@ -16,17 +17,23 @@ from relaycli.runs.output.table import TableWriter
 
 
 class ResultFile:
-    """Writes outcomes in order. A row that has none keeps its lines from the `earlier` output."""
+    """Writes outcomes in order. A row that has none keeps its lines from the `earlier` output.
+
+    If it has none there and is `left_out`, it gets a line with no answer.
+    """
 
     def __init__(
         self,
         destination: Destination,
         layout: Layout | JsonLayout,
+        rows: Rows,
         origins: Origins,
-        earlier: EarlierOutput | None = None,
+        earlier: EarlierOutput | None,
+        left_out: set[int],
     ) -> None:
         self._destination = destination
         self._layout = layout
+        self._rows, self._left_out = rows, left_out
         self._origins = origins
         self._earlier = earlier
         self.is_written = False
@@ -47,12 +54,12 @@ class ResultFile:
         for line in self._layout.lines(outcome):
             self._write(line | {name: cell for name, cell in added.items() if name not in line})
 
-    def commit(self, row_count: int, *, keep_unmatched: bool = False) -> Path | None:
+    def commit(self, counts: Counts, *, keep_unmatched: bool = False) -> Path | None:
         """Put the file in place, unless that would replace an earlier one with only errors.
 
         If the earlier one was edited, or holds what this lacks, return the path of its backup.
         """
-        self._keep_earlier(until=row_count + 1)
+        self._keep_earlier(until=self._rows.count + 1)
         if self._earlier and keep_unmatched:
             for line in self._earlier.kept_unmatched():
                 self._has_answer = True
@@ -60,6 +67,8 @@ class ResultFile:
         self.is_written = self._has_answer or not self._destination.would_replace
         backup = None
         if self.is_written:
+            if self._table:
+                self._table.finish(counts)
             backup = self._replace(keep_unmatched=keep_unmatched)
         if self._partial:
             partial_path(self._destination.path).unlink(missing_ok=True)
@@ -73,8 +82,6 @@ class ResultFile:
             self._partial.close()
 
     def _replace(self, *, keep_unmatched: bool) -> Path | None:
-        if self._table:
-            self._table.finish()
         earlier, is_edited = self._earlier, self._destination.is_edited
         needs_backup = is_edited
         if earlier:
@@ -84,14 +91,16 @@ class ResultFile:
         if not (earlier and is_edited):  # Otherwise the edits are in this file too.
             self._destination.record_checksum()
         if not self._destination.is_device:
-            self._origins.save(keep_other_rows=keep_unmatched)
+            outdated = self._left_out - (earlier.answered if earlier else set())
+            self._origins.save(outdated, keep_other_rows=keep_unmatched)
         return backup
 
     def _keep_earlier(self, until: int) -> None:
-        if not self._earlier:
-            return
         for number in range(self._next_row, until):
-            for line in self._earlier.kept_lines_of(number):
+            lines = self._earlier.kept_lines_of(number) if self._earlier else []
+            if not lines and number in self._left_out:
+                lines = list(self._layout.lines(RowOutcome(number, self._rows.cells_of(number))))
+            for line in lines:
                 self._write(line if self._table else line | {"row": number})
 
     def _write(self, line: Line) -> None:

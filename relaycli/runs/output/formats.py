@@ -1,5 +1,6 @@
 """The kinds of table that results can be written as, by the file's suffix."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -11,6 +12,9 @@ from relaycli.runs.output.layout import Line
 
 _BINARY = {".xlsx": ("workbook", "documents"), ".parquet": ("parquet", "parquet")}
 
+Counts = Mapping[str, Counter[str]]
+"""How often each value was given, by property."""
+
 
 class BinaryTable(Protocol):
     """A module for a format that is written whole, once all lines are known."""
@@ -21,6 +25,7 @@ class BinaryTable(Protocol):
         names: Sequence[str],
         lines: Iterable[Line],
         types: Mapping[str, object],
+        counts: Counts,
     ) -> None: ...
 
     def read_lines(self, path: Path) -> Iterator[Line]: ...

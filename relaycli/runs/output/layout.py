@@ -3,16 +3,17 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.plumbing.jsontext import well_formed
+from relaycli.core.plumbing.jsontext import parse_json, well_formed
 from relaycli.core.schemas.shape import Shape
 from relaycli.core.types import JsonSchema
 from relaycli.files.tables.cells import cell_text
 from relaycli.files.tables.columns import column_named
 from relaycli.files.tables.earlier_results import error_cell
 from relaycli.files.tables.spooled import Rows
-from relaycli.runs.output.outcomes import RowOutcome
+from relaycli.runs.output.outcomes import RowAnswer, RowOutcome
 
 Line = dict[str, object]
 """A table's cells, by column."""
@@ -86,14 +87,34 @@ class Layout:
         inputs = {name: self._rows.typed(name, cells.get(name)) for name in self.inputs}
         if outcome.result:
             inputs |= dict.fromkeys(self._answered_by, outcome.answered_by)
-            value = outcome.result.output_json if self._structured else outcome.result.text
-            for answer in self._answer_lines(value):
-                yield inputs | answer
-        elif outcome.error:
-            for answer in self._answer_lines(outcome.error.partial_output):
-                yield self.failed(inputs | answer, outcome.error.summary)
-        else:
-            yield inputs
+        answer = outcome.answer(structured=self._structured)
+        for line in self.answer_lines(answer) if answer else [{}]:
+            yield inputs | line
+
+    def answer_lines(self, answer: RowAnswer) -> Iterator[Line]:
+        """Yield the cells that an answer fills."""
+        for line in self._answer_lines(answer.value):
+            yield self.failed(line, answer.error) if answer.error else line
+
+    def answer_in(self, lines: Sequence[Line]) -> RowAnswer | None:
+        """Read a row's lines back, with whatever a person has typed into them."""
+        error = next(
+            filter(None, (cell_text(line.get(self.error)).strip() for line in lines)), None
+        )
+        if not any(cell_text(line.get(name)) for line in lines for name in self.answers):
+            return RowAnswer(None, error) if error else None
+        fields: dict[str, object] = {}
+        items: list[dict[str | None, object]] = [{} for _ in lines]
+        for column, (name, member) in self._answers.items():
+            cells = [self._typed(column, line.get(column)) for line in lines]
+            fields[name] = cells[0]
+            if name == self._exploded:
+                for item, cell in zip(items, cells, strict=True):
+                    item[member] = cell
+        if self._exploded:
+            filled = (item for item in items if any(map(cell_text, item.values())))
+            fields[self._exploded] = [item.get(None, item) for item in filled]
+        return RowAnswer(fields if self._has_properties else fields[_WHOLE_ANSWER], error)
 
     def failed(self, line: Line, error: str) -> Line:
         """Return a line with this error."""
@@ -103,7 +124,7 @@ class Layout:
     def _answer_lines(self, value: object) -> Iterator[Line]:
         fields: dict[str, object] = {_WHOLE_ANSWER: value}
         if self._has_properties:
-            fields = {name: _member(value, name) for name in self._shape.properties}
+            fields = {name: member_of(value, name) for name in self._shape.properties}
         if not self._exploded:
             yield self._answer_cells(fields)
             return
@@ -122,6 +143,15 @@ class Layout:
         if isinstance(value, float) and self.declared_types[column] == "integer":
             return int(value)  # JSON Schema takes 4.0 for one.
         return value
+
+    def _typed(self, column: str, cell: object) -> object:
+        """Undo what a table has made of a value that is no text."""
+        if not isinstance(cell, str):
+            return cell
+        if cell and self.declared_types[column] in ("array", "object", "integer", "number"):
+            with suppress(ValueError):
+                return parse_json(cell)
+        return str(cell) or None
 
     def _add_column(self, name: str, path: _Path, schema: object) -> None:
         column = self._unused(name)
@@ -143,12 +173,12 @@ class Layout:
         )
 
 
-def _member(value: object, name: str) -> object:
+def member_of(value: object, name: str) -> object:
     """Look up a property. That of a step has a dotted name."""
     if name in (members := _members(value)):
         return members[name]
     step, _, rest = name.partition(".")
-    return _member(members.get(step), rest) if rest else None
+    return member_of(members.get(step), rest) if rest else None
 
 
 def _members(value: object) -> Mapping[str, object]:

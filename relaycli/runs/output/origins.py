@@ -5,7 +5,7 @@ An output may lack the cells and the files that the model read. This shows if th
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from relaycli.core.plumbing.jsontext import JsonObject, json_line, parse_json, well_formed
@@ -66,8 +66,11 @@ class Origins:
             self._other_rows = recorded
         return is_unchanged or None
 
-    def save(self, *, keep_other_rows: bool) -> None:
-        """Record today's rows, and on request those that `compare` found no row for."""
+    def save(self, outdated: Collection[int], *, keep_other_rows: bool) -> None:
+        """Record today's rows, and on request those that `compare` found no row for.
+
+        The lines of the `outdated` rows were not made from them, so they will count as changed.
+        """
         with suppress(OSError):  # `--only-failed` says so if it misses the record.
             cache_folder("outputs")
             self._path.unlink(missing_ok=True)
@@ -76,7 +79,10 @@ class Origins:
                     json_line({"version": _VERSION, "shown": self._shown, "schema": self.schema})
                 )
                 for number, cells in enumerate(self._rows, 1):
-                    file.write(_entry(_key(cells, self._shown), self._digests(number, cells)))
+                    digests = self._digests(number, cells)
+                    if number in outdated:
+                        digests = dict.fromkeys(digests, "outdated")
+                    file.write(_entry(_key(cells, self._shown), digests))
                 if keep_other_rows:
                     for key, alike in self._other_rows.items():
                         file.writelines(_entry(key, digests) for digests in reversed(alike))

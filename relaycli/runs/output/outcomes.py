@@ -1,13 +1,20 @@
 """A batch's outcomes, and their form in JSON Lines."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.results import SendResult
+
+
+class RowAnswer(NamedTuple):
+    """What an output says of a row. With an `error`, the value is what was good of its work."""
+
+    value: object
+    error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +29,10 @@ class RowOutcome:
     error: ModelInvocationError | None = None
     answered_by: Literal["model", "classifier"] | None = None
     """Set for each answer of a batch with `agreement`."""
+    steps: Mapping[str, SendResult | ModelInvocationError | None] = field(
+        default_factory=dict, repr=False
+    )
+    """How each step of a recipe with steps ended, by name. One that was skipped has `None`."""
 
     @property
     def skipped(self) -> bool:
@@ -33,6 +44,14 @@ class RowOutcome:
         """What the model replied for this row, even if that ended in an error."""
         ending = self.result or self.error
         return ending.replies if ending else ()
+
+    def answer(self, *, structured: bool) -> RowAnswer | None:
+        """Return what its line will say, unless it was skipped."""
+        if self.result:
+            return RowAnswer(self.result.output_json if structured else self.result.text)
+        if self.error:
+            return RowAnswer(self.error.partial_output, self.error.summary)
+        return None
 
 
 class JsonLayout(NamedTuple):
@@ -57,3 +76,13 @@ class JsonLayout(NamedTuple):
         if outcome.skipped:
             line["skipped"] = True
         yield line
+
+    def answer_in(self, lines: Sequence[JsonObject]) -> RowAnswer | None:
+        """Read a row's lines back."""
+        line = lines[0] if lines else {}
+        error = line.get("error")
+        if isinstance(error, dict):
+            return RowAnswer(line.get("output"), f"{error.get('code')}: {error.get('message')}")
+        if "outputText" in line:
+            return RowAnswer(line.get("output", line["outputText"]))
+        return None

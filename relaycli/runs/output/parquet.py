@@ -14,6 +14,7 @@ from relaycli.core.plumbing.limits import MIB
 from relaycli.core.plumbing.quantity import Quantity
 from relaycli.files.tables.cells import MAX_EXACT_FLOAT, NanoTime, cell_text
 from relaycli.files.tables.parquet import parquet_records
+from relaycli.runs.output.formats import Counts
 from relaycli.runs.output.layout import Line
 
 read_lines = parquet_records
@@ -54,7 +55,11 @@ _MAX_MEMBERS = 200
 
 
 def write_lines(
-    file: BinaryIO, names: Sequence[str], lines: Iterable[Line], declared: Mapping[str, object]
+    file: BinaryIO,
+    names: Sequence[str],
+    lines: Iterable[Line],
+    declared: Mapping[str, object],
+    _counts: Counts,
 ) -> None:
     """Write a file. A column whose cells have no one type is text. `lines` is read twice."""
     types: dict[str, _Type] = dict.fromkeys(names)

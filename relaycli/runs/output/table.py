@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from relaycli.core.plumbing.spool import SpooledList
 from relaycli.files.destination import Destination
 from relaycli.runs.output.delimited import DELIMITERS, encode_line
-from relaycli.runs.output.formats import binary_table
+from relaycli.runs.output.formats import Counts, binary_table
 from relaycli.runs.output.layout import Line
 
 
@@ -33,10 +33,11 @@ class TableWriter:
             self._destination.write(text)
         return text
 
-    def finish(self) -> None:
+    def finish(self, counts: Counts) -> None:
         """Complete the draft. A binary table is written only now, once all its lines are known."""
         if self._binary:
-            self._binary.write_lines(self._destination.draft, self._names, self._lines, self._types)
+            draft = self._destination.draft
+            self._binary.write_lines(draft, self._names, self._lines, self._types, counts)
 
     def close(self) -> None:
         self._lines.close()

@@ -20,6 +20,7 @@ from relaycli.core.plumbing.quantity import Quantity
 from relaycli.files.tables.cell_formats import SHOWN_DIGITS
 from relaycli.files.tables.cells import ErrorCell, NanoTime, cell_text, with_texts_joined
 from relaycli.files.tables.xlsx_sheets import open_sheets
+from relaycli.runs.output.formats import Counts
 from relaycli.runs.output.layout import Line
 
 # Excel's limits. More lines go on in another sheet, and more text in another column.
@@ -36,9 +37,13 @@ _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_
 
 
 def write_lines(
-    file: BinaryIO, names: Sequence[str], lines: Iterable[Line], _types: Mapping[str, object]
+    file: BinaryIO,
+    names: Sequence[str],
+    lines: Iterable[Line],
+    _types: Mapping[str, object],
+    counts: Counts,
 ) -> None:
-    """Write a workbook. `lines` is read twice."""
+    """Write a workbook, with any counts on a sheet of their own. `lines` is read twice."""
     widths, spans = Counter({name: len(name) for name in names}), Counter(dict.fromkeys(names, 1))
     for line in lines:
         for name, value in line.items():
@@ -52,6 +57,8 @@ def write_lines(
             sheet = _new_sheet(workbook, columns, widths)
         pieces = {name: dict(enumerate(_pieces(value))) for name, value in line.items()}
         sheet.append([_cell(sheet, pieces.get(name, {}).get(part)) for name, part in columns])
+    if counts:
+        _add_counts(workbook, counts)
     workbook.save(file)
     with zipfile.ZipFile(file, "a") as archive:
         archive.comment = _MARK
@@ -74,10 +81,25 @@ def read_lines(path: Path) -> Iterator[Line]:
                 yield with_texts_joined(line)
 
 
+def _add_counts(workbook: Workbook, counts: Counts) -> None:
+    widths = {
+        "property": max(map(len, counts)),
+        "value": max((len(value) for values in counts.values() for value in values), default=0),
+        "count": 0,
+    }
+    sheet = _new_sheet(workbook, [(name, 0) for name in widths], widths, "Counts")
+    for name, values in counts.items():
+        for value, count in values.most_common():
+            sheet.append([_text_cell(sheet, name), _text_cell(sheet, value), count])
+
+
 def _new_sheet(
-    workbook: Workbook, columns: Sequence[tuple[str, int]], widths: Mapping[str, int]
+    workbook: Workbook,
+    columns: Sequence[tuple[str, int]],
+    widths: Mapping[str, int],
+    title: str = _TITLE,
 ) -> Any:
-    sheet = workbook.create_sheet(_TITLE)
+    sheet = workbook.create_sheet(title)
     sheet.freeze_panes = "A2"
     header = []
     for number, (name, part) in enumerate(columns, 1):

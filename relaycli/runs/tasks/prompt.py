@@ -23,6 +23,12 @@ class PromptTask(Task[Prompt]):
             advise_splitting(error)
             raise
 
+    async def correct(
+        self, given: Prompt, ask: Ask, result: SendResult, objection: str
+    ) -> SendResult:
+        job = ask.model(self.job).job._replace(earlier_turns=result.messages)
+        return await ask(job, Prompt(given.system, objection))
+
     def first_prompt(self, given: Prompt) -> Prompt:
         return given
 

@@ -103,6 +103,12 @@ class Task(ABC, Generic[Input]):
         It may be run again for the same row, as when a provider's batch has come back.
         """
 
+    async def correct(
+        self, given: Input, ask: Ask, result: SendResult, objection: str
+    ) -> SendResult | None:
+        """Have an answer mended that failed `validate`. Return `None` if no model can be asked."""
+        return None
+
     async def start(self, resources: AsyncExitStack) -> None:
         """Start what it needs beside its models. A dry run does not call this."""
 
@@ -118,7 +124,8 @@ class Task(ABC, Generic[Input]):
         """Return the variables without which there is nothing to ask, so that a row is skipped."""
         settings = self.job.recipe.settings
         texts = [settings.template, settings.system or ""]
-        return set(self.variables.required).difference(*map(templates.tested_names, texts))
+        required = settings.prompt_variables.intersection(self.variables.required)
+        return set(required.difference(*map(templates.tested_names, texts)))
 
     def statement(self, given: Input) -> Statement:
         """Say what the row asks for."""

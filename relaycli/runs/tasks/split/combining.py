@@ -3,20 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from relaycli.core.errors import IncompleteAnswerError
-from relaycli.core.plumbing.jsontext import json_text
+from relaycli.core.plumbing.jsontext import JsonObject, json_text
 from relaycli.core.schemas.answer import AnswerSchema
-from relaycli.core.schemas.parts import Merger
+from relaycli.core.schemas.merging import Merger
 from relaycli.core.tokens import likely_tokens
 from relaycli.core.types import JsonSchema
 from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.parts import Document, Page, Size, Span
 from relaycli.runs.open_model import OpenModel
-from relaycli.runs.tasks.split.cutting import Cutter, Question
-from relaycli.runs.tasks.split.overlap import Overlap
+from relaycli.runs.tasks.split.cutting import Cutter, OverlapCutter, Question
+from relaycli.runs.tasks.split.overlap import Overlaps
 from relaycli.runs.tasks.split.quotes import QuoteFields
 from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState
 
@@ -25,6 +25,12 @@ _MERGE = (
     "{answers}\n\n---\nAbove are answers to the task below, each for one part of a long text, in "
     "order. Make one answer of them, as if the task had been done on the whole text. Add nothing "
     "that they do not say, and do not mention the parts.\n\nThe task:\n{task}"
+)
+_SETTLE = (
+    "\n\n---\nEach answer covers only its own part, and null means that the part is silent. Add up "
+    "what is a sum or a count over the whole text, even where parts give equal numbers. Never mix "
+    "facts about different things in one object. Where all parts are silent, answer as for a text "
+    "that does not say it."
 )
 # A round that leaves more than this would never come to an end.
 _MAX_SHARE_LEFT = 0.9
@@ -58,19 +64,32 @@ class Combiner:
     async def merged_value(
         self, parts: Sequence[Part], schema: JsonSchema, quotes: QuoteFields
     ) -> Any:
-        """Join the values, and have the model settle the fields on which they differ."""
+        """Join the lists, less their repeats, and have the model settle all other fields."""
         cutter, values = self._cutter, [part.result.output for part in parts]
         for part, value in zip(parts, values, strict=True):
-            quotes.locate(value, cutter.document, cutter.extent(part.span))
-        for (earlier, first), (later, second) in pairwise(zip(parts, values, strict=True)):
-            overlap = Overlap(cutter.document, cutter.extent(earlier.span), later.span.start)
-            overlap.drop_repeats(first, second)
+            quotes.locate(value, cutter.document, cutter.shown(part.span))
         merger = Merger(schema, values)
-        if merger.conflicts:
-            fields = merger.candidates().items()
-            answers = [json_text({name: value}) for name, given in fields for value in given]
-            merger.settle((await self._merge(answers, merger.question())).output)
-        return merger.value
+        overlaps = Overlaps(cutter, [part.span for part in parts], values, self._ask_about_overlaps)
+        await overlaps.drop_repeats(merger.list_paths)
+        fields = merger.unanimous()
+        if fields is None:
+            fields = await self._settle(values, merger)
+            # Only now is it known which numbers add up, and so have counted an overlap twice.
+            net_values = await overlaps.net_values(merger.fields_in(fields))
+            if net_values != values:
+                fields = await self._settle(net_values, merger)
+        return merger.value(fields)
+
+    async def _settle(self, values: Sequence[object], merger: Merger) -> JsonObject:
+        result = await self._merge(list(map(json_text, values)), merger.question())
+        return cast("JsonObject", result.output)
+
+    async def _ask_about_overlaps(self, spans: Sequence[Span]) -> list[object]:
+        cutter = OverlapCutter(self._cutter.question, self._cutter.document, self._model)
+        runner = PartRunner(
+            self._model, cutter, self._row, lambda job, _: job.options.schema, may_split=False
+        )
+        return [part.result.output for part in await runner.each_of(spans)]
 
     async def by_recipe(self, parts: Sequence[Part], model: OpenModel) -> SendResult:
         """Give the answers to another recipe, as its input."""
@@ -85,7 +104,8 @@ class Combiner:
         job = asked.job._replace(options=options, earlier_turns=())
 
         def render(text: str, _files: object) -> Prompt:
-            return Prompt(task.system, _MERGE.format(answers=text, task=task.text))
+            request = _MERGE.format(answers=text, task=task.text)
+            return Prompt(task.system, request if schema is None else request + _SETTLE)
 
         return await self._reduce(answers, self._model, Question(job, render))
 
@@ -93,7 +113,7 @@ class Combiner:
         """Ask about as many answers at a time as fit, in rounds, until all fit in one call."""
         size, before = self._cutter.question.size, 0
 
-        def checked(job: OpenJob, _span: Span) -> AnswerSchema | None:
+        def checked(job: OpenJob, _spans: Sequence[Span]) -> AnswerSchema | None:
             return self._checked(job)
 
         while True:

@@ -37,9 +37,23 @@ class Question(NamedTuple):
     render: Callable[[str, Sequence[FilePart]], Prompt]
     size: Size | None = None
     """`None` leaves it to the window."""
-    overlaps: bool = False
-    rewrites: bool = False
-    """Whether an answer is as long as its input, as a translation is."""
+    combine: str | None = None
+    """The recipe's setting. It is `None` for a question about the parts' answers."""
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether an answer is as long as its input, as a translation is."""
+        return self.combine == "join"
+
+    @property
+    def finds_facts(self) -> bool:
+        """Whether a part has to make sense alone. What is rewritten may not be sent twice."""
+        return self.combine not in (None, "join")
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether parts share text. Only in values can relay tell what was counted twice."""
+        return self.combine == "merge" and self.schema is not None
 
     @property
     def schema(self) -> JsonSchema | None:
@@ -67,15 +81,35 @@ class Cutter:
         self._part_job = question.job.with_schema(None if schema is None else part_schema(schema))
 
     def extent(self, span: Span) -> Span:
-        """Return a span with its overlap, if parts overlap."""
-        return self.document.with_overlap(span) if self.question.overlaps else span
+        """Return the text that is sent for a span."""
+        if self.question.overlaps:
+            return self.document.with_overlap(span)
+        if self.question.finds_facts:
+            return self.document.with_whole_sentences(span)
+        return span
+
+    def header(self, span: Span) -> Span | None:
+        """Return the table's header that is sent ahead of a span, if any."""
+        return self.document.header_for(span.start) if self.question.finds_facts else None
+
+    def shown(self, span: Span) -> list[Span]:
+        """Return all that is sent for a span, in order."""
+        return [each for each in (self.header(span), self.extent(span)) if each]
 
     def request(self, span: Span) -> tuple[OpenJob, Prompt]:
         """Return the job and the prompt for a span. It may take pages out of a PDF."""
         question = self.question
         if span == self.document.whole:
             return question.job, self._whole or question.render(self.document.text.strip(), ())
-        prompt = question.render(*excerpt(self.document, span, self.extent(span).end))
+        start, end = self.extent(span)
+        text, files = excerpt(self.document, Span(start, span.end), end, self.header(span))
+        if start > span.start:  # The page's label has gone with the part before.
+            text = f"[Page {self.document.pages_in(span)[0].number}]\n{text}"
+        return self._about_part(text, files)
+
+    def _about_part(self, text: str, files: Sequence[FilePart]) -> tuple[OpenJob, Prompt]:
+        question = self.question
+        prompt = question.render(text, files)
         if question.job.options.schema is not None:
             own = prompt.system or question.job.options.system_prompt
             prompt = prompt._replace(system="\n\n".join(filter(None, [own, _PART_NOTE])))
@@ -124,8 +158,15 @@ class Cutter:
         settings = self.question.job.recipe.settings
         files = {page.file.sha256: 0 for page in self.document.pages_in(span) if page.file}
         text = self.document.text[span.start : span.end]
-        asked = [settings.prompt, settings.system, self.question.schema, self.question.overlaps]
+        asked = [settings.prompt, settings.system, self.question.schema, self.question.finds_facts]
         return invocation_digest([*asked, text, [*files]])
+
+
+class OverlapCutter(Cutter):
+    """Asks about just the text with which a part begins, and which earlier parts have too."""
+
+    def request(self, span: Span) -> tuple[OpenJob, Prompt]:
+        return self._about_part(*excerpt(self.document, span, span.end, self.header(span)))
 
 
 def power_of_two_below(tokens: int) -> int:

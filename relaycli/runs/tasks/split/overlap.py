@@ -1,96 +1,114 @@
-"""Dropping the items that two neighbouring parts both give only because they overlap."""
+"""Counting once what two parts both give, because the text that it stands in went with both.
 
-from collections import Counter
-from collections.abc import Iterator
+That text is a part's overlap with those before it, and the header of a table that it continues.
+What stands there is known from quotes, or else from asking the model about that text alone.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from relaycli.core.digest import canonical_json
-from relaycli.files.documents.parts import Document, Span
-from relaycli.runs.tasks.split.quotes import Quote
+from relaycli.core.schemas.merging import Path, numbers_in, value_at, with_value_at
+from relaycli.files.documents.parts import Span
+from relaycli.runs.tasks.split.cutting import Cutter
+from relaycli.runs.tasks.split.items import Item, drop_by_answer, drop_by_place, may_repeat
+
+_CENT = 0.011
 
 
-class Overlap(NamedTuple):
-    """The end of the `earlier` part, from `start` on, which the next part has too."""
+class _Seam(NamedTuple):
+    """Where a part meets earlier ones. Parts are known by their index."""
 
-    document: Document
-    earlier: Span
-    start: int
-
-    def drop_repeats(self, first: object, second: object) -> None:
-        """Change the arrays in the two parts' values, so that each item is in only one."""
-        if isinstance(first, dict) and isinstance(second, dict):
-            for name in first.keys() & second.keys():
-                self.drop_repeats(first[name], second[name])
-        elif isinstance(first, list) and isinstance(second, list) and self.earlier.end > self.start:
-            self._drop_by_place(first, second)
-            self._drop_equal(first, second)
-
-    def _drop_by_place(self, first: list[Any], second: list[Any]) -> None:
-        """Of two items that quote the same words, keep the one that saw more of them."""
-        for own, other in self._pairs(first, second):
-            is_fuller = _length(_place_of(other)) > _length(_place_of(own))
-            loser, items = (own, first) if is_fuller else (other, second)
-            del items[next(at for at, item in enumerate(items) if item is loser)]
-
-    def _pairs(self, first: list[Any], second: list[Any]) -> list[tuple[Any, Any]]:
-        ours = [item for item in first if (at := _place_of(item)) and at.end > self.start]
-        theirs = [
-            item for item in second if (at := _place_of(item)) and at.start < self.earlier.end
-        ]
-        candidates = sorted(
-            (own != other, -shared, i, j)
-            for i, own in enumerate(ours)
-            for j, other in enumerate(theirs)
-            if (shared := _shared(_place_of(own), _place_of(other))) > 0
-        )
-        pairs: dict[int, int] = {}
-        for *_, i, j in candidates:
-            if i not in pairs and j not in pairs.values():
-                pairs[i] = j
-        return [(ours[i], theirs[j]) for i, j in pairs.items()]
-
-    def _drop_equal(self, first: list[Any], second: list[Any]) -> None:
-        """Drop items of `second` that `first` has too, if their text is in the overlap."""
-        text, (begin, end) = self.document.text, self.earlier
-        whole, shared = _normalized(text[begin:end]), _normalized(text[self.start : end])
-        given = Counter(_normalized(canonical_json(item)) for item in first if not _place_of(item))
-        dropped: Counter[str] = Counter()
-        kept = []
-        for item in second:
-            most = given[key := _normalized(canonical_json(item))]
-            words = (_normalized(str(leaf)) for leaf in _leaves(item) if most)
-            if said := max((each for each in words if each in whole), key=len, default=""):
-                most = min(most, shared.count(said))
-            elif most:  # In the model's own words, or from a scan. Only the share can tell.
-                most = max(round(most * (end - self.start) / (end - begin)), 1)
-            if dropped[key] < most and not _place_of(item):
-                dropped[key] += 1
-            else:
-                kept.append(item)
-        second[:] = kept
+    part: int
+    earlier: list[int]
+    overlap: Span
+    """It may be empty, if only a header is shared."""
 
 
-def _leaves(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    elif value is not None:
-        yield value
+class Overlaps:
+    """The parts' `values`, with what they share. `ask` gets the values for overlaps alone."""
+
+    def __init__(
+        self,
+        cutter: Cutter,
+        spans: Sequence[Span],
+        values: Sequence[object],
+        ask: Callable[[Sequence[Span]], Awaitable[list[object]]],
+    ) -> None:
+        self._seams = list(_seams(cutter, spans))
+        self._values, self._ask = values, ask
+        self._answers: dict[Span, object] = {}
+
+    async def drop_repeats(self, paths: Sequence[Path]) -> None:
+        """Change these lists in the values, so that each item is in only one."""
+        for path in paths:
+            lists = [value_at(value, path) or [] for value in self._values]
+            items = [list(map(Item, each)) for each in lists]
+            has_places = all(item.place for each in items for item in each)
+            seams = self._seams
+            if not has_places:
+                seams = [seam for seam in seams if may_repeat(*_sides(seam, items))]
+                await self._ask_about(seams)
+            for seam in seams:
+                if has_places:
+                    drop_by_place(*_sides(seam, items))
+                else:
+                    shared = value_at(self._answers[seam.overlap], path) or []
+                    drop_by_answer(*_sides(seam, items), list(map(Item, shared)))
+            for kept, each in zip(lists, items, strict=True):
+                kept[:] = [item.value for item in each if not item.is_repeat]
+
+    async def net_values(self, settled: object) -> list[object]:
+        """Return the values, with each number that `settled` adds up counting no overlap twice."""
+        values = list(self._values)
+        numbers = list(map(numbers_in, values))
+        for path, total in numbers_in(settled).items():
+            terms = [each[path] for each in numbers if each.get(path)]
+            if len(terms) < 2 or not math.isclose(total, sum(terms), abs_tol=_CENT):
+                continue
+            seams = [
+                seam
+                for seam in self._seams
+                if path in numbers[seam.part] and any(path in numbers[at] for at in seam.earlier)
+            ]
+            await self._ask_about(seams)
+            for seam in seams:
+                twice = numbers_in(self._answers[seam.overlap]).get(path)
+                if twice:
+                    net = _difference(numbers[seam.part][path], twice)
+                    values[seam.part] = with_value_at(values[seam.part], path, net)
+        return values
+
+    async def _ask_about(self, seams: Sequence[_Seam]) -> None:
+        spans = [seam.overlap for seam in seams if seam.overlap not in self._answers]
+        if spans:
+            self._answers.update(zip(spans, await self._ask(spans), strict=True))
 
 
-def _place_of(item: object) -> Span | None:
-    """Return the span of an item's first quote. Lists of quotes do not count."""
-    members = item.values() if isinstance(item, dict) else [item]
-    return next((each.place for each in members if isinstance(each, Quote)), None)
+def _seams(cutter: Cutter, spans: Sequence[Span]) -> Iterator[_Seam]:
+    starts = [span.start for span in spans]
+    ends = [cutter.extent(span).end for span in spans]
+    reaching: list[int] = []
+    for part, span in enumerate(spans):
+        reaching = [at for at in reaching if ends[at] > span.start]
+        covered = max((ends[at] for at in reaching), default=span.start)
+        earlier, header = set(reaching), cutter.header(span)
+        if header:
+            earlier.add(bisect_right(starts, header.end - 1) - 1)
+        if earlier:
+            yield _Seam(part, sorted(earlier), Span(span.start, min(covered, ends[part])))
+        reaching.append(part)
 
 
-def _length(place: Span | None) -> int:
-    return place.end - place.start if place else 0
+def _sides(seam: _Seam, items: Sequence[list[Item]]) -> tuple[list[Item], list[Item]]:
+    """Return the items before a seam that are still kept, and those after it."""
+    earlier = [item for at in seam.earlier for item in items[at] if not item.is_repeat]
+    return earlier, items[seam.part]
 
 
-def _shared(one: Span | None, other: Span | None) -> int:
-    return min(one.end, other.end) - max(one.start, other.start) if one and other else 0
-
-
-def _normalized(text: str) -> str:
-    return " ".join(text.split()).casefold()
+def _difference(number: float, other: float) -> Any:
+    """Subtract as on paper, so that 0.3 less 0.1 is 0.2."""
+    exact = Decimal(str(number)) - Decimal(str(other))
+    return int(exact) if exact == int(exact) else float(exact)

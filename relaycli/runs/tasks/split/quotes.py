@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from relaycli.core.errors import UsageError, suggest
@@ -22,6 +23,8 @@ class Quote(str):
     """A quote that has been found. It keeps its place while the parts' values are merged."""
 
     place: Span
+    is_certain: bool
+    """False if the same words also stand in a place that no quote has taken."""
 
 
 class _Field(NamedTuple):
@@ -66,38 +69,33 @@ class QuoteFields:
             schema = _with_siblings(shape, schema, path, suffixes)
         return {**self._schema, **schema}
 
-    def checker(self, document: Document, span: Span) -> Callable[[Any], list[str]]:
-        """Return a function that lists a value's quotes that do not stand in a span."""
-        finder = QuoteFinder(document, span)
-        has_scans = any(page.is_scan for page in document.pages_in(span))
+    def checker(self, document: Document, spans: Sequence[Span]) -> Callable[[Any], list[str]]:
+        """Return a function that lists a value's quotes that stand in none of these spans."""
+        places_of = _finder(document, spans)
+        has_scans = any(page.is_scan for page in document.pages_in(spans[-1]))
         scans = ", and its scanned pages have no text to check against" if has_scans else ""
         return lambda value: [
             f"{field.where}: {json_text(one_line(quote, _SHOWN_LENGTH))} does not stand in the"
             f" text word for word{scans}"
             for field in self._fields(value)
             for quote in field.quotes
-            if isinstance(quote, str) and not finder.places(quote)
+            if isinstance(quote, str) and not places_of(quote)
         ]
 
-    def locate(self, value: object, document: Document, span: Span) -> None:
-        """Make a `Quote` of each that stands in a span. Equal ones take its places in turn."""
-        finder, taken = QuoteFinder(document, span), set()
-
-        def located(quote: object) -> object:
-            if type(quote) is not str or not (places := finder.places(quote)):
-                return quote
-            found = Quote(quote)
-            found.place = next((each for each in places if each not in taken), places[0])
-            taken.add(found.place)
-            return found
-
-        for field in self._fields(value):
-            if field.name in field.holder:
-                field.set(field.name, list(map(located, field.quotes)))
+    def locate(self, value: object, document: Document, spans: Sequence[Span]) -> None:
+        """Make a `Quote` of each that is in these spans. Equal ones take their places in turn."""
+        places_of = _finder(document, spans)
+        for path in self._paths:
+            fields = [each for each in _fields_at(value, path, "$") if each.name in each.holder]
+            texts = [quote for field in fields for quote in field.quotes if type(quote) is str]
+            located = _in_turn(texts, places_of)
+            for field in fields:
+                quotes = [next(located) if type(q) is str else q for q in field.quotes]
+                field.set(field.name, quotes)
 
     def add_places(self, value: object, document: Document) -> list[str]:
         """Give each quote its page or line. Return the fields of those that have none."""
-        self.locate(value, document, document.whole)
+        self.locate(value, document, [document.whole])
         places, lost = _PlaceNumbers(document), []
         for field in self._fields(value):
             for suffix in places.suffixes:
@@ -108,6 +106,32 @@ class QuoteFields:
     def _fields(self, value: object) -> Iterator[_Field]:
         for path in self._paths:
             yield from _fields_at(value, path, "$")
+
+
+def _finder(document: Document, spans: Sequence[Span]) -> Callable[[str], tuple[Span, ...]]:
+    """Return a function that says where a quote stands."""
+    finders = [QuoteFinder(document, span) for span in spans]
+
+    @cache
+    def places_of(quote: str) -> tuple[Span, ...]:
+        return tuple(place for finder in finders for place in finder.places(quote))
+
+    return places_of
+
+
+def _in_turn(texts: list[str], places_of: Callable[[str], tuple[Span, ...]]) -> Iterator[str]:
+    """Yield each text, as a `Quote` if it is found. Its first place stands for all of them."""
+    firsts = [next(iter(places_of(text)), None) for text in texts]
+    totals, taken = Counter(firsts), Counter[Span | None]()
+    for text, first in zip(texts, firsts, strict=True):
+        if first is None:
+            yield text
+            continue
+        places, quote = places_of(text), Quote(text)
+        quote.place = places[taken[first] % len(places)]
+        quote.is_certain = len(places) in (1, totals[first])
+        taken[first] += 1
+        yield quote
 
 
 class _PlaceNumbers:

@@ -8,7 +8,12 @@ from typing import NamedTuple
 import anyio
 
 from relaycli.core.advice import advised
-from relaycli.core.errors import DeferredError, ModelInvocationError, UsageError
+from relaycli.core.errors import (
+    DeferredError,
+    IncompleteAnswerError,
+    ModelInvocationError,
+    UsageError,
+)
 from relaycli.core.plumbing.tasks import ungrouped
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.stop_reasons import stop_kind
@@ -46,7 +51,7 @@ class RowState(NamedTuple):
 class PartRunner:
     """Asks about a document's parts concurrently. If one fails, the others are still answered.
 
-    `checked` adds the check of its quotes to a span's schema. With `may_split` off, the whole is
+    `checked` adds the check of its quotes to a part's schema. With `may_split` off, the whole is
     one part whatever comes of it. `splits_on_cut` cuts a part again if its answer is too long.
     """
 
@@ -55,7 +60,7 @@ class PartRunner:
         model: OpenModel,
         cutter: Cutter,
         row: RowState,
-        checked: Callable[[OpenJob, Span], AnswerSchema | None],
+        checked: Callable[[OpenJob, Sequence[Span]], AnswerSchema | None],
         *,
         may_split: bool = True,
         splits_on_cut: bool = True,
@@ -79,8 +84,12 @@ class PartRunner:
             spans = self._cut(whole, cutter.size_within(window, whole))
         return await (self._read_all(spans) if len(spans) > 1 else self._ask(whole))
 
+    async def each_of(self, spans: Sequence[Span]) -> list[Part]:
+        """Ask about just these spans."""
+        return await self._read_all(spans)
+
     async def _read(self, span: Span) -> list[Part]:
-        spans = self._cutter.planned(span)
+        spans = self._cutter.planned(span) if self._may_split else [span]
         return await (self._read_all(spans) if len(spans) > 1 else self._ask(span))
 
     async def _ask(self, span: Span) -> list[Part]:
@@ -89,7 +98,7 @@ class PartRunner:
             result = await self._take_turn(span)
         except ModelInvocationError as error:
             if is_fatal(error, any_answered=True) and error.code != "ABORTED":
-                self._fatal_error = error
+                self._give_up(error)
             if not (self._may_split and is_too_long(error)):
                 raise self._with_location(span, error) from None
             window = self._model.learnt_window = window_named_in(error) or self._model.learnt_window
@@ -109,10 +118,16 @@ class PartRunner:
         try:
             result.raise_for_shortfall()
         except ModelInvocationError as error:
-            self._fatal_error = self._fatal_error or (error if is_cut else None)
+            if is_cut:
+                self._give_up(error)
             raise self._with_location(span, error) from None
         self._row.on_progress(1, 0)
         return [Part(span, result)]
+
+    def _give_up(self, error: ModelInvocationError) -> None:
+        """Skip the other parts, unless their replies may be paid for and only need taking."""
+        if not self._row.ask.asker.sends_in_rounds:
+            self._fatal_error = self._fatal_error or error
 
     async def _take_turn(self, span: Span) -> SendResult:
         async with self._slot():
@@ -122,7 +137,7 @@ class PartRunner:
                 job, prompt = self._cutter.request(span)
             except UsageError as error:
                 raise ModelInvocationError("INVALID_REQUEST", error.message) from None
-            job = job.with_schema(self._checked(job, self._cutter.extent(span)))
+            job = job.with_schema(self._checked(job, self._cutter.shown(span)))
             return await self._row.ask(job, prompt, self._named(span))
 
     def _named(self, span: Span) -> InputPart | None:
@@ -164,6 +179,8 @@ class PartRunner:
 
         if one_first:
             await read(spans[0])
+            if isinstance(errors.get(spans[0]), IncompleteAnswerError):
+                raise errors[spans[0]]
         with ungrouped():
             async with anyio.create_task_group() as group:
                 for span in spans[1:] if one_first else spans:
@@ -174,7 +191,7 @@ class PartRunner:
 
     def _with_location(self, span: Span, error: ModelInvocationError) -> ModelInvocationError:
         document = self._cutter.document
-        if span != document.whole and error.code != "ABORTED":
+        if span != document.whole and self._row.names_parts and error.code != "ABORTED":
             error.message = advised(f"In {document.describe(span)}: ", error.message)
         return error
 

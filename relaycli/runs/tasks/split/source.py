@@ -1,20 +1,19 @@
 """Finding the part of a row that is its long input."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, as_text
+from relaycli.core.remarks import RemarkedText
 from relaycli.engine.job import BoundRecipe, Job, Prompt
 from relaycli.files.documents.excerpts import document_of
 from relaycli.files.documents.parts import Document
 from relaycli.runs.tasks.task import RowValues
 
-_MAX_REMARK_LENGTH = 2000
-
 
 class Splittable(NamedTuple):
-    """A row's files and its longest variable. A short text beside files goes with every part."""
+    """A row's document: its files and its `input`. A question beside them goes with every part."""
 
     recipe: BoundRecipe
     values: JsonObject
@@ -28,18 +27,21 @@ class Splittable(NamedTuple):
     @classmethod
     def of(cls, recipe: BoundRecipe, given: RowValues) -> Self:
         filled = {name: cell for name, cell in given.values.items() if cell not in (None, "")}
-        values = {**recipe.settings.vars, **recipe.variables, **filled}
-        texts = {name: as_text(values.get(name, "")) for name in sorted(recipe.settings.variables)}
-        longest = max(texts, key=lambda name: len(texts[name]), default="")
-        pictures = tuple(file for file in given.files if file.is_picture)
-        files = tuple(file for file in given.files if not file.is_picture)
-        variable = "input" if files else longest
-        text = texts.get(variable, "")
+        values, attached = {**recipe.settings.vars, **recipe.variables, **filled}, given.files
+        if not (attached or values.get("input")):  # The rows ask about the run's own document.
+            values = recipe.values_for(given.values, ())
+            attached = tuple(recipe.attachments)
+            recipe = recipe._replace(leading_input=(), attachments=())
+        pictures = tuple(file for file in attached if file.is_picture)
+        files = tuple(file for file in attached if not file.is_picture)
+        variable = "input" if files else _variable_with_document(recipe, values)
+        remark, text = "", as_text(values.get(variable, ""))
+        if isinstance(text, RemarkedText):
+            remark, text = text.remark, text.document
+        elif files and not any(file.in_document for file in attached):
+            remark, text = text, ""
         recipe = recipe._replace(variables={**recipe.variables, variable: ""})
-        is_remark = len(text) < _MAX_REMARK_LENGTH and not any(f.in_document for f in given.files)
-        if files and recipe.settings.split and is_remark:
-            return cls(recipe, given.values, variable, "", files, text)
-        return cls(recipe, given.values, variable, text, files, pictures=pictures)
+        return cls(recipe, given.values, variable, text, files, remark, pictures)
 
     def document(self, job: Job) -> Document:
         """Read the input, which for a PDF takes a while. Raises `UsageError`."""
@@ -54,6 +56,15 @@ class Splittable(NamedTuple):
         """Make the prompt that has a part in the input's place."""
         text = "\n\n".join(filter(None, [self.remark, text])) or " "
         prompt = self.recipe.render(self.values | {self.variable: text}, *files, *self.pictures)
-        if self.variable in self.recipe.settings.variables or not text.strip():
+        if self.variable in self.recipe.settings.prompt_variables or not text.strip():
             return prompt
         return prompt._replace(text=f"{text}\n\n{prompt.text}")  # Where the file would have gone.
+
+
+def _variable_with_document(recipe: BoundRecipe, values: Mapping[str, object]) -> str:
+    """Return `input`. In a recipe with none, return the longest of those that have no default."""
+    names = recipe.settings.prompt_variables
+    if "input" in names and values.get("input"):
+        return "input"
+    candidates = sorted(names - recipe.settings.vars.keys() or names)
+    return max(candidates, key=lambda name: len(as_text(values.get(name, ""))), default="")

@@ -1,7 +1,7 @@
 """The task of a recipe with `split` or `quotes`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -41,6 +41,7 @@ from relaycli.runs.tasks.task import RowValues, Statement, Task
 
 # For a size in pages, where an input has none.
 _TOKENS_PER_PAGE = 700
+_EARLIER_ANSWER_TO_PARTS = "This text was read once before, in parts, and an answer made of them."
 
 
 class SplitTask(Task[RowValues]):
@@ -88,21 +89,20 @@ class SplitTask(Task[RowValues]):
                 suffixes.add(LINE)
         return self.quotes.schema_with(sorted(suffixes, reverse=True))
 
-    def _cutter(self, model: OpenModel, given: RowValues, document: Document) -> Cutter:
+    def _cutter(self, model: OpenModel, given: RowValues, document: Document, note: str) -> Cutter:
         job = model.job
         settings = job.recipe.settings
         given_size = part_size(settings.split or "auto")
         size = Size(*given_size) if given_size else None
         if size and size.is_pages and not any(page.number for page in document.pages):
             size = Size(size.amount * _TOKENS_PER_PAGE)
-        question = Question(
-            job,
-            Splittable.of(job.recipe, given).render,
-            size,
-            overlaps=settings.combine != "join",
-            rewrites=settings.combine == "join",
-        )
-        return Cutter(question, document, model, cast("Prompt", given.key))
+        source = Splittable.of(job.recipe, given)
+
+        def render(text: str, files: Sequence[FilePart]) -> Prompt:
+            return _with_note(source.render(text, files), note)
+
+        whole = _with_note(cast("Prompt", given.key), note)
+        return Cutter(Question(job, render, size, settings.combine), document, model, whole)
 
     def _read(self, given: RowValues) -> Document:
         """Read a row's input. Raises `UsageError`, also if its quotes could not be checked."""
@@ -115,17 +115,33 @@ class SplitTask(Task[RowValues]):
         return document
 
     async def run(self, given: RowValues, ask: Ask) -> SendResult:
+        return await self._answer(given, ask)
+
+    async def correct(
+        self, given: RowValues, ask: Ask, result: SendResult, objection: str
+    ) -> SendResult:
+        """Ask again with the objection. Only a part's reader can tell what it misread."""
+        if ask.trace.parts > 1:
+            note = f"{_EARLIER_ANSWER_TO_PARTS}\n{objection}"
+        else:
+            note = f"An earlier answer was:\n{result.text}\n\n{objection}"
+        return await self._answer(given, ask, note)
+
+    async def _answer(self, given: RowValues, ask: Ask, note: str = "") -> SendResult:
         model, document = ask.model(self.job), await self._document_of(given)
         if not document.pages:  # All of the prompt is fixed.
-            return await ask(model.job, cast("Prompt", given.key))
-        cutter, checked = self._cutter(model, given, document), partial(self._checked, document)
+            return await ask(model.job, _with_note(cast("Prompt", given.key), note))
+        cutter = self._cutter(model, given, document, note)
+        checked = partial(self._checked, document)
         row = RowState(ask, [], partial(self._count, ask))
         may_split = bool(self.job.recipe.settings.split)
         try:
             parts = await PartRunner(model, cutter, row, checked, may_split=may_split).parts()
             ask.trace.parts = len(parts)
             combining = row._replace(on_progress=ignore, names_parts=False)
-            combiner = Combiner(model, cutter, combining, lambda job: checked(job, document.whole))
+            combiner = Combiner(
+                model, cutter, combining, lambda job: checked(job, [document.whole])
+            )
             result = await self._combined(parts, combiner, document, ask)
         except DeferredError:
             raise
@@ -148,15 +164,18 @@ class SplitTask(Task[RowValues]):
             kind = IncompleteAnswerError if self.quotes else UnsendableFileError
             raise kind(error.message) from None
 
-    def _checked(self, document: Document, job: OpenJob, span: Span) -> AnswerSchema | None:
-        """Return a job's schema, with the check of its quotes against a span."""
+    def _checked(
+        self, document: Document, job: OpenJob, spans: Sequence[Span]
+    ) -> AnswerSchema | None:
+        """Return a job's schema, with the check of its quotes against these spans."""
         schema = job.options.schema
         is_for_notes = self.always_combines and job.recipe is self.job.recipe
         if schema is None or not self.quotes or is_for_notes:
             return schema
-        if all(page.is_scan for page in document.pages_in(span)) and job.options.allow_partial:
+        is_scan = all(page.is_scan for page in document.pages_in(spans[-1]))
+        if is_scan and job.options.allow_partial:
             return json_schema_of(schema)  # No repair could help.
-        return CheckedSchema(json_schema_of(schema), self.quotes.checker(document, span))
+        return CheckedSchema(json_schema_of(schema), self.quotes.checker(document, spans))
 
     def _value_but_for_quotes(self, turn: SendResult, document: Document) -> object:
         """Return an answer that failed only for its quotes, with the places of the true ones."""
@@ -216,3 +235,7 @@ class SplitTask(Task[RowValues]):
         if self.job.recipe.settings.split:
             done, total = self._progress["answered"], self._progress["found"]
             ask.asker.show_progress(f"{done:,} of {counted(total, 'part')}")
+
+
+def _with_note(prompt: Prompt, note: str) -> Prompt:
+    return prompt._replace(text=f"{prompt.text}\n\n---\n{note}") if note else prompt

@@ -105,8 +105,8 @@ class StepsTask(Task[RowValues]):
             await task.start(resources)
 
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
+        values = self._recipe.values_for(values, files)
         files = (*self._recipe.attachments, *files)
-        values = self._recipe.values_for(values, has_files=bool(files))
         if self._takes_groups:
             for column, cell in list(values.items()):
                 *path, last = column.split(".")  # So that a template finds a key as `kind.label`.

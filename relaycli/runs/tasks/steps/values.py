@@ -120,7 +120,7 @@ def _needs_any(step: Step, null_steps: Collection[str]) -> bool:
 def needed_names(step: Step) -> set[str]:
     """Return the names that must not be null. One that is tested, as in `{% if x %}`, may be."""
     tested = {name for text in _prompts(step) for name in _tested_names(text)}
-    needed = {*step.settings.variables} - step.vars.keys() - tested
+    needed = {*step.settings.prompt_variables} - step.vars.keys() - tested
     for given in step.vars.values():
         if isinstance(given, str):
             needed |= templates.variables(given) - _tested_names(given)
