@@ -13,11 +13,11 @@ _relay_choose() {
     "sessions") choices="list show remove rm" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "run")
-      flags="--model -m --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --explode --agreement --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --each|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
-        --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --each|--output|-o|--html|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--where|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;

@@ -59,6 +59,8 @@ complete -c relay -n '__relay_at "run"' -l provider-batch -d 'Use the provider'"
 complete -c relay -n '__relay_at "run"' -l output -s o -r -F -d 'Write JSON Lines, .csv, .tsv, .xlsx or .parquet.'
 complete -c relay -n '__relay_at "run"' -l keep -x -d 'Write only this input. Repeatable.'
 complete -c relay -n '__relay_at "run"' -l only-failed -d 'Redo only what failed or changed in the -o file.'
+complete -c relay -n '__relay_at "run"' -l where -x -d 'Only the rows for which this is true. It sees the -o file too.'
+complete -c relay -n '__relay_at "run"' -l html -r -F -d 'Write a web page on which to check the answers.'
 complete -c relay -n '__relay_at "run"' -l explode -x -d 'A line for each of its items.'
 complete -c relay -n '__relay_at "run"' -l agreement -x -d 'Ask only until a local classifier agrees on, say, 95% of the lines.'
 complete -c relay -n '__relay_at "run"' -l var -x -d 'Set a variable. Repeatable.'

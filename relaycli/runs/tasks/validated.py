@@ -52,7 +52,10 @@ class ValidatedTask(Task[RowValues]):
         }
         self.variables = task.variables._replace(places=places)
         for check in self._validations:
-            self._require_usable(check)
+            try:
+                self._require_usable(check)
+            except ValueError as error:
+                raise UsageError(f"The check '{check.name}' of '{self.name}': {error}") from None
 
     def bind(self, values: JsonObject, *files: FilePart) -> RowValues:
         return RowValues(self._task.bind(values, *files), values, files)
@@ -127,25 +130,18 @@ class ValidatedTask(Task[RowValues]):
 
     def _require_usable(self, check: CheckSettings) -> None:
         """Raise for a check that every answer would fail, and be paid for twice."""
-        problem = None
         if check.judge:
             for name in sorted(check.variables & OF_THE_ANSWER):
-                problem = f"a rubric cannot use '{name}'. The judge is shown the answer by itself"
+                raise ValueError(f"a rubric cannot use '{name}'. The judge is shown the answer")
         elif check.python:
             usable = sorted({*self.variables.used, *self.variables.defaults, *OF_THE_ANSWER, "row"})
             for name in unfilled_parameters(check, usable):
-                problem = f"there is no variable '{name}'. Any cell is in 'row'"
+                raise ValueError(f"there is no variable '{name}'. Any cell is in 'row'")
         elif check.that:
-            problem = self._unknown_field(check.that)
-        if problem:
-            raise UsageError(f"The check '{check.name}' of '{self.name}': {problem}")
-
-    def _unknown_field(self, expression: str) -> str | None:
-        known = Shape(self.json_schema or {}).properties
-        for name, field in sorted(jinja.fields_read(templates.condition(expression))):
-            if name == "output" and known and field not in known:
-                return f"the answer has no field '{field}'. {suggest(field, known)}"
-        return None
+            known = Shape(self.json_schema or {}).properties
+            for name, field in sorted(jinja.fields_read(templates.condition(check.that))):
+                if name == "output" and known and field not in known:
+                    raise ValueError(f"the answer has no field '{field}'. {suggest(field, known)}")
 
     # All else is the inner task's.
 
