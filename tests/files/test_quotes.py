@@ -114,9 +114,8 @@ def test_any_passage_of_whole_words_is_found(seed):
     for _ in range(100):
         start = dice.randrange(len(tokens))
         passage = "".join(tokens[start : start + dice.randint(1, 6)])
-        if re.search(r"\w", passage):
-            assert found(source, passage), passage
-            assert found(source, " ".join(passage.split())), passage
+        assert found(source, passage), passage
+        assert found(source, " ".join(passage.split())), passage
 
 
 def changes_of(amount):

@@ -93,7 +93,7 @@ def test_a_quote_stands_in_its_passage(server, recipes, command):
     places = [each.find_previous("small").text for each in quoted]
     assert places == ["quote, line 2", "quote", "quote, page 1", "quote, page 2"]
     assert "not in the input" in quoted[1].text
-    assert [each.mark.next_sibling.split()[1] for each in quoted[2:]] == ["Second.", "The"]
+    assert [each.mark.previous_sibling.split()[-1] for each in quoted[2:]] == ["First.", "Second."]
     assert "a.pdf" in page().text
 
 

@@ -170,10 +170,13 @@ class Document:
         index = bisect_left(table.row_starts, offset)
         return index > 0 and table.row_starts[index : index + 1] == [offset]
 
+    def _may_break_at(self, offset: int) -> bool:
+        return self._table_at(offset) is None or self._is_between_rows(offset)
+
     def _breaks(self, pattern: re.Pattern[str], start: int, end: int) -> list[int]:
         """Return where a pattern's matches end, except inside a table's header or rows."""
         ends = (found.end() for found in pattern.finditer(self.text, start, end))
-        return [at for at in ends if not self._table_at(at) or self._is_between_rows(at)]
+        return list(filter(self._may_break_at, ends))
 
     def _past_broken_sentence(self, offset: int) -> int:
         at = self.index_at(offset)
@@ -213,13 +216,10 @@ class Document:
         in_labels = {at for label in labels for at in range(label.start() + 1, label.end())}
         start, end = span.start + margin, span.end - margin
         for pattern in [*_CUTS, *_LAST_RESORTS]:
-            if pattern in _CUTS:
-                cuts = self._breaks(pattern, start, end)
-            else:
-                cuts = [found.end() for found in pattern.finditer(self.text, start, end)]
-            cut = max((at for at in cuts if at not in in_labels), key=rank, default=None)
-            if cut is not None:
-                return cut
+            cuts = [found.end() for found in pattern.finditer(self.text, start, end)]
+            for cut in sorted(cuts, key=rank, reverse=True):
+                if cut not in in_labels and (pattern in _LAST_RESORTS or self._may_break_at(cut)):
+                    return cut
         return None
 
     def _text_tokens(self, text: str) -> int:

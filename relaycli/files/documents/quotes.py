@@ -49,10 +49,19 @@ class QuoteFinder:
     def places(self, quote: str) -> list[Span]:
         """Return where a quote stands, in order."""
         wanted = _trimmed(quote.translate(_PLAIN_PUNCTUATION))
-        if not re.search(r"\w", wanted):
-            return []
-        found = list(self._plain.find(wanted)) or self._without_margins.find(wanted)
+        if re.search(r"\w", wanted):
+            found = list(self._plain.find(wanted)) or list(self._without_margins.find(wanted))
+        else:
+            found = self._places_of_marks(quote)
         return [Span(self._span.start + start, self._span.start + end) for start, end in found]
+
+    def _places_of_marks(self, quote: str) -> list[tuple[int, int]]:
+        """Find a quote that has no word, such as a ruled line, just as it is."""
+        if not quote.strip():
+            return []
+        marks = r"\s+".join(map(re.escape, quote.split()))
+        text = self._document.text[self._span.start : self._span.end]
+        return [found.span() for found in re.finditer(rf"(?<!\S){marks}(?!\S)", text)]
 
     @cached_property
     def _plain(self) -> "_Index":

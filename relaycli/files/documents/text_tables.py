@@ -45,7 +45,8 @@ def _table_under(text: str, header: re.Match[str]) -> TextTable | None:
     if rule and "|" in header[0] and "|" in rule[0]:
         separator, at, least = "|", rule.end(), 1
     elif _are_headings(header[0].split(separator)):
-        at, least = header.end(), _MIN_ROWS
+        is_like_prose = separator in ",;" and f"{separator} " in header[0]
+        at, least = header.end(), _MIN_ROWS * 3 if is_like_prose else _MIN_ROWS
     else:
         return None
     separators = re.sub(r'"[^"]*"|\\\|', "", header[0]).count(separator)
@@ -69,6 +70,8 @@ def _table_under(text: str, header: re.Match[str]) -> TextTable | None:
 def _are_headings(cells: list[str]) -> bool:
     """Whether these could name columns. A year may do so, but no other number."""
     names = [cell.strip().strip('"') for cell in cells]
+    if sum(map(bool, names)) < 2:  # It is only indented.
+        return False
     return not any(len(name) > _MAX_HEADING_LENGTH or _NUMBER.fullmatch(name) for name in names)
 
 

@@ -82,13 +82,17 @@ def _passage(cited: _Cited, document: Document, places: list[Span], index: int) 
     if not places:
         return Passage(cited.field, where, "", cited.quote, "", is_found=False)
     text, (start, end) = document.text, places[index % len(places)]
-    before = text[max(start - _CONTEXT_LENGTH, 0) : start]
-    after = text[end : end + _CONTEXT_LENGTH]
-    if start > _CONTEXT_LENGTH:
+    before = PAGE_LABEL.sub("", text[max(start - _CONTEXT_LENGTH, 0) : start])
+    after = PAGE_LABEL.sub("", text[end : end + _CONTEXT_LENGTH])
+    if before.count("\n") > 1:  # One more line on each side is enough.
+        before = "\n".join(before.split("\n")[-2:]).lstrip()
+    elif start > _CONTEXT_LENGTH:
         before = "…" + re.sub(r"^\S{0,30}\s+", "", before)
-    if end + _CONTEXT_LENGTH < len(text):
+    if after.count("\n") > 1:
+        after = "\n".join(after.split("\n")[:2])
+    elif end + _CONTEXT_LENGTH < len(text):
         after = re.sub(r"\s+\S{0,30}$", "", after) + "…"
-    before, quote, after = (PAGE_LABEL.sub("", each) for each in (before, text[start:end], after))
+    quote = PAGE_LABEL.sub("", text[start:end])
     return Passage(cited.field, where, before, quote, after.rstrip())
 
 
