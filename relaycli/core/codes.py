@@ -23,3 +23,7 @@ def code_for_status(status: int) -> ModelInvocationErrorCode:
     if status in (400, 404, 413, 422):
         return "INVALID_REQUEST"
     return "RUNTIME_FAILURE"
+
+
+PROMPT_TOO_LONG = "context_length_exceeded"
+"""The `provider_code` of a prompt that is past the window, whatever its server calls that."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from relaycli.core.codes import PROMPT_TOO_LONG
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
@@ -13,7 +14,6 @@ from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.engine.results import Shortfall
 from relaycli.engine.stop_sequences import StopFilter, up_to_stop
 from relaycli.models.backends.cut_prompts import find_prompt_cut
-from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
 _LOST_CALL = "The model meant to call a tool, but its server passed on no call that can be read"
 _LOST_FILE = "The reply holds an image, a sound or a file, which relay cannot give"

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from relaycli.config.schema import ModelProfile
 from relaycli.core.advice import Advice, advised
+from relaycli.core.codes import PROMPT_TOO_LONG
 from relaycli.core.errors import AllCandidatesFailedError, ModelInvocationError
 from relaycli.engine.runner import Runner
 from relaycli.engine.stack import backend_settings
-from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
 # The embedded model and the CLI logins have only words for it.
 _SAID_TOO_LONG = r"(?i)prompt (is )?too long|context window|ContextOverflow|this model's context of"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from relaycli.core.advice import worded
@@ -67,12 +68,13 @@ class SingleRun:
         """Return the result, which may have a shortfall. `hooks` are `SessionOptions` fields."""
         if not self.html:
             return await self._answer(hooks)
-        from relaycli.runs.batch.plan import page_for
+        from relaycli.files.destination import Destination
+        from relaycli.runs.pages.run_page import RunPage
 
-        page, recipe = page_for(self.task, self.html, None, []), self.task.job.recipe
-        assert page
-        values = recipe.values_for(self.row.cells, self._files)
-        with page:
+        task = self.task
+        values = task.job.recipe.values_for(self.row.cells, self._files)
+        file = Destination(Path(self.html), [*task.setting.files, task.setting.cassette.path])
+        with RunPage(file, f"{task.name} on {task.target}") as page:
             try:
                 result = await self._answer(hooks)
             except IncompleteAnswerError as error:

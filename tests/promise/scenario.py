@@ -25,6 +25,7 @@ class Scenario:
     provider_batch: bool = False
     agreement: bool = False
     only_failed: bool = False
+    where: bool = False  # A condition that every row meets, also in an earlier output.
     html: bool = False
 
     # Mishaps
@@ -84,10 +85,11 @@ def draw_options(scenario):
         scenario.temperature = dice(seed, "heat").choice([0.0, 0.7])
     scenario.cassette = takes("cassette", 0.35)
     scenario.masks = takes("masks", 0.35)
-    scenario.agreement = takes("agreement", 0.2)  # Its imports take seconds.
+    scenario.agreement = takes("agreement", 0.3)  # Its imports take seconds.
     if not scenario.agreement:
         scenario.provider_batch = takes("provider_batch", 0.25)
         scenario.only_failed = takes("only_failed", 0.3)
+        scenario.where = takes("where", 0.3)
     scenario.html = takes("html", 0.3)
     if takes("budget", 0.25):
         calls = expected(scenario, scenario.rows).most_calls.total()

@@ -103,6 +103,8 @@ class User:
             arguments += ["--provider-batch"]
         if scenario.agreement:
             arguments += ["--agreement", "95%"]
+        if scenario.where:
+            arguments += ["--where", "team != 'east'"]
         if scenario.html:
             arguments += ["--html", output.with_suffix(".html")]
         if scenario.only_failed and output.exists():

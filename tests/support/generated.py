@@ -66,6 +66,7 @@ def profiles_schema():
     ).model_json_schema(by_alias=False)
     recipe = file["$defs"]["RecipeSettings"]["properties"]
     recipe["schema"] = recipe.pop("answer_schema")
+    recipe["validate"] = recipe.pop("validations")
     file["$defs"]["ModelProfile"]["properties"]["provider"]["enum"] = [*PROVIDERS, "openrouter"]
     for definition in [file, *file["$defs"].values()]:
         for field in definition["properties"].values():

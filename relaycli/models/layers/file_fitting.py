@@ -2,11 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Collection
 
+from relaycli.core.codes import PROMPT_TOO_LONG
 from relaycli.core.errors import FilesTooLargeError, UnsendableFileError, UsageError
 from relaycli.core.media import FileKind, FileLimits
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.models.wire.errors import PROMPT_TOO_LONG
 
 AcceptedKinds = Callable[[ModelInvocationOptions], Awaitable[Collection[FileKind]]]
 

@@ -4,14 +4,13 @@ import math
 import re
 from collections.abc import Mapping
 
-from relaycli.core.codes import code_for_status
+from relaycli.core.codes import PROMPT_TOO_LONG, code_for_status
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import as_text
 from relaycli.core.redaction import Redactor
 from relaycli.models.wire.members import count
 from relaycli.models.wire.rate_limits import implied_wait, retry_after_seconds
 
-PROMPT_TOO_LONG = "context_length_exceeded"
 """The `provider_code` of a prompt that is past the model's window, whoever says so."""
 
 _MAX_MESSAGE_LENGTH = 2000

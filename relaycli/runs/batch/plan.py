@@ -9,7 +9,6 @@ from relaycli.core.errors import UsageError, require_counts
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.text import counted
-from relaycli.engine.front_end import PathLike
 from relaycli.files.destination import Destination, refuse_overlap
 from relaycli.files.tables.file_set import FileSet
 from relaycli.files.tables.reader import STDIN, WORKBOOKS
@@ -72,9 +71,9 @@ class RowPlan(HoldsResources):
                 self._open_output(destination)
             else:
                 self._select(None)
-            self._page = page_for(task, options.get("html"), self.source, [output])
-            if self._page:
-                self._resources.enter_context(self._page)
+            page = options.get("html")
+            if page:
+                self._open_page(Path(page), [*inputs, setting.cassette.path, output])
 
     @property
     def count(self) -> int:
@@ -173,6 +172,13 @@ class RowPlan(HoldsResources):
         if earlier:
             earlier.left_out = self.kept | self._selection.undecided.keys()
 
+    def _open_page(self, path: Path, protected: list[Path | None]) -> None:
+        from relaycli.runs.pages.run_page import RunPage
+
+        title = f"{self._task.name} on {self._task.target}"
+        page = RunPage(destination_for(path, self.source, protected), title)
+        self._page = self._resources.enter_context(page)
+
     def _open_output(self, destination: Destination) -> None:
         path, kept, options = destination.path, self.json_layout.inputs, self._options
         inputs = list(self.rows.names) if kept is None else kept
@@ -240,15 +246,3 @@ def destination_for(path: Path, source: Path | None, protected: list[Path | None
         raise UsageError(f"Every file {where} {source} is an input; write the output elsewhere")
     refuse_overlap(partial_path(path), protected)
     return Destination(path, protected)
-
-
-def page_for(
-    task: Task[Any], path: PathLike | None, source: Path | None, outputs: list[Path | None]
-) -> "RunPage | None":
-    """Open a run's web page, if it is to have one. It may be no input, and no other output."""
-    if not path:
-        return None
-    from relaycli.runs.pages.run_page import RunPage
-
-    protected = [*inputs_of(task.setting, source), task.setting.cassette.path, *outputs]
-    return RunPage(destination_for(Path(path), source, protected), f"{task.name} on {task.target}")

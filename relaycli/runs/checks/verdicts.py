@@ -1,10 +1,11 @@
 """Asking a model whether an answer meets a rubric. These texts are part of recorded digests."""
 
 import re
+from typing import NamedTuple
 
+from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, json_text
 from relaycli.engine.job import Prompt
-from relaycli.runs.tasks.task import Statement
 
 VERDICT_SCHEMA = {
     "type": "object",
@@ -20,6 +21,13 @@ _INSTRUCTION = (
     'its own has not met the rubric by that. Give a short "reason", and then "pass".'
     "\n\nThe rubric:\n"
 )
+
+
+class Statement(NamedTuple):
+    """What a task was asked to do for one row, as a judge is shown it."""
+
+    text: str
+    files: tuple[FilePart, ...] = ()
 
 
 def question(rubric: str, task: Statement, answer: str) -> Prompt:

@@ -7,7 +7,8 @@ from relaycli.engine.job import Prompt
 from relaycli.engine.results import SendResult
 from relaycli.engine.windows import advise_splitting
 from relaycli.runs.ask import Ask
-from relaycli.runs.tasks.task import Statement, Task
+from relaycli.runs.checks.verdicts import Statement
+from relaycli.runs.tasks.task import Task
 
 
 class PromptTask(Task[Prompt]):

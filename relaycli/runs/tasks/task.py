@@ -21,6 +21,7 @@ from relaycli.engine.results import SendResult
 from relaycli.files.documents.reading import InputReader
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
+from relaycli.runs.checks.verdicts import Statement
 
 Input = TypeVar("Input", bound=Hashable)
 """A row in the form that its task works on. Rows with equal inputs are equal rows."""
@@ -56,13 +57,6 @@ class BoundRow(NamedTuple):
     occurrence: int = 0
     """How many rows with an equal input came before it."""
     step_occurrences: Mapping[str, int] = {}
-
-
-class Statement(NamedTuple):
-    """What a task was asked to do for one row, as a judge is shown it."""
-
-    text: str
-    files: tuple[FilePart, ...] = ()
 
 
 @dataclass(frozen=True)

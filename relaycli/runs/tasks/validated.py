@@ -23,8 +23,8 @@ from relaycli.engine.results import SendResult, joined_result
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
 from relaycli.runs.checks.running import failed_checks, unfilled_parameters
-from relaycli.runs.checks.verdicts import failure_in, question
-from relaycli.runs.tasks.task import RowValues, Statement, Task
+from relaycli.runs.checks.verdicts import Statement, failure_in, question
+from relaycli.runs.tasks.task import RowValues, Task
 
 _OBJECTION = (
     "That answer failed these checks:\n{failures}\nRead the input again, and answer again, "

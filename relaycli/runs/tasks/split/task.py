@@ -30,6 +30,7 @@ from relaycli.engine.results import SendResult, joined_result
 from relaycli.engine.windows import advise_splitting
 from relaycli.files.documents.parts import PAGE_LABEL, Document, Size, Span
 from relaycli.runs.ask import Ask
+from relaycli.runs.checks.verdicts import Statement
 from relaycli.runs.open_model import OpenModel
 from relaycli.runs.tasks.prompt import statement_of
 from relaycli.runs.tasks.split.combining import Combiner
@@ -37,7 +38,7 @@ from relaycli.runs.tasks.split.cutting import Cutter, Question
 from relaycli.runs.tasks.split.quotes import LINE, PAGE, QuoteFields
 from relaycli.runs.tasks.split.reading import Part, PartRunner, RowState
 from relaycli.runs.tasks.split.source import Splittable
-from relaycli.runs.tasks.task import RowValues, Statement, Task
+from relaycli.runs.tasks.task import RowValues, Task
 
 # For a size in pages, where an input has none.
 _TOKENS_PER_PAGE = 700

@@ -20,8 +20,9 @@ from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult, joined_result
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
+from relaycli.runs.checks.verdicts import Statement
 from relaycli.runs.tasks.steps.values import bind_step, needed_names, require_fields
-from relaycli.runs.tasks.task import RowValues, Setting, Statement, Task, Variables
+from relaycli.runs.tasks.task import RowValues, Setting, Task, Variables
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
