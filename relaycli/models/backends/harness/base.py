@@ -1,11 +1,12 @@
 """What the runtimes of the three CLIs share."""
 
+import shutil
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 from relaycli.core.errors import ModelInvocationError, UsageError
@@ -34,6 +35,7 @@ MAX_TURNS = 3
 TOOL_LOOP_MESSAGE = "the model kept asking for tools that it does not have"
 
 _STDERR_LINES = 5
+_NUMBERED_FOLDERS = 64
 
 
 @dataclass(frozen=True)
@@ -164,11 +166,7 @@ class HarnessRuntime:
 
     @contextmanager
     def _one_call(self) -> Iterator[tuple[HarnessCodec, Program]]:
-        with (
-            self._program.redacting(),
-            TemporaryDirectory(prefix="relay-", ignore_cleanup_errors=True) as folder,
-        ):
-            scratch = Path(folder).absolute()
+        with self._program.redacting(), _scratch_folder() as scratch:
             codec = replace(self._codec, scratch=scratch, variables=self._program.variables())
             yield codec, self._program_in(scratch)
 
@@ -180,6 +178,28 @@ class HarnessRuntime:
         # OpenCode trusts $PWD over the directory that it really runs in.
         places = {"PWD": str(cwd), "TMPDIR": str(temporary)}
         return replace(self._program, cwd=cwd, environment={**self._program.environment, **places})
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    folder = _new_folder()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _new_folder() -> Path:
+    """Make a private folder under the first free name, so that a chat's turns get the same one.
+
+    OpenCode names its folder ahead of the prompt, where a new name would miss the prompt cache.
+    """
+    for number in range(1, _NUMBERED_FOLDERS):
+        folder = Path(tempfile.gettempdir(), f"relay-call-{number}").absolute()
+        with suppress(FileExistsError):
+            folder.mkdir(mode=0o700)
+            return folder
+    return Path(tempfile.mkdtemp(prefix="relay-")).absolute()
 
 
 def with_call(

@@ -33,9 +33,13 @@ from relaycli.models.backends.harness.program import (
     Program,
     Watcher,
 )
-from relaycli.models.backends.harness.prompt import SYSTEM_PROMPT, selected_tool, write_prompt
+from relaycli.models.backends.harness.prompt import (
+    SYSTEM_PROMPT,
+    prompt_blocks,
+    selected_tool,
+    write_prompt,
+)
 from relaycli.models.backends.settings import ProviderSettings
-from relaycli.models.wire.file_parts import messages_block
 
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 # Whether a call is worth paying for again is the caller's decision.
@@ -46,7 +50,7 @@ _NO_CONTEXT = {
     "CLAUDE_CODE_DISABLE_CURRENT_DATE": "1",
 }
 _ISOLATION = (
-    *("--verbose", "--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
+    *("--include-partial-messages", "--safe-mode", "--setting-sources", "user"),
     *("--strict-mcp-config", "--disable-slash-commands"),
     *("--max-turns", str(MAX_TURNS)),
 )
@@ -71,18 +75,20 @@ class ClaudeCodeCodec(HarnessCodec):
 
     def prepare(self, request: ModelInvocationRequest) -> ProcessInvocation:
         tool = selected_tool(self.name, request)
-        output_format = "stream-json" if self.isolate or request.files else "json"
+        has_history = any(message.role == "assistant" for message in request.messages)
+        sends_blocks = self.isolate or has_history or bool(request.files)
+        output_format = "stream-json" if sends_blocks else "json"
         args = ["--print", "--output-format", output_format]
         args += ["--model", self.model, "--no-session-persistence"]
         args += ["--tools", "", "--permission-mode", "dontAsk"]
         if tool:
             args += ["--json-schema", _schema_argument(tool)]
-        stdin = write_prompt(request, tool)
-        if request.files:
+        if sends_blocks:
             args += ["--input-format", "stream-json", "--verbose"]
-            blocks = [*map(messages_block, request.files), {"type": "text", "text": stdin}]
-            event = {"type": "user", "message": {"role": "user", "content": blocks}}
-            stdin = well_formed_json(event).decode() + "\n"
+            message = {"role": "user", "content": prompt_blocks(request, tool)}
+            stdin = well_formed_json({"type": "user", "message": message}).decode() + "\n"
+        else:
+            stdin = write_prompt(request, tool)
         if not self.isolate:
             return ProcessInvocation(args, stdin, _NO_RETRIES)
         system = self.scratch / "system.txt"
