@@ -35,6 +35,7 @@ from relaycli.core.json_model import empty
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json
 from relaycli.core.plumbing.limits import MAX_CONFIG_BYTES
 from relaycli.core.plumbing.storage import is_private
+from relaycli.core.schemas.short import expand_short_schema, is_short_schema
 from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import JsonSchema
 
@@ -53,11 +54,18 @@ def _existing_file(name: str, info: ValidationInfo) -> str:
     return name
 
 
+def names_short_schema(text: str, folder: Path) -> bool:
+    """Whether a text that stands for a schema is a short one. A file's own name always wins."""
+    return is_short_schema(text) and not os.path.isfile(_resolve_path(folder, text))  # noqa: PTH113
+
+
 def _schema_or_file(value: object, info: ValidationInfo) -> JsonSchema | str:
     if isinstance(value, str):
+        if names_short_schema(value, info.context or Path()):
+            return expand_short_schema(value)
         return _existing_file(value, info)
     if not isinstance(value, dict):
-        raise ValueError("this must be a mapping of keys to values, or the name of a file")
+        raise ValueError("this must be a JSON Schema, a short schema or the name of a file")
     return usable_schema(value)
 
 
