@@ -78,6 +78,13 @@ class Answered:
 
 
 @dataclass(frozen=True, slots=True)
+class Said:
+    """A chat has this further text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     """The run is over."""
 
@@ -85,7 +92,17 @@ class Ended:
 
 
 Event = (
-    Asked | Sending | Charge | Status | Progress | Notice | Waiting | BatchSent | Answered | Ended
+    Asked
+    | Sending
+    | Charge
+    | Status
+    | Progress
+    | Notice
+    | Waiting
+    | BatchSent
+    | Answered
+    | Said
+    | Ended
 )
 Listener = Callable[[Event], object]
 

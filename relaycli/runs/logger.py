@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from relaycli.config.history import History
 from relaycli.core.errors import RelayError
-from relaycli.core.events import Answered, Asked, Charge, Ended, Event, Sending
+from relaycli.core.events import Answered, Asked, Charge, Ended, Event, Said, Sending
 from relaycli.core.plumbing.jsontext import well_formed
 from relaycli.engine.front_end import FrontEnd
 from relaycli.engine.pricing import Bill
@@ -66,9 +66,22 @@ class Logger:
                 self._book(event)
             case Answered(text) if self._entry:
                 self._entry = self._entry._replace(output=self._kept(text))
+            case Said(text) if self._entry:
+                self._add_to_output(text)
             case Ended(exit_code) if self._entry:
                 self._entry = self._entry._replace(exit_code=exit_code)
                 self._finish()
+
+    def _add_to_output(self, text: str) -> None:
+        """Write a chat's text at once, since a chat may stay open for days."""
+        assert self._entry
+        kept = self._kept(text)
+        if kept:
+            output = "\n\n".join(filter(None, [self._entry.output, kept]))
+            self._entry = self._entry._replace(output=output)
+            if self._log and self._entry.id:
+                with suppress(RelayError):
+                    self._log.write(self._entry, ())
 
     def _book(self, event: Sending | Charge) -> None:
         now, account = time.time(), _account(event.recipe, event.model)
