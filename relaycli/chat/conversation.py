@@ -7,30 +7,31 @@ from pathlib import Path
 from typing import Any
 
 from relaycli.chat.saved import ChatState, SavedChat, servers_digest
-from relaycli.chat.trimming import cache_friendly_start, first_kept
-from relaycli.core.advice import Advice, advised
-from relaycli.core.errors import UsageError
+from relaycli.chat.summary import summarise
+from relaycli.chat.transcript import as_markdown
+from relaycli.chat.trimming import Trimmer, characters_within
+from relaycli.core.advice import advised
+from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.file_part import FilePart, files_for
 from relaycli.core.json_model import JsonModel
-from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import MaybeAwaitable
 from relaycli.core.plumbing.text import counted
-from relaycli.core.runtime import PromptReuse
+from relaycli.core.runtime import CancelToken
 from relaycli.core.types import ModelInvocationResult, ModelMessage, ModelToolCall
 from relaycli.engine.pricing import prompt_size
 from relaycli.engine.requests import withheld_notice
 from relaycli.engine.results import SendResult, StepResult
 from relaycli.engine.runner import Runner
-from relaycli.engine.session_options import PrepareStep
+from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.toolbox import open_tools, require_no_approval, require_tools
 from relaycli.engine.tools.base import DiscoverableTool
 from relaycli.engine.turn import Turn
-from relaycli.files.documents.illustrated import files_of
-from relaycli.files.documents.reading import InputReader, under_name
-from relaycli.project.keywords import require_temperature
+from relaycli.engine.windows import is_too_long, window_named_in
+from relaycli.files.given import GivenFile
 from relaycli.project.project import Project
 from relaycli.runs.run import Run
-from relaycli.store.upkeep import rewrite
+
+_TOO_LONG_ALONE = "\nThe last turn is too long even alone. Shorten it, or choose another model."
 
 
 class Conversation:
@@ -50,6 +51,8 @@ class Conversation:
         self.saved = saved
         self.state = state
         self.tools: Sequence[DiscoverableTool] = ()
+        self.typed = ""
+        """The latest message as the user wrote it, without its files."""
         self._max_steps = max_steps
         self._approve = approve
         self._runner = self._runner_for(state)
@@ -78,9 +81,8 @@ class Conversation:
 
     async def use_model(self, target: str) -> None:
         """Switch to another model, keeping the history."""
-        state = replace(
-            self.state, target=target, route=servers_digest(target, self.project.config)
-        )
+        route = servers_digest(target, self.project.config)
+        state = replace(self.state, target=target, route=route, learned_window=None)
         # A base URL, a key and options were given for one provider, and must not follow to another.
         if target.partition(":")[0] != self.state.target.partition(":")[0]:
             state.base_url, state.api_key_env, state.options = None, None, {}
@@ -89,20 +91,50 @@ class Conversation:
         self.state = state
         await previous.aclose()  # Unloads an embedded model. What is still needed is rebuilt.
 
-    def attach(self, path: Path, name: str, reader: InputReader) -> str | FilePart:
-        """Add a file to the next message, a text under `name`. Return what was read."""
-        content = reader.read_file(path)
-        if isinstance(content, str):
-            self._attachments.append(under_name(name, content))
-        self._attachments += files_of(content)
-        return content
+    def attach(self, files: Sequence[GivenFile]) -> None:
+        """Add files to the next message, each text under its name."""
+        for file in files:
+            self._attachments += [*file.texts(named=True), *file.attachments]
 
-    def with_message(self, text: str) -> list[ModelMessage]:
-        """Return the messages for a turn that sends `text` and the attachments."""
-        given, self._attachments = [*self._attachments, text], []
+    def with_message(self, text: str, *files: FilePart) -> list[ModelMessage]:
+        """Return the messages for a turn that sends `text` and the attachments.
+
+        A message that is still unanswered becomes its start, since some models demand that roles
+        alternate.
+        """
+        given, history = [*self._attachments, *files, text], self.state.messages
+        self._attachments, self.typed = [], text
+        if self.state.is_unanswered:
+            *history, waiting = history
+            pieces = f"\n\n{waiting.text}\n\n"
+            new = [
+                each
+                for each in given
+                if each not in waiting.files and f"\n\n{each}\n\n" not in pieces
+            ]
+            given = [*waiting.files, waiting.text, *new]
         text = "\n\n".join(each for each in given if isinstance(each, str))
-        files = files_for(text, [each for each in given if isinstance(each, FilePart)])
-        return [*self.state.messages, ModelMessage.from_user(text, files)]
+        parts = files_for(text, [each for each in given if isinstance(each, FilePart)])
+        return [*history, ModelMessage.from_user(text, parts)]
+
+    def add_message(self, text: str) -> list[ModelMessage]:
+        """Like `with_message`, and save it at once, so that it stays however its turn ends."""
+        self._set_history(self.with_message(text))
+        self.save()
+        return self.state.messages
+
+    @property
+    def last_message(self) -> ModelMessage | None:
+        """The user's latest message."""
+        return next((each for each in reversed(self.state.messages) if each.role == "user"), None)
+
+    def change_last_message(self, text: str) -> list[ModelMessage]:
+        """Give the user's latest message another text, and forget its answer."""
+        start = self._last_turn_start()
+        files = files_for(text, self.state.messages[start].files)
+        self._set_history([*self.state.messages[:start], ModelMessage.from_user(text, files)])
+        self.typed = text
+        return self.state.messages
 
     def retry_messages(self) -> list[ModelMessage]:
         """Return the messages for a turn that gets a new answer to the last message."""
@@ -119,22 +151,35 @@ class Conversation:
         self._set_history([])
         self._attachments = []
 
+    async def compact(self, cancel: CancelToken) -> int:
+        """From now on, send a summary in place of all turns but the last. Return their number."""
+        state = self.state
+        end = state.turn_starts[-1] if state.messages else 0
+        if end <= state.summarised:
+            raise UsageError("There is no older turn to summarise")
+        options = replace(self.project.session_options(state.target), cancel=cancel)
+
+        async def ask(text: str) -> str:
+            result = await self.run.turn(self._runner, options, [text]).run()
+            result.raise_for_shortfall()
+            return result.text
+
+        older = as_markdown(state.to_send(state.messages[:end]))
+        part_length = characters_within(self._window) if self._window else None
+        state.summary = await summarise(older, ask, part_length)
+        state.summarised, self._last_reply = end, None
+        return len(state.turn_starts) - 1
+
     def save(self) -> None:
         """Save the chat, unless it is new and empty."""
         if self.state.messages or self.saved.exists:
             self.saved.save(self.state)
 
-    def export(self, path: Path) -> None:
-        """Add the calls in this chat's cassette to the cassette at `path`."""
+    @property
+    def named_cassette(self) -> Path | None:
+        """The cassette that the user named, if the calls do not go to the chat's own."""
         cassette = self._runner.cassette
-        try:
-            if cassette and cassette.path != self.saved.log_path:
-                rewrite(path, [path, cassette.path])
-            else:
-                with self.saved.cassettes() as own:
-                    rewrite(path, [path, *own])
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror}") from None
+        return cassette.path if cassette and cassette.path != self.saved.log_path else None
 
     @property
     def context_used(self) -> float | None:
@@ -143,31 +188,56 @@ class Conversation:
             return None
         return (prompt_size(reply) + (reply.usage.output_tokens or 0)) / self._window
 
-    async def take_turn(self, messages: list[ModelMessage], **hooks: Any) -> SendResult:
+    async def take_turn(
+        self, messages: list[ModelMessage], options: SessionOptions | None = None, **hooks: Any
+    ) -> SendResult:
         """Run a turn. However it ends, the steps that it finished stay in the history.
 
-        `hooks` are `SessionOptions` fields, such as callbacks and a cancel token.
+        The chat's own settings go over `options`. `hooks` are more fields, such as callbacks.
         """
         self._unanswered = messages
         options = replace(
-            self.project.session_options(self.state.target, self._max_steps),
+            options or self.project.session_options(self.state.target, self._max_steps),
             system_prompt=self.state.system,
             tools=self.tools,
             approve=self._approve,
             temperature=self.state.temperature,
             **hooks,
         )
-        reuse = PromptReuse(is_conversation=True)
-        options = replace(options, prepare_step=self._trimmer(reuse))
-        turn = self.run.turn(self._runner, options, messages, reuse=reuse)
         profile = self._runner.lead_profile(options.profile)
         self._notify_of_change("withheld", withheld_notice(options, profile, messages))
-        try:
-            result = await turn.run()
-            self._unanswered = None
-        finally:
-            self._save_steps(turn)
-        return result
+        fixed: list[JsonModel] = [tool.declaration for tool in self.tools]
+        fixed.append(ModelMessage(role="system", content=self.state.system or ""))
+        trimmer = Trimmer(profile, fixed, self.state.learned_window)
+        options = replace(options, prepare_step=lambda history, _: self._fit(history, trimmer))
+        steps: list[StepResult] = []
+        while True:
+            turn = self.run.turn(self._runner, options, messages, reuse=trimmer.reuse)
+            try:
+                result = await turn.run()
+            except ModelInvocationError as error:
+                if not is_too_long(error):
+                    raise
+                if not trimmer.narrow(window_named_in(error)):
+                    error.message = advised(error.message, _TOO_LONG_ALONE)
+                    raise
+                messages = turn.messages
+                steps += turn.steps
+            else:
+                self.state.learned_window, self._unanswered = trimmer.learned_window, None
+                return replace(result, steps=[*steps, *result.steps])
+            finally:
+                self._save_steps(turn)
+
+    def _fit(self, history: list[ModelMessage], trimmer: Trimmer) -> list[ModelMessage]:
+        messages = trimmer.trim(self.state.to_send(history))
+        notice = ""
+        if trimmer.dropped_turns:
+            turns = counted(trimmer.dropped_turns, "oldest turn")
+            notice = f"Trimmed the {turns} to fit a context of {trimmer.window:,} tokens"
+            notice += "; /compact sends a summary instead"
+        self._notify_of_change("trimmed", notice)
+        return messages
 
     def _runner_for(self, state: ChatState) -> Runner:
         return self.project.runner(
@@ -179,6 +249,8 @@ class Conversation:
 
     def _set_history(self, messages: list[ModelMessage]) -> None:
         self.state.messages, self._unanswered, self._last_reply = messages, None, None
+        if len(messages) <= self.state.summarised:
+            self.state.summary, self.state.summarised = "", 0
 
     def _last_turn_start(self) -> int:
         if not self.state.turn_starts:
@@ -193,67 +265,13 @@ class Conversation:
                 self._unanswered = turn.messages
             self.save()
 
-    def _trimmer(self, reuse: PromptReuse) -> PrepareStep | None:
-        window = self._window
-        if not window:
-            return None
-        fixed: list[JsonModel] = [tool.declaration for tool in self.tools]
-        fixed.append(ModelMessage(role="system", content=self.state.system or ""))
-
-        def trim(messages: list[ModelMessage], _: Sequence[StepResult]) -> list[ModelMessage]:
-            start = first_kept(messages, fixed, window)
-            if self._runner.lead_profile(self.state.target).caches_prompts:
-                # These go below the cassette, so that recordings fit with or without the cache.
-                reuse.skipped = cache_friendly_start(messages, fixed, window) - start
-            dropped = sum(message.role == "user" for message in messages[: start + reuse.skipped])
-            turns = counted(dropped, "oldest turn")
-            notice = f"Trimmed the {turns} to fit a context of {window:,} tokens"
-            self._notify_of_change("trimmed", notice if dropped else "")
-            return messages[start:]
-
-        return trim
-
     @property
     def _window(self) -> int | None:
-        return self._runner.lead_profile(self.state.target).context_window_tokens
+        stated = self._runner.lead_profile(self.state.target).context_window_tokens
+        return self.state.learned_window or stated
 
     def _notify_of_change(self, topic: str, notice: str) -> None:
         """Pass a notice on, unless it is empty or repeats the last one on its topic."""
         if notice and notice != self._last_notices.get(topic):
             self.run.events.notice(notice)
         self._last_notices[topic] = notice
-
-
-def resume_state(
-    project: Project,
-    state: ChatState,
-    *,
-    model: str | None = None,
-    base_url: str | None = None,
-    api_key_env: str | None = None,
-    system: str | None = None,
-    tools: list[str] | None = None,
-    temperature: float | None = None,
-    options: JsonObject | None = None,
-) -> ChatState:
-    """Apply options to a chat's state. Raises if its server has changed and no `model` is given."""
-    require_temperature(temperature)
-    target = project.choose_target(model, state.target)
-    route = servers_digest(target, project.config)
-    is_same_target = (target, route) == (state.target, state.route)
-    if state.target and not (is_same_target or model):
-        moved = f"'{target}' now leads to another server than it did when this chat was saved."
-        raise UsageError(
-            advised(moved, " To go on all the same, ", Advice.NAME_MODEL, f" {target}.")
-        )
-    return replace(
-        state,
-        target=target,
-        route=route,
-        base_url=base_url or (state.base_url if is_same_target else None),
-        api_key_env=api_key_env or (state.api_key_env if is_same_target else None),
-        system=state.system if system is None else system,
-        tools=tools or state.tools,
-        temperature=state.temperature if temperature is None else temperature,
-        options=(state.options if is_same_target else {}) | (options or {}),
-    )

@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from relaycli.chat.call_log import unpacked
+from relaycli.chat.summary import summary_turn
 from relaycli.config.model import Config
 from relaycli.config.targets import candidates_of
 from relaycli.core.digest import invocation_digest
@@ -22,10 +22,9 @@ from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.core.plumbing.storage import data_folder, replacing, try_to_lock
 from relaycli.core.plumbing.urls import url_for_display
 from relaycli.core.types import ModelMessage
-from relaycli.store.masks.calls import remasked_call
+from relaycli.project.keywords import RunOptions
 from relaycli.store.masks.masker import Masks
 from relaycli.store.masks.sealing import with_secrets_sealed, with_secrets_unsealed
-from relaycli.store.remasking import remask_file
 
 _FORMAT_VERSION = 1
 _NAME = re.compile(r"\w[\w. -]{0,63}")
@@ -52,6 +51,36 @@ class ChatState:
     messages: list[ModelMessage] = field(default_factory=list)
     temperature: float | None = None
     options: JsonObject = field(default_factory=dict)
+    mcp_files: list[str] = field(default_factory=list)
+    learned_window: int | None = None
+    """The context window, as far as the server's refusals have shown it."""
+    summary: str = ""
+    summarised: int = 0
+    """How many of the first messages `summary` stands for. They stay, but are not sent."""
+
+    def to_send(self, messages: list[ModelMessage]) -> list[ModelMessage]:
+        """Return a history of this chat with the summary in place of its start."""
+        if not self.summarised:
+            return messages
+        return [*summary_turn(self.summary), *messages[self.summarised :]]
+
+    def run_options(self) -> RunOptions:
+        """Return its settings as a run's. Its MCP files' servers are among its `tools` by name."""
+        return {
+            "model": self.target,
+            "base_url": self.base_url,
+            "api_key_env": self.api_key_env,
+            "options": self.options,
+            "system": self.system,
+            "temperature": self.temperature,
+            "tools": self.tools,
+            "mcp": None,
+        }
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether the last message is the user's, as after a turn that was cancelled or failed."""
+        return bool(self.messages) and self.messages[-1].role == "user"
 
     @property
     def turn_starts(self) -> list[int]:
@@ -73,6 +102,10 @@ class ChatState:
             "tools": self.tools,
             "temperature": self.temperature,
             "options": self.options,
+            "mcpFiles": self.mcp_files,
+            "learnedWindow": self.learned_window,
+            "summary": self.summary,
+            "summarised": self.summarised,
             "messages": [_message_to_json(message) for message in self.messages],
             "files": {part.sha256: part.facts for part in self.files},
         }
@@ -91,6 +124,10 @@ class ChatState:
             tools=data["tools"],
             temperature=data.get("temperature"),
             options=data.get("options", {}),
+            mcp_files=data.get("mcpFiles", []),
+            learned_window=data.get("learnedWindow"),
+            summary=data.get("summary", ""),
+            summarised=data.get("summarised", 0),
             messages=[
                 message.with_file_facts(
                     data.get("files", {}), lambda name: (files / name).read_bytes
@@ -108,7 +145,7 @@ def _message_to_json(message: ModelMessage) -> JsonObject:
 class SavedChat:
     """A chat's folder, which holds its state, the files that it sent and a log of its calls."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, among: str = "chats") -> None:
         if not _NAME.fullmatch(name):
             raise UsageError(
                 f"'{name}' is no name for a chat; use letters, digits, dots and dashes"
@@ -116,7 +153,7 @@ class SavedChat:
         self.name = name
         self.masks = Masks()
         """Its keys are sealed in the chat's files. All of it applies to calls that are exported."""
-        self._folder = data_folder("chats") / name
+        self._folder = data_folder(among) / name
         self._file = self._folder / "chat.json"
         self._sent_files = self._folder / "files"
         self._typed_path = self._folder / "typed-v1.jsonl"
@@ -124,19 +161,12 @@ class SavedChat:
         self._v1_log_path = self._folder / "calls.jsonl"  # Version 1 is a plain cassette.
 
     @classmethod
-    def choose(cls, name: str | None, *, resume: bool) -> "SavedChat":
-        """Return the named chat, or else the latest or a new one. To resume, it must exist."""
-        if name:
-            return cls.existing(name) if resume else cls(name)
-        if not resume:
-            return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
-        if chats := cls.latest_first():
-            return chats[0]
-        raise UsageError("There is no saved chat to continue")
+    def new(cls) -> "SavedChat":
+        return cls(f"{datetime.now():%Y%m%d-%H%M}-{secrets.token_hex(2)}")
 
     @classmethod
-    def latest_first(cls) -> list["SavedChat"]:
-        chats = (cls(file.parent.name) for file in data_folder("chats").glob("*/chat.json"))
+    def latest_first(cls, among: str = "chats") -> list["SavedChat"]:
+        chats = (cls(file.parent.name, among) for file in data_folder(among).glob("*/chat.json"))
         return sorted(chats, key=lambda chat: chat.updated, reverse=True)
 
     @classmethod
@@ -186,6 +216,10 @@ class SavedChat:
     @contextmanager
     def cassettes(self) -> Iterator[list[Path]]:
         """Give the chat's calls as a plain, masked cassette, for the length of a block."""
+        from relaycli.chat.call_log import unpacked
+        from relaycli.store.masks.calls import remasked_call
+        from relaycli.store.remasking import remask_file
+
         logs = [path for path in (self._v1_log_path, self.log_path) if path.exists()]
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "calls.jsonl")

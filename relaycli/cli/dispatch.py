@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 from relaycli import __version__
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.help_layout import COMMAND_GROUPS, SUMMARIES, GroupedHelp
+from relaycli.core.plumbing.text import is_phrase
 
 if TYPE_CHECKING:
     from typer._click import Command as ClickCommand
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _HELP = """Run recipes and chats on any language model, record each call, replay it with no key.
 
-Start with:  relay run ask "What is the capital of France?"
+Start with:  relay "What is the capital of France?"
 """
 _CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -97,11 +98,24 @@ class _LazyCommands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
 
+def _is_question(arguments: list[str]) -> bool:
+    """Whether `run` was left out before a phrase, or before options and a phrase."""
+    if not arguments or arguments[0] in ("-h", "--help", "--version", *SUMMARIES):
+        return False
+    if not arguments[0].startswith("-"):
+        return is_phrase(arguments[0])
+    if not SUMMARIES.keys().isdisjoint(arguments):
+        return False
+    return any(is_phrase(each) or each in ("-c", "--continue") for each in arguments)
+
+
 def dispatch(arguments: list[str]) -> int:
     """Parse the arguments and run their command. Return its exit code."""
     if arguments == ["--version"]:
         typer.echo(f"relay {__version__}")
         return 0
+    if _is_question(arguments):
+        arguments = ["run", *arguments]
     root = _LazyCommands(
         name="relay",
         commands=[TyperCommand(name) for name in SUMMARIES],  # Stand-ins, for "did you mean".
@@ -118,8 +132,11 @@ def dispatch(arguments: list[str]) -> int:
         return stop.exit_code
     except typer.TyperException as error:
         error.show()  # type: ignore[attr-defined]
-        first = arguments[0] if arguments else ""
-        if first == "ask" or " " in first or "extra arg" in str(error):
-            typer.echo('A question goes in quotes: relay run "What is this?"', err=True)
+        if "extra arg" in str(error):
+            typer.echo('A question goes in quotes: relay "What is this?"', err=True)
+        elif "No such command" in str(error) and "Did you mean" not in str(error):
+            typer.echo(
+                'To ask a model, give it a few words in quotes: relay "What is this?"', err=True
+            )
         return error.exit_code
     return 0

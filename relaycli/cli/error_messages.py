@@ -28,7 +28,7 @@ _OWN_SENTENCES = {
     Advice.RECORD_HOST: "--record-host",
     Advice.ALLOW_HOST: "--allow-host",
     Advice.GIVE_INPUT: "Give TEXT, -f FILE or a pipe.",
-    Advice.GIVE_SCHEMA: "needs --schema FILE or --schema JSON",
+    Advice.GIVE_SCHEMA: "needs --schema, as in --schema 'name, age: int'",
     Advice.SEND_WORD: "To send that word to a model: relay run ask",
     Advice.NAME_MODEL: "pass -m",
 }

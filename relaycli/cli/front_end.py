@@ -3,15 +3,16 @@
 from typing import ClassVar
 
 from relaycli.cli.error_messages import WORDING
-from relaycli.cli.questions import obtain_approval
+from relaycli.cli.questions import is_in_foreground, obtain_approval
 from relaycli.cli.render import output
+from relaycli.config.model import Config
 from relaycli.config.trust import Approval
 from relaycli.core.advice import Wording, worded
 from relaycli.engine.front_end import FrontEnd
 
 
 class CommandLine(FrontEnd):
-    """Prints notes and warnings, and asks for approval on a terminal."""
+    """Prints notes and warnings, and asks questions on a terminal."""
 
     wording: ClassVar[Wording] = WORDING
 
@@ -23,3 +24,10 @@ class CommandLine(FrontEnd):
 
     def obtain(self, approval: Approval) -> None:
         obtain_approval(approval)
+
+    def ask_for_default(self, config: Config) -> str | None:
+        if not is_in_foreground():
+            return None
+        from relaycli.cli.first_run import obtain_default
+
+        return obtain_default(config)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 # Here, and not with each command, so that `relay --help` imports none of them.
 COMMAND_GROUPS = {
     "Tables, documents and questions": {
-        "run": "Run a recipe, once or on each row of a file.",
+        "run": "Ask a question, or run a recipe once or on each row of a file.",
         "eval": "Score recipes and models on cases, and compare them.",
         "chat": "Talk to a model, with tools.",
         "recipes": "List the recipes, or show one.",
@@ -27,7 +27,8 @@ COMMAND_GROUPS = {
     "Setting up": {
         "init": "Write a relay.yaml for what this machine has.",
         "doctor": "Show which back ends are within reach.",
-        "profiles": "List the profiles.",
+        "models": "List the models within reach, with window and price.",
+        "profiles": "List the profiles, or set your default model.",
         "conformance": "Check what a back end really supports.",
         "trust": "Approve the relay.yaml that was found here.",
         "completion": "Print a completion script for a shell.",
@@ -35,6 +36,7 @@ COMMAND_GROUPS = {
 }
 SUMMARIES = {name: text for group in COMMAND_GROUPS.values() for name, text in group.items()}
 
+_EVERYDAY = "model file continue session system schema extract raw tool mcp each output json"
 _OPTION_GROUPS = {
     "The input": "var file no-stdin as-text encoding split quote",
     "Many rows": (
@@ -42,7 +44,7 @@ _OPTION_GROUPS = {
         "only-failed fresh wait unique agreement provider-batch"
     ),
     "The model": (
-        "model system schema max-output-tokens temperature tool yes max-steps option "
+        "model system schema max-output-tokens temperature tool mcp yes max-steps option "
         "base-url api-key-env profiles"
     ),
     "Recording": (
@@ -54,7 +56,7 @@ _MAX_UNGROUPED_OPTIONS = 16
 
 
 class GroupedHelp(TyperCommand):
-    """Puts a long list of options under headings, after those that are the command's own."""
+    """Puts a long list of options under headings, with those that are used most at the top."""
 
     def format_options(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         records = {
@@ -65,15 +67,19 @@ class GroupedHelp(TyperCommand):
         if len(records) <= _MAX_UNGROUPED_OPTIONS:
             super().format_options(ctx, formatter)
             return
-        groups = {
-            title: [records.pop(name)[1] for name in names.split() if name in records]
-            for title, names in _OPTION_GROUPS.items()
-        }
-        own = {
-            f"{kind.title()}s": [row for row_kind, row in records.values() if row_kind == kind]
-            for kind in ("argument", "option")
-        }
-        for title, rows in (own | groups).items():
+
+        def take(names: str) -> list[tuple[str, str]]:
+            return [records.pop(name)[1] for name in names.split() if name in records]
+
+        everyday = take(_EVERYDAY) if self.name in ("run", "chat") else []
+        groups = {title: take(names) for title, names in _OPTION_GROUPS.items()}
+        arguments = [row for kind, row in records.values() if kind == "argument"]
+        others = [row for kind, row in records.values() if kind == "option"]
+        if everyday:
+            sections = {"Everyday options": everyday, **groups, "Other options": others}
+        else:
+            sections = {"Options": others, **groups}
+        for title, rows in {"Arguments": arguments, **sections}.items():
             if rows:
                 with formatter.section(title):
                     formatter.write_dl(rows)

@@ -1,7 +1,8 @@
-"""Approval prompts. They read from stderr's terminal, since stdin may be a pipe."""
+"""Questions to the user. They read from stderr's terminal, since stdin may be a pipe."""
 
 import json
 import os
+import re
 import termios
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.redaction import Redactor, secrets_among
 from relaycli.core.types import ModelToolCall
+from relaycli.engine.tools.base import ToolError
+
+_LONGEST_LINE = 4096
 
 
 @contextmanager
@@ -29,7 +33,23 @@ def _prompting(question: str) -> Iterator[int]:
 
 
 def _read_answer(terminal: int) -> str:
-    return os.read(terminal, 1024).decode(errors="replace").strip().lower()
+    return os.read(terminal, _LONGEST_LINE).decode(errors="replace").strip()
+
+
+def is_in_foreground() -> bool:
+    """Whether stderr is a terminal that this process may read without being stopped."""
+    if not output.is_terminal(output.STDERR):
+        return False
+    try:
+        return os.tcgetpgrp(output.STDERR) == os.getpgrp()
+    except OSError:  # It is not this process's controlling terminal, so no job control applies.
+        return True
+
+
+def ask_line(question: str) -> str:
+    """Ask a question on the terminal, and return the line that is typed."""
+    with _prompting(question) as terminal:
+        return _read_answer(terminal)
 
 
 def show_approval(approval: Approval) -> None:
@@ -50,9 +70,8 @@ def obtain_approval(approval: Approval) -> None:
         raise approval.denial()
     output.note(f"{approval.path} asks for:", None)
     show_approval(approval)
-    with _prompting("Trust this file? [y/N]") as terminal:
-        if _read_answer(terminal) not in ("y", "yes"):
-            raise UsageError("Not approved, so nothing was run. `relay trust` approves it.")
+    if ask_line("Trust this file? [y/N]").lower() not in ("y", "yes"):
+        raise UsageError("Not approved, so nothing was run. `relay trust` approves it.")
     approval.grant()
 
 
@@ -64,7 +83,10 @@ def tool_approver(*, allow_all: bool, may_ask: bool) -> "ToolApprover | None":
 
 
 class ToolApprover:
-    """Asks before each call of a tool, until the answer is "always"."""
+    """Asks before each call of a tool, until the answer is "always".
+
+    Any other words than a plain answer refuse the call, and go to the model as the reason.
+    """
 
     def __init__(self, *, allow_all: bool) -> None:
         self._allow_all = allow_all
@@ -75,9 +97,14 @@ class ToolApprover:
             return True
         if len(json.dumps(call.input, ensure_ascii=False)) > 100:  # The call's own line was cut.
             output.note(json.dumps(call.input, ensure_ascii=False, indent=2), None)
-        with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways:") as terminal:
+        with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways, or say why not:") as terminal:
             await anyio.wait_readable(terminal)
             answer = _read_answer(terminal)
-        if answer in ("a", "always"):
+        if answer.lower() in ("a", "always"):
             self._always.add(call.name)
-        return answer in ("y", "yes", "a", "always")
+            return True
+        if answer.lower() in ("y", "yes"):
+            return True
+        if answer.lower() in ("", "n", "no"):
+            return False
+        raise ToolError(re.sub(r"(?i)^n[\s,:]+", "", answer))

@@ -31,6 +31,7 @@ IgnoreText = Annotated[
     bool, Option("--ignore-text", help="Let answers pass that differ only in free text.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Raw = Annotated[bool, Option("--raw", help="Print the text as it is, not as rendered Markdown.")]
 
 
 @dataclass(kw_only=True)

@@ -262,6 +262,7 @@ class McpServerSettings(_ToolPolicy):
 
     command: Command | None = None
     url: Url | None = None
+    sse: bool = False
     environment: dict[str, str] = empty(dict)
     headers: Headers = empty(dict)
     prefix: Annotated[str, AfterValidator(_tool_prefix)] = ""

@@ -68,6 +68,8 @@ class Advice(StrEnum):
     SEND_WORD = "To send that word to a model, use the recipe 'ask' on:"
     NAME_MODEL = "name it again as the model:"
     PICK_MODEL = "Pick a better one with {model}"
+    NAME_A_MODEL = "Name one with {model}"
+    EXTRACT = "{extract=True}"
     FREE_PORT = "{port=0} picks a free port."
 
 

@@ -87,7 +87,7 @@ class PromptReuse:
     is_conversation: bool = False
     """Whether the next call will repeat all of this one."""
     skipped: int = 0
-    """How many of a history's oldest messages to leave out, so that it starts as it did before."""
+    """How many of a history's oldest messages to leave out below the cassette."""
 
 
 RoomFor = Callable[[float, float, "ModelInvocationOptions"], AbstractAsyncContextManager[None]]

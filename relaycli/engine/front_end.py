@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 from relaycli.config.discovery import LoadedConfig, load_config
+from relaycli.config.model import Config
 from relaycli.config.trust import Approval
 from relaycli.core.advice import Advice, Wording
 from relaycli.core.errors import UsageError
@@ -56,6 +57,10 @@ class FrontEnd:
     def obtain(self, approval: Approval) -> None:
         """Get a profiles file approved, or raise `UsageError`."""
         raise approval.denial()
+
+    def ask_for_default(self, config: Config) -> str | None:
+        """Have the user choose a model, where none is configured. `None` if nobody can be asked."""
+        return None
 
 
 class CassetteChoice(NamedTuple):

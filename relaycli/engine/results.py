@@ -53,7 +53,9 @@ class StepResult:
 class Shortfall:
     """Why a turn's last reply is not a complete, valid answer."""
 
-    kind: Literal["cut", "refused", "empty", "off-schema", "step-limit", "lost-call", "lost-file"]
+    kind: Literal[
+        "cut", "refused", "empty", "off-schema", "step-limit", "lost-call", "lost-file", "no-code"
+    ]
     message: str
 
 

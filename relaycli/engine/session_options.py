@@ -76,6 +76,8 @@ class SessionOptions(Generation):
     """A JSON Schema or a pydantic class. An invalid value is sent back once for repair."""
     allow_partial: bool = False
     """Takes text that was cut, at the token limit or for an unknown reason, as an answer."""
+    extract: bool = False
+    """Takes the reply's first code block as the answer. A reply with none is incomplete."""
     scope: str | None = None
     cancel: CancelToken | None = None
 
@@ -84,7 +86,10 @@ class SessionOptions(Generation):
     progressive_tool_discovery: bool | None = None
     tool_timeout_ms: float | None = None
     approve: Callable[[ModelToolCall], MaybeAwaitable[bool]] | None = None
-    """Asked about each call of a tool that `needs_approval`. Without it, those are denied."""
+    """Asked about each call of a tool that `needs_approval`. Without it, those are denied.
+
+    It may raise `ToolError`, whose message the model then gets as the reason.
+    """
 
     max_steps: int | None = None
     stop_when: StopCondition | Sequence[StopCondition] | None = None

@@ -26,6 +26,7 @@ from relaycli.core.types import (
 )
 from relaycli.engine.budgeted import Budgeted
 from relaycli.engine.credentials import Credentials
+from relaycli.engine.model_hints import ModelHints
 from relaycli.models.backends.provider_options import unwrapped
 from relaycli.models.backends.registry import PROVIDERS, file_limits
 from relaycli.models.backends.settings import ProviderSettings
@@ -44,6 +45,7 @@ from relaycli.models.layers.rate_limiter import RateLimited, RateLimiter
 from relaycli.models.layers.reasoning import InlineReasoning
 from relaycli.models.layers.retry import Retry
 from relaycli.models.layers.timeout import Timeout
+from relaycli.models.layers.trimming import Trimming
 
 _CHECK_SECONDS = 5
 
@@ -168,7 +170,7 @@ def build_stack(
         stack = FileFitting(stack, partial(accepted_files, backend, profile), limits)
     if queue and profile.caches_prompts:
         stack = PromptCaching(stack)
-    stack = Defaults(stack, profile.model, profile.max_output_tokens)
+    stack = Defaults(Trimming(stack), profile.model, profile.max_output_tokens)
     if profile.available and queue:
         stack = Availability(stack, _configured_check(profile.available))
     if profile.is_available and queue:
@@ -208,9 +210,10 @@ class LazyStack:
     def _built(self) -> ModelRuntime:
         if self._stack is None:
             backend = create_backend(self.profile, self._credentials)
-            self._stack = build_stack(
-                backend, self.name, self.profile, self._credentials, self.queue
-            )
+            stack = build_stack(backend, self.name, self.profile, self._credentials, self.queue)
+            if self.profile.provider in PROVIDERS:
+                stack = ModelHints(stack, backend_settings(self.profile, self._credentials))
+            self._stack = stack
         return self._stack
 
 

@@ -23,6 +23,7 @@ from relaycli.store.tool_records import ToolCallId
 from relaycli.store.tool_runs import ToolRun
 
 _MAX_QUOTE_LENGTH = 200
+_NOT_ALLOWED = "The user did not allow this call."
 
 
 def failure(call: ModelToolCall, reason: str) -> ToolResultPart:
@@ -112,8 +113,11 @@ class ToolExecutor:
         if faults := violations(call.input, tools[call.name].input_schema):
             return f"Invalid arguments: {'; '.join(faults)}"
         approve: Callable[[ModelToolCall], Any] = self.options.approve or (lambda _: False)
-        if tools[call.name].needs_approval and not await maybe_await(approve(call)):
-            return "The user did not allow this call."
+        try:
+            if tools[call.name].needs_approval and not await maybe_await(approve(call)):
+                return _NOT_ALLOWED
+        except ToolError as reason:
+            return f"{_NOT_ALLOWED} They said: {reason}"
         return None
 
     async def _execute(self, tool: DiscoverableTool, call: ModelToolCall) -> ToolResultPart:

@@ -136,6 +136,7 @@ async def _load(
             cwd=settings.folder,
             environment=settings.environment,
             headers=credentials.headers(settings.headers),
+            sse=settings.sse,
         )
         return await servers.enter_async_context(started)
     if settings.python:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
+from relaycli.core.code_blocks import first_code_block
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.plumbing.tasks import ignore, maybe_await
 from relaycli.core.redaction import Redactor
@@ -139,8 +140,8 @@ class Turn:
         return self.messages if prepared is None else as_messages(prepared)
 
     async def _ask(self, request: ModelInvocationRequest) -> JudgedReply:
-        # A value is shown only once it is known to be valid.
-        on_text = None if self._format else self._options.on_text
+        # A value or a code block is shown only once it is known to be the answer.
+        on_text = None if self._format or self._options.extract else self._options.on_text
         text, reasoning = PieceSink(on_text or ignore), PieceSink(self._options.on_reasoning)
         judged = await self._model_step.run(request, text if on_text else None, reasoning)
         if text.length > len(judged.reply.output_text) and judged.reply.reasoning:
@@ -198,6 +199,14 @@ class Turn:
         return [step_count_is(self._options.max_steps or self._context.profile.max_steps or 1)]
 
     def _result(self, text: str, shortfall: Shortfall | None, value: Any = None) -> SendResult:
+        if self._options.extract and not shortfall:
+            code = first_code_block(text)
+            if code is None:
+                shortfall = Shortfall("no-code", "The answer has no code block")
+            elif not code.strip():
+                shortfall = Shortfall("no-code", "The answer's first code block is empty")
+            else:
+                text = code
         return SendResult(
             messages=self.messages,
             steps=self.steps,

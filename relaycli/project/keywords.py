@@ -81,7 +81,7 @@ class RunOptions(Hooks, CassetteKeywords, total=False):
     files: Annotated[
         Sequence[PathLike | FilePart] | None,
         Flag(
-            "Add text, an image or a document. Repeatable.",
+            "Add a file, a folder or a 'glob'. Repeatable.",
             "FILE",
             "--file -f",
             takes=list[Path],
@@ -93,8 +93,11 @@ class RunOptions(Hooks, CassetteKeywords, total=False):
     system: Annotated[str | None, Flag("The system prompt.", "TEXT")]
     schema: Annotated[
         AnswerSchema | PathLike | None,
-        Flag("A JSON Schema that the answer must fit.", "FILE|JSON", takes=str),
+        Flag(
+            "Answer in JSON: 'name, age: int', or a JSON Schema or its file.", "SCHEMA", takes=str
+        ),
     ]
+    extract: Annotated[bool, Flag("Give only the first code block.", names="--extract -x")]
     tools: Annotated[
         Sequence[str | ToolLike] | None,
         Flag(
@@ -103,6 +106,12 @@ class RunOptions(Hooks, CassetteKeywords, total=False):
             "--tool",
             takes=list[str],
             check=_list,
+        ),
+    ]
+    mcp: Annotated[
+        Sequence[PathLike] | None,
+        Flag(
+            "Offer the servers of an .mcp.json. Repeatable.", "FILE", takes=list[Path], check=_list
         ),
     ]
     yes: Annotated[bool, Flag("Run tools without asking.", names="--yes -y")]

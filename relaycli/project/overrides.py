@@ -16,7 +16,7 @@ from relaycli.engine.toolbox import require_no_approval
 from relaycli.project.keywords import Hooks, RunOptions, split_keywords
 
 # These are about one recipe's own input and answer.
-_NOT_INHERITED = ("vars", "files", "system", "schema", "tools", "split", "quotes")
+_NOT_INHERITED = ("vars", "files", "system", "schema", "tools", "mcp", "split", "quotes")
 
 
 def overridden_profiles(

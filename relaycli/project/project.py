@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from relaycli.config.discovery import default_target
 from relaycli.config.history import chosen_history
 from relaycli.config.recipes import RecipeSettings
-from relaycli.core.advice import Advice, advised
 from relaycli.core.durations import seconds_to_wait
 from relaycli.core.errors import require_counts
 from relaycli.core.plumbing.jsontext import JsonObject
@@ -51,8 +50,10 @@ from relaycli.project.sources import (
     generation_settings,
     input_reader,
     named_files,
+    with_mcp_servers,
 )
 from relaycli.project.tasks import single_run
+from relaycli.project.unconfigured import demo_target, no_model_error
 from relaycli.runs.batch.options import BatchOptions, RowOptions
 from relaycli.runs.logger import Logger
 from relaycli.runs.run import Run
@@ -89,7 +90,7 @@ class Project:
         loaded = self._front_end.load_config(Path(profiles_file) if profiles_file else None)
         self.config = loaded.config
         self._approval = loaded.approval
-        self._history = chosen_history(self.config, self._front_end.warn) if history else "off"
+        self.history = chosen_history(self.config, self._front_end.warn) if history else "off"
         if not isinstance(cassette, CassetteChoice):
             cassette = CassetteChoice.from_options(cassette=cassette)
         self._cassette_choice = cassette
@@ -227,9 +228,9 @@ class Project:
         seconds = DEFAULT_WAIT_SECONDS if wait is None else seconds_to_wait(wait)
         run = Run(options.get("max_cost"), seconds, options.get("cancel"))
         run.events.add(partial(call_hook, options))
-        if self._history != "off":
+        if self.history != "off":
             masks, keys = self.config.masks, partial(self.known_keys, options.get("api_key_env"))
-            run.events.add(Logger(command, self._history, self._front_end, masks, keys))
+            run.events.add(Logger(command, self.history, self._front_end, masks, keys))
         return run
 
     def prepare(
@@ -253,7 +254,7 @@ class Project:
             from relaycli.project.python_recipes import as_settings
 
             source, options = as_settings(recipe, text, options)
-        job = self._prepare(source, text, options, jobs, dry_run=dry_run)
+        job = self._prepare(source, text, options, jobs, dry_run=dry_run, has_rows=has_rows)
         if not has_rows:
             job.recipe.require_variables()
         return job
@@ -266,6 +267,7 @@ class Project:
         jobs: int | None,
         *,
         dry_run: bool,
+        has_rows: bool = False,
     ) -> Job:
         def load(settings: RecipeSettings) -> RecipeSettings:
             self._require_approval_to_read(settings)
@@ -281,28 +283,36 @@ class Project:
 
         if isinstance(source, str) and source in self.config.recipes:
             self._require_approval_to_read(self.config.recipes[source])
-        bound = bind_recipe(source, text, options, self.config, self._front_end, load)
-        tools = [*bound.settings.tools, *(options.get("tools") or ())]
         choice = self._choose_cassette(options)
+        bound = bind_recipe(source, text, options, self.config, self._front_end, load, choice.path)
+        is_replay = choice.mode == "replay"
+        config, servers = with_mcp_servers(self.config, options.get("mcp"), is_replay=is_replay)
+        tools = [*bound.settings.tools, *(options.get("tools") or ()), *servers]
         if dry_run:
             needs_approval = bool(tools)  # Listing them may start a server.
         else:
             needs_approval = choice.mode != "replay" or bool(bound.settings.command)
         if needs_approval:
             self._require_approval()
-        runs_tools = not dry_run and choice.mode != "replay"
-        approve = approver(options, tools, self.config, runs_tools=runs_tools)
+        is_live = not (dry_run or is_replay)
+        approve = approver(options, tools, config, runs_tools=is_live)
         schema = answer_schema(bound, options.get("schema"))
         fallback = None
         if bound.settings.steps or bound.settings.command:
             # It calls no model itself, so there is no need for the note about the demo model.
             fallback = default_target(self.config, os.environ) or DEMO_TARGET
-        target = self.choose_target(options.get("model"), bound.settings.profile, fallback)
+        is_question = bound.name == "ask" and bound.settings.is_plain and schema is None
+        target = self.choose_target(
+            *(options.get("model"), bound.settings.profile, fallback),
+            is_live=is_live,
+            is_casual=is_question and not (has_rows or tools),
+        )
         session = replace(
             self.session_options(target, options.get("max_steps")),
             system_prompt=options.get("system"),
             schema=schema,
             allow_partial=bool(options.get("allow_partial")),
+            extract=bool(options.get("extract")),
             **{"approve": approve, **options_among(options, Hooks)},
             **generation_settings(bound.settings, options),
         )
@@ -312,7 +322,7 @@ class Project:
             options=session,
             tools=tools,
             files=[*named_files(source, options, self.config), *bound.files],
-            config=self.config,
+            config=config,
             runner=derive_runner(self._root_runner, overrides),
             cassette=CassetteChoice() if dry_run else choice,
             open_cassette=self._open_cassette,
@@ -345,18 +355,25 @@ class Project:
         if runs_code or self._cassette_choice.mode != "replay":
             self._require_approval()
 
-    def choose_target(self, *named: str | None) -> str:
-        """Return the first of `named` that is set, or else the default, or else the demo model."""
-        if target := next(filter(None, [*named, default_target(self.config, os.environ)]), None):
+    def choose_target(
+        self, *named: str | None, is_live: bool | None = None, is_casual: bool = False
+    ) -> str:
+        """Return the first of `named` that is set, or else the default, asking for one if need be.
+
+        Where nobody can be asked, the demo model takes only what is casual: a question or a chat.
+        """
+        target = next(filter(None, [*named, default_target(self.config, os.environ)]), None)
+        if target:
             return target
-        self._front_end.note(
-            advised(
-                f"Using {DEMO_TARGET}, a demo-sized model. ",
-                Advice.PICK_MODEL,
-                ", with RELAY_MODEL or as the default in relay.yaml.",
-            )
-        )
-        return DEMO_TARGET
+        if is_live is None:
+            is_live = self._cassette_choice.mode != "replay"
+        target = self._front_end.ask_for_default(self.config) if is_live else None
+        if target:
+            self.config = self.config._replace(default=target)
+            return target
+        if is_live and not is_casual:
+            raise no_model_error(self.config)
+        return demo_target(self._front_end)
 
     def session_options(self, target: str, max_steps: int | None = None) -> SessionOptions:
         """Return the command's defaults: unlike `Runner`, ten steps, and retries for outages."""

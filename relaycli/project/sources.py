@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from relaycli.config.model import Config
-from relaycli.config.recipes import RecipeSettings, parse_schema, part_size, read_schema_file
+from relaycli.config.recipes import (
+    RecipeSettings,
+    names_short_schema,
+    parse_schema,
+    part_size,
+    read_schema_file,
+)
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
-from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.plumbing.text import is_phrase
 from relaycli.core.schemas.answer import AnswerSchema, require_usable
+from relaycli.core.schemas.short import expand_short_schema
 from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
 from relaycli.engine.session_options import GENERATION_OPTIONS, generation_of
-from relaycli.files.documents.illustrated import files_of
-from relaycli.files.documents.reading import InputReader, under_name
+from relaycli.files.documents.reading import InputReader
 from relaycli.project.keywords import RunOptions
 
 if TYPE_CHECKING:
@@ -30,7 +35,7 @@ RecipeLike = Union[PathLike, Mapping[str, Any], "Recipe[...]"]
 _NOT_FOR_STEPS = ("system", "schema", "tools", "quotes")
 _NOT_FOR_PROGRAMS = (
     *("model", "system", "tools", "quotes", "split", "options", "base_url", "api_key_env"),
-    "max_steps",
+    *("max_steps", "mcp"),
     *GENERATION_OPTIONS,
 )
 
@@ -42,8 +47,12 @@ def bind_recipe(
     config: Config,
     front_end: FrontEnd,
     load: Callable[[RecipeSettings], RecipeSettings],
+    cassette: Path | None,
 ) -> BoundRecipe:
-    """Find a recipe, `load` its files, and give it the text, files and variables of one run."""
+    """Find a recipe, `load` its files, and give it the text, files and variables of one run.
+
+    The run's `cassette` is not read as one of a folder's files.
+    """
     texts = [text] if text else []
     if isinstance(source, RecipeSettings):
         name, recipe = "inline", source
@@ -72,7 +81,9 @@ def bind_recipe(
         front_end.warn(
             "The recipe's {input} is sent as it is. A variable has two braces: {{ input }}"
         )
-    read, attachments = _read_files(options.get("files") or (), input_reader(options, front_end))
+    if options.get("extract"):
+        _require_one_text(name, recipe, options)
+    read, attachments = _read_files(options, front_end, cassette)
     variables = options.get("vars") or {}
     bound = BoundRecipe(name, recipe, variables, texts + read, own_files, attachments=attachments)
     bound = bound._replace(typed=len(texts))
@@ -84,9 +95,24 @@ def _refuse_unusable_options(name: str, recipe: RecipeSettings, options: RunOpti
     for option in _NOT_FOR_STEPS:
         if recipe.steps and options.get(option):
             raise UsageError(f"'{name}' has steps, so set '{option}' in the step that it is for")
+    if recipe.steps and options.get("mcp"):
+        raise UsageError(
+            f"'{name}' has steps. Put the servers under 'mcp_servers', and name them in the "
+            "'tools' of the step that they are for."
+        )
     for option in _NOT_FOR_PROGRAMS:
         if recipe.command and options.get(option) not in (None, [], {}, ""):
             raise UsageError(f"'{name}' is a program and makes its own calls: it takes no {option}")
+
+
+def _require_one_text(name: str, recipe: RecipeSettings, options: RunOptions) -> None:
+    if options.get("schema") is not None or recipe.answer_schema is not None:
+        raise UsageError(
+            advised(Advice.EXTRACT, " takes code out of a text, so it takes no schema")
+        )
+    if not recipe.is_plain:
+        cause = f" takes code out of one reply, and '{name}' has steps, parts or a program"
+        raise UsageError(advised(Advice.EXTRACT, cause))
 
 
 def _with_long_input_options(recipe: RecipeSettings, options: RunOptions) -> RecipeSettings:
@@ -113,6 +139,8 @@ def answer_schema(
         return recipe.settings.answer_schema
     if isinstance(given, str | os.PathLike):
         source = os.fspath(given)
+        if isinstance(given, str) and names_short_schema(source, Path()):
+            return expand_short_schema(source)
         is_inline = source.lstrip().startswith(("{", "["))
         return parse_schema(source) if is_inline else read_schema_file(Path(source))
     require_usable(given)
@@ -141,7 +169,8 @@ def earlier_turns(recipe: BoundRecipe, schema: AnswerSchema | None) -> list[Mode
 def named_files(recipe: str | RecipeSettings, options: RunOptions, config: Config) -> list[Path]:
     """List the files that a run reads: its inputs, recipe, schema and profiles files."""
     recipe_file = recipe if isinstance(recipe, str) and recipe not in config.recipes else None
-    names = [*(options.get("files") or ()), recipe_file, options.get("schema"), *config.files]
+    given = [*(options.get("files") or ()), *(options.get("mcp") or ())]
+    names = [*given, recipe_file, options.get("schema"), *config.files]
     paths = (name for name in names if isinstance(name, str | os.PathLike))
     return [Path(path) for path in paths if os.path.exists(path)]  # noqa: PTH110
 
@@ -150,14 +179,13 @@ def _find_recipe(name: str, config: Config) -> RecipeSettings | None:
     """Look a recipe up by name, or read it from a file. Return `None` if `name` is a question."""
     if name in config.recipes:
         return config.recipes[name]
-    is_phrase = any(character.isspace() for character in name)
-    is_path = name.endswith((".yaml", ".yml")) and ("/" in name or not is_phrase)
+    is_path = name.endswith((".yaml", ".yml")) and ("/" in name or not is_phrase(name))
     # Unlike Path.exists, this takes a name of any length.
     if os.path.exists(name) or is_path:  # noqa: PTH110
         from relaycli.config.parser import parse_recipe_file
 
         return parse_recipe_file(Path(name))
-    if is_phrase:
+    if is_phrase(name):
         return None
     files = [f"{name}{end}" for end in (".yaml", ".yml") if os.path.isfile(name + end)]  # noqa: PTH113
     advice = f"Did you mean the file {files[0]}?" if files else suggest(name, config.recipes)
@@ -175,24 +203,26 @@ def input_reader(options: RunOptions, front_end: FrontEnd) -> InputReader:
 
 
 def _read_files(
-    files: Sequence[PathLike | FilePart], reader: InputReader
+    options: RunOptions, front_end: FrontEnd, cassette: Path | None
 ) -> tuple[list[str], list[FilePart]]:
     """Read input files. If there are several, each text starts with its file's name."""
-    texts, attachments, length = [], list[FilePart](), 0
-    for file in files:
-        if isinstance(file, FilePart):
-            content = (
-                reader.read_stream(BytesIO(file.read()), file.label) if reader.as_text else file
-            )
-            name = file.name
-        else:
-            content, name = reader.read_file(Path(file)), str(Path(file))
-        attachments += files_of(content)
-        if isinstance(content, FilePart):
-            length += content.size
-        else:
-            texts.append(under_name(name, content) if len(files) > 1 else content)
-            length += len(content)
-        if length > MAX_INPUT_BYTES:
-            raise UsageError(f"Together, the files are past the limit of {in_mib(MAX_INPUT_BYTES)}")
-    return texts, attachments
+    sources = options.get("files")
+    if not sources:
+        return [], []
+    from relaycli.files.given import read_given
+
+    reader = input_reader(options, front_end)
+    files = read_given(sources, reader, front_end.note, [cassette] if cassette else [])
+    texts = [text for file in files for text in file.texts(named=len(files) > 1)]
+    return texts, [part for file in files for part in file.attachments]
+
+
+def with_mcp_servers(
+    config: Config, files: Sequence[PathLike] | None, *, is_replay: bool
+) -> tuple[Config, list[str]]:
+    """Add the servers of other programs' MCP files to `config`, and return their names too."""
+    if not files:
+        return config, []
+    from relaycli.config.mcp_file import with_mcp_files
+
+    return with_mcp_files(config, files, None if is_replay else os.environ)

@@ -171,7 +171,7 @@ def test_ctrl_c_cancels_the_turn_and_not_the_chat(server, configure):
         terminal.wait_for("alive")
         wait_until(lambda: not is_running(grandchild))
     sent = contents(server.requests[-1])
-    assert sent[0] == "during a tool"
+    assert sent[0] == "during a reply\n\nduring a tool"
     assert "interrupted" in sent[2]
     assert sent[3:] == ["failing"]
 

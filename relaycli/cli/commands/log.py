@@ -53,7 +53,10 @@ class Command(ProfilesOptions):
         if self.clear and (self.by or self.limit or self.as_json):
             raise UsageError("--clear takes only an ID, --search or --since")
         if self.clear:
+            from relaycli.chat.kept_run import forget_run
+
             self._refuse_blank_selection()
+            forget_run()  # It may hold the text that is to go.
         selection = Selection(
             search=well_formed(self.search or ""),
             since=_parse_since(self.since) if self.since else 0,

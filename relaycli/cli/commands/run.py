@@ -9,21 +9,23 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from relaycli.cli.arguments import read_stdin, refuse_file_name
+from relaycli.cli.arguments import parse_options, read_stdin, refuse_file_name
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.render.run import report_run, show_dry_run, show_run
 from relaycli.cli.run_options import RecipeOptions
-from relaycli.cli.shared_options import AsJson, Model
+from relaycli.cli.shared_options import AsJson, Model, Raw
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.engine.job import Job
+from relaycli.engine.results import SendResult
 from relaycli.files.documents.reading import DOCUMENT_SUFFIXES
 from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
 from relaycli.project.tasks import single_run
 from relaycli.runs.batch.options import BatchOptions
 from relaycli.runs.run import Run
+from relaycli.runs.single import SingleRun
 
 # A recipe that takes several turns for one input is cached and paced as a batch is.
 _ALSO_FOR_ONE_ROW = ("fresh", "jobs", "wait")
@@ -33,7 +35,14 @@ _INPUT_SUFFIXES = (*DOCUMENT_SUFFIXES, ".txt", ".md", ".csv", ".tsv", ".html", "
 
 @dataclass(kw_only=True)
 class Command(RecipeOptions):
-    """TEXT, -f files and piped stdin together are the recipe's input. The answer alone goes to
+    """\b
+    Examples:
+      relay "Why is the sky blue?"
+      relay -c "And why are sunsets red?"
+      relay "Write a test for this" -f app.py -x > test_app.py
+      relay run extract --each mails/ --schema 'sender, urgent: bool' -o out.csv
+
+    TEXT, -f files and piped stdin together are the recipe's input. The answer alone goes to
     stdout, and exit 0 means that it is complete and valid.
     """
 
@@ -42,6 +51,10 @@ class Command(RecipeOptions):
     ]
     text: Annotated[str | None, Argument(metavar="TEXT", help="Input for the recipe.")] = None
     model: Model = None
+    resume: Annotated[
+        bool, Option("--continue", "-c", help="Follow up on the latest run or chat.")
+    ] = False
+    raw: Raw = False
     as_json: AsJson = False
     stream: Annotated[
         bool | None,
@@ -61,6 +74,8 @@ class Command(RecipeOptions):
 
     def run(self) -> int:
         self._refuse_row_options(allowed=_ALSO_FOR_ONE_ROW)
+        if self.resume:
+            return self._follow_up()
         project = self.project(self.cassette_choice)
         job = self._prepare(project)
         options: RunOptions = {
@@ -110,16 +125,62 @@ class Command(RecipeOptions):
         if job.recipe.settings.is_plain:
             self._refuse_row_options()
         jobs, fresh = self.row_flags["jobs"], self.row_flags["fresh"]
-        single = single_run(run, job, self._piped_input(job), jobs, fresh=fresh)
+        return self._show(project, single_run(run, job, self._piped_input(job), jobs, fresh=fresh))
 
+    def _follow_up(self) -> int:
+        from relaycli.chat.follow_up import FollowUp
+        from relaycli.cli.chat_options import chosen_chat, opened_chat
+        from relaycli.cli.repl.view import tell_what_is_continued
+
+        if self.each or (self.text is not None and self.recipe != "ask"):
+            raise UsageError("--continue takes the next message in quotes, and no recipe or rows")
+        self._refuse_row_options()
+        text = self.recipe if self.text is None else self.text
+        refuse_file_name(text)
+        options = self.run_options(may_ask=True)
+        with opened_chat(
+            self,
+            chosen_chat(self, None, resume=True),
+            self.run_flags | {"system": options["system"]},
+            command_name="run",
+            model=self.model,
+            may_ask=True,
+            dry_run=self.dry_run,
+        ) as chat:
+            options |= chat.state.run_options()
+            message = self.decoded(text, "TEXT")
+            job = chat.project.prepare("ask", message, options, dry_run=self.dry_run)
+            if not job.recipe.settings.is_plain:
+                raise UsageError("--continue sends one message, so it takes no --split or --quote")
+            tell_what_is_continued(chat.state)
+            single = FollowUp(chat, job, self._piped_input(job))
+            return chat.run.exits_with(self._show(chat.project, single))
+
+    def _show(self, project: Project, single: SingleRun) -> int:
         async def show() -> int:
             async with project:
                 if self.dry_run:
                     return await show_dry_run(single, self.cassette_choice)
-                result = await show_run(single, stream=self.stream, as_json=self.as_json)
+                result = await show_run(
+                    single, stream=self.stream, as_json=self.as_json, raw=self.raw
+                )
+            if project.history == "text" and result.text and not self.resume:
+                self._keep(project, single, result)
             return report_run(single, result)
 
         return run_async(show)
+
+    def _keep(self, project: Project, single: SingleRun, result: SendResult) -> None:
+        """Keep the run for --continue."""
+        from relaycli.chat.kept_run import keep_run, state_after
+        from relaycli.store.masks.masker import Masks
+
+        state = state_after(single, result)
+        state.base_url, state.api_key_env = self.base_url, self.api_key_env
+        state.options = parse_options(self.run_flags["options"])
+        state.profiles_file = str(self.profiles.resolve()) if self.profiles else None
+        state.mcp_files = [str(path.absolute()) for path in self.run_flags["mcp"] or ()]
+        keep_run(state, Masks(project.config.masks, project.known_keys(self.api_key_env)))
 
     def _run_each(self, project: Project, run: Run, job: Job, source: Path) -> int:
         from relaycli.cli.render.batch import (

@@ -46,7 +46,8 @@ def print_entry(entry: Entry, spending: Sequence[Spending]) -> None:
         bill = _bill([part for part in spending if (part.recipe, part.model) == (recipe, model)])
         who = model if recipe in ("", entry.recipe) else f"{recipe} on {model}"
         output.line(figures.joined(who, counted(bill.calls, "call"), figures.usage(bill)))
-    for title, text in (("Input", entry.input), ("Answer", entry.output)):
+    second = "Chat" if entry.command == "chat" else "Answer"
+    for title, text in (("Input", entry.input), (second, entry.output)):
         if text is not None:
             output.line()
             output.line(title, "bold")

@@ -26,25 +26,32 @@ _ADVICE = {
 }
 
 
-async def show_run(single: SingleRun, *, stream: bool | None, as_json: bool) -> SendResult:
+async def show_run(
+    single: SingleRun, *, stream: bool | None, as_json: bool, raw: bool
+) -> SendResult:
     """Run one input, showing its progress on stderr and its answer on stdout."""
     structured = single.task.json_schema is not None
-    if not single.is_lone_call or as_json:
+    extracts = single.task.job.options.extract
+    if not single.is_lone_call or as_json or extracts:
         stream = False
     elif output.is_terminal(output.STDOUT):
         stream = stream is not False
     else:  # What a model says before it calls a tool is no part of the answer.
         stream = bool(stream and not single.task.job.tools)
-    with TurnView(single.run.events, stream=stream) as view:
+    with TurnView(single.run.events, stream=stream, raw=raw or extracts) as view:
         try:
             result = await _answer(single, view)
         except UnrecordedError as error:
-            if single.is_lone_call and not view.has_shown_text:
+            if extracts:
+                view.notice(error.result.output_text)
+            elif single.is_lone_call and not view.has_shown_text:
                 calls = (json_text(call.input) for call in error.result.tool_calls)
                 view.text(error.result.output_text or "\n".join(calls))
             raise
         has_value = structured and not result.shortfall
-        if result.text and not (as_json or has_value or view.has_shown_text):
+        if extracts and result.shortfall and not as_json:
+            view.notice(result.text)  # Not on stdout, which may be piped into a shell.
+        elif result.text and not (as_json or has_value or view.has_shown_text):
             view.text(result.text)
     if as_json or has_value:
         print_json_answer(result, structured=structured, as_json=as_json)

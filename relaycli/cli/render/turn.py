@@ -8,13 +8,14 @@ from relaycli.cli.render.output import STDERR, STDOUT
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Event, Events, Notice, Progress, Status, Waiting
 from relaycli.core.plumbing.jsontext import as_text, json_text
-from relaycli.core.plumbing.text import counted, one_line
+from relaycli.core.plumbing.text import counted, one_line, printable
 from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult, StepResult
 
 if TYPE_CHECKING:
     from relaycli.cli.render import screen
+    from relaycli.cli.render.live_markdown import LiveMarkdown
 
 _TOOL_LINE_LENGTH = 100
 
@@ -23,26 +24,29 @@ class _PlainText:
     """Writes raw text and a final newline. It ignores a closed pipe, so the call is recorded."""
 
     def __init__(self) -> None:
-        self._high_surrogate = ""
+        self._first_half = ""
+        """Of a surrogate pair, or of CRLF."""
         self._at_line_start = False
 
     def feed(self, piece: str) -> None:
-        text, self._high_surrogate = self._high_surrogate + piece, ""
-        if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._high_surrogate = text[:-1], text[-1]
+        text, self._first_half = self._first_half + piece, ""
+        if "\ud800" <= text[-1:] <= "\udbff" or text.endswith("\r"):
+            text, self._first_half = text[:-1], text[-1]
         self._at_line_start = piece.endswith("\n")
-        with suppress(BrokenPipeError):
-            output.write(text)
+        self._write(text)
 
     def close(self) -> None:
+        self._write(self._first_half + ("" if self._at_line_start else "\n"))
+
+    def _write(self, text: str) -> None:
         with suppress(BrokenPipeError):
-            output.write(self._high_surrogate + ("" if self._at_line_start else "\n"))
+            output.write(printable(text) if output.is_terminal(STDOUT) else text)
 
 
-def _text_sink() -> "_PlainText | screen.LiveMarkdown":
-    if not output.is_terminal(STDOUT):
+def _text_sink(*, raw: bool) -> "_PlainText | LiveMarkdown":
+    if raw or not output.is_terminal(STDOUT):
         return _PlainText()
-    from relaycli.cli.render.screen import LiveMarkdown
+    from relaycli.cli.render.live_markdown import LiveMarkdown
 
     return LiveMarkdown()
 
@@ -75,10 +79,11 @@ def footer(result: SendResult) -> str:
 class TurnView:
     """Shows a turn as it happens. Only one of spinner, reasoning and answer is live at a time."""
 
-    def __init__(self, events: Events, *, stream: bool) -> None:
+    def __init__(self, events: Events, *, stream: bool, raw: bool = False) -> None:
         self.has_shown_text = False
         self._stream = stream
-        self._text: _PlainText | screen.LiveMarkdown | None = None
+        self._raw = raw
+        self._text: _PlainText | LiveMarkdown | None = None
         self._spinner: screen.StatusSpinner | None = None
         self._is_reasoning = False
         self._bill = Bill()
@@ -109,7 +114,7 @@ class TurnView:
     def text(self, piece: str) -> None:
         if self._text is None:
             self._end_live_output()
-            self._text = _text_sink()
+            self._text = _text_sink(raw=self._raw)
         self.has_shown_text = True
         self._text.feed(piece)
 

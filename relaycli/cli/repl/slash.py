@@ -2,21 +2,30 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import anyio
+
 from relaycli.chat.conversation import Conversation
+from relaycli.chat.export import MARKDOWN_SUFFIXES, save_calls, save_markdown
 from relaycli.cli.render import figures, output
+from relaycli.cli.render.turn import TurnView
+from relaycli.cli.repl import desktop
 from relaycli.cli.repl.view import status_line
+from relaycli.cli.signals import interruptible
+from relaycli.core.code_blocks import first_code_block
 from relaycli.core.errors import UsageError, suggest
-from relaycli.core.plumbing.text import counted, one_line
+from relaycli.core.plumbing.text import counted, file_size, one_line
 from relaycli.core.types import ModelMessage
 from relaycli.engine.toolbox import tool_names
 from relaycli.files.documents.reading import InputReader
+from relaycli.files.given import GivenFile, read_given
 
 # Not a path such as /etc/hosts, which is a message.
 _COMMAND = re.compile(r"(/[a-zA-Z?]+)(?:\s+(.*))?", re.DOTALL)
+_SIGNAL_SECONDS = 0.05
 
 ToSend = list[ModelMessage] | None
 
@@ -53,10 +62,26 @@ async def _tools(chat: Conversation, names: str) -> None:
 
 
 async def _file(chat: Conversation, name: str) -> None:
-    reader = InputReader(on_loss=lambda _, loss: output.warn(f"{name}: {loss}"))
-    read = chat.attach(_path(name, "/file"), name, reader)
-    shown = f"{name} ({counted(len(read), 'character')})" if isinstance(read, str) else read.label
-    _say(f"{shown} goes with your next message.")
+    attach(chat, [_path(name, "/file")])
+
+
+def attach(chat: Conversation, sources: Sequence[Path], *, is_quiet: bool = False) -> None:
+    """Read files, folders and patterns for the next message."""
+    reader = InputReader(on_loss=lambda name, loss: output.warn(f"{name}: {loss}"))
+    cassette = chat.named_cassette
+    files = read_given(sources, reader, output.note, [cassette] if cassette else [])
+    chat.attach(files)
+    if not is_quiet:
+        _say(f"{_described(files)} with your next message.")
+
+
+def _described(files: Sequence[GivenFile]) -> str:
+    if len(files) > 1:
+        return f"{len(files):,} files ({file_size(sum(file.size for file in files))}) go"
+    [file] = files
+    if isinstance(file.content, str):
+        return f"{file.name} ({counted(file.size, 'character')}) goes"
+    return f"{file.content.label} goes"
 
 
 async def _retry(chat: Conversation, _: str) -> ToSend:
@@ -74,8 +99,45 @@ async def _usage(chat: Conversation, _: str) -> None:
 
 
 async def _save(chat: Conversation, name: str) -> None:
-    chat.export(_path(name, "/save"))
-    _say(f"Saved. Play it with: relay replay {name}")
+    path = _path(name, "/save")
+    if path.suffix.lower() in MARKDOWN_SUFFIXES:
+        save_markdown(chat, path)
+        _say(f"Saved {path}.")
+    else:
+        save_calls(chat, path)
+        _say(f"Saved. Play it with: relay replay {name}")
+
+
+async def _edit(chat: Conversation, _: str) -> ToSend:
+    last = chat.last_message
+    before = last.text if last else ""
+    with interruptible():
+        text = desktop.edited(before)
+        await anyio.sleep(_SIGNAL_SECONDS)  # A Ctrl-C that was the editor's must not end the chat.
+    if not text.strip() or text == before.rstrip("\r\n"):
+        _say("Nothing was changed.")
+        return None
+    _say(f"> {one_line(text, 200)}")
+    return chat.change_last_message(text) if last else chat.add_message(text)
+
+
+async def _copy(chat: Conversation, what: str) -> None:
+    if what not in ("", "code"):
+        raise UsageError("/copy takes nothing, or the word code")
+    answers = [each.text for each in chat.state.messages if each.role == "assistant" and each.text]
+    if not answers:
+        raise UsageError("There is no answer yet")
+    text = first_code_block(answers[-1]) if what else answers[-1]
+    if text is None:
+        raise UsageError("The last answer has no code block")
+    _say(desktop.copy(text))
+
+
+async def _compact(chat: Conversation, _: str) -> None:
+    with interruptible() as cancel, TurnView(chat.run.events, stream=False):
+        count = await chat.compact(cancel)
+    output.note(chat.state.summary)
+    _say(f"From now on, this summary is sent in place of the first {counted(count, 'turn')}.")
 
 
 async def _clear(chat: Conversation, _: str) -> None:
@@ -106,11 +168,14 @@ COMMANDS = {
     "/model": SlashCommand(_model, "[TARGET]", "Show or change the model"),
     "/system": SlashCommand(_system, "[TEXT|none]", "Show or change the system prompt"),
     "/tools": SlashCommand(_tools, "[NAME...|none]", "Show or change the tools"),
-    "/file": SlashCommand(_file, "PATH", "Send a file with the next message"),
+    "/file": SlashCommand(_file, "PATH", "Send a file, a folder or a glob with the next message"),
     "/retry": SlashCommand(_retry, "", "Get a new answer to the last message"),
+    "/edit": SlashCommand(_edit, "", "Change the last message in $EDITOR, and send it again"),
     "/undo": SlashCommand(_undo, "", "Forget the last turn"),
+    "/copy": SlashCommand(_copy, "[code]", "Copy the last answer, or its first code block"),
+    "/compact": SlashCommand(_compact, "", "Replace the older turns by a summary"),
     "/usage": SlashCommand(_usage, "", "Show tokens and cost"),
-    "/save": SlashCommand(_save, "PATH", "Add this chat's calls to a cassette"),
+    "/save": SlashCommand(_save, "FILE", "Export to FILE.md, or add the calls to a cassette"),
     "/clear": SlashCommand(_clear, "", "Forget the whole history"),
     "/exit": SlashCommand(_exit, "", "Leave"),
 }
@@ -121,7 +186,7 @@ async def interpret(chat: Conversation, text: str) -> ToSend:
     """Handle a message or a slash command. Return the messages to send, if there are any."""
     typed = _COMMAND.fullmatch(text.strip())
     if not typed:
-        return chat.with_message(text)
+        return chat.add_message(text)
     name = _SYNONYMS.get(typed[1].lower(), typed[1].lower())
     if name not in COMMANDS:
         raise UsageError(f"There is no command {name}. {suggest(name, COMMANDS)}")

@@ -14,6 +14,11 @@ def printable(text: str) -> str:
     return well_formed(spelled)
 
 
+def is_phrase(text: str) -> bool:
+    """Whether a text is more than a word. In Chinese or Japanese, only punctuation shows that."""
+    return re.search(r"[\s\u3001\u3002\uff01\uff0c\uff1f]", text) is not None
+
+
 def one_line(text: str, width: int) -> str:
     """Collapse a text's white space, and cut it to `width` characters."""
     line = " ".join(text[: width * 20].split())

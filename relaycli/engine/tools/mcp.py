@@ -39,10 +39,12 @@ async def mcp_tools(
     headers: Mapping[str, str] | None = None,
     prefix: str = "",
     only: Sequence[str] | None = None,
+    sse: bool = False,
 ) -> AsyncIterator[list[DiscoverableTool]]:
     """The tools of the server at a URL, or of one that a command starts, while the block lasts.
 
-    `only` names those to keep, and `prefix` goes before each name.
+    `only` names those to keep, and `prefix` goes before each name. `sse` is for a URL that speaks
+    MCP's older transport.
     """
     from mcp import Client, StdioServerParameters, stdio_client
 
@@ -56,7 +58,8 @@ async def mcp_tools(
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         if isinstance(server, str):
             version = ToolVersion(server)
-            label, client = url_for_display(server), Client(_over_http(server, headers, statuses))
+            streams = _over_sse(server, headers) if sse else _over_http(server, headers, statuses)
+            label, client = url_for_display(server), Client(streams)
         else:
             version = command_version(server, cwd)
             version.freeze()
@@ -101,6 +104,17 @@ async def _over_http(
         http.event_hooks["response"].append(note_status)
         async with streamable_http_client(url, http_client=http) as streams:
             yield streams
+
+
+def _over_sse(url: str, headers: Mapping[str, str] | None) -> Any:
+    from mcp.client.sse import sse_client
+
+    from relaycli.core.plumbing.http_transport import open_client
+
+    def client(*_: object, **__: object) -> Any:
+        return open_client(headers)
+
+    return sse_client(url, httpx_client_factory=client)
 
 
 def selected(

@@ -1,4 +1,4 @@
-"""A row for each file in a folder, or for each that a pattern matches."""
+"""The files in a folder, or those that a pattern matches, and a row for each."""
 
 import os
 import re
@@ -11,8 +11,10 @@ from typing import NamedTuple
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.storage import is_private
+from relaycli.core.plumbing.text import counted
 from relaycli.files.documents.illustrated import files_of
 from relaycli.files.documents.reading import InputReader
+from relaycli.files.git_ignore import GitIgnore
 from relaycli.files.tables.attachments import read_row_file, summarizing_losses
 from relaycli.files.tables.columns import Columns
 from relaycli.files.tables.spooled import Attached, RowWithContent
@@ -31,7 +33,10 @@ _SYSTEM_FOLDERS = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@ea
 
 
 class FileSet(NamedTuple):
-    """The files below `folder` that match `pattern`, if any, and are not hidden or temporary."""
+    """The files below `folder` that match `pattern`, if any.
+
+    Those that are hidden, temporary or ignored by git are left out.
+    """
 
     folder: Path
     pattern: Sequence[str] = ()
@@ -53,6 +58,25 @@ class FileSet(NamedTuple):
             return False
         return not self.pattern or _matches(real.relative_to(root).parts, self.pattern)
 
+    def paths(self, leave_out: Collection[Path], on_notice: Callable[[str], object]) -> list[Path]:
+        """List the files, in order. Those in `leave_out` are skipped."""
+        folder = self.folder
+        visible = sorted(
+            path
+            for path in self._candidates()
+            if not is_private(path, folder) and not self._is_leftover(path) and path.is_file()
+        )
+        root, own = folder.resolve(), {path.resolve() for path in leave_out}
+        paths = []
+        for path in self._not_ignored([p for p in visible if p.resolve() not in own], on_notice):
+            if is_private(path.resolve(), root):
+                on_notice(
+                    f"Skipped {path}: it is a link to a file that is hidden or outside {folder}."
+                )
+            else:
+                paths.append(path)
+        return paths
+
     def rows(
         self,
         columns: Columns,
@@ -62,7 +86,7 @@ class FileSet(NamedTuple):
     ) -> Iterator[JsonObject]:
         """Yield `file` and `input`. `file` is the path below a folder, or as it was matched."""
         folder = self.folder
-        paths = sorted(path for path in self._candidates() if not self._is_leftover(path))
+        paths = self.paths(leave_out, on_notice)
         if columns.lacking(["file", "input"]):
             if paths and all(path.suffix.lower() == ".xlsx" for path in paths):
                 raise UsageError(
@@ -70,21 +94,9 @@ class FileSet(NamedTuple):
                     " Name one table."
                 )
             raise columns.missing_error(["file", "input"], str(Path(folder, *self.pattern)))
-        root, own = folder.resolve(), {path.resolve() for path in leave_out}
         with summarizing_losses(reader) as quiet:
             for path in paths:
-                if is_private(path, folder) or not path.is_file():
-                    continue
-                real = path.resolve()
-                if real in own:
-                    continue
-                if is_private(real, root):
-                    on_notice(
-                        f"Skipped {path}: it is a link to a file"
-                        f" that is hidden or outside {folder}."
-                    )
-                else:
-                    yield _row(path, str(path if self.pattern else path.relative_to(folder)), quiet)
+                yield _row(path, str(path if self.pattern else path.relative_to(folder)), quiet)
 
     def parquet_parts(self) -> list[Path]:
         """Return the files, if they are all parts of one Parquet table."""
@@ -98,6 +110,16 @@ class FileSet(NamedTuple):
                     return []
                 parts.append(path)
         return sorted(parts, key=_natural_order)
+
+    def _not_ignored(self, paths: list[Path], on_notice: Callable[[str], object]) -> list[Path]:
+        git = GitIgnore(self.folder)
+        kept = [path for path in paths if not git.ignores(path)]
+        if not kept:
+            return paths  # Data is often kept out of git, and whoever names only that wants it.
+        if len(kept) < len(paths):
+            files = counted(len(paths) - len(kept), "file")
+            on_notice(f"Left out {files} that git ignores in {Path(self.folder, *self.pattern)}.")
+        return kept
 
     def _is_leftover(self, path: Path) -> bool:
         """Whether a program left a file behind, and the pattern does not ask for its kind."""

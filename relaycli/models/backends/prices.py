@@ -50,6 +50,13 @@ def listed_rates(provider: str, model: str, tier: str | None = None) -> Rates | 
     return _cached_rates(price_list, model, tier, period) if price_list else None
 
 
+def listed_prices(provider: str, model: str) -> tuple[float, float] | None:
+    """Return the dollars for a million tokens in and out. For many models, so nothing is stored."""
+    price_list = price_list_of(provider)
+    rates = _look_up(price_list, model, None) if price_list else None
+    return rates and (rates.input[0][1], rates.output[0][1])
+
+
 @lru_cache(maxsize=128)
 def _cached_rates(price_list: str, model: str, tier: str | None, period: int) -> Rates | None:
     """Look rates up through a cache on disk, since the library is slow to import."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.core.errors import UsageError
 from relaycli.core.extras import require_extra
@@ -21,6 +21,21 @@ ENTRY_POINT_GROUP = "relaycli.providers"
 
 _DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEMO_TARGET = f"local:{_DEMO_MODEL}"
+
+
+class EmbeddedModel(NamedTuple):
+    """A model that the `local` provider is known to run."""
+
+    name: str
+    quality: str
+    download_bytes: int
+    window: int
+
+
+EMBEDDED_MODELS = (
+    EmbeddedModel("HuggingFaceTB/SmolLM2-1.7B-Instruct", "runs here", 3_425_000_000, 8192),
+    EmbeddedModel(_DEMO_MODEL, "only a demo", 271_000_000, 8192),
+)
 
 # For back ends that may be silent for minutes while they work.
 _LONG_TIMEOUT_MS = 300_000

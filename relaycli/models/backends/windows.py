@@ -31,7 +31,7 @@ def listed_window(provider: str, model: str) -> int | None:
     """Look a hosted model up in litellm's list, or else in the price library's."""
     if provider not in _LITELLM_PREFIXES:
         return None
-    if window := _window_in(_litellm_models().get(_LITELLM_PREFIXES[provider] + model)):
+    if window := window_in(_litellm_models().get(_LITELLM_PREFIXES[provider] + model)):
         return window
     from genai_prices import Usage, calc_price
 
@@ -49,7 +49,7 @@ async def served_window(settings: ProviderSettings) -> int | None:
             return await _ollama_window(settings)
         if settings.base_url:
             route = "/v1/models" if settings.provider == "anthropic" else "/models"
-            return _window_among(await _ask(settings, route), settings.model)
+            return _window_among(await ask_server(settings, route), settings.model)
     return None
 
 
@@ -57,14 +57,15 @@ async def _ollama_window(settings: ProviderSettings) -> int | None:
     from relaycli.models.backends.openai.local_servers import for_ollama_api
 
     native = for_ollama_api(settings)
-    if window := _window_among(await _ask(native, "/api/ps"), settings.model):
+    if window := _window_among(await ask_server(native, "/api/ps"), settings.model):
         return window
     # Only a loaded model has a window. A request without a prompt loads it.
-    await _ask(native, "/api/generate", {"model": settings.model})
-    return _window_among(await _ask(native, "/api/ps"), settings.model)
+    await ask_server(native, "/api/generate", {"model": settings.model})
+    return _window_among(await ask_server(native, "/api/ps"), settings.model)
 
 
-async def _ask(settings: ProviderSettings, route: str, body: JsonObject | None = None) -> Any:
+async def ask_server(settings: ProviderSettings, route: str, body: JsonObject | None = None) -> Any:
+    """Get a route of a back end's server, or post `body`. Return its JSON, or else `None`."""
     from relaycli.models.backends.http import Endpoint
     from relaycli.models.backends.http_runtime import bearer
 
@@ -83,11 +84,12 @@ def _window_among(answer: Any, model: str) -> int | None:
             named = [each for each in models if (each.get("id") or each.get("name")) in names]
             # llama.cpp serves its one model under any name.
             found = named or [each for each in models if "meta" in each and len(models) == 1]
-            return (_window_in(found[0]) or _window_in(found[0].get("meta"))) if found else None
+            return (window_in(found[0]) or window_in(found[0].get("meta"))) if found else None
     return None
 
 
-def _window_in(facts: object) -> int | None:
+def window_in(facts: object) -> int | None:
+    """Return the window among a model's facts, whatever its server calls that."""
     given = (facts.get(name) for name in _FIELDS) if isinstance(facts, dict) else ()
     return next((each for each in given if isinstance(each, int) and each > 0), None)
 

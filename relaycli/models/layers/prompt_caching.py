@@ -46,7 +46,6 @@ class PromptCaching(Layer):
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         reuse = options._context.reuse or PromptReuse()
-        request = _without_oldest(request, reuse.skipped)
         marks = self._history_marks(request, reuse)
         if not reuse.shared:
             return await self.inner.invoke(_marked(request, marks), options)
@@ -132,10 +131,3 @@ def _marked(request: ModelInvocationRequest, marks: dict[int, int]) -> ModelInvo
         for at, message in enumerate(request.messages)
     ]
     return request.replace(messages=messages)
-
-
-def _without_oldest(request: ModelInvocationRequest, count: int) -> ModelInvocationRequest:
-    if not count:
-        return request
-    start = int(request.messages[0].role == "system")
-    return request.replace(messages=[*request.messages[:start], *request.messages[start + count :]])

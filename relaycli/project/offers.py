@@ -1,0 +1,96 @@
+"""What a user who has named no model could use on this machine."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from relaycli.config.schema import CompositeProfile, Profile
+from relaycli.core.plumbing.process import OutputLimitError, run_process
+from relaycli.core.plumbing.text import file_size
+from relaycli.models.backends.provider import Provider
+from relaycli.models.backends.registry import EMBEDDED_MODELS, PROVIDERS
+from relaycli.project.survey import Detection, survey
+
+_MODELS_OF_A_SERVER = 4
+_LOGIN_SECONDS = 10
+# With --json, a claude too old to know `auth` fails, and does not take the words for a prompt.
+_LOGIN_CHECKS = {"claude": ("auth", "status", "--json"), "codex": ("login", "status")}
+_NO_LOGIN = re.compile(r'"loggedIn":\s*false|Not logged in')
+
+
+class Offer(NamedTuple):
+    """A target, and what it costs or needs."""
+
+    target: str
+    remark: str
+    is_complete: bool = True
+    """False where the user has yet to name the model."""
+
+
+def find_offers(profiles: Mapping[str, Profile]) -> list[Offer]:
+    """List the profiles, logins, keys and servers, and then the embedded models."""
+    offers = [Offer(name, _about(profile)) for name, profile in profiles.items()]
+    # On a thread, since the caller's own may be running an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        return offers + thread.submit(anyio.run, _offers_of_machine).result()
+
+
+def _about(profile: Profile) -> str:
+    if isinstance(profile, CompositeProfile):
+        return f"your profile for {', '.join(profile.candidates)}"
+    return f"your profile for {profile.provider}:{profile.model}"
+
+
+async def _offers_of_machine() -> list[Offer]:
+    offers: list[Offer] = []
+    for detection in await survey(os.environ):
+        provider = PROVIDERS.get(detection.provider)
+        if detection.found and provider:
+            is_logged_out = provider.program and await _is_logged_out(provider.program)
+            offers += _offers(detection, provider, is_logged_out=bool(is_logged_out))
+    return offers
+
+
+def _offers(detection: Detection, provider: Provider, *, is_logged_out: bool) -> Iterator[Offer]:
+    name = detection.provider
+    if provider.is_embedded:
+        for model in EMBEDDED_MODELS:
+            remark = f"free, {model.quality}, {file_size(model.download_bytes)} to download"
+            yield Offer(f"{name}:{model.name}", remark)
+    elif provider.is_local_server:
+        models = [model for model in detection.models if "embed" not in model]
+        for served in models[:_MODELS_OF_A_SERVER]:
+            where = "in its cloud" if served.endswith("cloud") else "free"
+            yield Offer(f"{name}:{served}", f"on your {name} server, {where}")
+        if not models or len(models) > _MODELS_OF_A_SERVER:
+            yield Offer(f"{name}:MODEL", f"`relay models {name}` lists what it has", False)
+    elif provider.starter:
+        target = f"{name}:{provider.starter.model}"
+        if provider.starter.is_placeholder:
+            yield Offer(target, f"`relay models {name}` lists what it has", False)
+        elif is_logged_out:
+            yield Offer(target, f"{provider.program} is installed, but log in to it first")
+        elif provider.program:
+            yield Offer(target, f"your {provider.program} login, billed to its plan")
+        else:
+            key = next(filter(os.environ.get, provider.key_variables), "your key")
+            yield Offer(target, f"paid for each call, with {key}")
+
+
+async def _is_logged_out(program: str) -> bool:
+    if program in _LOGIN_CHECKS:
+        with anyio.move_on_after(_LOGIN_SECONDS), suppress(OSError, OutputLimitError):
+            done = await run_process([program, *_LOGIN_CHECKS[program]])
+            return _NO_LOGIN.search(done.stdout + done.stderr) is not None
+    return False
+
+
+def offer_lines(offers: list[Offer]) -> list[str]:
+    """Write each offer on a line, with the remarks aligned."""
+    width = max((len(offer.target) for offer in offers), default=0)
+    return [f"{offer.target:<{width}}  {offer.remark}" for offer in offers]
