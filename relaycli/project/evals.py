@@ -13,6 +13,7 @@ from relaycli.engine.job import BoundRecipe, Job
 from relaycli.engine.session_options import SessionOptions
 from relaycli.evals.evaluation import Contestant, Evaluation
 from relaycli.evals.judge import VERDICT_SCHEMA, Judge
+from relaycli.models.backends.registry import DEMO_TARGET
 from relaycli.project.keywords import RunOptions
 from relaycli.project.sources import RecipeLike
 from relaycli.project.tasks import task_for
@@ -34,6 +35,7 @@ class _Project(Protocol):
         jobs: int | None,
         dry_run: bool,
     ) -> Job: ...
+    def choose_target(self, *named: str | None, is_live: bool) -> str: ...
     def session_options(self, target: str) -> SessionOptions: ...
     def require_trust(self, *, runs_code: bool) -> None: ...
 
@@ -69,8 +71,16 @@ def prepare_eval(
     if any(check.python for job in prepared for check in job.recipe.settings.checks):
         project.require_trust(runs_code=True)
     first = prepared[0]
-    # One judge for all, or a model would be judging itself and no two scores would compare.
-    default = default_target(first.config, first.front_end.environment) or first.options.profile
+
+    @cache
+    def default() -> str:
+        """One judge for all, or a model would be judging itself and no two scores would compare."""
+        configured = default_target(first.config, first.front_end.environment)
+        # Steps and programs have the demo model as a stand-in, and it judges only if named.
+        own = None if first.options.profile == DEMO_TARGET else first.options.profile
+        named = models[0] if models else options.get("model") or first.recipe.settings.profile
+        is_live = not dry_run and first.cassette.mode != "replay"
+        return project.choose_target(configured, own, named, is_live=is_live)
 
     @cache
     def judge(target: str) -> Judge:
@@ -84,7 +94,7 @@ def prepare_eval(
     entries = [
         Contestant(
             task_for(job, jobs),
-            {c.name: judge(c.profile or default) for c in job.recipe.settings.checks if c.judge},
+            {c.name: judge(c.profile or default()) for c in job.recipe.settings.checks if c.judge},
         )
         for job in prepared
     ]
