@@ -36,7 +36,7 @@ def servers_digest(target: str, config: Config) -> str:
     return invocation_digest([[each.provider, each.base_url] for each in candidates])[-16:]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class ChatState:
     """Everything needed to resume a chat."""
 

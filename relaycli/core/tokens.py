@@ -18,6 +18,7 @@ _UNSPACED = {
     r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff": 2.5,  # Chinese and Japanese
     r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff": 5,  # Thai, Lao, Tibetan, Burmese and Khmer
 }
+_ASCII_WORD = r"[0-9]{1,3}|[A-Za-z]{1,16}"
 _WORD = rf"\d{{1,3}}|[^\W\d_{''.join(_UNSPACED)}]{{1,16}}"
 
 
@@ -28,6 +29,8 @@ def likely_tokens(text: str) -> int:
 
 def fewest_tokens(text: str) -> int:
     """Return a count that no common tokenizer goes below, in any script."""
+    if text.isascii():  # The patterns for other scripts take milliseconds to compile.
+        return max(len(text.split()), len(re.findall(_ASCII_WORD, text)))
     unspaced = sum(
         len(re.findall(f"[{script}]", text)) / most for script, most in _UNSPACED.items()
     )

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.config.schema import ModelProfile
-from relaycli.core.code_blocks import first_code_block
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.plumbing.tasks import ignore, maybe_await
 from relaycli.core.redaction import Redactor
@@ -200,6 +199,8 @@ class Turn:
 
     def _result(self, text: str, shortfall: Shortfall | None, value: Any = None) -> SendResult:
         if self._options.extract and not shortfall:
+            from relaycli.core.code_blocks import first_code_block
+
             code = first_code_block(text)
             if code is None:
                 shortfall = Shortfall("no-code", "The answer has no code block")

@@ -15,14 +15,14 @@ _TYPES: dict[str, JsonSchema] = {
 _NULL = "null"
 _MAX_DEPTH = 20
 _CLOSING = {"[": "]", "{": "}"}
-_NAME = re.compile(r"\w[\w -]*")
-_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
-_FILE_NAME = re.compile(r"(?is).*\.(json|ya?ml)|([a-z]:\\)?[^:,]*[./\\][^:,]*")
+_NAME = r"\w[\w -]*"
+_WHOLE_NUMBER = r"-?(0|[1-9][0-9]{0,17})"
+_FILE_NAME = r"(?is).*\.(json|ya?ml)|([a-z]:\\)?[^:,]*[./\\][^:,]*"
 
 
 def is_short_schema(text: str) -> bool:
     """Whether a text is meant as a short schema, and not as JSON or the name of a file."""
-    return not (text.lstrip().startswith(("{", "[")) or _FILE_NAME.fullmatch(text))
+    return not (text.lstrip().startswith(("{", "[")) or re.fullmatch(_FILE_NAME, text))
 
 
 def expand_short_schema(text: str) -> JsonSchema:
@@ -37,7 +37,7 @@ def _object(text: str) -> JsonSchema:
     properties: dict[str, JsonSchema] = {}
     for field in filter(None, _split(text, ",\n")):
         name, colon, kind = (part.strip() for part in field.partition(":"))
-        if not _NAME.fullmatch(name):
+        if not re.fullmatch(_NAME, name):
             raise ValueError(f"'{field}' is no field. Write NAME, or NAME: TYPE.")
         start, _, last_word = name.rpartition(" ")
         # "due date" is a likely name, unlike "age int".
@@ -88,7 +88,7 @@ def _enum(choices: list[str], name: str) -> JsonSchema:
         raise ValueError(f"'{name}' has several types. Give it one, or use a JSON Schema.")
     if any(choice.startswith(("'", '"')) or ": " in choice for choice in choices):
         raise ValueError(f"write the choices of '{name}' as in a|b, and a comma after the last.")
-    if all(map(_WHOLE_NUMBER.fullmatch, choices)):
+    if all(re.fullmatch(_WHOLE_NUMBER, choice) for choice in choices):
         return {"type": "integer", "enum": [int(choice) for choice in choices]}
     return {"type": "string", "enum": choices}
 
