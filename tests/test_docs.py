@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import relaycli
-from relaycli.cli.dispatch import load_command
+from relaycli.cli.dispatch import is_question, load_command
 from relaycli.config.discovery import load_config
 from tests.support.command import ROOT, json_lines, relay, shell
 from tests.support.generated import GENERATED
@@ -132,7 +132,8 @@ def test_the_output_that_is_shown_is_real(session, monkeypatch):
 def test_every_command_line_parses():
     lines = re.findall(r"(?<!')\brelay ([^|<>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
     assert len(lines) > 20
-    for name, *arguments in map(shlex.split, lines):
+    for words in map(shlex.split, lines):
+        name, *arguments = ["run", *words] if is_question(words) else words
         command = load_command(name)
         if hasattr(command, "commands") and arguments:
             command = command.commands[arguments.pop(0)]

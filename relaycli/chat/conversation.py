@@ -138,7 +138,11 @@ class Conversation:
 
     def retry_messages(self) -> list[ModelMessage]:
         """Return the messages for a turn that gets a new answer to the last message."""
-        return self._unanswered or self.state.messages[: self._last_turn_start() + 1]
+        if self._unanswered:
+            return self._unanswered
+        start = self._last_turn_start()
+        self._drop_summary_past(start)
+        return self.state.messages[: start + 1]
 
     def undo(self) -> None:
         """Forget the last turn, even one that failed before it reached the history."""
@@ -249,7 +253,11 @@ class Conversation:
 
     def _set_history(self, messages: list[ModelMessage]) -> None:
         self.state.messages, self._unanswered, self._last_reply = messages, None, None
-        if len(messages) <= self.state.summarised:
+        self._drop_summary_past(len(messages))
+
+    def _drop_summary_past(self, count: int) -> None:
+        """Go back to the turns themselves, if the summary covers more messages than will stay."""
+        if count < self.state.summarised:
             self.state.summary, self.state.summarised = "", 0
 
     def _last_turn_start(self) -> int:

@@ -98,7 +98,7 @@ class _LazyCommands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
 
-def _is_question(arguments: list[str]) -> bool:
+def is_question(arguments: list[str]) -> bool:
     """Whether `run` was left out before a phrase, or before options and a phrase."""
     if not arguments or arguments[0] in ("-h", "--help", "--version", *SUMMARIES):
         return False
@@ -114,7 +114,7 @@ def dispatch(arguments: list[str]) -> int:
     if arguments == ["--version"]:
         typer.echo(f"relay {__version__}")
         return 0
-    if _is_question(arguments):
+    if is_question(arguments):
         arguments = ["run", *arguments]
     root = _LazyCommands(
         name="relay",

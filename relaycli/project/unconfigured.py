@@ -25,10 +25,8 @@ def no_model_error(config: Config) -> UsageError:
 
     lines = "".join(f"\n  {line}" for line in offer_lines(find_offers(config.profiles)))
     found = f"This machine has:{lines}" if lines else "No login, key or local server was found."
-    return UsageError(
-        advised(
-            "No model is configured. ",
-            Advice.NAME_A_MODEL,
-            f" or RELAY_MODEL, or run `relay profiles --default TARGET`.\n{found}",
-        )
-    )
+    for_good = "run `relay profiles --default TARGET`"
+    if config.files:
+        for_good = f"set `default` in {config.files[-1]}"
+    ways = advised(Advice.NAME_A_MODEL, f" or RELAY_MODEL, or {for_good}.")
+    return UsageError(advised("No model is configured. ", ways, f"\n{found}"))

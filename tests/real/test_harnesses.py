@@ -19,7 +19,8 @@ from relaycli.models.backends.harness.codex import create_codex_runtime
 from relaycli.models.backends.harness.opencode import create_opencode_runtime
 from relaycli.models.layers.emulation import Emulation
 from tests.real.harnesses import HARNESSES, KEY, wire_harness
-from tests.support.command import RELAY, is_running, relay, wait_until
+from tests.support.command import RELAY, is_running, json_lines, relay, wait_until
+from tests.support.prompt_cache import CachingServer
 from tests.support.upstream import Failure, Hang, Raw, Reply
 
 pytestmark = pytest.mark.anyio
@@ -392,3 +393,39 @@ def test_the_command_answers_through_claude_code_from_a_real_model(command, olla
     assert answer["provider"] == "claude-code"
     assert answer["model"] == ollama.model
     assert answer["outputText"].strip()
+
+
+def chat_about_a_file(command, turns):
+    Path("long.txt").write_text("A line of the file, which is forty bytes\n" * 1000)
+    questions = "".join(f"Question {number}?\n" for number in range(turns))
+    relay("chat", *command()[4:], "-f", "long.txt", stdin=questions, timeout=600)
+
+
+@only("claude-code")
+def test_a_chat_on_claude_code_reads_the_prompt_cache(command, upstream):
+    chat_about_a_file(command, turns=10)
+    cache = CachingServer("anthropic", delay=0)
+    for request in upstream.requests:
+        cache.use(request.body)
+    assert len(cache.usages) == 10
+    assert cache.share_of_plain_price < 0.25
+
+
+@only("codex", "opencode")
+def test_a_chats_turns_begin_alike(command, upstream):
+    chat_about_a_file(command, turns=2)
+
+    def prompt(request):
+        items = request.body.get("messages") or request.body["input"]
+        return json.dumps([item.get("content") or item.get("tools") for item in items])
+
+    first, second = map(prompt, upstream.requests)
+    assert second.startswith(first[: first.index("Question 0?")])
+
+
+def test_a_clis_models_are_listed(command, name, closed_url):
+    no_servers = {"OLLAMA_HOST": closed_url, "LM_STUDIO_BASE_URL": closed_url}
+    listed = json_lines(relay("models", "cli:", "--json", *command()[4:6], env=no_servers).stdout)
+    usual = {"claude-code": "sonnet", "codex": "gpt-6.2-sol", "opencode": "zai/glm-5"}[name]
+    [model] = (each for each in listed if each["target"] == f"cli:{usual}")
+    assert name == "claude-code" or model["contextWindowTokens"] > 100_000

@@ -46,6 +46,8 @@ if token := os.environ.get("TOKEN"):
         await (app if is_open else Response(status_code=401))(scope, receive, send)
 
     uvicorn.run(guarded, host="127.0.0.1", port=int(sys.argv[1]), log_level="error")
+elif os.environ.get("SSE"):
+    server.run("sse", host="127.0.0.1", port=int(sys.argv[1]))
 elif len(sys.argv) > 1:
     server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
 else:

@@ -67,10 +67,15 @@ class CachingServer:
     def __call__(self, request):
         if not (self.rules == "anthropic" and request.path.endswith("completions")):  # A router.
             assert_valid(request, streams=bool(request.body.get("stream")))
-        found = places(request.body)
-        if sum(place.is_marked for place in found) > MOST_MARKS:
+        if sum(place.is_marked for place in places(request.body)) > MOST_MARKS:
             return Failure(400, "A maximum of 4 blocks with cache_control may be provided")
-        readable, written = self._readable_and_written(request.body, found)
+        usage = self.use(request.body)
+        return Raw(self._body(request, self.answer(request).for_request(request), *usage))
+
+    def use(self, body):
+        """Read and write the cache for one request. Return its plain, read and written tokens."""
+        found = places(body)
+        readable, written = self._readable_and_written(body, found)
         with self._lock:
             read = max((len(p) // 4 for p in readable if p in self._entries), default=0)
         written = [prefix for prefix in written if len(prefix) // 4 >= LEAST_TOKENS]
@@ -80,7 +85,7 @@ class CachingServer:
         with self._lock:
             self._entries.update(written)
             self.usages.append(usage)
-        return Raw(self._body(request, self.answer(request).for_request(request), *usage))
+        return usage
 
     def _readable_and_written(self, body, found):
         if self.rules == "automatic":

@@ -54,7 +54,8 @@ def _row(model: ReachableModel, *, is_default: bool) -> list[str]:
         name += " *"
     window = f"{model.window:,}" if model.window else "?"
     if model.prices is None:
-        return [name, window, "?", "?"]
+        unknown = "plan" if model.provider in ("claude-code", "codex") else "?"
+        return [name, window, unknown, unknown]
     return [name, window, *map(_price, model.prices)]
 
 

@@ -14,7 +14,7 @@ _KIND_OF_METAVAR = {
     "RECIPE": "recipes",
     "SESSION": "sessions",
     "SHELL": "shells",
-    **dict.fromkeys(("FILE", "FILE|JSON", "ROWS", "CASSETTE", "OLD"), _FILES),
+    **dict.fromkeys(("FILE", "SCHEMA", "ROWS", "CASSETTE", "OLD"), _FILES),
 }
 _KIND_OF_OPTION = {"--tool": "tools", "--session": "sessions"}
 

@@ -16,7 +16,10 @@ from relaycli.models.backends.windows import ask_server, window_in
 _SERVER_SECONDS = 5
 _PROGRAM_SECONDS = 30
 _CLAUDE_ALIASES = ("sonnet", "opus", "haiku")
-_NOT_FOR_CHAT = re.compile(r"(?i)embed|rerank|whisper|\btts\b|transcribe|moderation|dall-e")
+_OPENCODE_ENTRY = r"(?ms)^(\S+/\S+)\n(\{.*?^\})"
+_NOT_FOR_CHAT = re.compile(
+    r"(?i)embed|rerank|whisper|\btts\b|transcribe|moderation|dall-e|gpt-image"
+)
 _UNKNOWN_MODEL = re.compile(
     r"(?i)model_not_found|(unknown|invalid|unsupported|no such) model|not a valid model|^model: "
     r"|answered 404: model: |issue with the selected model"
@@ -109,14 +112,26 @@ async def _models_of_program(settings: ProviderSettings, name: str) -> list[List
     if name == "opencode":
         # A project's own settings could run its code.
         variables = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
-        listing = await program.run(ProcessInvocation(["--pure", "models"], environment=variables))
-        return [ListedModel(line) for line in re.findall(r"(?m)^\S+/\S+$", listing.stdout)] or None
+        asking = ProcessInvocation(["--pure", "models", "--verbose"], environment=variables)
+        entries = re.findall(_OPENCODE_ENTRY, (await program.run(asking)).stdout)
+        return [_of_opencode(model, parse_json(facts)) for model, facts in entries] or None
     listing = await program.run(ProcessInvocation(["debug", "models"]))
     match parse_json(listing.stdout):
         case {"models": list(entries)}:
             shown = [each for each in _named(entries, "slug") if each.get("visibility") != "hide"]
             return [_described(entry, "slug") for entry in shown]
     return None
+
+
+def _of_opencode(name: str, facts: object) -> ListedModel:
+    from relaycli.models.backends.harness.events import CliEvent
+
+    entry = CliEvent(facts)
+    prices = entry["cost"]["input"].amount or 0, entry["cost"]["output"].amount or 0
+    # It gives a price that it does not know as 0.
+    return ListedModel(
+        name, entry["limit"]["context"].count or None, prices if any(prices) else None
+    )
 
 
 def _named(entries: list[Any], key: str) -> list[JsonObject]:
