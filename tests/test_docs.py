@@ -130,7 +130,8 @@ def test_the_output_that_is_shown_is_real(session, monkeypatch):
 
 
 def test_every_command_line_parses():
-    lines = re.findall(r"(?<!')\brelay ([^|<>)#\n]+)", "".join(blocks("sh")).replace("`relay`", ""))
+    script = "".join(blocks("sh")).replace("`relay`", "")
+    lines = re.findall(r"(?<!')\brelay ((?:'[^'\n]*'|[^|<>)#\n])+)", script)
     assert len(lines) > 20
     for words in map(shlex.split, lines):
         name, *arguments = ["run", *words] if is_question(words) else words

@@ -133,7 +133,8 @@ def dispatch(arguments: list[str]) -> int:
     except typer.TyperException as error:
         error.show()  # type: ignore[attr-defined]
         if "extra arg" in str(error):
-            typer.echo('A question goes in quotes: relay "What is this?"', err=True)
+            example = """relay "What is this?" -f '*.py'"""
+            typer.echo(f"A question goes in quotes, and so does a glob: {example}", err=True)
         elif "No such command" in str(error) and "Did you mean" not in str(error):
             typer.echo(
                 'To ask a model, give it a few words in quotes: relay "What is this?"', err=True

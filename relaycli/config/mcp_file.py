@@ -60,7 +60,8 @@ def _read_servers(
             if not entry.get("disabled"):
                 servers[name] = _server(entry, path.absolute().parent, environment)
         except ValidationError as error:
-            raise UsageError(f"{path}: " + "\n".join(faults_of(error, name))) from None
+            faults = "\n".join(faults_of(error, name)).replace("Value error, ", "")
+            raise UsageError(f"{path}: {faults}") from None
         except ValueError as error:
             raise UsageError(f"{path}: {name}: {error}") from None
     if not servers:

@@ -1,26 +1,20 @@
 """What a user who has named no model could use on this machine."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
 
 from relaycli.config.schema import CompositeProfile, Profile
-from relaycli.core.plumbing.process import OutputLimitError, run_process
 from relaycli.core.plumbing.text import file_size
+from relaycli.models.backends.harness.inquiries import is_logged_out
 from relaycli.models.backends.provider import Provider
 from relaycli.models.backends.registry import EMBEDDED_MODELS, PROVIDERS
 from relaycli.project.survey import Detection, survey
 
 _MODELS_OF_A_SERVER = 4
-_LOGIN_SECONDS = 10
-# With --json, a claude too old to know `auth` fails, and does not take the words for a prompt.
-_LOGIN_CHECKS = {"claude": ("auth", "status", "--json"), "codex": ("login", "status")}
-_NO_LOGIN = re.compile(r'"loggedIn":\s*false|Not logged in')
 
 
 class Offer(NamedTuple):
@@ -51,12 +45,12 @@ async def _offers_of_machine() -> list[Offer]:
     for detection in await survey(os.environ):
         provider = PROVIDERS.get(detection.provider)
         if detection.found and provider:
-            is_logged_out = provider.program and await _is_logged_out(provider.program)
-            offers += _offers(detection, provider, is_logged_out=bool(is_logged_out))
+            needs_login = await is_logged_out(provider.program or "")
+            offers += _offers(detection, provider, needs_login=needs_login)
     return offers
 
 
-def _offers(detection: Detection, provider: Provider, *, is_logged_out: bool) -> Iterator[Offer]:
+def _offers(detection: Detection, provider: Provider, *, needs_login: bool) -> Iterator[Offer]:
     name = detection.provider
     if provider.is_embedded:
         for model in EMBEDDED_MODELS:
@@ -73,21 +67,13 @@ def _offers(detection: Detection, provider: Provider, *, is_logged_out: bool) ->
         target = f"{name}:{provider.starter.model}"
         if provider.starter.is_placeholder:
             yield Offer(target, f"`relay models {name}` lists what it has", False)
-        elif is_logged_out:
+        elif needs_login:
             yield Offer(target, f"{provider.program} is installed, but log in to it first")
         elif provider.program:
             yield Offer(target, f"your {provider.program} login, billed to its plan")
         else:
             key = next(filter(os.environ.get, provider.key_variables), "your key")
             yield Offer(target, f"paid for each call, with {key}")
-
-
-async def _is_logged_out(program: str) -> bool:
-    if program in _LOGIN_CHECKS:
-        with anyio.move_on_after(_LOGIN_SECONDS), suppress(OSError, OutputLimitError):
-            done = await run_process([program, *_LOGIN_CHECKS[program]])
-            return _NO_LOGIN.search(done.stdout + done.stderr) is not None
-    return False
 
 
 def offer_lines(offers: list[Offer]) -> list[str]:

@@ -11,8 +11,9 @@ from relaycli.core.errors import RelayError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.credentials import Credentials
 from relaycli.engine.stack import backend_settings
-from relaycli.models.backends.model_lists import ListedModel, offered_models, priced_models
+from relaycli.models.backends.model_lists import offered_models, priced_models
 from relaycli.models.backends.prices import listed_prices
+from relaycli.models.backends.provider import ListedModel
 from relaycli.models.backends.registry import PROVIDERS
 from relaycli.models.backends.windows import listed_window
 from relaycli.project.survey import survey

@@ -67,6 +67,7 @@ def test_a_follow_up_takes_a_runs_options(server):
     assert contents(server.requests[-1])[2:] == [
         *("value", '{"n":1}', "code", "So:\n```\ncode\n```", "last")
     ]
+    assert "needs a price" in relay("-c", "x", "--max-cost", "1", exits=2).stderr
     for refused in (["summarise", "x"], ["x", "--each", "rows.csv"], ["x", "--split", "9"]):
         assert "--continue" in relay("run", "-c", *refused, exits=2).stderr
 

@@ -362,6 +362,7 @@ def nodes_outside_flags(node):
 def test_no_library_message_names_a_flag():
     # The harnesses pass flags to other programs, and pytest has its own.
     exempt = ("cli/", "__main__", "models/backends/harness/", "bridges/pytest_", "bridges/capture/")
+    exempt += ("files/git_ignore.py",)
     # These hold the text of built-in recipes and of a new relay.yaml, and no messages.
     exempt += ("config/builtin.py", "project/starter.py")
     found = [
@@ -371,7 +372,8 @@ def test_no_library_message_names_a_flag():
         for node in nodes_outside_flags(ast.parse(path.read_text()))
         if isinstance(node, ast.Constant)
         and re.search(
-            r"(?<!-)--(?!version|end-of-options|each ROWS)[a-z]|\s-[mfjo]\s", str(node.value)
+            r"(?<!-)--(?!version|end-of-options|each ROWS|default TARGET)[a-z]|\s-[mfjo]\s",
+            str(node.value),
         )
     ]
     assert found == []

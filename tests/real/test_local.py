@@ -167,7 +167,9 @@ def test_the_command_streams_from_a_folder(demo_model):
 
 
 def test_the_command_fills_a_schema(cached):
-    done = relay("run", "ask", "Ada is 36 years old.", "--schema", json.dumps(PERSON), env=cached)
+    done = relay(
+        "Ada is 36 years old.", "--schema", json.dumps(PERSON), "-m", DEMO_TARGET, env=cached
+    )
     assert json.loads(done.stdout) == {"name": "Ada", "age": 36}
 
 

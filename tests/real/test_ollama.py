@@ -132,3 +132,9 @@ def test_the_command_fills_a_schema(ollama):
 def test_the_command_fails_on_a_cut_answer(ollama, provider):
     limit = ["--max-output-tokens", 2]
     assert relay("run", "ask", FRANCE, *target(ollama, provider), *limit, exits=5).stdout.strip()
+
+
+def test_a_mistyped_model_gets_the_nearest_suggested(ollama):
+    mistyped = f"ollama:{ollama.model.replace('demo', 'dmeo')}"
+    done = relay("Name a prime.", "-m", mistyped, "--base-url", ollama.url, exits=5)
+    assert f"Did you mean '{ollama.model}" in done.stderr

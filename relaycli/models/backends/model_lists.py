@@ -3,20 +3,18 @@
 import re
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import Any, NamedTuple
 
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, UsageError
-from relaycli.core.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.models.backends.provider import ListedModel
 from relaycli.models.backends.registry import EMBEDDED_MODELS, PROVIDERS, price_list_of
 from relaycli.models.backends.settings import ProviderSettings
 from relaycli.models.backends.windows import ask_server, window_in
 
 _SERVER_SECONDS = 5
 _PROGRAM_SECONDS = 30
-_CLAUDE_ALIASES = ("sonnet", "opus", "haiku")
-_OPENCODE_ENTRY = r"(?ms)^(\S+/\S+)\n(\{.*?^\})"
 _NOT_FOR_CHAT = re.compile(
     r"(?i)embed|rerank|whisper|\btts\b|transcribe|moderation|dall-e|gpt-image"
 )
@@ -25,14 +23,6 @@ _UNKNOWN_MODEL = re.compile(
     r"|answered 404: model: |issue with the selected model"
     r"|\bmodel.{0,120}(not (be )?found|not exist|is not supported|ModelNotFound)|ModelNotFound"
 )
-
-
-class ListedModel(NamedTuple):
-    """A model, with what its back end says of it. Prices are dollars for a million tokens."""
-
-    name: str
-    window: int | None = None
-    prices: tuple[float, float] | None = None
 
 
 async def offered_models(settings: ProviderSettings) -> list[ListedModel] | None:
@@ -48,7 +38,9 @@ async def offered_models(settings: ProviderSettings) -> list[ListedModel] | None
         suppress(ModelInvocationError, UsageError, OSError, ValueError),
     ):
         if provider.program:
-            models = await _models_of_program(settings, provider.program)
+            from relaycli.models.backends.harness.inquiries import models_of_program
+
+            models = await models_of_program(settings, provider.program)
         elif settings.base_url:
             models = await _models_of_server(settings)
     return models and [model for model in models if not _NOT_FOR_CHAT.search(model.name)]
@@ -95,51 +87,15 @@ async def _models_of_server(settings: ProviderSettings) -> list[ListedModel] | N
         answer = await ask_server(settings, f"{route}?limit=1000") or answer
     match answer:
         case {"data": list(entries)} | list(entries):
-            return [_described(entry, "id") for entry in _named(entries, "id")]
+            objects = (each for each in entries if isinstance(each, dict))
+            return [_described(each) for each in objects if isinstance(each.get("id"), str)]
         case {"data": None}:  # Ollama, before any model has been pulled.
             return []
     return None
 
 
-async def _models_of_program(settings: ProviderSettings, name: str) -> list[ListedModel] | None:
-    from relaycli.models.backends.harness.program import ProcessInvocation, Program
-
-    if name == "claude":
-        return [ListedModel(alias) for alias in _CLAUDE_ALIASES]
-    program = Program(
-        settings.executable or name, settings.cwd, settings.environment, settings.max_output_bytes
-    )
-    if name == "opencode":
-        # A project's own settings could run its code.
-        variables = {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}
-        asking = ProcessInvocation(["--pure", "models", "--verbose"], environment=variables)
-        entries = re.findall(_OPENCODE_ENTRY, (await program.run(asking)).stdout)
-        return [_of_opencode(model, parse_json(facts)) for model, facts in entries] or None
-    listing = await program.run(ProcessInvocation(["debug", "models"]))
-    match parse_json(listing.stdout):
-        case {"models": list(entries)}:
-            shown = [each for each in _named(entries, "slug") if each.get("visibility") != "hide"]
-            return [_described(entry, "slug") for entry in shown]
-    return None
-
-
-def _of_opencode(name: str, facts: object) -> ListedModel:
-    from relaycli.models.backends.harness.events import CliEvent
-
-    entry = CliEvent(facts)
-    prices = entry["cost"]["input"].amount or 0, entry["cost"]["output"].amount or 0
-    # It gives a price that it does not know as 0.
-    return ListedModel(
-        name, entry["limit"]["context"].count or None, prices if any(prices) else None
-    )
-
-
-def _named(entries: list[Any], key: str) -> list[JsonObject]:
-    return [each for each in entries if isinstance(each, dict) and isinstance(each.get(key), str)]
-
-
-def _described(entry: JsonObject, key: str) -> ListedModel:
-    model = ListedModel(entry[key], window_in(entry) or window_in(entry.get("meta")))
+def _described(entry: JsonObject) -> ListedModel:
+    model = ListedModel(entry["id"], window_in(entry) or window_in(entry.get("meta")))
     # OpenRouter gives the price of one token, or -1 where that varies.
     with suppress(KeyError, TypeError, ValueError):
         prompt = float(entry["pricing"]["prompt"]) * 1e6

@@ -25,6 +25,14 @@ class Starter(NamedTuple):
     """Whether the user has to fill in the model."""
 
 
+class ListedModel(NamedTuple):
+    """A model, with what its back end says of it. Prices are dollars for a million tokens."""
+
+    name: str
+    window: int | None = None
+    prices: tuple[float, float] | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Provider:
     """A back end's declaration: how to build it, where it lives and what it can do.
