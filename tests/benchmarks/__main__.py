@@ -46,7 +46,7 @@ def start_up(url):
     models.write_text(json.dumps([{"model_id": "m", "model_name": "m", "api_base": url}]))
     asking = [RELAY, "hi there", *target(url)], [LLM, "-m", "m", "--no-stream", "hi there"]
     ours, theirs, bare = medians(*asking, [PYTHON, "-c", peers.BARE_ASK, "hi", url], runs=15)
-    report("`relay run ask hi`, beside `llm`", ours.seconds, theirs.seconds, "s", most=0.3)
+    report("`relay QUESTION`, beside `llm`", ours.seconds, theirs.seconds, "s", most=0.3)
     report("The same request with only relay's libraries", bare.seconds, theirs.seconds, "s")
 
     Path("names.yaml").write_text((BENCH.parent / "profiles/fallback.yaml").read_text())
