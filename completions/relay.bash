@@ -9,35 +9,35 @@ _relay_choose() {
     [ $count -eq 2 ] && [ $# -gt 2 ] && case $command in sessions|cassette) command="$command $word" ;; esac
   done
   case $command in
-    "") choices="run eval chat recipes sessions log cache exec replay cassette serve init doctor profiles conformance trust completion" flags="--help" ;;
+    "") choices="run eval chat recipes sessions log cache exec replay cassette serve init doctor models profiles conformance trust completion" flags="--help" ;;
     "sessions") choices="list show remove rm" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "run")
-      flags="--model -m --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --continue -c --raw --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
-        --each|--output|-o|--html|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --each|--output|-o|--html|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
         --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--where|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "eval")
-      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --var --file -f --encoding --as-text --system --schema --tool --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --each|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --model|-m) kind="targets" ;;
-        --html|--junit|--output|-o|--file|-f|--schema|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --html|--junit|--output|-o|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "chat")
-      flags="--model -m --system --tool --yes -y --max-steps --temperature --option --session --continue -c --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --file -f --system --tool --mcp --yes -y --max-steps --temperature --option --continue -c --session --raw --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
+        --file|-f|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
         --system|--max-steps|--temperature|--option|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         --session) kind="sessions" ;;
-        --record|--replay|--cassette|--profiles) kind="files" ;;
         *) kind="" ;;
       esac ;;
     "recipes")
@@ -144,9 +144,16 @@ _relay_choose() {
         --profiles) kind="files" ;;
         *) kind="" ;;
       esac ;;
-    "profiles")
+    "models")
       flags="--json --profiles --help"
       case $previous in
+        --profiles) kind="files" ;;
+        *) kind="" ;;
+      esac ;;
+    "profiles")
+      flags="--default --json --profiles --help"
+      case $previous in
+        --default) kind="targets" ;;
         --profiles) kind="files" ;;
         *) kind="" ;;
       esac ;;

@@ -64,9 +64,10 @@ def profiles_schema():
         mask=(list[Literal[BUILT_IN_NAMES] | pattern] | None, None),
         **dict.fromkeys(["record_hosts", "allow_hosts", "ignore"], (list[str] | None, None)),
     ).model_json_schema(by_alias=False)
-    recipe = file["$defs"]["RecipeSettings"]["properties"]
-    recipe["schema"] = recipe.pop("answer_schema")
-    recipe["validate"] = recipe.pop("validations")
+    for kind in ("RecipeSettings", "StepSettings"):
+        recipe = file["$defs"][kind]["properties"]
+        recipe["schema"] = recipe.pop("answer_schema")
+        recipe["validate"] = recipe.pop("validations")
     file["$defs"]["ModelProfile"]["properties"]["provider"]["enum"] = [*PROVIDERS, "openrouter"]
     for definition in [file, *file["$defs"].values()]:
         for field in definition["properties"].values():

@@ -11,8 +11,6 @@ from relaycli.core.redaction import Redactor
 from relaycli.models.wire.members import count
 from relaycli.models.wire.rate_limits import implied_wait, retry_after_seconds
 
-"""The `provider_code` of a prompt that is past the model's window, whoever says so."""
-
 _MAX_MESSAGE_LENGTH = 2000
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
