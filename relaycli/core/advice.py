@@ -43,6 +43,8 @@ class Advice(StrEnum):
     EXPLODE_NEEDS_TABLE = "{explode} needs a table as {output}"
     PROVIDER_BATCH = "{provider_batch=True}"
     AGREEMENT = "{agreement}"
+    PACK = "{pack}"
+    TRY_PACKING = "{pack=25}"
     WHERE = "{where}"
     EARLIER_OUTPUT = "{output} with the file of an earlier run"
     RECORD_HOST = "the setting record_hosts"

@@ -57,8 +57,14 @@ def build_request(
         tools=[tool.declaration for tool in tools.values()] or None,
         tool_choice=ModelToolChoice(type="auto") if tools else None,
         max_output_tokens=options.max_output_tokens,
+        metadata={"packed": True} if options.is_packed else None,
         sampling=options.sampling,
     )
+
+
+def is_packed(request: ModelInvocationRequest) -> bool:
+    """Whether a row's request is to share a call with others."""
+    return request.metadata == {"packed": True}
 
 
 def _as_tool(tool: ToolLike) -> DiscoverableTool:

@@ -78,6 +78,8 @@ class SessionOptions(Generation):
     """Takes text that was cut, at the token limit or for an unknown reason, as an answer."""
     extract: bool = False
     """Takes the reply's first code block as the answer. A reply with none is incomplete."""
+    is_packed: bool = False
+    """Set by a batch, for a row that shares its call. The answer is then stored apart."""
     scope: str | None = None
     cancel: CancelToken | None = None
 

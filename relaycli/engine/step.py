@@ -11,14 +11,15 @@ from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
 from relaycli.core.schemas.answer import Answer, AnswerFormat
 from relaycli.core.stop_reasons import NO_ENDING, stop_kind
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.engine.requests import is_packed
 from relaycli.engine.results import Shortfall
 from relaycli.engine.stop_sequences import StopFilter, up_to_stop
-from relaycli.models.backends.cut_prompts import find_prompt_cut
+from relaycli.models.backends.cut_prompts import PromptCut, find_prompt_cut
 
 _LOST_CALL = "The model meant to call a tool, but its server passed on no call that can be read"
 _LOST_FILE = "The reply holds an image, a sound or a file, which relay cannot give"
 _NO_ENDING = "The answer may be cut short: its stream ended with neither a stop reason nor usage"
-_OFF_SCHEMA = "schema_enforcement_failed"
+OFF_SCHEMA = "schema_enforcement_failed"
 
 
 class JudgedReply(NamedTuple):
@@ -75,7 +76,7 @@ class ModelStep:
         reply = await self._runtime.invoke(request, options)
         if stop_filter:
             stop_filter.close()
-        if cut := find_prompt_cut(request, reply):
+        if cut := _prompt_cut(request, reply):
             self.discarded.append(reply)
             error = ModelInvocationError("INVALID_REQUEST", cut.message)
             error.provider_code = PROMPT_TOO_LONG
@@ -95,7 +96,7 @@ class ModelStep:
         reply = reply.with_reasoning_apart()
         if stops := self._stops_of(request):
             reply = up_to_stop(reply, stops)
-        is_repairable = self._format and reply.stop_reason == _OFF_SCHEMA
+        is_repairable = self._format and reply.stop_reason == OFF_SCHEMA
         shortfall = None if is_repairable else _incompleteness(reply)
         is_allowed = self._allow_partial and shortfall and shortfall.kind in ("cut", "lost-file")
 
@@ -126,12 +127,17 @@ class ModelStep:
 
     def _accepts(self, request: ModelInvocationRequest, recorded: ModelInvocationResult) -> bool:
         """Whether a recorded reply is good enough to replay, or is worth paying for again."""
-        if find_prompt_cut(request, recorded):  # The window may be larger by now.
+        if _prompt_cut(request, recorded):  # The window may be larger by now.
             return False
         judged = self._judge(request, recorded)
         if judged.shortfall:
             return judged.needs_repair
         return judged.answer is not None or self._can_use_calls(recorded)
+
+
+def _prompt_cut(request: ModelInvocationRequest, reply: ModelInvocationResult) -> PromptCut | None:
+    # A packed row has only its share of the usage. The whole call has been judged already.
+    return None if is_packed(request) else find_prompt_cut(request, reply)
 
 
 def _incompleteness(reply: ModelInvocationResult) -> Shortfall | None:

@@ -19,6 +19,7 @@ from relaycli.files.destination import Destination, refuse_overlap
 from relaycli.runs.batch.batch import Batch, RunBatch, TakeOutcome, run_quietly
 from relaycli.runs.batch.inputs import RowSource, path_of
 from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.batch.packable import require_packable
 from relaycli.runs.batch.plan import check_options, destination_for, inputs_of, output_path
 from relaycli.runs.output.outcomes import RowOutcome
 from relaycli.runs.run import Run
@@ -67,9 +68,15 @@ class Evaluation(HoldsResources):
             self._output = self.destination(output_path(options))
             self.cases = self._resources.enter_context(Cases(tasks, source, expect, options))
             self.kept_columns = self.cases.rows.columns_named(options.get("keep"))
+            packs: list[int | None] = [None]
+            if options.get("pack"):
+                packs = [None, options.get("pack")]
+                for task in tasks:
+                    require_packable(task, self.cases.rows)
             self.pairs = [
-                self._resources.enter_context(closing(Pair(task, self.cases, judges)))
+                self._resources.enter_context(closing(Pair(task, self.cases, judges, pack)))
                 for task, judges in entries
+                for pack in packs
             ]
             for warning in dict.fromkeys(w for pair in self.pairs for w in pair.warnings()):
                 setting.front_end.warn(warning)
@@ -92,13 +99,14 @@ class Evaluation(HoldsResources):
         self._protected.append(path)
         return self._resources.enter_context(destination)
 
-    def options_for(self, task: Task[Any]) -> BatchOptions:
+    def options_for(self, pair: Pair) -> BatchOptions:
         """Return the options of one pair's batch."""
-        mapped = self._options.get("map") or {}
+        mapped, task = self._options.get("map") or {}, pair.task
         return {
             "map": {name: column for name, column in mapped.items() if name in task.variables.used},
             "attach": self._options.get("attach"),
             "unique": bool(self._options.get("unique")),
+            "pack": pair.pack,
             "fresh": bool(self._options.get("fresh")),
             "provider_batch": bool(self._options.get("provider_batch")),
         }
@@ -106,7 +114,7 @@ class Evaluation(HoldsResources):
     async def run(self, run_batch: RunBatch = run_quietly) -> list[EvalScore]:
         """Score every pair. A run that stops early raises, since part of a score would mislead."""
         for pair in self.pairs:
-            rows, options = self.cases.repeated(self.repeat), self.options_for(pair.task)
+            rows, options = self.cases.repeated(self.repeat), self.options_for(pair)
             batch = Batch(
                 self._run,
                 pair.task,

@@ -30,9 +30,13 @@ class Pair:
     Raises `UsageError` for a field or a check that could never be scored.
     """
 
-    def __init__(self, task: Task[Any], cases: Cases, judges: Mapping[str, Judge]) -> None:
+    def __init__(
+        self, task: Task[Any], cases: Cases, judges: Mapping[str, Judge], pack: int | None = None
+    ) -> None:
         self.task = task
-        self.title = f"{task.name} on {task.target}"
+        self.pack = pack
+        self._target = f"{task.target} (packed by {pack})" if pack else task.target
+        self.title = f"{task.name} on {self._target}"
         self.is_checked = bool(cases.expectations or task.checks)
         """Whether anything could tell a right answer from a wrong one."""
         self._bill = Bill()
@@ -127,7 +131,7 @@ class Pair:
             judging.add_bill(judge.verdicts[at].bill)
         return score_of(
             self.task.name,
-            self.task.target,
+            self._target,
             map(self.result_of, indexes),
             checks=[check.name for check in self._checks.all],
             is_checked=self.is_checked,

@@ -61,6 +61,8 @@ class Ask(NamedTuple):
     step_occurrences: Mapping[str, int]
     stop: CancelToken
     trace: Trace
+    packs: bool = False
+    """Whether its calls may be shared with other rows."""
 
     async def __call__(
         self, job: OpenJob, prompt: Prompt, part: InputPart | None = None

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,11 @@ import anyio
 
 from relaycli.core.events import Progress
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.runtime import CancelToken
+from relaycli.core.runtime import CancelToken, ModelRuntime
 from relaycli.engine.job import Job, OpenJob, Prompt
 from relaycli.engine.requests import all_tools
 from relaycli.engine.results import SendResult
+from relaycli.engine.runner import Runner
 from relaycli.runs.ask import Ask, Claim
 from relaycli.runs.map import Map
 from relaycli.runs.open_model import OpenModel, Sharing, shares_answers
@@ -25,6 +27,7 @@ from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import InputPart, Trace
 
 if TYPE_CHECKING:
+    from relaycli.runs.packing.asking import Packing
     from relaycli.runs.row_cache import RowCache
 
 Inputs = Callable[[], Iterable[tuple[Any, int]]]
@@ -43,6 +46,8 @@ class AskSettings:
     sharing: Sharing = "unless sampled"
     keeps_shortfalls: bool = False
     """Whether a row's first answer is reused even if it is incomplete, as an eval needs."""
+    pack: int | None = None
+    """The most rows that share a call."""
     source: Path | None = None
     """The file of rows, by which version 1 of the cache is found."""
     hooks: Mapping[str, Any] = field(default_factory=dict)
@@ -63,6 +68,11 @@ class Asker:
         self._forgotten: set[int] = set()
         self._locks: WeakValueDictionary[object, anyio.Lock] = WeakValueDictionary()
         self._shortfalls: dict[object, SendResult] = {}
+        self.packing: Packing | None = None
+        if settings.pack:
+            from relaycli.runs.packing.asking import Packing
+
+            self.packing = Packing(settings.pack)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -107,7 +117,8 @@ class Asker:
 
     async def answer(self, row: BoundRow, stop: CancelToken, trace: Trace) -> SendResult:
         """Run the task on one row."""
-        ask = Ask(self, row.occurrence, row.step_occurrences, stop, trace)
+        packs = self.packing is not None and not row.goes_alone
+        ask = Ask(self, row.occurrence, row.step_occurrences, stop, trace, packs)
         return await self.task.run(row.input, ask)
 
     def model(self, job: Job) -> OpenModel:
@@ -126,6 +137,25 @@ class Asker:
             self.events.emit(Progress(text))
 
     async def turn(
+        self, ask: Ask, job: OpenJob, prompt: Prompt, part: InputPart | None
+    ) -> SendResult:
+        model = self._models[id(job.runner)]
+        if not (self.packing and ask.packs and part is None and self.packing.takes(model, job)):
+            return await self._take_turn(ask, job, prompt, part)
+        # An eval compares the two ways, so it may not take one for the other.
+        if not self._settings.keeps_shortfalls and self._is_kept(model, job, prompt, ask):
+            return await self._take_turn(ask, job, prompt, part)
+        take = partial(self._take_turn, ask, prompt=prompt, part=None)
+        return await self.packing.turn(model, job, take, ask.trace)
+
+    def _is_kept(self, model: OpenModel, job: OpenJob, prompt: Prompt, ask: Ask) -> bool:
+        """Whether a turn has been taken alone before."""
+        key = model.key(job, prompt, ask.occurrence)
+        if model.cache and not self._is_prepared and self._is_fresh((job.options.profile, key)):
+            model.cache.forget([key])
+        return model.kept_reply(job, prompt, ask.occurrence) is not None
+
+    async def _take_turn(
         self, ask: Ask, job: OpenJob, prompt: Prompt, part: InputPart | None
     ) -> SendResult:
         model, stop = self._models[id(job.runner)], self._map.stop_token(ask.stop)
@@ -184,10 +214,17 @@ class Asker:
         from relaycli.runs.row_cache import RowCache
         from relaycli.store.cache_v1 import first_cache_path
 
+        def live(runner: Runner, target: str) -> ModelRuntime:
+            stack = self._map.live_stack(runner, target)
+            if self.packing is None:
+                return stack
+            terms = self.packing.terms_for(self.model(job))
+            return self._map.packer(stack, terms, self.packing.savings)
+
         return RowCache(
             opened.runner,
             opened.options.profile,
-            self._map.live_stack,
+            live,
             tools=all_tools(opened.options),
             first_cache=first_cache_path(job.recipe.settings.prompt, self._settings.source),
             keeps_shortfalls=self._settings.keeps_shortfalls,
@@ -204,7 +241,8 @@ class Asker:
 
     def _prepare_known(self, model: OpenModel, cache: "RowCache", inputs: Inputs) -> None:
         def keys() -> Iterator[RowKey]:
-            return (model.key(model.job, *row) for row in self._known_prompts(inputs))
+            jobs = [model.job, self.packing.marked(model.job)] if self.packing else [model.job]
+            return (model.key(job, *row) for row in self._known_prompts(inputs) for job in jobs)
 
         def unpaid() -> Iterator[Prompt]:
             for prompt, occurrence in self._known_prompts(inputs):

@@ -1,6 +1,6 @@
 """A model in a dry run. It answers from the cache, and estimates what is not there."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,12 +18,14 @@ from relaycli.core.types import (
 )
 from relaycli.engine.job import OpenJob, Prompt
 from relaycli.engine.pricing import Bill
+from relaycli.engine.requests import is_packed
 from relaycli.engine.results import SendResult
 from relaycli.engine.stack import backend_settings
 from relaycli.engine.turn import Turn, TurnContext
 from relaycli.engine.windows import known_window
 from relaycli.runs.estimate import Estimate
 from relaycli.runs.open_model import OpenModel, Sharing
+from relaycli.runs.packing.pack import Pack, Savings, Terms, kind_of
 from relaycli.runs.row_cache import RowCache
 from relaycli.runs.row_key import RowKey
 from relaycli.store.records import Plan
@@ -32,6 +34,30 @@ _UNKNOWN_WINDOW = (
     "The model's window is not known ahead, so a long input may go in more parts than are shown. "
     "Give its profile `context_window_tokens`."
 )
+
+
+class DryPacks:
+    """Fills packs as a run would, and returns each once it is closed."""
+
+    def __init__(self, terms: Terms, savings: Savings) -> None:
+        self._terms, self._savings = terms, savings
+        self._open: dict[str, Pack] = {}
+
+    def add(self, request: ModelInvocationRequest) -> list[Pack]:
+        kind, closed = kind_of(request, self._terms), []
+        if kind in self._open and not self._open[kind].has_room_for(request):
+            closed.append(self._open.pop(kind))
+            self._savings.add(closed[0])
+        if kind not in self._open:
+            self._open[kind] = Pack(request, self._terms)
+        self._open[kind].add(request)
+        return closed
+
+    def close(self) -> list[Pack]:
+        closed, self._open = list(self._open.values()), {}
+        for pack in closed:
+            self._savings.add(pack)
+        return closed
 
 
 class DryModel(OpenModel):
@@ -45,6 +71,7 @@ class DryModel(OpenModel):
         """Whether a turn would go on after a tool, to calls that cannot be known ahead."""
         self._profile = job.runner.lead_profile(job.options.profile)
         self._estimate = Estimate(self._profile, batched=is_batched)
+        self.packs: DryPacks | None = None
         self._put_off: set[int] = set()
         self._is_window_unknown = False
 
@@ -86,15 +113,28 @@ class DryModel(OpenModel):
         if reply is None or (options.accepts and not options.accepts(reply)):
             if hash(key) not in self._put_off:
                 self._put_off.add(hash(key))
-                self._estimate.add(request, schema)
+                self._put_off_call(request, schema)
             raise DeferredError
-        self._estimate.add_kept(reply)
+        if not self.packs:
+            self._estimate.add_kept(reply)
         if any(call.name != ANSWER_TOOL for call in reply.tool_calls):
             self.has_unknown_calls = True
             raise DeferredError  # A dry run runs no tool.
         return reply
 
+    def _put_off_call(self, request: ModelInvocationRequest, schema: AnswerSchema | None) -> None:
+        if self.packs and is_packed(request):
+            self._count_packs(self.packs.add(request))
+        else:
+            self._estimate.add(request, schema)
+
+    def _count_packs(self, packs: Iterable[Pack]) -> None:
+        for pack in packs:
+            self._estimate.add(pack.request(), pack.schema)
+
     def bill(self) -> Bill:
+        if self.packs:
+            self._count_packs(self.packs.close())
         if self.prefix.rows:
             first = self.job.first_request(self.prefix.first)
             self._estimate.shared_tokens = self.prefix.tokens(first)
@@ -109,7 +149,7 @@ class DryModel(OpenModel):
         elif too_long:
             inputs = counted(too_long, "input")
             yield advised(f"{inputs} will not fit the model's window. ", Advice.SPLIT)
-        if self._is_window_unknown:
+        if self._is_window_unknown and self.job.recipe.settings.split:
             yield _UNKNOWN_WINDOW
 
     async def _find_window(self) -> int | None:

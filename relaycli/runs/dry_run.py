@@ -16,7 +16,7 @@ from relaycli.engine.results import SendResult
 from relaycli.engine.runner import derive_runner
 from relaycli.runs.ask import Ask, Claim
 from relaycli.runs.asker import Asker, AskSettings
-from relaycli.runs.dry_model import DryModel
+from relaycli.runs.dry_model import DryModel, DryPacks
 from relaycli.runs.open_model import OpenModel
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.task import BoundRow, Task
@@ -73,6 +73,9 @@ class DryRun(Asker):
 
     def tallies(self, jobs_of_steps: dict[str, list[Job]]) -> Iterator[Tally]:
         """Once all rows are described, say what the steps or the parts will take."""
+        self.bill()  # It closes the packs that are not full.
+        if self.packing and self.packing.savings.calls:
+            yield Tally(self.packing.savings.describe("will go"))
         if self._split["inputs"]:
             inputs, parts = (
                 counted(self._split["inputs"], "input"),
@@ -95,12 +98,14 @@ class DryRun(Asker):
     def show_progress(self, text: str) -> None:
         pass
 
-    async def turn(
+    async def _take_turn(
         self, ask: Ask, job: OpenJob, prompt: Prompt, part: InputPart | None
     ) -> SendResult:
         model = self._models[id(job.runner)]
         assert isinstance(model, DryModel)
         call = SeenCall(job.preview(prompt), part)
+        if self.packing and not model.packs:
+            model.packs = DryPacks(self.packing.terms_for(model), self.packing.savings)
         try:
             result = await model.take_kept_turn(job, prompt, ask.occurrence)
         except DeferredError:

@@ -10,8 +10,14 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.schemas.answer import AnswerSchema, json_schema_of
+from relaycli.core.schemas.shape import Shape
 from relaycli.core.tokens import likely_tokens, request_tokens
-from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelUsage
+from relaycli.core.types import (
+    JsonSchema,
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelUsage,
+)
 from relaycli.engine.pricing import Bill, bill_for
 from relaycli.engine.windows import known_window
 from relaycli.models.backends.registry import file_limits
@@ -24,21 +30,28 @@ _LEAST_LISTED_WINDOW = 4000
 _LEAST_CACHED = {r"haiku|opus-4[-.][56]|gemini": 4096, "": 1024}
 
 
-def answer_tokens(schema: object, depth: int = 0) -> int:
+def answer_tokens(schema: JsonSchema) -> int:
     """Estimate the length of a value from its schema."""
-    if not isinstance(schema, dict) or depth > _MAX_DEPTH:
+    shape = Shape(schema)
+    return _value_tokens(shape, shape.root, 0)
+
+
+def _value_tokens(shape: Shape, node: object, depth: int) -> int:
+    if depth > _MAX_DEPTH:
         return _TOKENS_OF_A_TEXT
+    schema = shape.resolved(node)
     if choices := schema.get("enum"):
         return max(likely_tokens(json_text(choice)) for choice in choices)
     members = schema.get("properties")
     if isinstance(members, dict):
         sizes = (
-            likely_tokens(name) + 2 + answer_tokens(own, depth + 1) for name, own in members.items()
+            likely_tokens(name) + 2 + _value_tokens(shape, own, depth + 1)
+            for name, own in members.items()
         )
         return 1 + sum(sizes)
     if "items" in schema:
         items = min(max(_USUAL_ITEMS, schema.get("minItems", 0)), schema.get("maxItems", math.inf))
-        return 1 + int(items) * (1 + answer_tokens(schema["items"], depth + 1))
+        return 1 + int(items) * (1 + _value_tokens(shape, schema["items"], depth + 1))
     if schema.get("type") in ("boolean", "integer", "number"):
         return 2
     return _TOKENS_OF_A_TEXT

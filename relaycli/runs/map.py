@@ -41,6 +41,7 @@ from relaycli.runs.row_key import RowKey
 
 if TYPE_CHECKING:
     from relaycli.core.plumbing.spool import Spool
+    from relaycli.runs.packing.pack import Savings, Terms
     from relaycli.runs.row_cache import RowCache
 
 Item = TypeVar("Item")
@@ -107,6 +108,12 @@ class Map:
         if key not in self._stacks:
             self._stacks[key] = self._build_stack(runner, target)
         return self._stacks[key]
+
+    def packer(self, stack: ModelRuntime, terms: "Terms", savings: "Savings") -> ModelRuntime:
+        """Wrap a live stack, so that packed rows share their calls."""
+        from relaycli.runs.packing.packer import LivePacker
+
+        return LivePacker(stack, terms, savings)
 
     def _build_stack(self, runner: Runner, target: str) -> ModelRuntime:
         breaker = CircuitBreaker(

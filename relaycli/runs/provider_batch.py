@@ -43,6 +43,8 @@ from relaycli.models.backends.batches.journal import Journal
 from relaycli.models.backends.batches.queue import BatchQueue
 from relaycli.models.backends.batches.transport import BatchTransport
 from relaycli.runs.map import Item, Map, Result, SharedByRun
+from relaycli.runs.packing.pack import Savings, Terms
+from relaycli.runs.packing.rounds import RoundPacker
 from relaycli.runs.remembering import Remembering
 from relaycli.runs.reporting import Reporting
 from relaycli.runs.reservations import Reservations
@@ -88,6 +90,7 @@ class ProviderBatchMap(Map):
         self._finished_rows: set[str] = set()
         self._settled_items: set[int] = set()
         self._has_more_rounds = True
+        self._packers: list[RoundPacker] = []
 
     @property
     def pending_requests(self) -> int:
@@ -109,6 +112,16 @@ class ProviderBatchMap(Map):
         transport = BatchTransport(provider.create, settings, self._queue, on_deferred=reserve)
         stack = build_stack(transport, target, profile, runner.credentials, queue=None)
         return Reporting(stack, self.events, self._recipe)
+
+    def packer(self, stack: ModelRuntime, terms: Terms, savings: Savings) -> ModelRuntime:
+        assert self._queue
+        self._packers.append(RoundPacker(stack, terms, savings, self._queue))
+        return self._packers[-1]
+
+    def _finish_packs(self) -> None:
+        """Call it once each row has been tried, and so has stored its piece of what has come."""
+        for packer in self._packers:
+            self._finished_rows |= packer.collected
 
     def prepare(
         self, cache: RowCache, keys: Callable[[], Iterable[RowKey]], *, fresh: bool
@@ -148,6 +161,8 @@ class ProviderBatchMap(Map):
         try:
             async with super().running():
                 yield
+            if self._is_drained and not (self._run.stop.cancelled or self.fatal_error):
+                self._finish_packs()
             if self._queue:
                 with suppress(RequestCancelledError):
                     async with self._journal.locked(self._options):
@@ -199,6 +214,9 @@ class ProviderBatchMap(Map):
                 with queue.gathering():
                     self.is_looking_ahead = True
                     await self._look_ahead(items, call)
+                    for packer in self._packers:
+                        await packer.flush()
+                self._finish_packs()
                 self._journal.release(queue.collected, self._finished_rows)
                 await queue.submit(self._reservations.admit(is_awaiting=bool(queue.awaited)))
             self._has_more_rounds = bool(queue.awaited)

@@ -109,18 +109,18 @@ class RowCache:
         has_service = self._context.profile.provider_record.batch_service
         if mode == "replay" or not has_service or not self.journal_folder.exists():
             return
-        from relaycli.models.backends.batches.journal import Journal, owner_of
+        from relaycli.models.backends.batches.journal import Journal
 
         journal = Journal(self.journal_folder)
         batches = list(journal.submissions())
-        requests = Counter(owner_of(request) for each in batches for request in each.requests)
+        requests = Counter(row for each in batches for row in each.rows())
         unanswered = set()
         for key in keys if requests else ():
             sent = requests[row_id := self.row_id(key)]
             # A second request is a repair, which the first reply does not make needless.
             if sent > 1 or (sent and (mode == "record" or not self.kept_reply(key))):
                 unanswered.add(row_id)
-        if holding := [b for b in batches if not unanswered.isdisjoint(map(owner_of, b.requests))]:
+        if holding := [b for b in batches if not unanswered.isdisjoint(b.rows())]:
             raise UsageError(
                 advised(
                     f"A provider's batch has {counted(len(unanswered), 'row')} of these, which this"

@@ -1,6 +1,7 @@
 """The beginning that the prompts of a batch have in common, which a provider can cache."""
 
 import re
+from collections.abc import Sequence
 from functools import reduce
 from os.path import commonprefix
 
@@ -91,6 +92,12 @@ class SharedPrefix:
         if not self._has_same_system:
             return f"{(prompt.system or '')[len(self._system) :]}\n{prompt.text}"
         return prompt.text[len(self._text) :] if self._has_same_files else prompt.text
+
+
+def shared_ends(texts: Sequence[str]) -> tuple[str, str]:
+    """Return what all texts begin with, and what the rest of them all end with."""
+    start = reduce(_common, texts)
+    return start, reduce(_common, (text[len(start) :][::-1] for text in texts))[::-1]
 
 
 def _common(known: str, text: str) -> str:

@@ -48,6 +48,8 @@ class Trace:
     parts: int = 1
     is_shared: bool = False
     """Whether it got the answer of an equal row."""
+    is_packed: bool = False
+    """Whether its answer came from a call for several rows."""
     calls: list[SeenCall] = field(default_factory=list)
 
 

@@ -116,7 +116,7 @@ class Command(RecipeOptions):
         for pair in evaluation.pairs:
             output.note(pair.title)
             rows = evaluation.cases.repeated(self.repeat)
-            options = evaluation.options_for(pair.task)
+            options = evaluation.options_for(pair)
             code = show_previews(
                 pair.task, rows, options, self.cassette_choice, asks_each=self.repeat > 1
             )

@@ -29,6 +29,7 @@ class Table(HoldsResources):
         self._outcomes: SpooledList[RowOutcome] = SpooledList()
         self._places: dict[int, int] = {}
         self._labels: dict[int, Label | None] = {}
+        self._packed: set[int] = set()
         self._firsts = array("q")
         """For each row, the first that shares its answer. Unless equal rows do, that is itself."""
         digest, firsts = sha256(), dict[bytes, int]()
@@ -53,12 +54,20 @@ class Table(HoldsResources):
         values = self._plan.values_of(self.rows[index].cells)
         return "\n".join(sorted(map(cell_text, values), key=len))
 
-    def still_to_ask(self, indexes: list[int]) -> Iterator[int]:
-        firsts = dict.fromkeys(self._firsts[index] for index in indexes)
-        return (first for first in firsts if first not in self._places)
+    def still_to_ask(self, indexes: list[int], *, alone: bool) -> Iterator[int]:
+        """Yield the rows with no answer. To those that must go `alone`, a packed one is none."""
+        for first in dict.fromkeys(self._firsts[index] for index in indexes):
+            if first not in self._places or (alone and first in self._packed):
+                yield first
+
+    def is_packed(self, index: int) -> bool:
+        return self._firsts[index] in self._packed
 
     def keep(self, index: int, outcome: RowOutcome, label: Label | None) -> None:
         self._places[index], self._labels[index] = len(self._outcomes), label
+        self._packed.discard(index)
+        if outcome.answered_by == "packed":
+            self._packed.add(index)
         # A pydantic class that is made in a function cannot be pickled.
         result = outcome.result and replace(outcome.result, output=None)
         self._outcomes.append(replace(outcome, result=result))
@@ -81,7 +90,8 @@ class Table(HoldsResources):
         if not kept.result:
             return RowOutcome(row.number, row.cells, error=kept.error)
         output = validated(parse_json(kept.result.text), self._schema).value
-        return RowOutcome(row.number, row.cells, replace(kept.result, output=output), None, "model")
+        result = replace(kept.result, output=output)
+        return RowOutcome(row.number, row.cells, result, None, kept.answered_by)
 
 
 def _outcome_without_prompt(row: BoundRow) -> RowOutcome:

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, ExitStack
 from dataclasses import replace
 from itertools import chain, takewhile
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from relaycli.core.advice import worded
 from relaycli.core.errors import (
@@ -53,7 +53,8 @@ def ask_settings(plan: RowPlan, options: BatchOptions, *, asks_each: bool = Fals
         sharing = "never"
     elif options.get("unique"):
         sharing = "always"
-    return AskSettings(fresh=bool(options.get("fresh")), sharing=sharing, source=plan.source)
+    fresh, pack = bool(options.get("fresh")), options.get("pack")
+    return AskSettings(fresh=fresh, sharing=sharing, pack=pack, source=plan.source)
 
 
 class Batch:
@@ -98,7 +99,10 @@ class Batch:
         """More lines for its summary."""
         self.resources = AsyncExitStack()
         self._task = task
-        self._map = run.map(task.concurrency, task.name, provider_batch=self.uses_batch_service)
+        # Each packed row waits for its call, and one more pack can fill meanwhile.
+        pack = options.get("pack")
+        at_once = (task.concurrency + 1) * pack if pack else task.concurrency
+        self._map = run.map(at_once, task.name, provider_batch=self.uses_batch_service)
         self._summary = Summary()
         self._is_scored = keeps_shortfalls
         self._is_entered = self._has_started = False
@@ -187,6 +191,9 @@ class Batch:
     def warnings(self) -> Iterator[str]:
         """Say what the user should know before the rows start."""
         yield from self.asker.warnings(self._inputs)
+        hint = "" if self._is_scored else self.plan.packing_hint()
+        if hint:
+            yield hint
         if self._map.is_short_of_descriptors:
             at_once = counted(self._map.concurrency, "row")
             yield f"Running {at_once} at once, since `ulimit -n` allows no more."
@@ -194,7 +201,10 @@ class Batch:
     def summary(self) -> Iterator[Tally]:
         """After the run, say what the task's steps or parts did, and which values were given."""
         counts = () if self._is_scored else self.plan.counts.tallies()
-        return chain(self._summary.tallies(), counts, self.notes)
+        packing, packs = self.asker.packing, []
+        if packing and packing.savings.calls:
+            packs.append(Tally(packing.savings.describe("went")))
+        return chain(packs, self._summary.tallies(), counts, self.notes)
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:
@@ -252,7 +262,13 @@ class Batch:
                 result.message = worded(result.message, self._task.setting.front_end.wording)
                 yield RowOutcome(row.number, row.cells, error=result, steps=steps)
             else:
-                yield RowOutcome(row.number, row.cells, result, steps=steps)
+                answered_by = self._who_answered(trace) if result else None
+                yield RowOutcome(row.number, row.cells, result, None, answered_by, steps)
+
+    def _who_answered(self, trace: Trace) -> Literal["model", "packed"] | None:
+        if not self.options.get("agreement"):
+            return None
+        return "packed" if trace.is_packed else "model"
 
     async def _answer(self, row: BoundRow, stop: CancelToken, trace: Trace) -> SendResult | None:
         if isinstance(row.input, BlankRowError):

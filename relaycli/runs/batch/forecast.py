@@ -67,7 +67,9 @@ class Forecasting(HoldsResources):
         async with dry.opened():
             for row in self._plan.bound_rows():
                 show({"row": row.number, **await self._describe(row)})
-        return _forecast(dry, self._plan.count)
+        forecast = _forecast(dry, self._plan.count)
+        hint = self._plan.packing_hint() if forecast.cached < forecast.rows else ""
+        return forecast._replace(warnings=[*forecast.warnings, hint]) if hint else forecast
 
     async def _describe(self, row: BoundRow) -> JsonObject:
         if isinstance(row.input, BlankRowError):

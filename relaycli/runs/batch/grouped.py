@@ -17,7 +17,7 @@ from relaycli.runs.run import Run
 from relaycli.runs.tasks.steps.task import StepsTask
 
 _FOR_THE_LAST_STAGE = ("output", "keep", "explode", "only_failed", "html")
-_FOR_EVERY_STAGE = ("fresh", "provider_batch")
+_FOR_EVERY_STAGE = ("fresh", "provider_batch", "pack")
 
 
 def first_stage_options(options: BatchOptions) -> BatchOptions:

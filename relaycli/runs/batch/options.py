@@ -32,6 +32,7 @@ class RowOptions(TypedDict, total=False):
     wait: Annotated[float | str, Flag("Sit out a limit or outage (15m).", "DURATION", takes=str)]
     """Seconds, or a duration such as "12h"."""
     provider_batch: Annotated[bool, Flag("Use the provider's half-price batch service.")]
+    pack: Annotated[int | None, Flag("Send up to N rows in one call.", "N", min=1)]
 
     output: Annotated[
         PathLike | None,

@@ -21,6 +21,7 @@ from relaycli.runs.batch.inputs import (
     sample_of,
 )
 from relaycli.runs.batch.options import BatchOptions, RowOptions
+from relaycli.runs.batch.packable import hint_for, require_packable
 from relaycli.runs.batch.selection import Selection, select_rows
 from relaycli.runs.output.counts import ValueCounts
 from relaycli.runs.output.earlier import EarlierOutput
@@ -62,6 +63,8 @@ class RowPlan(HoldsResources):
             self.rows = self._resources.enter_context(
                 load_rows(setting, source, self._columns, options)
             )
+            if options.get("pack"):
+                require_packable(task, self.rows)
             self._with_outcome = bytearray(self.rows.count + 1)
             """By a row's number, whether this run has given it its line."""
             keeps_all = keep is None and not self.rows.hidden
@@ -134,6 +137,12 @@ class RowPlan(HoldsResources):
         return Layout(
             self.rows, inputs, schema, explode, abridges=abridges, with_answered_by=with_answered_by
         )
+
+    def packing_hint(self) -> str:
+        """Return advice to pack the rows, if that would save most of a large bill."""
+        if self._options.get("pack") or self._options.get("agreement"):
+            return ""
+        return hint_for(self._task, self.bound_rows(), self.count)
 
     def values_of(self, cells: JsonObject) -> list[object]:
         """Return those of a row's cells that fill the task's variables."""
@@ -223,7 +232,9 @@ def inputs_of(setting: Setting, source: Path | None) -> list[Path | None]:
 def check_options(setting: Setting, options: RowOptions) -> None:
     """Raise for options that would be misread, or that do not go together."""
     output = output_path(options)
-    require_counts(limit=options.get("limit"), sample=options.get("sample"))
+    require_counts(
+        limit=options.get("limit"), sample=options.get("sample"), pack=options.get("pack")
+    )
     for name in ("keep", "attach"):
         if isinstance(options.get(name), str):
             raise TypeError(f"{name} is a list; put the name in one")

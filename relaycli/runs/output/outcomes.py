@@ -27,7 +27,7 @@ class RowOutcome:
     """The row's cells."""
     result: SendResult | None = None
     error: ModelInvocationError | None = None
-    answered_by: Literal["model", "classifier"] | None = None
+    answered_by: Literal["model", "packed", "classifier"] | None = None
     """Set for each answer of a batch with `agreement`."""
     steps: Mapping[str, SendResult | ModelInvocationError | None] = field(
         default_factory=dict, repr=False

@@ -57,6 +57,8 @@ class BoundRow(NamedTuple):
     occurrence: int = 0
     """How many rows with an equal input came before it."""
     step_occurrences: Mapping[str, int] = {}
+    goes_alone: bool = False
+    """Whether it shares no call, even in a run that packs."""
 
 
 @dataclass(frozen=True)

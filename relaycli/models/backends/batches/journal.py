@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from relaycli.core.errors import UsageError
-from relaycli.core.json_model import JsonModel
+from relaycli.core.json_model import JsonModel, Omittable
 from relaycli.core.plumbing.jsontext import json_bytes
 from relaycli.core.plumbing.storage import replacing, try_to_lock
 from relaycli.core.runtime import ModelInvocationOptions
@@ -43,6 +43,17 @@ class Submission(JsonModel):
     """Whether some run has downloaded its results."""
     requests: list[str]
     """The keys of those whose results are still wanted."""
+    packs: Omittable[dict[str, list[str]]] = None
+    """The rows of each owner that is a pack, in order."""
+
+    def wanted_packs(self) -> dict[str, list[str]]:
+        owners = set(map(owner_of, self.requests))
+        return {owner: rows for owner, rows in (self.packs or {}).items() if owner in owners}
+
+    def rows(self) -> list[str]:
+        """Return the row of each request, or the rows if it is a pack."""
+        packs = self.packs or {}
+        return [row for owner in map(owner_of, self.requests) for row in packs.get(owner, [owner])]
 
 
 class Journal:

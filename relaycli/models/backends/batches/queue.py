@@ -59,6 +59,8 @@ class BatchQueue:
         self._options = options
         self._account = hashlib.sha256(json_bytes(settings.secrets)).hexdigest()[:8]
         self._unsent: dict[str, Spool] = {}
+        self._packs: dict[str, list[str]] = {}
+        self._pack_by_row: dict[str, str] = {}
         self._round_bytes = self._limit_bytes = math.inf
 
         def seconds_to_wait() -> float:
@@ -77,10 +79,29 @@ class BatchQueue:
     def gathering(self) -> Iterator[None]:
         """Within the block, requests that have no result join the next round."""
         self.is_gathering = True
+        self._packs, self._pack_by_row = {}, {}
+        for submission in self._journal.submissions():
+            self._note_packs(submission)
         try:
             yield
         finally:
             self.is_gathering = False
+
+    def expect_pack(self, owner: str, rows: list[str]) -> None:
+        """Note that an owner's request, which is about to be gathered, is for these rows."""
+        self._packs[owner] = rows
+
+    def pack_with(self, row: str) -> str | None:
+        """Return the owner of a pack that has been sent with this row in it."""
+        return self._pack_by_row.get(row)
+
+    def rows_in(self, owner: str) -> list[str]:
+        return self._packs[owner]
+
+    def _note_packs(self, submission: Submission) -> None:
+        for owner, rows in submission.wanted_packs().items():
+            self._packs[owner] = rows
+            self._pack_by_row.update(dict.fromkeys(rows, owner))
 
     def reply_to(self, owner: str, route: str, body: JsonObject) -> object:
         """Return the reply to a body, or raise its failure, or raise `DeferredError`.
@@ -90,6 +111,8 @@ class BatchQueue:
         unstreamed = {name: value for name, value in body.items() if name not in _STREAMING}
         data = well_formed_json(unstreamed)
         key = f"{owner}_{hashlib.sha256(route.encode() + data).hexdigest()[:20]}"
+        if owner in self._packs:  # Whoever collects it may no longer have all of its rows.
+            key = f"{owner}_pack"
         if self._collector.has(key):
             self.last_result_id = self._collector.result_id(key)
             return self._collector.reply(key)
@@ -179,7 +202,7 @@ class BatchQueue:
             yield keys
 
     async def _send(self, route: str, bodies: Spool, keys: list[str]) -> None:
-        nonce = secrets.token_hex(_NONCE_BYTES)
+        nonce, owners = secrets.token_hex(_NONCE_BYTES), list(map(owner_of, keys))
         with tempfile.TemporaryFile() as lines:
             lines.writelines(self._line(nonce, route, key, bodies[key]) for key in keys)
             submission = Submission(
@@ -190,7 +213,9 @@ class BatchQueue:
                 size=lines.tell(),
                 ticket=await self._call_backoff.retrying(partial(self._service.prepare, lines)),
                 requests=keys,
+                packs={each: self._packs[each] for each in owners if each in self._packs} or None,
             )
+            self._note_packs(submission)
             while not await self._create(submission, lines):
                 pass
 
