@@ -60,6 +60,13 @@ def test_either_unicode_form_is_found(text, first, second):
         ("Balance -40 today", "40 today"),
         ("Balance 40 today", "-40 today"),
         ("Balance 40", "Balance 40-"),
+        ("Fee - 50.00", "Fee -50.00"),
+        ("Rooms 1, 250 euros", "1,250 euros"),
+        ("Total 5. 25 items", "Total 5.25"),
+        ("Balance -$ 50", "$ 50"),
+        ("共3万5000元", "5000元"),
+        ("合计300万元", "合计300"),
+        ("一千五百元", "五百元"),
     ],
 )
 def test_a_part_of_a_word_or_a_number_is_not_found(source, quote):

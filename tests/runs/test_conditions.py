@@ -59,7 +59,7 @@ PICKS = {
     "[stock, least] | sum == 19": "a",
     "price > 1000": "b",
     "price == -5": "c",
-    "price | abs == 5 or price | round == 1234": "bc",
+    "price | abs == 5 or price | round == 1235": "bc",
     "price | float > 1000 and price | int == 1234": "b",
     "price * 3 > 0 and price == 0.3 - 0.2": "a",
     "rate >= 0.15": "ab",

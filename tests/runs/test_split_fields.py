@@ -74,9 +74,32 @@ def test_one_difference_has_all_fields_settled_from_whole_answers(merged):
     assert list(fields_asked(call)) == ["name", "phone"]
 
 
-def test_equal_numbers_are_no_agreement(merged):
-    answer, call = merged(object_of(paid=NUMBER), *[{"paid": 50}] * 3, settled={"paid": 150})
-    assert (answer, answers_in(call)) == ({"paid": 150}, [{"paid": 50}] * 3)
+@pytest.mark.parametrize(("kind", "each", "total"), [(NUMBER, 50, 150), (TEXT, "€50", "€150")])
+def test_equal_numbers_are_no_agreement(merged, kind, each, total):
+    answer, call = merged(object_of(paid=kind), *[{"paid": each}] * 3, settled={"paid": total})
+    assert (answer, answers_in(call)) == ({"paid": total}, [{"paid": each}] * 3)
+
+
+def test_an_overlap_counts_once_in_a_sum_and_a_nested_list_but_stays_in_a_rate(server):
+    def model(request):
+        if is_settling(request):
+            answers = answers_in(request)
+            total = sum(float(re.sub(r"[^\d.]", "", each["total"])) for each in answers)
+            days = [day for each in answers for day in each["seen"]["days"]]
+            seen = answers[-1]["seen"] | {"days": days}
+            return Reply(
+                value={"total": f"{total:g} EUR", "rate": answers[-1]["rate"], "seen": seen}
+            )
+        paid = [int(each) for each in re.findall(r"Paid (\d+)", asked(request))]
+        seen = {"last": f"day {paid[-1]}", "days": paid}
+        return Reply(value={"total": f"{sum(paid)}.00 EUR", "rate": 0.005, "seen": seen})
+
+    server.script(model)
+    schema = object_of(total=TEXT, rate=NUMBER, seen=object_of(last=TEXT, days=list_of(NUMBER)))
+    text = f"{pages('Paid 1.')}[Page 2]\nPaid 20. {'Then nothing. ' * 40}Paid 300.\n"
+    done = relay("run", "ask", "--schema", json.dumps(schema), "--split", "1 page", stdin=text)
+    seen = {"last": "day 300", "days": [1, 20, 300]}
+    assert json.loads(done.stdout) == {"total": "321 EUR", "rate": 0.005, "seen": seen}
 
 
 def test_a_field_on_which_all_parts_are_silent_is_asked_for(merged):

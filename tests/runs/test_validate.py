@@ -63,6 +63,7 @@ def test_a_second_failure_is_exit_5(server, recipe, flags):
     "that",
     [
         ADDS_UP["that"],
+        "output.total % 0.1 == 0 and (50 * 0.0535) | round(2) == 2.68",
         "output.total - output.lines[0] == output.lines[1]",
         "output.lines[0] * 3 == output.total and output.total / 3 == 0.1",
     ],

@@ -116,6 +116,14 @@ def test_with_only_failed_both_must_choose_a_row(server):
     assert "6 rows: 5 left alone, 0 answered, 1 failed" in done.stderr
 
 
+def test_a_redo_that_fails_keeps_the_earlier_answer_beside_its_error(server):
+    relay(*RUN, "-o", "out.csv")
+    server.script(Failure(400))
+    relay(*RUN, "-o", "out.csv", "-m", "large", "--where", "label == 'billing'", exits=1)
+    assert column("label") == ["bug", "billing", "other", "other"]
+    assert list(map(bool, column("error"))) == [False, True, False, False]
+
+
 def test_a_row_with_no_answer_is_not_chosen_by_one(server):
     relay(*RUN, "-o", "out.csv", "--limit", 2)
     relay(*RUN, "-o", "out.csv", "-m", "large", "--where", "score < 1")
@@ -158,6 +166,7 @@ def test_a_dry_run_and_a_sample_take_only_the_chosen_rows(server):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
+        (["--where", ""], "is empty"),
         (["--where", "amont > 1"], "Did you mean 'amount'?"),
         (["--where", "label = 'bug'"], "To compare, write =="),
         (["--where", "label == 'bug'", "-o", "new.csv"], "the file of an earlier run"),

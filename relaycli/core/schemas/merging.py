@@ -1,10 +1,11 @@
 """Making one value of the parts' values: lists are joined, and all else is a field to settle."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from relaycli.core.digest import canonical_json
-from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.plumbing.jsontext import JsonObject, json_text
 from relaycli.core.schemas.formats import derived_from
 from relaycli.core.schemas.parts import (
     ABOUT_ALL_FIELDS,
@@ -37,14 +38,13 @@ def with_value_at(value: object, path: Path, new: object) -> Any:
     return members | {path[0]: with_value_at(members.get(path[0]), path[1:], new)}
 
 
-def numbers_in(value: object, path: Path = ()) -> dict[Path, float]:
-    """Return the numbers that stand in no list."""
+def leaves_in(value: object, path: Path = ()) -> Iterator[tuple[Path, object]]:
+    """Yield the values that are no objects, and stand in no list."""
     if isinstance(value, dict):
-        found = (numbers_in(each, (*path, name)) for name, each in value.items())
-        return {at: number for numbers in found for at, number in numbers.items()}
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return {path: value}
-    return {}
+        for name, member in value.items():
+            yield from leaves_in(member, (*path, name))
+    else:
+        yield path, value
 
 
 class Merger:
@@ -61,7 +61,8 @@ class Merger:
 
     @property
     def list_paths(self) -> list[Path]:
-        return list(self._lists)
+        """Those of all lists, also in objects that are settled whole."""
+        return [path for path, _ in self._lists_in(self._root, (), opens_all=True)]
 
     def question(self) -> JsonSchema | None:
         """Return the schema of the fields, or `None` if the answer is only lists."""
@@ -85,7 +86,7 @@ class Merger:
             return {}
         for path in self._field_paths(self._root, (), self._joined()):
             given = [value for value in self._given(path) if not _is_void(value)]
-            if len(_distinct(given)) != 1 or (len(given) > 1 and numbers_in(given[0])):
+            if len(_distinct(given)) != 1 or (len(given) > 1 and _has_number(given[0])):
                 return None
             answer = with_value_at(answer, path or (_WHOLE_ANSWER,), given[0])
         return None if violations(answer, question) else answer
@@ -121,14 +122,20 @@ class Merger:
         names = [*declared, *(name for value in self._given(path) for name in value)]
         return {name: declared.get(name, {}) for name in names if declared.get(name) is not False}
 
-    def _lists_in(self, node: object, path: Path) -> Iterator[tuple[Path, JsonSchema]]:
+    def _lists_in(
+        self, node: object, path: Path, *, opens_all: bool = False
+    ) -> Iterator[tuple[Path, JsonSchema]]:
         schema, given = self._not_null(node), self._given(path)
         is_list = all(isinstance(value, list) for value in given)
-        if is_list and (given or schema.get("type") == "array") and not is_tuple(schema):
+        if (
+            is_list
+            and (given or dereferenced(node, self._root).get("type") == "array")
+            and not is_tuple(schema)
+        ):
             yield path, schema
-        elif self._is_object(node, path) and (not path or _are_one_thing(given)):
+        elif self._is_object(node, path) and (opens_all or not path or _are_one_thing(given)):
             for name, member in self._members(node, path).items():
-                yield from self._lists_in(member, (*path, name))
+                yield from self._lists_in(member, (*path, name), opens_all=opens_all)
 
     def _joined(self) -> dict[Path, list[Any]]:
         """Join each list. One that gets too long is a field, since items have to be chosen."""
@@ -193,6 +200,11 @@ def _are_one_thing(objects: list[JsonObject]) -> bool:
             if is_text and texts.setdefault(name, value.strip()) != value.strip():
                 return False
     return not all(map(_is_void, objects))
+
+
+def _has_number(value: object) -> bool:
+    """Whether a value has a digit anywhere. An amount may be written as text."""
+    return any(re.search(r"\d", json_text(leaf)) for _, leaf in leaves_in(value))
 
 
 def _is_void(value: object) -> bool:

@@ -19,7 +19,9 @@ _PLAIN_PUNCTUATION = str.maketrans(
 _HYPHENATION = r"(?<=[^\W\d])-\s*(?=[^\W\d])|\u00ad\s*"
 # Other scripts may break a line anywhere.
 _LETTER = r"[^\W_\u0e00-\u10ff\u1780-\u17ff\u2e80-\uffff]"
-_NEEDLESS_SPACE = re.compile(rf"(?<!{_LETTER}) | (?!{_LETTER})")
+# Without its space, "1, 250" or "- 50" would be another amount.
+_NO_NUMBER_APART = r"(?!(?:(?<=\d[.,'])|(?<=-)(?<!\d-)) \d)"
+_NEEDLESS_SPACE = re.compile(rf"{_NO_NUMBER_APART}(?:(?<!{_LETTER}) | (?!{_LETTER}))")
 _RUN = re.compile(r"[^\s\u00ad-]+")
 # What may stand before and after a match, if that is only a part of a word or of a number.
 _WORD_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-|\u00ad)\Z")
@@ -28,11 +30,13 @@ _WORD_AFTER = re.compile(rf"{_LETTER}|-[^\W\d]|\u00ad|'t\b")
 _HYPHENATED_AFTER = re.compile(r"-\s+(\w)")
 _DECIMAL_MARK = r"[.,'\u066b\u066c\uff0e]"
 _GROUP_MARK = r"[\u00a0\u2009\u202f\uff0c]"  # These also stand between two numbers.
+_NUMERAL = "[\\d\u3007零一二两三四五六七八九十百千万萬亿億兆]"
 _INSIDE_NUMBER = re.compile(
     rf"(?<=\d)(\d|{_DECIMAL_MARK}\d|{_GROUP_MARK}\d{{3}}(?!\d))"
     rf"|(?<=\d{_DECIMAL_MARK})\d|(?<=\d{_GROUP_MARK})\d{{3}}(?!\d)"
     rf"|(?<=\.)(?<![.)']\.)(?<!{_LETTER}\.)\d"  # After the point of ".5"
-    r"|(?<=-)(?<![\w-]-)[$\u00a3\u00a5\u20a0-\u20cf.]?\d"  # After a minus sign
+    r"|(?<=-)(?<![\w-]-)(?:[$\u00a3\u00a5\u20a0-\u20cf] ?|\.)?\d"  # After a minus sign
+    rf"|(?<={_NUMERAL}){_NUMERAL}"
 )
 _LOOSE_ENDS = " \t\r\n'.,;:…"
 _LOOK_BACK = 40

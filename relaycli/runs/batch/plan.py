@@ -196,11 +196,13 @@ class RowPlan(HoldsResources):
                 path, self.rows, inputs, layout, origins, must_know_changes=only_failed
             )
             self._earlier = self._resources.enter_context(earlier)
-            stale = 0 if self._keeps_unmatched else earlier.count_unmatched_answers()
-            if stale:
-                self._task.setting.front_end.warn(
-                    f"Dropping {counted(stale, 'answered line')} of {path} that no row matches."
+            stale = earlier.count_unmatched_answers()
+            if stale and options.get("limit") is None:
+                lines = f"{counted(stale, 'answered line')} of {path} that no row matches"
+                fate = (
+                    f"Keeping, at its end, {lines}" if options.get("where") else f"Dropping {lines}"
                 )
+                self._task.setting.front_end.warn(f"{fate}.")
         self._select(layout)
         left_out = self._selection.left_out | self._selection.undecided.keys()
         self.output = ResultFile(
@@ -229,6 +231,8 @@ def check_options(setting: Setting, options: RowOptions) -> None:
             raise TypeError(f"{name} is a list; put the name in one")
     if options.get("fresh") and setting.cassette.path:
         raise UsageError(Advice.FRESH_WITH_CASSETTE)
+    if not str(options.get("where", "true")).strip():
+        raise UsageError(advised(Advice.WHERE, " is empty. Leave it out to run every row"))
     if options.get("only_failed") and not output:
         raise UsageError(Advice.ONLY_FAILED_NEEDS_OUTPUT)
     if options.get("explode") and not (output and is_table(output)):

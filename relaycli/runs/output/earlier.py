@@ -84,6 +84,12 @@ class EarlierOutput(HoldsResources):
             return self.lines_of(row)
         return [self._as_outdated(line) for line in self.lines_of(row)]
 
+    def lines_despite(self, row: int, error: ModelInvocationError) -> list[Line]:
+        """Return a row's earlier answer with the error of its new run, if that left nothing."""
+        if row not in self.answered or error.partial_output is not None:
+            return []
+        return [self._with_error(line, error) for line in self.lines_of(row)]
+
     def answer_of(self, row: int) -> RowAnswer | None:
         """Return what the new output will say of a row that was not run."""
         return self._reader.answer_in(self.kept_lines_of(row))
@@ -95,7 +101,7 @@ class EarlierOutput(HoldsResources):
         if answer is None:
             return lines if self._layout else []
         if self._layout is None:
-            lines = list(layout.answer_lines(answer))
+            lines = [self._extra_cells(lines[0]) | line for line in layout.answer_lines(answer)]
         return [{"output": answer.value} | line for line in lines]
 
     def kept_unmatched(self) -> Iterator[Line]:
@@ -106,7 +112,11 @@ class EarlierOutput(HoldsResources):
     def extra_cells_of(self, row: int) -> Line:
         """Return the cells of a failed row that relay does not write."""
         lines = [line for line in self.lines_of(row) if self._layout or "error" in line]
-        return self._extra_cells(lines[0]) if lines else {}
+        if not lines:
+            return {}
+        # What differs between a row's lines is about their items, which may now be others.
+        cells = self._extra_cells(lines[0]).items()
+        return {name: cell for name, cell in cells if all(each.get(name) == cell for each in lines)}
 
     def needs_backup(self, *, is_edited: bool, keep_unmatched: bool) -> bool:
         """Whether the file has answers or edits that the new output will lack."""
@@ -139,6 +149,9 @@ class EarlierOutput(HoldsResources):
         if not self._is_answer(line):
             return line
         error = ModelInvocationError("ABORTED", "The answer is outdated, and the row was not run")
+        return self._with_error(line, error)
+
+    def _with_error(self, line: Line, error: ModelInvocationError) -> Line:
         if self._layout:
             return self._layout.failed(line, error.summary)
         own = {name: line[name] for name in _OWN_JSON_KEYS if name in line}

@@ -51,7 +51,10 @@ class ResultFile:
         self._keep_earlier(until=outcome.row)
         self._next_row = outcome.row + 1
         added = self._earlier.extra_cells_of(outcome.row) if self._earlier else {}
-        for line in self._layout.lines(outcome):
+        lines = []
+        if self._earlier and outcome.error:
+            lines = self._earlier.lines_despite(outcome.row, outcome.error)
+        for line in lines or self._layout.lines(outcome):
             self._write(line | {name: cell for name, cell in added.items() if name not in line})
 
     def commit(self, counts: Counts, *, keep_unmatched: bool = False) -> Path | None:

@@ -121,8 +121,10 @@ class ValidatedTask(Task[RowValues]):
             raise ModelInvocationError("INVALID_REQUEST", error.message) from None
         asked = question(rubric, self.statement(given), result.text)
         verdict = await ask(ask.model(self._judges[check.name]).job, asked)
-        verdict.raise_for_shortfall()
         turns.append(verdict)
+        if verdict.shortfall:
+            cause = verdict.shortfall.message
+            raise IncompleteAnswerError(f"The judge of '{check.name}' gave no verdict: {cause}")
         return failure_in(verdict.output, asked)
 
     def _output_of(self, result: SendResult) -> object:

@@ -5,17 +5,20 @@ What stands there is known from quotes, or else from asking the model about that
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from relaycli.core.schemas.merging import Path, numbers_in, value_at, with_value_at
+from relaycli.core.schemas.merging import Path, leaves_in, value_at, with_value_at
 from relaycli.files.documents.parts import Span
+from relaycli.files.tables.column_types import value_of
 from relaycli.runs.tasks.split.cutting import Cutter
 from relaycli.runs.tasks.split.items import Item, drop_by_answer, drop_by_place, may_repeat
 
 _CENT = 0.011
+_ONE_AMOUNT = re.compile(r"\D*?(-?\d(?:[\d.,' ]*\d)?)\D*")
 
 
 class _Seam(NamedTuple):
@@ -63,10 +66,10 @@ class Overlaps:
     async def net_values(self, settled: object) -> list[object]:
         """Return the values, with each number that `settled` adds up counting no overlap twice."""
         values = list(self._values)
-        numbers = list(map(numbers_in, values))
-        for path, total in numbers_in(settled).items():
+        numbers = list(map(_numbers_in, values))
+        for path, total in _numbers_in(settled).items():
             terms = [each[path] for each in numbers if each.get(path)]
-            if len(terms) < 2 or not math.isclose(total, sum(terms), abs_tol=_CENT):
+            if not _is_sum(total, terms):
                 continue
             seams = [
                 seam
@@ -75,9 +78,11 @@ class Overlaps:
             ]
             await self._ask_about(seams)
             for seam in seams:
-                twice = numbers_in(self._answers[seam.overlap]).get(path)
+                twice = _numbers_in(self._answers[seam.overlap]).get(path)
                 if twice:
                     net = _difference(numbers[seam.part][path], twice)
+                    if isinstance(value_at(values[seam.part], path), str):
+                        net = str(net)
                     values[seam.part] = with_value_at(values[seam.part], path, net)
         return values
 
@@ -106,6 +111,24 @@ def _sides(seam: _Seam, items: Sequence[list[Item]]) -> tuple[list[Item], list[I
     """Return the items before a seam that are still kept, and those after it."""
     earlier = [item for at in seam.earlier for item in items[at] if not item.is_repeat]
     return earlier, items[seam.part]
+
+
+def _numbers_in(value: object) -> dict[Path, float]:
+    """Return the numbers that stand in no list. A text with one amount, as "50 EUR", is one."""
+    numbers = {}
+    for path, leaf in leaves_in(value):
+        amount = _ONE_AMOUNT.fullmatch(leaf) if isinstance(leaf, str) else None
+        number = value_of(amount[1]) if amount else leaf
+        if isinstance(number, int | float) and not isinstance(number, bool):
+            numbers[path] = number
+    return numbers
+
+
+def _is_sum(total: float, terms: list[float]) -> bool:
+    """Whether a number is the sum of several, give or take a rounded cent."""
+    if len(terms) < 2:
+        return False
+    return math.isclose(total, sum(terms), abs_tol=min(_CENT, *(abs(term) / 2 for term in terms)))
 
 
 def _difference(number: float, other: float) -> Any:
