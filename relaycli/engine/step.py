@@ -127,7 +127,9 @@ class ModelStep:
 
     def _accepts(self, request: ModelInvocationRequest, recorded: ModelInvocationResult) -> bool:
         """Whether a recorded reply is good enough to replay, or is worth paying for again."""
-        if _prompt_cut(request, recorded):  # The window may be larger by now.
+        if is_packed(request):  # If it has no answer, its row is asked alone and not packed again.
+            return True
+        if find_prompt_cut(request, recorded):  # The window may be larger by now.
             return False
         judged = self._judge(request, recorded)
         if judged.shortfall:

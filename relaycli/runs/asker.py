@@ -68,11 +68,7 @@ class Asker:
         self._forgotten: set[int] = set()
         self._locks: WeakValueDictionary[object, anyio.Lock] = WeakValueDictionary()
         self._shortfalls: dict[object, SendResult] = {}
-        self.packing: Packing | None = None
-        if settings.pack:
-            from relaycli.runs.packing.asking import Packing
-
-            self.packing = Packing(settings.pack)
+        self.packing = _packing(settings.pack) if settings.pack else None
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -259,3 +255,9 @@ class Asker:
             return False
         self._forgotten.add(hash(name))
         return True
+
+
+def _packing(size: int) -> "Packing":
+    from relaycli.runs.packing.asking import Packing
+
+    return Packing(size)

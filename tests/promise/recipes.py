@@ -118,6 +118,8 @@ RECIPES = {
         group_reference=digest,
     ),
     "program": Recipe(
-        {"command": PROGRAM}, program, refuses=("agreement", "provider_batch", "temperature")
+        {"command": PROGRAM},
+        program,
+        refuses=("agreement", "provider_batch", "temperature", "pack"),
     ),
 }

@@ -25,6 +25,7 @@ class Scenario:
     provider_batch: bool = False
     agreement: bool = False
     only_failed: bool = False
+    pack: int | None = None
     where: bool = False  # A condition that every row meets, also in an earlier output.
     html: bool = False
 
@@ -90,6 +91,8 @@ def draw_options(scenario):
         scenario.provider_batch = takes("provider_batch", 0.25)
         scenario.only_failed = takes("only_failed", 0.3)
         scenario.where = takes("where", 0.3)
+        if takes("pack", 0.35):
+            scenario.pack = dice(seed, "pack size").choice([2, 3, 25])
     scenario.html = takes("html", 0.3)
     if takes("budget", 0.25):
         calls = expected(scenario, scenario.rows).most_calls.total()

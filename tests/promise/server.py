@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tests.promise.model import answer, prompt_of
 from tests.support.batch_services import OpenAIBatches
 from tests.support.command import wait_until
+from tests.support.packs import packed_value, prompts_in
 from tests.support.upstream import Drop, Failure, Reply
 
 # The list prices, since a program's calls are priced by those.
@@ -25,6 +26,7 @@ class Call(NamedTuple):
     temperature: float | None
     usd: float
     ending: str  # "whole", "cut at cap" or "broken off"
+    is_billed: bool = True  # Each row of a pack has a line, and the first has the bill.
 
 
 class Server(OpenAIBatches):
@@ -89,22 +91,26 @@ class Server(OpenAIBatches):
 
     def _reply(self, request):
         prompt = prompt_of(request.body["messages"])
+        pack = prompts_in(prompt)
+        prompts = list(pack.values()) if pack else [prompt]
         is_batched = not request.headers
         with self._guard:
-            faults = self._faults[prompt]
+            faults = next(filter(None, (self._faults[each] for each in prompts)), None)
             ending = faults.pop(0) if faults else "whole"
             if ending != "rate limited":
                 usd = CALL_USD / 2 if is_batched else CALL_USD
                 temperature = request.body.get("temperature")
-                self.ledger.append(Call(prompt, temperature, usd, ending))
+                for index, each in enumerate(prompts):
+                    self.ledger.append(Call(each, temperature, usd, ending, index == 0))
         if not is_batched and isinstance(self._count_request(), Drop):
             return Drop()
-        return self._step(prompt, ending)
+        if pack:
+            return self._step({n: packed_value(answer(each)) for n, each in pack.items()}, ending)
+        return self._step(answer(prompt), ending)
 
-    def _step(self, prompt, ending):
+    def _step(self, text, ending):
         if ending == "rate limited":
             return Failure(429, headers={"retry-after-ms": "1"})
-        text = answer(prompt)
         if not isinstance(text, str):
             text = json.dumps(text)
         if ending == "cut at cap":

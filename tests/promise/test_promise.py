@@ -110,7 +110,9 @@ def check_budget(scenario, attempt):
     call_usd = max((call.usd for call in attempt.calls), default=0)
     allowed = (scenario.budget * CALL_USD + call_usd) * len(attempt.runs)
     # A reply that broke off reports no usage, and this server bills more than its text shows.
-    spent = sum(call.usd for call in attempt.calls if call.ending != "broken off")
+    spent = sum(
+        call.usd for call in attempt.calls if call.is_billed and call.ending != "broken off"
+    )
     assert spent <= allowed + 1e-12, "the budget was passed by more than one call"
 
 
@@ -118,7 +120,7 @@ def most_in_flight(scenario):
     """How many replies a stop can lose. Those of a batch stay with the provider."""
     if scenario.provider_batch:
         return 0
-    return scenario.jobs * scenario.recipe.calls_at_once
+    return scenario.jobs * scenario.recipe.calls_at_once * (scenario.pack or 1)
 
 
 def was_stopped(attempt):
@@ -148,7 +150,7 @@ def check_log(scenario, attempts):
     entries = json_lines(relay("log", "--json").stdout)
     logged_calls = sum(entry["calls"] for entry in entries)
     logged_usd = sum(entry["usage"].get("costUsd", 0) for entry in entries)
-    ledger = [call for attempt in attempts for call in attempt.calls]
+    ledger = [call for attempt in attempts for call in attempt.calls if call.is_billed]
 
     may_lack = 0
     for attempt in attempts:

@@ -103,6 +103,8 @@ class User:
             arguments += ["--provider-batch"]
         if scenario.agreement:
             arguments += ["--agreement", "95%"]
+        if scenario.pack:
+            arguments += ["--pack", scenario.pack]
         if scenario.where:
             arguments += ["--where", "team != 'east'"]
         if scenario.html:

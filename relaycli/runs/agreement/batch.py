@@ -57,7 +57,7 @@ class _Proving:
         self._labels = Labels(job.options.schema)
         self._proof: Rounds | None = None
         self._lines: Counter[Label] = Counter()
-        self._asked = self._guessed = 0
+        self._asked = self._guessed = self._packed = 0
         self._answers_bill = Bill()
 
     async def outcomes(self) -> AsyncIterator[RowOutcome]:
@@ -74,7 +74,12 @@ class _Proving:
                 await checkpoint()
         if self._proof:
             batch.notes += report(
-                self._proof, self._labels, self._lines, self._guessed, self._answers_bill
+                self._proof,
+                self._labels,
+                self._lines,
+                self._guessed,
+                self._packed,
+                self._answers_bill,
             )
         elif batch.not_started:
             batch.notes.append(
@@ -85,32 +90,36 @@ class _Proving:
         """Ask in rounds until the guesses for the rest are proven. Return `None` if stopped."""
         table, cache = self._table, self._model.cache
         assert cache
-        name, fresh = f"{table.digest} {self._share}", bool(self._batch.options.get("fresh"))
+        packs, fresh = bool(self._batch.asker.packing), bool(self._batch.options.get("fresh"))
+        name = f"{table.digest} {self._share}" + (" packed" if packs else "")
         journal = RoundLog(cache, name, fresh=fresh)
         cached = await self._cached_rows()
-        if await self._ask(cached) is None:
+        if await self._ask(cached, alone=False) is None:
             return None
         # What a first run finds is free to learn from. A later one must keep to the same rounds.
         first = journal.next_round() or Round("learn", cached)
         learner = TextLearner(len(table.rows), table.text_of)
         seed = zlib.crc32(f"{name} {len(first.rows)}".encode())
-        rounds = Rounds(len(table.rows), self._share, learner, seed)
+        rounds = Rounds(len(table.rows), self._share, learner, seed, packs=packs)
         asked: Round | None = first if rounds.can_take(first) else Round("learn", cached)
         while asked:
             journal.advance(asked)
-            answers = await self._ask(asked.rows)
+            alone = not (rounds.packs and asked.purpose == "learn")
+            answers = await self._ask(asked.rows, alone=alone)
             if answers is None:
                 return None
-            await in_daemon_thread(partial(rounds.take, asked, answers))
+            packed = list(filter(table.is_packed, asked.rows))
+            await in_daemon_thread(partial(rounds.take, asked, answers, packed))
             asked = journal.next_round()
             if not (asked and rounds.can_take(asked)):
                 asked = await in_daemon_thread(rounds.next_round)
         return rounds
 
     async def _cached_rows(self) -> list[int]:
-        cached = []
+        cached, model, packing = [], self._model, self._batch.asker.packing
+        jobs = [model.job, packing.marked(model.job)] if packing else [model.job]
         for index, row in enumerate(self._table.rows):
-            if self._model.kept_reply(self._model.job, row.input, row.occurrence):
+            if any(model.kept_reply(job, row.input, row.occurrence) for job in jobs):
                 cached.append(index)
             if not index % _ROWS_BETWEEN_PAUSES:
                 await checkpoint()
@@ -118,11 +127,13 @@ class _Proving:
                     break
         return cached
 
-    async def _ask(self, indexes: list[int]) -> list[Label | None] | None:
+    async def _ask(self, indexes: list[int], *, alone: bool) -> list[Label | None] | None:
         """Return these rows' labels, with `None` for a failure, unless the run has stopped."""
         batch, table = self._batch, self._table
-        wanted = {table.rows[index].number: index for index in table.still_to_ask(indexes)}
-        async for outcome in batch.run_rows(table.rows[index] for index in [*wanted.values()]):
+        unasked = list(table.still_to_ask(indexes, alone=alone))
+        wanted = {table.rows[index].number: index for index in unasked}
+        rows = (table.rows[index]._replace(goes_alone=alone) for index in unasked)
+        async for outcome in batch.run_rows(rows):
             if isinstance(outcome.error, ReplayMissError):  # It is no answer to audit against.
                 batch.halt(outcome.error)
             label = self._labels.of(outcome.result) if outcome.result else None
@@ -137,7 +148,11 @@ class _Proving:
 
     def _line_for(self, index: int) -> RowOutcome | None:
         table = self._table
-        if outcome := table.outcome_of(index):
+        outcome = table.outcome_of(index)
+        # A packed answer stands only where it is the guess that the audit has covered.
+        is_covered = self._proof and outcome and self._proof.is_guess(index, table.label_of(index))
+        if outcome and (is_covered or not table.is_packed(index)):
+            self._packed += table.is_packed(index)
             self._lines.update(filter(None, [table.label_of(index)]))
             return outcome
         if not self._proof:

@@ -14,19 +14,26 @@ _MAX_LABELS_SHOWN = 8
 
 
 def report(
-    rounds: Rounds, labels: Labels, lines: Counter[Label], guessed: int, asked: Bill
+    rounds: Rounds, labels: Labels, lines: Counter[Label], guessed: int, packed: int, asked: Bill
 ) -> Iterator[Tally]:
     """Yield the summary. `lines` counts the table's labels, and `asked` is the model's bill."""
     by_model = lines.total() - guessed
-    if not guessed:
+    if rounds.checked and not rounds.packs:
+        differing = f"{sum(rounds.checked)} of {counted(len(rounds.checked), 'packed answer')}"
+        yield Tally(f"{differing} differed from the answers alone, so the rest were not packed.")
+    if not (guessed or packed):
         yield Tally("The model answered every row: a classifier could not be proven sooner.")
         return
     saved = asked.usd / by_model * guessed
     saving = f", which saved about ${saved:,.{2 if saved >= 1 else 4}f}" if saved else ""
-    yield Tally(f"The model answered {by_model:,}, and the classifier {guessed:,}{saving}.")
+    in_packs = f" ({packed:,} of them packed)" if packed else ""
+    yield Tally(
+        f"The model answered {by_model:,}{in_packs}, and the classifier {guessed:,}{saving}."
+    )
     yield Tally(
         f"With 95% confidence, at least {math.floor(rounds.proven_share * 1000) / 10:g}% of the "
-        "lines are what the model would have said. Agreeing with it is not being right."
+        f"lines are what the model would have said{' alone' if packed else ''}. Agreeing with it is"
+        " not being right."
     )
     agreed = sum(guess == answer for guess, answer in rounds.drawn)
     yield Tally(f"Audit: {agreed:,} of {counted(len(rounds.drawn), 'random row')} agreed.")
