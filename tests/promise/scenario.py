@@ -114,6 +114,7 @@ def draw_mishaps(scenario):
     scenario.two_at_once = happens(seed, "two_at_once", 0.25)
     if happens(seed, "edit", 0.3):
         scenario.edited_rows = draw_edit(dice(seed, "edited_rows"), scenario.rows)
+        scenario.where = False  # It would keep the lines of the rows that are gone.
     if happens(seed, "rate limit", 0.3):
         scenario.rate_limited = some_prompts("rate_limited")
     if happens(seed, "cap", 0.25):
