@@ -90,7 +90,7 @@ class RelayFixture(CaptureFixture):
         self._config = request.config
         self._plugin = cast(Plugin, request.config.pluginmanager.get_plugin(PLUGIN))
         self._model, self._place = Marks.of(request.node).model, Place.of_test(request.node)
-        self._mode: CassetteMode = request.config.getoption("relay_mode")
+        self._mode = cast(CassetteMode, self._plugin.selection.mode_for(self._place))
         pruning = self._plugin.pruning
         self._use = pruning.use_of(self._place) if pruning else CassetteUse()
         self._front_end = _FixtureFrontEnd(request.node, self._capture, self._use)
@@ -118,6 +118,8 @@ class RelayFixture(CaptureFixture):
             message = f"{self._place.path} does not exist. {HOW_TO_RECORD}"
             self._front_end.note_miss(message)
             raise ReplayMissError(message)
+        if self._capture and self._mode != "replay":
+            self._capture.ask("POST", "direct")
         return self._project.runner()
 
     def run(

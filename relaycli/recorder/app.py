@@ -26,12 +26,10 @@ from relaycli.recorder.forwarding import Forwarding, with_injected_cut
 from relaycli.recorder.hosting.access import Access
 from relaycli.recorder.hosting.bodies import read_body
 from relaycli.recorder.hosting.failures import api_error, no_websocket, retry_headers
-from relaycli.recorder.miss import explain_miss
 from relaycli.recorder.requests import ProgramRequest, StoredRequest, stored_request
 from relaycli.recorder.tape import Tape
-from relaycli.recorder.upstream import Providers
+from relaycli.recorder.upstream import Providers, Source
 from relaycli.recorder.vendors import VENDORS, Vendor, VendorServer, proxied, split_path
-from relaycli.store.exchange_record import route_of
 from relaycli.store.masks.secret_shapes import without_secrets
 
 Outcome = Literal["replayed", "recorded", "passed on", "missed", "injected", "dropped", "failed"]
@@ -143,15 +141,15 @@ class PassThrough:
     async def _answer(
         self, request: ProgramRequest, tape: Tape, client: Downstream, log: ExchangeLog
     ) -> None:
-        if is_telemetry(request.path) and tape.is_replay:
+        if is_telemetry(request.path) and not tape.may_go_live:
             log.outcome = "dropped"
             return await client.send_json(200, {}, {})
         if is_telemetry(request.path):
             log.outcome = "passed on"
             return await Forwarding(self.providers, request, client, tape).run()
-        if tape.failures_to_inject:
+        if tape.to_inject and await _inject(request, tape, client):
             log.outcome = "injected"
-            return await _inject_failure(tape.failures_to_inject.popleft(), request.vendor, client)
+            return None
         if tape.path is None and not tape.is_replay:
             metered = None
             with suppress(ApiError):  # What relay cannot read may still be fine for the provider.
@@ -159,21 +157,26 @@ class PassThrough:
             await _forward(Forwarding(self.providers, request, client, tape), metered, tape)
             log.outcome = "passed on"
             return None
+        return await self._play_or_record(request, tape, client, log)
+
+    async def _play_or_record(
+        self, request: ProgramRequest, tape: Tape, client: Downstream, log: ExchangeLog
+    ) -> None:
         stored = await self._stored(request, tape)
         async with tape.lock_request(stored):
             response = tape.play(stored)
             if not response and tape.look_again(stored):
                 stored = await self._stored(request, tape)
                 response = tape.play(stored)
-            if response:
-                log.outcome = "replayed"
-                tape.first_miss.forget()
-            elif tape.is_replay:
-                log.outcome = "missed"
-                raise _miss(request, stored, tape)
-            else:
+            if not response:
+                source = tape.source_for(request, stored, self.providers)
+                if not source:
+                    log.outcome = "missed"
+                    raise _miss(request, stored, tape)
                 async with tape.live_request():
-                    return await self._record(request, stored, tape, client, log)
+                    return await self._record(source, request, stored, tape, client, log)
+        log.outcome = "replayed"
+        tape.first_miss.forget()
         if response["status"] >= 400:
             response["headers"] |= _NO_WAIT
         return await client.send_stored(with_injected_cut(response, tape))
@@ -184,6 +187,7 @@ class PassThrough:
 
     async def _record(
         self,
+        source: Source,
         request: ProgramRequest,
         stored: StoredRequest,
         tape: Tape,
@@ -204,7 +208,7 @@ class PassThrough:
                 if isinstance(error, CassetteError):
                     tape.write_error = error
 
-        forwarding = Forwarding(self.providers, request, client, tape, record)
+        forwarding = Forwarding(source, request, client, tape, record)
         try:
             await _forward(forwarding, stored, tape)
         finally:
@@ -221,7 +225,9 @@ async def _read(request: Request, server: VendorServer | None, path: str) -> Pro
     if request.headers.get("upgrade", "").lower() == "websocket":
         raise no_websocket()
     query, body = request.scope["query_string"].decode("latin-1"), await read_body(request)
-    return ProgramRequest(server.vendor, request.method, path, query, request.headers, body, server)
+    return ProgramRequest(
+        server.vendor, request.method, path, query, request.headers, body, server, request.client
+    )
 
 
 async def _forward(forwarding: Forwarding, request: StoredRequest | None, tape: Tape) -> None:
@@ -241,14 +247,31 @@ async def _forward(forwarding: Forwarding, request: StoredRequest | None, tape: 
 def _miss(request: ProgramRequest, stored: StoredRequest, tape: Tape) -> ApiError:
     message = tape.first_miss.repeated(request.headers)
     if not message:
-        missing = f"{tape.path} does not exist." if tape.path else "No cassette is in use."
-        cause = explain_miss(tape.cassette, stored.json) if tape.has_records else missing
-        if tape.is_used_up(stored):
-            cause = f"{route_of(stored.json)} was sent more often than it was recorded."
+        cause = tape.explain_miss(stored)
         text = worded(advised(cause, "\n", Advice.RECORD_MISSING), tape.wording).rstrip()
         message = tape.first_miss.keep(request.headers, text)
         tape.keep(tape.misses, message)
     return ApiError(400, "replay_miss", message)
+
+
+async def _inject(request: ProgramRequest, tape: Tape, client: Downstream) -> bool:
+    """Send what a test has asked for. A reply waits for a request that asks for a message."""
+    from relaycli.recorder.made_up import made_up_response
+
+    wanted = tape.to_inject[0]
+    if isinstance(wanted, int):
+        tape.to_inject.popleft()
+        await _inject_failure(wanted, request.vendor, client)
+        return True
+    stored = stored_request(request, tape.masks)
+    response = made_up_response(stored.json, wanted)
+    if not response:
+        return False
+    tape.to_inject.popleft()
+    if tape.exchanges is not None:
+        tape.exchanges.append((stored.json, response))
+    await client.send_stored(with_injected_cut(response, tape))
+    return True
 
 
 async def _inject_failure(status: int, vendor: Vendor, client: Downstream) -> None:

@@ -1,13 +1,16 @@
 """The pass-through with its proxy: in a task of the caller's, or on a thread of its own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import anyio
 from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
 
+from relaycli.core.plumbing.foreground import CommandExit, run_in_foreground
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.recorder.app import PassThrough
+from relaycli.recorder.guard.guard import Guard
+from relaycli.recorder.hooks import hook_variables
 from relaycli.recorder.hosting.listener import Application, Server, listen
 from relaycli.recorder.proxy import Proxy
 from relaycli.recorder.tape import Tape
@@ -29,26 +32,37 @@ class Recorder(HoldsResources):
         self,
         application: PassThrough,
         environment: Mapping[str, str],
-        around: Callable[[PassThrough], Application] = lambda inner: inner,
+        around: "Around" = lambda recorder: recorder.application,
     ) -> None:
-        self.application, self._server = application, Server(around(application))
+        self.application: PassThrough = application
         with self._opening():
             self._listener = self._resources.enter_context(listen(_HOST, 0))
             self._proxy = self._resources.enter_context(
                 Proxy(application, self._listener, environment)
             )
         self.ports = self._listener.getsockname()[1], self._proxy.port
+        self.direct = self._proxy.direct
+        self.guard = Guard(self.direct, environment)
+        self._server = Server(around(self))
         tape = application.tape
         keys = placeholder_keys(environment, tape.hosts) if tape.is_replay and tape.path else {}
         base_urls = url_variables(f"http://{_HOST}:{self.ports[0]}/{application.secret}")
-        self.variables = base_urls | self._proxy.variables | keys
+        hooks = hook_variables(self._proxy.login, self.ports, environment)
+        self.variables = base_urls | self._proxy.variables | hooks | keys
+
+    def start_guard(self) -> None:
+        """Guard the commands that `guard` starts from now on. Call it on the event loop."""
+        self.variables |= self.guard.start()
 
     async def serve(self, *, task_status: TaskStatus[None]) -> None:
         """Take connections until cancelled."""
-        async with anyio.create_task_group() as group:
+        async with self.guard.serving(), anyio.create_task_group() as group:
             await group.start(self._server.serve_until_cancelled, self._listener)
             group.start_soon(self._proxy.serve)
             task_status.started()
+
+
+Around = Callable[[Recorder], Application]
 
 
 class BackgroundServer(Recorder):
@@ -58,7 +72,7 @@ class BackgroundServer(Recorder):
         self,
         tape: Tape,
         environment: Mapping[str, str],
-        around: Callable[[PassThrough], Application] = lambda inner: inner,
+        around: Around = lambda recorder: recorder.application,
     ) -> None:
         super().__init__(PassThrough(Providers(environment), tape), environment, around)
         with self._opening():
@@ -66,6 +80,11 @@ class BackgroundServer(Recorder):
             self._resources.callback(portal.call, self.application.providers.aclose)
             self._resources.callback(portal.start_task(self.serve)[0].cancel)
             self._resources.callback(lambda: self.finish(self.application.tape, 0))
+
+    def run_guarded(self, argv: Sequence[str], environment: Mapping[str, str]) -> CommandExit:
+        """Run a command in the foreground, under the guard. Raises `OSError` if it cannot start."""
+        self._portal.call(self.start_guard)
+        return run_in_foreground(argv, {**environment, **self.variables, **NO_LOG}, self.guard.call)
 
     def finish(self, tape: Tape, grace_seconds: float) -> None:
         """Wait for a tape's calls in flight, and close it."""

@@ -12,7 +12,7 @@ from relaycli.recorder.downstream import Downstream
 from relaycli.recorder.requests import ProgramRequest
 from relaycli.recorder.responses import Arrival
 from relaycli.recorder.tape import Tape
-from relaycli.recorder.upstream import Providers
+from relaycli.recorder.upstream import Source
 from relaycli.recorder.vendors import VENDORS
 
 # How long a silent provider is waited for once the program has left.
@@ -27,13 +27,13 @@ class Forwarding:
 
     def __init__(
         self,
-        providers: Providers,
+        source: Source,
         request: ProgramRequest,
         client: Downstream,
         tape: Tape,
         recorder: KeepResponse | None = None,
     ) -> None:
-        self._providers = providers
+        self._source = source
         self._request = request
         self._client = client
         self._tape = tape
@@ -56,7 +56,7 @@ class Forwarding:
 
     async def _forward(self, scope: anyio.CancelScope) -> None:
         started = time.perf_counter()
-        async with self._providers.ask(self._request) as (arrival, chunks):
+        async with self._source.ask(self._request) as (arrival, chunks):
             self.arrival, is_held = arrival, self._must_hold(arrival)
             try:
                 last = await self._pass_on(arrival, chunks, scope, is_held=is_held)

@@ -26,6 +26,7 @@ from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.core.plumbing.urls import plain_host
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.connections import Connections
+from relaycli.recorder.direct import DirectConnections, address_of
 from relaycli.recorder.hosting.listener import listen
 from relaycli.recorder.transport.authority import Authority
 from relaycli.recorder.transport.heads import Head, looks_like_http
@@ -36,6 +37,9 @@ _TLS_RECORD = b"\x16"
 # In some protocols the server speaks first.
 _SECONDS_FOR_FIRST_BYTES = 0.25
 _ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
+_NEEDS_PASSWORD = "This proxy is only for the command that relay runs."
+# By this a hook names its process, in hexadecimal.
+_PROCESS_HEADER = "relay-process"
 
 
 class Proxy(HoldsResources):
@@ -53,12 +57,13 @@ class Proxy(HoldsResources):
         self._inner_host = {"0.0.0.0": _HOST, "::": "::1"}.get(host, host)
         self._authority = Authority()
         password = secrets.token_hex(16)
-        self._login = basic_login("relay", password)
+        self.login = basic_login("relay", password)
         with self._opening():
             self._socket = self._resources.enter_context(listen(_HOST, 0))
             folder = Path(self._resources.enter_context(TemporaryDirectory(prefix="relay-")))
             self.variables = self._authority.trust_variables(folder, environment)
         self.port: int = self._socket.getsockname()[1]
+        self.direct = DirectConnections(application, (self._inner_port, self.port))
         url = f"http://relay:{password}@{_HOST}:{self.port}"
         # The user's own exceptions apply from here on, so that a local model is seen too.
         settings = {
@@ -80,16 +85,63 @@ class Proxy(HoldsResources):
                 client = BufferedByteStream(connection)
                 head = await _read_head(client)
                 offered = head.header("proxy-authorization").encode("latin-1")
-                if not secrets.compare_digest(offered, self._login):
-                    await _refuse(
-                        client, 407, "This proxy is only for the command that relay runs."
-                    )
+                has_password = secrets.compare_digest(offered, self.login)
+                with suppress(ValueError):
+                    connections = self._application.tape.connections
+                    connections.note_login(head.origin, succeeded=has_password)
+                if not has_password:
+                    await _refuse(client, 407, _NEEDS_PASSWORD)
+                elif head.header(_PROCESS_HEADER):
+                    await self._answer_hook(client, head)
                 elif head.method == "CONNECT":
-                    await self._answer_connect(client, Origin.of(f"https://{head.target}"))
+                    await self._answer_connect(client, head.origin)
                 else:
                     await self._pass_request(
                         client, Origin.of(head.target), head.for_its_server(), is_last=True
                     )
+
+    async def _answer_hook(self, client: BufferedByteStream, head: Head) -> None:
+        """A hook asks for a tunnel, or whether a name may be looked up or an address reached."""
+        process = bytes.fromhex(head.header(_PROCESS_HEADER)).decode(errors="replace")
+        origin = address_of(head.origin.host, head.origin.port)
+        connections = self._application.tape.connections
+        refusal = None
+        if head.method == "LOOKUP":
+            refusal = self.direct.judge_look_up(origin, process)
+        elif head.method == "CHECK":
+            refusal = await self.direct.judge(origin, process)
+        elif connections.treatment(origin) == "record":
+            return await self._answer_connect(client, origin)
+        elif connections.is_replay and connections.is_barred(origin):
+            refusal = connections.let_through_directly(origin, process)
+        else:
+            return await self._stand_in_for_direct(client, origin, process)
+        return await (_refuse(client, 403, refusal) if refusal else client.send(_ESTABLISHED))
+
+    async def _stand_in_for_direct(
+        self, client: BufferedByteStream, origin: Origin, process: str
+    ) -> None:
+        """Connect as the client would have, unless its first request turns out to be a model's."""
+        connections = self._application.tape.connections
+        try:
+            server = await anyio.connect_tcp(origin.host, origin.port)
+        except OSError:
+            return await _refuse(client, 502, f"Cannot connect to {origin.name}")
+        async with server:
+            await client.send(_ESTABLISHED)
+            if connections.treatment(origin) == "allow":
+                return await splice(client, server)
+            client.feed_data(await client.receive())
+            if not looks_like_http(client.buffer):
+                connections.let_through_directly(origin, process)
+                return await splice(client, server)
+            origin, head = origin._replace(scheme="http"), await _read_head(client)
+            if connections.treatment(origin, head) != "record":
+                connections.let_through_directly(origin, process)
+                # Its next request may be a model's, so that one has to come on a new connection.
+                await server.send(head.for_its_server().encode())
+                return await splice(client, server, head.body_bytes)
+        return await self._pass_request(client, origin, head)
 
     async def _answer_connect(self, client: BufferedByteStream, origin: Origin) -> None:
         connections = self._application.tape.connections
@@ -136,8 +188,7 @@ class Proxy(HoldsResources):
     ) -> None:
         """Decide by a connection's first request. `is_last` says that no other may follow it."""
         connections = self._application.tape.connections
-        has_length = is_last and not (head.is_upgrade or head.header("transfer-encoding"))
-        max_request_bytes = int(head.header("content-length") or 0) if has_length else math.inf
+        max_request_bytes = head.body_bytes if is_last else math.inf
         is_own_host = plain_host(origin.host) == plain_host(self._inner_host)
         is_own = is_own_host and origin.port == self._inner_port
         # codex falls back on HTTP, which can be recorded, if its WebSocket is refused.

@@ -49,6 +49,8 @@ class ProgramRequest:
     headers: Headers
     body: bytes
     server: VendorServer
+    connection: object = None
+    """Tells the program's connections apart."""
 
 
 class StoredRequest(NamedTuple):

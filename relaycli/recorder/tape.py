@@ -14,6 +14,7 @@ from relaycli.core.events import Events
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.text import counted, timestamp
 from relaycli.core.runtime import CancelToken
+from relaycli.core.types import ModelInvocationResult
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.models.wire.exchanges import has_failed, provider_of
 from relaycli.models.wire.hosts import model_host
@@ -21,13 +22,15 @@ from relaycli.recorder.connections import Connections
 from relaycli.recorder.credentials import handed_out
 from relaycli.recorder.hosting.first_miss import FirstMiss
 from relaycli.recorder.locks import ProcessLocks
+from relaycli.recorder.miss import explain_miss
 from relaycli.recorder.remasking import remasked_exchange
-from relaycli.recorder.requests import StoredRequest
+from relaycli.recorder.requests import ProgramRequest, StoredRequest
 from relaycli.recorder.responses import masked, restored
 from relaycli.recorder.survey import Survey
+from relaycli.recorder.upstream import Source
 from relaycli.recorder.vendors import keys_in
 from relaycli.store.cassette import Cassette
-from relaycli.store.exchange_record import RecordedExchange
+from relaycli.store.exchange_record import RecordedExchange, route_of
 from relaycli.store.labels import model_of
 from relaycli.store.loose_match import loose_form
 from relaycli.store.masks.masker import Masks
@@ -65,7 +68,8 @@ class Tape:
         self.write_error: CassetteError | None = None
         """Why the cassette could not be written to. Every later response would be lost too."""
         self.first_miss = FirstMiss()
-        self.failures_to_inject: deque[int] = deque()
+        self.to_inject: deque[int | ModelInvocationResult] = deque()
+        """The HTTP statuses and the replies that a test wants its next calls to get."""
         self.cuts_to_inject: deque[int] = deque()
         self.in_flight = 0
         self.stopping = CancelToken()
@@ -76,9 +80,11 @@ class Tape:
         self.connections = Connections(
             settings,
             self.wording,
-            lambda: self.hosts,
-            partial(self.keep, self.misses),
-            is_replay=self.is_replay,
+            front_end.environment,
+            self._hosts_if_readable,
+            on_refusal=partial(self.keep, self.misses),
+            on_fault=partial(self.keep, self.faults),
+            is_replay=not self.may_go_live,
         )
         self.reused = 0
         """How many requests got a record that had been used before."""
@@ -120,6 +126,12 @@ class Tape:
         self.open()
         yield
 
+    def source_for(
+        self, request: ProgramRequest, stored: StoredRequest, live: Source
+    ) -> Source | None:
+        """Return where to get a response that is not recorded. With none, the request is a miss."""
+        return live if self.may_go_live else None
+
     def is_good(self, record: RecordedExchange) -> bool:
         """Whether a run that may call anew can do with this record."""
         return not record.is_worth_asking_again and can_unseal(record.response_json)
@@ -127,6 +139,10 @@ class Tape:
     @property
     def is_replay(self) -> bool:
         return self.mode == "replay"
+
+    @property
+    def may_go_live(self) -> bool:
+        return not self.is_replay
 
     @cached_property
     def has_records(self) -> bool:
@@ -210,13 +226,12 @@ class Tape:
             return True
         return self.cassette.learn_keys(masks, request.json)
 
-    def is_used_up(self, request: StoredRequest) -> bool:
-        """Whether a request that missed has records, all of which have been replayed."""
-        return (
-            self.settings.strict
-            and self.has_records
-            and bool(self.cassette.repeats_of(request.match_key))
-        )
+    def explain_miss(self, request: StoredRequest) -> str:
+        if not self.has_records:
+            return f"{self.path} does not exist." if self.path else "No cassette is in use."
+        if self.settings.strict and self.cassette.repeats_of(request.match_key):
+            return f"{route_of(request.json)} was sent more often than it was recorded."
+        return explain_miss(self.cassette, request.json)
 
     def rewind(self) -> None:
         """Start again from each request's first record."""
@@ -272,6 +287,13 @@ class Tape:
     ) -> None:
         if self.exchanges is not None:
             self.exchanges.append((request.json, response))
+
+    def _hosts_if_readable(self) -> Collection[str]:
+        try:
+            return self.hosts
+        except RelayError as error:
+            self.keep(self.faults, str(error))
+            return ()
 
     def _unused(self) -> list[str]:
         return self._survey.unused(self._used) if self.is_replay and self._survey else []

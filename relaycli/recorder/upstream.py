@@ -1,8 +1,9 @@
 """The provider's side of an exchange: sending a request on, just as it came."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import cache, partial
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import httpx2
@@ -23,6 +24,15 @@ _HOP_BY_HOP = frozenset({
 })  # fmt: skip
 # These are written anew for the connection to the provider.
 _FRAMING = frozenset({"host", "content-length", "expect"})
+_MAX_IDLE = 128
+
+
+class Source(Protocol):
+    """Where the responses come from that are not replayed."""
+
+    def ask(
+        self, request: ProgramRequest
+    ) -> AbstractAsyncContextManager[tuple[Arrival, AsyncIterator[bytes]]]: ...
 
 
 class Providers:
@@ -31,7 +41,8 @@ class Providers:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.servers = {vendor.name: VendorServer.of(vendor, environment) for vendor in VENDORS}
         self.trust = cache(partial(clients_trust, dict(environment)))
-        self._transport = Transport(self.trust)
+        self._idle: dict[object, Transport] = {}
+        """Each of the program's connections has its own, the one that was used last at the end."""
 
     def require_others_than(self, port: int) -> None:
         """Raise `UsageError` if a request would come straight back to relay's own port."""
@@ -43,7 +54,8 @@ class Providers:
                 )
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        while self._idle:
+            await self._idle.popitem()[1].aclose()
 
     @asynccontextmanager
     async def ask(
@@ -51,16 +63,33 @@ class Providers:
     ) -> AsyncIterator[tuple[Arrival, AsyncIterator[bytes]]]:
         """Send a request, once. Yield its response, and the body's chunks as they come."""
         server = request.server
-        response = await self._send(request, server)
-        try:
-            raw = _end_to_end(response.headers.raw)
-            headers = [(name.decode().lower(), value.decode("latin-1")) for name, value in raw]
-            arrival = Arrival(response.status_code, relative_headers(headers, server.url))
-            yield arrival, _chunks(response, arrival)
-        finally:
-            await response.aclose()
+        async with self._transport_for(request) as transport:
+            response = await self._send(request, transport)
+            try:
+                raw = _end_to_end(response.headers.raw)
+                headers = [(name.decode().lower(), value.decode("latin-1")) for name, value in raw]
+                arrival = Arrival(response.status_code, relative_headers(headers, server.url))
+                yield arrival, _chunks(response, arrival)
+            finally:
+                await response.aclose()
 
-    async def _send(self, request: ProgramRequest, server: VendorServer) -> httpx2.Response:
+    @asynccontextmanager
+    async def _transport_for(self, request: ProgramRequest) -> AsyncIterator[Transport]:
+        """Reuse a connection only where the program does, so that it meets no stale one of ours."""
+        transport = self._idle.pop(request.connection, None) or Transport(self.trust)
+        try:
+            yield transport
+        finally:
+            is_last = request.headers.get("connection", "").lower() == "close"
+            if is_last or request.connection in self._idle:
+                await transport.aclose()
+            else:
+                self._idle[request.connection] = transport
+            if len(self._idle) > _MAX_IDLE:
+                await self._idle.pop(next(iter(self._idle))).aclose()
+
+    async def _send(self, request: ProgramRequest, transport: Transport) -> httpx2.Response:
+        server = request.server
         # A signature may cover the host as the client wrote it.
         anew = _FRAMING if request.vendor in VENDORS else _FRAMING - {"host"}
         headers = [h for h in _end_to_end(request.headers.raw) if h[0].decode() not in anew]
@@ -74,7 +103,7 @@ class Providers:
                 content=request.body,
                 extensions={"target": target.encode("latin-1")},
             )
-            return await self._transport.handle_async_request(outgoing)
+            return await transport.handle_async_request(outgoing)
         except (httpx2.HTTPError, httpx2.InvalidURL, NetworkSettingsError) as error:
             cause = str(error) or type(error).__name__
             message = f"relay got no response from {url_for_display(server.url)}: {cause}"

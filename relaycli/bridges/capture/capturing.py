@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -14,16 +15,19 @@ from urllib.request import getproxies
 import pytest
 
 from . import CAPTURE, HOW_TO_RECORD, CaptureError
+from .from_vcr import summary_of_move
+from .guarding import Guarding
 from .inventory import Inventory
 from .misses import mark_as_missed
 from .places import Marks, Place
 from .pruning import Pruning
 from .recorder import RecorderProcess
-from .sockets import guard_sockets
+from .selection import Selection
 
 _UNDO = pytest.StashKey[ExitStack]()
 _PASSED = pytest.StashKey[bool]()
 _CLAIMS_VARIABLE = "RELAY_PYTEST_CLAIMS"
+_VCR_MARKERS = ("vcr", "default_cassette", "block_network")
 _WORDING = {
     "recordMissing": HOW_TO_RECORD,
     "recordHost": "relay_record_hosts",
@@ -46,8 +50,9 @@ class Capture:
     def __init__(
         self,
         config: pytest.Config,
-        mode: str,
+        options: Namespace,
         inventory: Inventory,
+        selection: Selection,
         recorder: Callable[[], RecorderProcess],
         pruning: Pruning | None,
     ) -> None:
@@ -57,11 +62,13 @@ class Capture:
         self._config = config
         self._inventory = inventory
         self._pruning = pruning
-        self._mode = mode
+        self._selection = selection
+        self._mode = mode = options.relay_mode
+        self._is_from_vcr = options.relay_from_vcr
+        self._drift: dict[str, list[str]] = {}
         self._outcomes: Counter[str] = Counter()
         self._warnings: set[str] = set()
         self._bypass: str | None = None
-        self._is_paused = False
         self._open: list[_Cassette] = []
         resources = ExitStack()
         config.add_cleanup(resources.close)
@@ -78,8 +85,12 @@ class Capture:
         self._patch = resources.enter_context(pytest.MonkeyPatch.context())
         os.environ.update(self._variables)
         resources.callback(self._restore_environment)
-        if mode == "replay":
-            guard_sockets(self._patch, self._refusal_for, self._recorder.ports)
+        self._guarding = Guarding(self._recorder)
+        resources.callback(self._pause_for_good)
+        # A process can have one guard, so xdist's controller leaves that to each of its workers.
+        has_workers = getattr(options, "numprocesses", None) or getattr(options, "tx", None)
+        if not has_workers or "PYTEST_XDIST_WORKER" in os.environ:
+            self._start_guard()
 
     def ask(self, method: str, action: str, **fields: object) -> Any:
         """Send a control request about the current cassette."""
@@ -91,11 +102,19 @@ class Capture:
         before = {name: self._before[name] for name, v in ours if os.environ.get(name) == v}
         return {name: v for name, v in {**os.environ, **before}.items() if v is not None}
 
+    def pytest_configure(self, config: pytest.Config) -> None:
+        for name in _VCR_MARKERS:
+            config.addinivalue_line("markers", f"{name}: vcrpy's. relay needs none.")
+
+    def pytest_sessionstart(self) -> None:
+        if not self._config.pluginmanager.has_plugin("dsession"):
+            self._start_guard()
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
         """Restore the environment, since each worker starts a recorder of its own."""
         self._restore_environment()
-        self._is_paused = True
+        self._pause_for_good()
         if self._claims:
             self._patch.setenv(_CLAIMS_VARIABLE, self._claims)
 
@@ -167,16 +186,17 @@ class Capture:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        self._is_paused = True
+        self._pause_for_good()
         for cassette in self._open[::-1]:
             self._finish(cassette)
         output = getattr(self._config, "workeroutput", None)
         if output is not None:
-            output[CAPTURE] = dict(self._outcomes), self._warnings
+            output[CAPTURE] = dict(self._outcomes), self._warnings, self._drift
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        outcomes, warnings = getattr(node, "workeroutput", {}).get(CAPTURE, ({}, ()))
+        outcomes, warnings, drift = getattr(node, "workeroutput", {}).get(CAPTURE, ({}, (), {}))
+        self._drift.update(drift)
         self._outcomes.update(outcomes)
         self._warnings.update(warnings)
 
@@ -185,18 +205,28 @@ class Capture:
             terminalreporter.line(f"relay: {warning}", yellow=True)
         if counts := [f"{count:,} {outcome}" for outcome, count in sorted(self._outcomes.items())]:
             terminalreporter.line(f"relay: {', '.join(counts)}")
-        elif self._mode != "replay":
+        elif self._mode != "replay" or self._is_from_vcr:
             terminalreporter.line("relay: no call came, so nothing was recorded")
+        if self._is_from_vcr:
+            for line in summary_of_move(self._config, self._drift):
+                terminalreporter.line(line)
 
     def _start(self, place: Place, marked: Sequence[str] = ()) -> _Cassette:
         """Open a cassette, and send the calls to it from now on."""
         ini = self._config.getini
         former = self._inventory.former_cassettes(self._config, place.path)
+        mode = self._selection.mode_for(place)
+        if mode != self._mode:
+            name = os.path.relpath(place.path, self._config.invocation_params.dir)
+            self._warnings.add(f"Kept the answers in {name}, which tests that were left out share.")
+        if self._pruning:
+            self._pruning.use_of(place)
         opened = self._recorder.ask(
             "POST",
             "cassettes",
             path=place.path,
-            mode=self._mode,
+            mode=mode,
+            fromVcr=self._is_from_vcr,
             folder=place.folder,
             mask=[*ini("relay_mask"), *marked],
             recordHosts=ini("relay_record_hosts"),
@@ -206,17 +236,25 @@ class Capture:
             strict=ini("relay_strict") and bool(place.owner),
             claims=None if place.owner else self._claims,
             formerly=former,
-            adopt=self._mode == "auto" or bool(self._pruning),
+            adopt=mode == "auto" or bool(self._pruning),
             wording=_WORDING,
         )
         self._open.append(_Cassette(f"cassettes/{opened['id']}", place, opened["keys"]))
         return self._open[-1]
 
-    def _refusal_for(self, host: str, port: int) -> str | None:
-        if self._is_paused:
-            return None
-        refusal: str | None = self.ask("POST", "connections", host=host, port=port)["refusal"]
-        return refusal
+    def _start_guard(self) -> None:
+        self._guarding.start()
+        obstacle = self._guarding.obstacle
+        if obstacle:
+            # Python's hook then watches the sockets of the tests' children too.
+            self._patch.setenv("RELAY_GUARD", "off")
+        if obstacle and self._mode == "replay":
+            self._warnings.add(f"The guard against live calls was not enforced: {obstacle}.")
+
+    def _pause_for_good(self) -> None:
+        """Other plugins may upload their reports once the tests have ended."""
+        with suppress(CaptureError):
+            self._guarding.pause(is_paused=True)
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:
@@ -236,8 +274,10 @@ class Capture:
                     patch.setenv(name, own[name])
                 else:
                     patch.delenv(name, raising=False)
-            patch.setattr(self, "_is_paused", True)
+            self._guarding.pause(is_paused=True)
             yield
+            with self._noting_faults():
+                self._guarding.pause(is_paused=False)
 
     def _enter(self, cassette: _Cassette) -> None:
         self._open.append(cassette)
@@ -256,6 +296,9 @@ class Capture:
             self.problems += report["problems"]
             self._outcomes += Counter(report["counts"])
             self._warnings.update(report["warnings"])
+            if report["drift"]:
+                user = test.nodeid if test else os.path.relpath(cassette.place.path)
+                self._drift.setdefault(user, []).extend(report["drift"])
             # A test that has failed or was skipped has a reason not to use all its records.
             if test and test.stash.get(_PASSED, False):
                 self._outcomes += Counter(unused=report["unused"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from . import CAPTURE, CaptureError
@@ -36,7 +37,7 @@ class CapturedCall(NamedTuple):
 
 
 class CaptureFixture:
-    """Lists a test's captured calls, and makes them fail."""
+    """Lists a test's captured calls, makes them fail, and makes up their replies."""
 
     _error: type[Exception] = CaptureError
 
@@ -63,6 +64,18 @@ class CaptureFixture:
             raise self._error("relay.fail takes a status from 400 to 599, and times of 1 or more")
         self._ask("POST", "fail", status=status, times=times)
 
+    def reply(self, text: str = "", tool_calls: Iterable[object] = ()) -> None:
+        """Give the next captured call this reply, in its provider's format. It is not recorded.
+
+        A tool call is a pair of a name and its arguments, or a dict with `name` and `input`.
+        """
+        calls = [_as_tool_call(each) for each in tool_calls]
+        if not isinstance(text, str) or None in calls:
+            raise self._error(
+                'relay.reply takes a text, and tool_calls such as [("search", {"q": "tides"})]'
+            )
+        self._ask("POST", "reply", text=text, toolCalls=calls)
+
     def cut(self, after: int) -> None:
         """Make the next captured stream break off after this many events."""
         if after < 0:
@@ -73,3 +86,14 @@ class CaptureFixture:
         if not self._capture:
             raise self._error(f"relay.{name} needs --relay-capture, or relay_capture = true")
         return self._capture.ask(method, name, **fields)
+
+
+def _as_tool_call(given: object) -> dict[str, Any] | None:
+    if isinstance(given, dict) and given.keys() <= {"name", "input", "arguments"}:
+        given = given.get("name"), given.get("input", given.get("arguments", {}))
+    if not (isinstance(given, (tuple, list)) and len(given) == 2):
+        return None
+    name, arguments = given
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        return None
+    return {"name": name, "input": arguments}

@@ -26,7 +26,8 @@ def _cause_of(message: str) -> str:
     differences = [line for line in message.splitlines() if line.startswith("  ")]
     if edits := dict.fromkeys(edit for line in differences for edit in _EDIT.findall(line)):
         return "".join(edits)
-    return re.sub(r"/.*\.jsonl", "Its cassette", message.partition("\n")[0])
+    first_line = re.sub(r" \(pid \d+\)", "", message.partition("\n")[0])
+    return re.sub(r"/.*\.jsonl", "Its cassette", first_line)
 
 
 class Misses:

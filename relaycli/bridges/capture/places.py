@@ -52,6 +52,9 @@ class Place(NamedTuple):
     folder: Path
     owner: str | None = None
     """The id of the one test that uses it, if it is not shared."""
+    fixture: str | None = None
+    module: Path | None = None
+    """For a fixture of class or module scope, the file of the tests that share it."""
 
     @classmethod
     def of_test(cls, test: Node) -> Place:
@@ -65,10 +68,10 @@ class Place(NamedTuple):
         """Return the cassette of a wider-scoped fixture. It has its own, so tests can run alone."""
         name = f"fixture-{fixture.argname}"
         if fixture.scope in ("class", "module"):
-            return cls(_beside(scope, name), scope.path.parent)
+            return cls(_beside(scope, name), scope.path.parent, None, fixture.argname, scope.path)
         source = scope.config.rootpath / fixture.baseid.partition("::")[0]
         folder = source if source.is_dir() else source.parent
-        return cls(folder / FOLDER / f"{_file_name(name)}.jsonl", folder)
+        return cls(folder / FOLDER / f"{_file_name(name)}.jsonl", folder, None, fixture.argname)
 
     @classmethod
     def of_imports(cls, config: pytest.Config) -> Place:

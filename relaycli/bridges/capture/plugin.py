@@ -13,15 +13,20 @@ import pytest
 from . import CAPTURE, PLUGIN
 from .inventory import Inventory
 from .misses import Misses
+from .selection import Selection
 
 if TYPE_CHECKING:
     from .fixture import CaptureFixture
     from .pruning import Pruning
     from .recorder import RecorderProcess
 
+_SELECTION = "relay-selection"
+
 
 class Plugin:
     """The main plugin. `command` runs relay, and `make_fixture` makes a test's `relay` fixture."""
+
+    selection: Selection
 
     def __init__(
         self,
@@ -74,17 +79,30 @@ class Plugin:
         plugins, recorder = config.pluginmanager, partial(self._get_recorder, config)
         if options.relay_profiles:
             self.profiles_file = config.invocation_params.dir / options.relay_profiles
-        if options.relay_prune and not self.pruning:
+        if options.relay_from_vcr and options.relay_mode != "replay":
+            raise pytest.UsageError("relay: --relay-from-vcr makes no live call. Give it alone.")
+        if not plugins.has_plugin(_SELECTION):
+            self.selection = Selection(config, options)
+            plugins.register(self.selection, _SELECTION)
+        records_anew = options.relay_mode == "record" or options.relay_from_vcr
+        if (options.relay_prune or records_anew) and not self.pruning:
             from .pruning import Pruning
 
-            self.pruning = Pruning(config, self.inventory, recorder)
+            is_asked_for = options.relay_prune
+            self.pruning = Pruning(config, self.inventory, recorder, is_asked_for=is_asked_for)
             plugins.register(self.pruning, "relay-prune")
         is_captured = options.relay_capture or config.getini("relay_capture")
-        if is_captured and not plugins.has_plugin(CAPTURE):
+        if (is_captured or options.relay_from_vcr) and not plugins.has_plugin(CAPTURE):
             from .capturing import Capture
 
-            capture = Capture(config, options.relay_mode, self.inventory, recorder, self.pruning)
+            capture = Capture(
+                config, options, self.inventory, self.selection, recorder, self.pruning
+            )
             plugins.register(capture, CAPTURE)
+            if options.relay_from_vcr:
+                from .from_vcr import FromVcr
+
+                plugins.register(FromVcr(config, recorder()), "relay-from-vcr")
 
 
 def _add_options(parser: pytest.Parser) -> None:
@@ -96,6 +114,8 @@ def _add_options(parser: pytest.Parser) -> None:
         group.addoption(
             flag, dest="relay_mode", action="store_const", const=mode, default="replay", help=text
         )
+    from_vcr = "Record with no live call, by answering each test from its vcrpy cassette."
+    group.addoption("--relay-from-vcr", action="store_true", help=from_vcr)
     group.addoption("--relay-profiles", metavar="FILE", help="The profiles file to use.")
     capture = "Send each test's calls to model providers through its cassette."
     group.addoption("--relay-capture", action="store_true", help=capture)

@@ -1,4 +1,4 @@
-"""`--relay-prune`: dropping the records that a green run did not use."""
+"""Dropping the records that a run did not use: under `--relay-prune`, and after recording anew."""
 
 from __future__ import annotations
 
@@ -16,10 +16,9 @@ from . import CAPTURE, CaptureError, counted
 from .inventory import Inventory
 from .places import Place
 from .recorder import RecorderProcess
+from .selection import NARROWING_OPTIONS
 
 _OUTPUT = "relay-prune"
-# With these, some tests are not even collected.
-_NARROWING_OPTIONS = ("lf", "ignore", "ignore_glob")
 
 
 @dataclass
@@ -33,14 +32,25 @@ class CassetteUse:
     """Whether the `relay` fixture has it, which takes a missing file for a miss."""
     was_handed_out: bool = False
     """Whether a test took its path, and so may have used it without our knowing."""
+    was_there: bool = False
+    """Whether the file is older than the run."""
 
 
 class Pruning:
-    """Gathers each cassette's use, from xdist's workers too, and prunes when the run ends."""
+    """Gathers each cassette's use, from xdist's workers too, and prunes when the run ends.
+
+    Unless it `is_asked_for`, it only completes a new recording, by dropping the old one.
+    """
 
     def __init__(
-        self, config: pytest.Config, inventory: Inventory, recorder: Callable[[], RecorderProcess]
+        self,
+        config: pytest.Config,
+        inventory: Inventory,
+        recorder: Callable[[], RecorderProcess],
+        *,
+        is_asked_for: bool,
     ) -> None:
+        self.is_asked_for = is_asked_for
         self._config = config
         self._inventory = inventory
         self._recorder = recorder
@@ -51,11 +61,15 @@ class Pruning:
         self._collected = 0
         self._skipped: set[str] = set()
         """What was skipped in whole or, as with a subtest, in part."""
+        self._failed: set[str] = set()
         self._summary: list[str] = []
 
     def use_of(self, place: Place) -> CassetteUse:
         """Return a cassette's `CassetteUse`, for its test or fixture to add to."""
-        use = self._uses[os.path.normpath(place.path)]
+        name = os.path.normpath(place.path)
+        if name not in self._uses:
+            self._uses[name].was_there = place.path.exists()
+        use = self._uses[name]
         use.owners.add(place.owner)
         return use
 
@@ -68,7 +82,9 @@ class Pruning:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._ended.add(report.nodeid)
-        if report.skipped:
+        if report.failed:
+            self._failed.add(report.nodeid)
+        elif report.skipped:
             self._skipped.add(report.nodeid)
         elif report.when == "call" and report.passed:
             self._passed.add(report.nodeid)
@@ -90,6 +106,8 @@ class Pruning:
         if output is not None:
             uses = {path: vars(use) for path, use in self._uses.items()}
             output[_OUTPUT] = self._collected, self._gone, uses
+        elif not self.is_asked_for:
+            self._drop_old_recordings(is_green=exitstatus == pytest.ExitCode.OK)
         elif exitstatus != pytest.ExitCode.OK:
             self._summary.append("pruned nothing, since the run was not green")
         else:
@@ -98,6 +116,15 @@ class Pruning:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for line in self._summary:
             terminalreporter.line(f"relay: {line}")
+
+    def _drop_old_recordings(self, *, is_green: bool) -> None:
+        """A test that did not pass keeps its old records, since it may not have got to them."""
+        for name, use in self._uses.items():
+            path = Path(name)
+            is_whole = is_green or not (None in use.owners or use.owners & self._failed)
+            is_known = is_whole and not use.was_handed_out and self._is_use_known(path, use)
+            if is_known and use.was_there and path.is_file():
+                self._prune(path, use)
 
     def _prune_all(self) -> None:
         uses = {Path(path): use for path, use in self._uses.items() if Path(path).is_file()}
@@ -135,7 +162,7 @@ class Pruning:
     def _covers(self, path: Path) -> bool:
         """Whether no test beside a cassette was left out of the run."""
         config = self._config
-        is_narrowed = any(config.getoption(name, None) for name in _NARROWING_OPTIONS)
+        is_narrowed = any(config.getoption(name, None) for name in NARROWING_OPTIONS)
         if is_narrowed or len(self._ended) < self._collected:
             return False
         if config.args_source is pytest.Config.ArgsSource.TESTPATHS:

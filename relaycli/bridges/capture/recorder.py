@@ -52,7 +52,8 @@ class RecorderProcess:
         greeting: dict[str, Any] = {}
         with suppress(ValueError, TypeError):
             greeting = dict(json.loads(self._process.stdout.readline()))
-        if _VERSION not in greeting.get("versions", ()):
+        has_hooks = "RELAY_HOOK" in greeting.get("variables", ())
+        if _VERSION not in greeting.get("versions", ()) or not has_hooks:
             stderr = self._stderr_text()
             self.close()
             if stderr.startswith("relay: "):

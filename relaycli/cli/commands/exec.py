@@ -12,9 +12,9 @@ from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
 from relaycli.cli.shared_options import CassetteFileOptions
 from relaycli.core.errors import UsageError
-from relaycli.core.plumbing.foreground import die_of_interrupt, run_in_foreground
+from relaycli.core.plumbing.foreground import die_of_interrupt
 from relaycli.core.plumbing.limits import GRACE_SECONDS
-from relaycli.recorder.background import NO_LOG, BackgroundServer
+from relaycli.recorder.background import BackgroundServer
 from relaycli.recorder.tape import Tape
 
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126
@@ -42,13 +42,14 @@ class Command(RecorderOptions, CassetteFileOptions):
             tape.open()
             with BackgroundServer(tape, os.environ) as server:
                 try:
-                    ending = run_in_foreground(self.command, os.environ | server.variables | NO_LOG)
+                    ending = server.run_guarded(self.command, os.environ)
                 except OSError as error:
                     output.error(f"Cannot run {self.command[0]}: {error.strerror}")
                     return _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
                 grace = _GRACE_SECONDS_WHEN_STOPPED if ending.was_stopped else GRACE_SECONDS
                 server.finish(tape, grace)
-            own_code = report(tape)  # Only now, since the command may have drawn on stderr.
+            # Only now, since the command may have drawn on stderr.
+            own_code = report(tape, server.guard.warning)
             code = run.exits_with(ending.code or own_code)
         if ending.was_interrupted:
             die_of_interrupt()

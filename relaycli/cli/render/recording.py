@@ -12,16 +12,11 @@ _NO_REQUEST = (
 )
 
 
-def report(tape: Tape) -> int:
+def report(tape: Tape, guard_warning: str | None = None) -> int:
     """Print the faults, the misses and the summary. Return the exit code that they call for."""
     for fault in tape.faults:
         output.error(fault)
-    if tape.misses:
-        others = len(tape.misses) - 1
-        more = f"\n{counted(others, 'later request')} missed too." if others else ""
-        output.error(f"{tape.misses[0]}{more}\n{HOW_TO_RECORD}")
-    elif tape.skipped_step:
-        output.error(tape.skipped_step)
+    _print_misses(tape)
     if warning := tape.stand_in_warning:
         output.warn(warning)
     if not (tape.outcomes or tape.misses or tape.faults):
@@ -36,6 +31,25 @@ def report(tape: Tape) -> int:
         output.note(f"{tape.path}: {', '.join(f'{n:,} {what}' for what, n in counts.items() if n)}")
     if tape.connections.untouched:
         output.warn(f"Reached, and not recorded: {', '.join(tape.connections.untouched)}")
+    for warning in tape.connections.warnings():
+        output.warn(warning)
+    if guard_warning and tape.is_replay:
+        output.warn(guard_warning)
     if tape.misses or tape.skipped_step:
         return REPLAY_MISS
     return FAILURES_FOUND if tape.faults else 0
+
+
+def _print_misses(tape: Tape) -> None:
+    requests = []
+    for miss in tape.misses:
+        if miss in tape.connections.refusals:  # Recording again would not cure it.
+            output.error(miss)
+        else:
+            requests.append(miss)
+    if requests:
+        others = len(requests) - 1
+        more = f"\n{counted(others, 'later request')} missed too." if others else ""
+        output.error(f"{requests[0]}{more}\n{HOW_TO_RECORD}")
+    elif tape.skipped_step and not tape.misses:
+        output.error(tape.skipped_step)

@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -34,10 +34,15 @@ class CommandExit(NamedTuple):
     """Whether it died of SIGINT, and did not just exit with that signal's code."""
 
 
-def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> CommandExit:
+def run_in_foreground(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    call: Callable[[Callable[[], subprocess.Popen[bytes]]], subprocess.Popen[bytes]],
+) -> CommandExit:
     """Run a command with this process's streams and signals. Raises `OSError` if it cannot start.
 
     On a terminal it stays in this process group, so that it can read keys and be suspended.
+    `call` is given the function that starts it.
     """
     has_own_group = not any(map(os.isatty, (0, 1, 2)))
     received: list[int] = []
@@ -52,8 +57,9 @@ def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Co
                 os.killpg(command.pid, number)
 
     with _handling(pass_on), _watchdog() as watchdog:
-        command = subprocess.Popen(
-            argv, env=environment, close_fds=False, process_group=0 if has_own_group else None
+        group = 0 if has_own_group else None
+        command = call(
+            lambda: subprocess.Popen(argv, env=environment, close_fds=False, process_group=group)
         )
         os.write(watchdog, b"%d\n" % (-command.pid if has_own_group else command.pid))
         for early in received[:]:

@@ -53,6 +53,8 @@ class Pool:
                 application = PassThrough(self.providers, tape)
                 recorder = self._resources.enter_context(Recorder(application, self.environment))
                 await self._tasks.start(recorder.serve)
+                if self._cassette:
+                    recorder.start_guard()
             try:
                 yield recorder, tape
                 await tape.finish(GRACE_SECONDS)

@@ -13,6 +13,7 @@ from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import (
     IncompleteAnswerError,
     ModelInvocationError,
+    RelayError,
     ReplayMissError,
     RequestCancelledError,
     UsageError,
@@ -28,7 +29,7 @@ from relaycli.core.schemas.answer import Answer, validated
 from relaycli.core.types import ModelMessage
 from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
-from relaycli.recorder.background import NO_LOG
+from relaycli.recorder.background import NO_LOG, Recorder
 from relaycli.recorder.programs.pool import Pool, open_pool
 from relaycli.recorder.programs.row_tape import RowTape
 from relaycli.recorder.vendors import keys_in
@@ -80,12 +81,17 @@ class ProgramTask(Task[str]):
                 tape.takes_cut_replies |= self.job.options.allow_partial
                 started = time.monotonic()
                 with claim.options.cancellable():
-                    ending = await self._run_process(given, recorder.variables, tape)
+                    ending = await self._run_process(given, recorder, tape)
                 seconds = time.monotonic() - started
         if tape.write_error:
             raise tape.write_error
-        for fault in tape.faults:
-            ask.asker.events.notice(fault)
+        strays = tape.connections.strays
+        if strays and self.job.cassette.path:
+            raise RelayError(strays[0])
+        for notice in (*tape.faults, *tape.connections.warnings()):
+            ask.asker.events.notice(notice)
+        if recorder.guard.warning and tape.is_replay:
+            ask.asker.events.notice(recorder.guard.warning)
         if hosts := tape.connections.untouched:
             ask.asker.events.notice(f"Reached, and not recorded: {', '.join(hosts)}")
         try:
@@ -119,21 +125,23 @@ class ProgramTask(Task[str]):
         return self._answer(ending.stdout.rstrip("\r\n"))
 
     async def _run_process(
-        self, given: str, variables: dict[str, str], tape: RowTape
+        self, given: str, recorder: Recorder, tape: RowTape
     ) -> FinishedProcess | ModelInvocationError:
         limit = (self._settings.timeout_ms or _DEFAULT_TIMEOUT_MS) / 1000
         environment, stderr = self.job.front_end.environment, bytearray()
+        run = partial(
+            run_process,
+            self.command,
+            stdin=well_formed(given).encode(),
+            cwd=self._settings.folder,
+            env={**environment, **recorder.variables, **NO_LOG},
+            on_stderr=stderr.extend,
+        )
         cause = f"ran past its timeout of {limit:g} s"
         with anyio.CancelScope() as stopping, anyio.move_on_after(limit):
             tape.on_stopped = stopping.cancel
             try:
-                done = await run_process(
-                    self.command,
-                    stdin=well_formed(given).encode(),
-                    cwd=self._settings.folder,
-                    env={**environment, **variables, **NO_LOG},
-                    on_stderr=stderr.extend,
-                )
+                done = await recorder.guard.run(run)
             except OSError as error:
                 cause = f"cannot be run: {error.strerror}"
             except OutputLimitError:

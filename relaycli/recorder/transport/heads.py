@@ -1,9 +1,10 @@
 """The head of an HTTP request, as far as a proxy has to read one."""
 
+import math
 import re
 from typing import NamedTuple
 
-from relaycli.core.plumbing.connecting import END_OF_HEAD
+from relaycli.core.plumbing.connecting import END_OF_HEAD, Origin
 
 _REQUEST_LINE = re.compile(rb"([A-Z-]{3,20}) (\S+) (HTTP/1\.[01])")
 
@@ -33,6 +34,18 @@ class Head(NamedTuple):
     @property
     def is_upgrade(self) -> bool:
         return self.header("upgrade").lower() == "websocket"
+
+    @property
+    def body_bytes(self) -> float:
+        """How much follows the head, which is infinite if it does not say."""
+        if self.is_upgrade or self.header("transfer-encoding"):
+            return math.inf
+        return int(self.header("content-length") or 0)
+
+    @property
+    def origin(self) -> Origin:
+        """The server that a proxy is asked for. Raises `ValueError`."""
+        return Origin.of(self.target if "://" in self.target else f"https://{self.target}")
 
     def header(self, name: str) -> str:
         values = (line.partition(b":")[2] for line in self.lines if _name_of(line) == name)

@@ -1,0 +1,40 @@
+"""Answers for the processes that outlive a command, such as a build tool's daemon.
+
+With no listener they could connect to nothing at all. It runs as a process of its own, with the
+listener as its stdin and the ports to refuse as its arguments, and ends with the last of them.
+"""
+
+import os
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+
+from relaycli.recorder.guard.seccomp import Listener, destination_of
+
+
+def start_keeper(listener: Listener, refused_ports: Collection[int]) -> None:
+    """Hand a listener to a new keeper."""
+    command = [sys.executable, "-P", "-m", __name__, *map(str, refused_ports)]
+    streams = [
+        (os.POSIX_SPAWN_DUP2, listener.descriptor, 0),
+        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+        (os.POSIX_SPAWN_DUP2, 1, 2),
+    ]
+    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+
+
+def _keep(listener: Listener, refused_ports: Collection[int]) -> None:
+    while True:
+        attempt = listener.receive(None)
+        if not attempt:
+            continue
+        destination = None
+        with suppress(PermissionError):
+            destination = destination_of(attempt)
+        listener.answer(attempt, is_refused=bool(destination and destination[1] in refused_ports))
+
+
+if __name__ == "__main__":
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # Or a reader of an inherited pipe would wait.
+    with suppress(EOFError):
+        _keep(Listener(0), set(map(int, sys.argv[1:])))
