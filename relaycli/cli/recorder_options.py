@@ -8,20 +8,22 @@ from typer import Option
 from relaycli.config.model import Config
 from relaycli.config.recording import RecorderSettings
 
+MaskRules = Annotated[
+    list[str] | None,
+    Option(
+        "--mask",
+        metavar="RULE",
+        help="Store and match a placeholder for: date, uuid, tmp, cwd, email or a regular "
+        "expression. Repeatable.",
+    ),
+]
+
 
 @dataclass(kw_only=True)
 class RecorderOptions:
     """Options for which hosts are recorded, and how requests are matched."""
 
-    masks: Annotated[
-        list[str] | None,
-        Option(
-            "--mask",
-            metavar="RULE",
-            help="Store and match a placeholder for: date, uuid, tmp, cwd, email or a regular "
-            "expression. Repeatable.",
-        ),
-    ] = None
+    masks: MaskRules = None
     record_hosts: Annotated[
         list[str] | None,
         Option("--record-host", metavar="HOST", help="Record this host too. Repeatable."),

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
@@ -196,10 +196,8 @@ class PassThrough:
     ) -> None:
         def record(read_response: Callable[[], JsonObject], latency_ms: float) -> None:
             try:
-                response, server = read_response(), urlsplit(request.server.url).hostname
-                tape.record(
-                    stored, response, latency_ms, abandoned=client.gave_up, server=server or ""
-                )
+                response, server = read_response(), forwarding.host
+                tape.record(stored, response, latency_ms, abandoned=client.gave_up, server=server)
                 log.outcome = "recorded"
             except (RelayError, ValueError) as error:
                 # The program still gets it: an error would only make it pay again.
@@ -236,7 +234,7 @@ async def _forward(forwarding: Forwarding, request: StoredRequest | None, tape: 
         return await forwarding.run()
     from relaycli.recorder.meter import ExchangeMeter
 
-    meter = ExchangeMeter(tape.events, request.json)
+    meter = ExchangeMeter(tape.events, request.json, forwarding.host)
     try:
         return await forwarding.run()
     finally:

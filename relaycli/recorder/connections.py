@@ -1,5 +1,6 @@
 """Which of a program's connections are recorded, and what became of the others."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -58,7 +59,7 @@ class Connections:
         self._on_refusal = on_refusal
         self._on_fault = on_fault
         self._is_trusted: dict[str, bool] = {}
-        self._has_logged_in: dict[str, bool] = {}
+        self._turned_away: Counter[str] = Counter()
         self._unseen: dict[str, None] = {}
 
     def treatment(
@@ -133,10 +134,10 @@ class Connections:
 
     def note_login(self, origin: Origin, *, succeeded: bool) -> None:
         """Take note of whether a client sent the proxy's password. Some wait to be asked for it."""
-        if origin.name in self._has_logged_in:
-            self._has_logged_in[origin.name] |= succeeded
-        elif len(self._has_logged_in) < _MAX_NAMED:
-            self._has_logged_in[origin.name] = succeeded
+        if succeeded:
+            self._turned_away -= Counter([origin.name])
+        elif len(self._turned_away) < _MAX_NAMED:
+            self._turned_away[origin.name] += 1
 
     def note_unseen(self, process: str) -> None:
         """Take note of a process that the guard had to let through."""
@@ -161,8 +162,7 @@ class Connections:
         turned_away = [
             f"A client of {host} got a 407, since it did not send the proxy's password. "
             "Give it the user name and the password in HTTPS_PROXY too."
-            for host, has_logged_in in self._has_logged_in.items()
-            if not has_logged_in
+            for host in self._turned_away
         ]
         unseen = [
             f"The guard against live calls was not enforced for {program}: "

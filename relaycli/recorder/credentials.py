@@ -40,6 +40,11 @@ _PLAIN_PARAMETERS = frozenset({
 _PLAIN_HEADERS = re.compile(
     r"accept.*|content-.*|user-agent|host|connection|referer|origin|x-stainless-.*|anthropic-.*"
 )
+_ACCOUNT_HEADER = r"(openai|anthropic|chatgpt)-(organization|project|workspace|account)(-id)?"
+_PRIVATE_HEADER = re.compile(
+    rf"{_ACCOUNT_HEADER}|.*(cookie2?|authentication-info|{_SECRET}|token|jwt)|(.*-)?(auth|key)"
+)
+_PAGING_HEADER = re.compile(r"page|next|continu|cursor|sync|idempotency|partition|cache|surrogate")
 # What a model is told is the user's own text, whatever its fields are called.
 _CONVERSATION_FIELDS = frozenset({
     "messages", "input", "contents", "system", "systemInstruction", "instructions", "prompt",
@@ -138,6 +143,11 @@ def in_headers(headers: Mapping[str, str]) -> Iterator[str]:
                 yield b64decode(value[6:]).decode().partition(":")[2]
 
 
+def is_private_header(name: str) -> bool:
+    """Whether a response's header is a cookie or a credential, or names the account."""
+    return bool(_PRIVATE_HEADER.fullmatch(name)) and not _PAGING_HEADER.search(name)
+
+
 def handed_out(response: JsonObject) -> list[str]:
     """Return the credentials in a response that is no model's reply."""
     found = [each[each.lastindex or 0] for each in _HANDED_OUT.finditer(response.get("text", ""))]
@@ -146,6 +156,8 @@ def handed_out(response: JsonObject) -> list[str]:
         found += take_parameters(parse_qs(query), ())
         # The same values, still percent-encoded.
         found += re.findall(r"(?i)(?:signature|sig|token|credential)=([^&]+)", query)
+    for link in re.findall(r"<([^>]*)>", response["headers"].get("link", "")):
+        found += take_parameters(parse_qs(link.partition("?")[2]), ())
     return [secret.replace("\\/", "/") for secret in found]
 
 

@@ -52,5 +52,7 @@ class Downstream:
         await self._send_whole(status, typed, json_bytes(body))
 
     async def _send_whole(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
-        await self.start(status, [*headers.items(), ("content-length", str(len(body)))])
+        length = {"content-length": str(len(body))}
+        whole = {**length, **headers} if self._request.method == "HEAD" else {**headers, **length}
+        await self.start(status, whole.items())
         await self.write(body, is_last=True)

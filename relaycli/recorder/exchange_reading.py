@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.events import Charge
 from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.core.plumbing.text import one_line
 from relaycli.core.runtime import DEFAULT_OPTIONS
@@ -18,6 +19,7 @@ from relaycli.core.types import (
     ModelMessage,
     ModelUsage,
 )
+from relaycli.engine.pricing import Bill
 from relaycli.models.wire.errors import provider_error
 from relaycli.models.wire.exchanges import conversation_format, provider_of, read_reply
 from relaycli.models.wire.members import count
@@ -54,7 +56,19 @@ class ReadExchange:
     @property
     def is_model_call(self) -> bool:
         """Whether it is a billable request that succeeded."""
-        return is_billable(self.record.request_json) and not self.failure
+        return bool(self.charge and not self.charge.is_abandoned)
+
+    @property
+    def charge(self) -> Charge | None:
+        record = self.record
+        return charge_for(record.request_json, record.response_json, self.reply, self.failure)
+
+    @property
+    def bill(self) -> Bill:
+        bill = Bill()
+        if self.charge:
+            bill.note(self.charge)
+        return bill
 
     def summary(self) -> JsonObject:
         outcome = {"error": self.failure} if self.failure else {"result": self.reply.to_json()}
@@ -65,6 +79,16 @@ class ReadExchange:
 def is_billable(request: JsonObject) -> bool:
     """Whether a program's request runs a model, unlike counting tokens or listing models."""
     return bool(model_of(request)) and not _UNBILLED_PATHS.search(str(request.get("path")))
+
+
+def charge_for(
+    request: JsonObject, response: JsonObject, reply: ModelInvocationResult, failure: str
+) -> Charge | None:
+    """Return what an exchange is billed as. One that began well and then failed is abandoned."""
+    if not is_billable(request) or response["status"] >= 300:
+        return None
+    model = f"{reply.provider}:{reply.configured_model}"
+    return Charge(model, "", reply, is_abandoned=bool(failure))
 
 
 def blank_reply(request: JsonObject, server: str = "") -> ModelInvocationResult:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable
+from urllib.parse import urlsplit
 
 import anyio
 
@@ -38,6 +39,7 @@ class Forwarding:
         self._client = client
         self._tape = tape
         self._recorder = recorder
+        self.host = urlsplit(request.server.url).hostname or ""
         self.arrival: Arrival | None = None
         """What has come of the response, once it has begun."""
 

@@ -6,29 +6,32 @@ from contextlib import suppress
 from relaycli.core.errors import RelayError
 from relaycli.core.events import Charge, Events, Sending
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.recorder.exchange_reading import blank_reply, is_billable, read_response
+from relaycli.recorder.exchange_reading import blank_reply, charge_for, is_billable, read_response
 
 
 class ExchangeMeter:
-    """Meters one live exchange, whose request is in its stored form. It announces it when made."""
+    """Meters one live exchange, whose request is in its stored form. It announces it when made.
 
-    def __init__(self, events: Events, request: JsonObject) -> None:
+    `server` is the host that is asked, which decides the provider and so the price.
+    """
+
+    def __init__(self, events: Events, request: JsonObject, server: str) -> None:
         self._events = events
         self._request = request
-        self._blank = blank_reply(request)
+        self._server = server
+        self._blank = blank_reply(request, server)
         self._model = f"{self._blank.provider}:{self._blank.model}"
         if is_billable(request):
             events.emit(Sending(self._model, ""))
 
     def charge(self, stored_response: Callable[[], JsonObject]) -> None:
-        """Charge the response. One that began well and then failed counts as abandoned."""
+        """Charge the response, as every view of its record will."""
         if not is_billable(self._request):
             return
-        reply, is_whole = self._blank, False
+        charge: Charge | None = Charge(self._model, "", self._blank, is_abandoned=True)
         with suppress(RelayError, ValueError):  # As when it is too large to have been kept.
             response = stored_response()
-            if response["status"] >= 300:
-                return
-            reply, failure = read_response(self._request, response)
-            is_whole = not failure
-        self._events.emit(Charge(self._model, "", reply, is_abandoned=not is_whole))
+            reply, failure = read_response(self._request, response, self._server)
+            charge = charge_for(self._request, response, reply, failure)
+        if charge:
+            self._events.emit(charge)

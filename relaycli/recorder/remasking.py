@@ -1,14 +1,27 @@
 """An exchange that was recorded under other masks, as today's would store it."""
 
+from pathlib import Path
+
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.recorder.credentials import handed_out
 from relaycli.recorder.requests import remasked_request
 from relaycli.recorder.responses import masked
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.labels import model_of, without_labels
+from relaycli.store.masks.calls import remasked_call
 from relaycli.store.masks.masker import Masks
 from relaycli.store.masks.rules import built_in_among
 from relaycli.store.records import Record
+from relaycli.store.remasking import remask_file
+
+
+def mask_file(path: Path, masks: Masks) -> int:
+    """Bring all of a cassette's records under these masks. Return how many have changed."""
+
+    def remask(record: Record) -> JsonObject | None:
+        return remasked_exchange(masks, record) or remasked_call(masks, record)
+
+    return remask_file(path, remask)
 
 
 def remasked_exchange(masks: Masks, record: Record) -> JsonObject | None:

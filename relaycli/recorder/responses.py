@@ -13,18 +13,24 @@ from urllib.parse import urlsplit
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.models.wire import aws_events
+from relaycli.recorder.credentials import is_private_header
 from relaycli.recorder.encodings import EncodingError, decoded
+from relaycli.store.exchange_record import CONTROL_CHARACTER
 from relaycli.store.masks.masker import Masker
 
 BASE = "<base-url>"
 """Stands for relay's own address, which differs from run to run."""
 ADDRESS_HEADERS = ("location", "x-goog-upload-url", "x-goog-upload-control-url")
 
-# Any other header may be a cookie, or may name the account.
-_STORED_HEADERS = re.compile(
-    r"content-(type|disposition|range)|location|etag|retry-after(-ms)?|x-should-retry"
-    r"|(x-)?request-id|(x|anthropic)-ratelimit-.*|x-goog-upload-.*"
-    r"|openai-(model|version|poll-after-ms)|x-amzn-(errortype|requestid|bedrock-.*)|mcp-session-id"
+# The body is stored decoded, and is framed anew on replay.
+_FRAMING_HEADERS = ("content-length", "content-encoding")
+# A client would refuse a body that is not, byte for byte, the one that these were made of.
+_CHECKSUM_HEADERS = re.compile(r"content-md5|(.*-)?digest|x-goog-hash|x-amz-(crc32|checksum-.*)")
+# The ids and times in these are the server's own, so masks leave them alone.
+_SERVERS_OWN_HEADERS = re.compile(
+    r"content-(type|range)|date|expires|last-modified|sunset|deprecation|etag|retry-after(-ms)?"
+    r"|.*(request|trace|correlation|session|transaction)-?id|.*rate-?limit.*|.*-version"
+    r"|x-amzn-.*|openai-.*|server|via|report-to"
 )
 _LINES = ("application/x-ndjson", "application/jsonl", "application/stream+json")
 _STREAMS = ("text/event-stream", aws_events.CONTENT_TYPE, *_LINES)
@@ -64,8 +70,7 @@ class Arrival:
         if self.is_too_large:
             raise EncodingError(f"it is past the limit of {in_mib(MAX_REPLY_BYTES)}")
         body = decoded(b"".join(self.chunks), self.header("content-encoding"), MAX_REPLY_BYTES)
-        kept = {n: v for n, v in self.headers if _STORED_HEADERS.fullmatch(n) and v.isprintable()}
-        response: JsonObject = {"status": self.status, "headers": kept}
+        response: JsonObject = {"status": self.status, "headers": self._stored_headers()}
         if _has_frames(response):
             try:
                 response["events"] = aws_events.as_events(body)
@@ -80,6 +85,17 @@ class Arrival:
             response["text"] = _RESULTS_URL.sub(rf"\1{BASE}", text)
         return response if self.is_whole else response | {"cut": True}
 
+    def _stored_headers(self) -> dict[str, str]:
+        """All but cookies and credentials. Those that are repeated are joined, as clients do."""
+        kept: dict[str, list[str]] = {}
+        for name, value in self.headers:
+            # With no body, as for HEAD, they tell of the resource.
+            is_framing = name in _FRAMING_HEADERS and (self.size or value == "0")
+            if not (is_framing or is_private_header(name) or CONTROL_CHARACTER.search(value)):
+                kept.setdefault(name, []).append(value)
+        headers = {name: ", ".join(values) for name, values in kept.items()}
+        return _without_checksums(headers) if self.header("content-encoding") else headers
+
 
 def relative_headers(headers: Iterable[tuple[str, str]], server: str) -> list[tuple[str, str]]:
     """Make the headers that lead back to `server` lead to `BASE`."""
@@ -91,19 +107,26 @@ def relative_headers(headers: Iterable[tuple[str, str]], server: str) -> list[tu
 
 def masked(response: JsonObject, masker: Masker) -> JsonObject:
     """Put placeholders in place of a response's values."""
-    return _edited(response, masker.mask_reply)
+    headers = {}
+    for name, value in response["headers"].items():
+        is_left_alone = _SERVERS_OWN_HEADERS.fullmatch(name) and not masker.may_hold_key(value)
+        headers[name] = value if is_left_alone else masker.mask_reply(value)
+    edited = _with_body_edited(response, masker.mask_reply)
+    return edited | {"headers": headers if edited == response else _without_checksums(headers)}
 
 
 def restored(response: JsonObject, masker: Masker) -> JsonObject:
     """Put the live request's values in place of a response's placeholders."""
-    return _edited(response, masker.restore)
+    headers = {name: masker.restore(value) for name, value in response["headers"].items()}
+    return _with_body_edited(response, masker.restore) | {"headers": headers}
 
 
-def _edited(response: JsonObject, edit: Callable[..., str]) -> JsonObject:
-    # The ids and times in other headers are the provider's own.
-    named = ("content-disposition", *ADDRESS_HEADERS)
-    headers = {n: edit(v) if n in named else v for n, v in response["headers"].items()}
-    edited = response | {"headers": headers}
+def _without_checksums(headers: dict[str, str]) -> dict[str, str]:
+    return {name: v for name, v in headers.items() if not _CHECKSUM_HEADERS.fullmatch(name)}
+
+
+def _with_body_edited(response: JsonObject, edit: Callable[..., str]) -> JsonObject:
+    edited = dict(response)
     if "events" in response:
         edited["events"] = _events(edit("".join(response["events"]), is_stream=True), response)
     elif "text" in response:

@@ -34,9 +34,9 @@ class CassetteStats:
     def add_exchange(self, exchange: ReadExchange) -> None:
         self.exchanges += 1
         self.failed_exchanges += bool(exchange.failure)
-        if exchange.is_model_call:
-            self.calls += 1
-            self.bills[f"{exchange.reply.provider}:{exchange.reply.model}"].add(exchange.reply)
+        self.calls += exchange.is_model_call
+        if exchange.charge:
+            self.bills[exchange.charge.model].note(exchange.charge)
 
     def to_json(self) -> JsonObject:
         exchanges = {"exchanges": self.exchanges, "failedExchanges": self.failed_exchanges}

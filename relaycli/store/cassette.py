@@ -77,7 +77,7 @@ class Cassette:
         self._changes: Changes = {}
         self._key_templates: list[KeyTemplate] | None = None
         self._numberings: dict[str, list[Numbering]] = {}
-        self._ends_torn = False
+        self._ends_torn = self._has_learnt_masks = False
         self._bytes_read_to_explain = 0
         if mode != "replay":
             self._check_writable()
@@ -155,6 +155,8 @@ class Cassette:
         if call.variant or self.mode == "record" or not self._has_call(call.digest, asked):
             self._remask_calls()
         is_miss = self.mode == "replay" and not self._has_call(call.digest, asked)
+        if is_miss and self._learn_masks():
+            return self.masked_call(request, asked)
         if is_miss and self.learn_keys(self.masks, call.request):
             call = MaskedCall(self.masks, request)
         if call.digest in self._numberings:
@@ -330,6 +332,17 @@ class Cassette:
                 return variant
         return call.variant
 
+    def _learn_masks(self) -> bool:
+        """Take up the built-in masks that the calls were stored with. Return whether any is new."""
+        if self._has_learnt_masks:
+            return False
+        self._has_learnt_masks = True
+        calls = (record for record in self.lines() if isinstance(record, Invocation))
+        if not self.masks.add_built_in({name for call in calls for name in call.masks}):
+            return False
+        self._remasked.discard(Invocation)
+        return True
+
     def _remask_calls(self) -> None:
         if Invocation in self._remasked:
             return
@@ -370,6 +383,8 @@ class Cassette:
             raise self._damaged(Damage(number, reason))
 
     def _damaged(self, damage: Damage) -> CassetteError:
+        if damage.marker:
+            return CassetteError(damage.describe(self.path))
         return CassetteError(
             f"{damage.describe(self.path)}\n"
             "The file is damaged, or is no cassette. Mend or delete that line, or use another file."

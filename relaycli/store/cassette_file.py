@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ from relaycli.store.records import AFTER_TORN_LINE, Record
 # A record wraps values that may themselves be at the limit.
 _MAX_LINE_NESTING = MAX_NESTING + 16
 _CHUNK_BYTES = 8192
+_CONFLICT_MARKER = re.compile(rb"([<|=>])\1{6,}( |$)")
+_CONFLICT = "git has left a merge conflict here. `relay cassette prune` keeps both sides of it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,8 @@ class Damage:
     number: int
     reason: str
     torn: bool = False
+    marker: bytes = b""
+    """If it is one of git's conflict markers, its sign."""
 
     def describe(self, path: Path) -> str:
         if self.torn:
@@ -65,7 +70,7 @@ class RecordReader:
                 unfinished.append(item)
                 continue
             if unfinished:
-                torn = isinstance(item, Record) and item.follows_torn_line
+                torn = item.follows_torn_line if isinstance(item, Record) else bool(item.marker)
                 yield from (Damage(line.number, line.reason, torn) for line in unfinished)
                 unfinished = []
             yield item
@@ -96,6 +101,8 @@ def _read_line(number: int, offset: int, raw: bytes) -> Record | Damage | None:
         raw = raw.removeprefix(BOM_UTF8).strip()
         if not raw:
             return None
+        if _CONFLICT_MARKER.match(raw):
+            return Damage(number, _CONFLICT, marker=raw[:1])
         cause = "not UTF-8" if isinstance(error, UnicodeError) else getattr(error, "msg", error)
         return Damage(number, f"the line is not JSON ({cause})", torn=_is_truncated_json(raw))
     fault = shape_fault(data)

@@ -1,5 +1,6 @@
 """The cassette line for one HTTP request of another program, and the provider's response."""
 
+import re
 from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
@@ -13,6 +14,8 @@ _T = TypeVar("_T")
 
 # These say how things stood for an account or a server, and nothing of the request.
 _PASSING_STATUSES = (401, 402, 403, 408, 409, 429)
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+"""No header may hold one."""
 
 
 class RecordedExchange(Record):
@@ -104,7 +107,8 @@ def _is_sound(response: JsonObject, tags: dict[str, int]) -> bool:
     "".join([response.get("text", ""), *response.get("events", ())])
     headers = "".join([*response["headers"], *response["headers"].values()])
     are_numbers = all(isinstance(number, int) for number in [response["status"], *tags.values()])
-    return are_numbers and 200 <= response["status"] < 1000 and headers.isprintable()
+    has_status = 200 <= response["status"] < 1000
+    return are_numbers and has_status and not CONTROL_CHARACTER.search(headers)
 
 
 def route_of(request: JsonObject) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from relaycli.core.digest import canonical_digest, canonical_json
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json
-from relaycli.store.labels import without_labels
+from relaycli.store.labels import model_of, without_labels
 from relaycli.store.masks.masker import PLACEHOLDER
 from relaycli.store.masks.rules import CUSTOM
 from relaycli.store.masks.strings import looks_like_json
@@ -19,6 +19,8 @@ _EQUAL_BY_CHANCE = (CUSTOM, "date", "time", "key")
 # gemini-cli keeps a folder for each project, and one for each session below it.
 _GEMINI_FOLDER = re.compile(r"(?<=/\.gemini/tmp/)[\w.-]+(?:/[0-9a-f-]{36})?")
 _PARTS_WITH_OWN_IDS = ("functionCall", "functionResponse")
+_CALL_IDS = ("id", "call_id", "tool_call_id", "tool_use_id", "toolUseId")
+_HOLDERS_OF_CALLS = ("messages", "input", "tool_calls", "content", "toolUse", "toolResult")
 _BODIES = ("json", "form", "query")
 
 
@@ -32,6 +34,8 @@ class LooseForm(NamedTuple):
 def loose_form(request: JsonObject, ignored: Sequence[str] = ()) -> LooseForm:
     """Reduce a stored request. `ignored` has dotted paths, and may have `tool-results`."""
     plain = _normalised(without_labels(request), hides_results=TOOL_RESULTS in ignored)
+    if model_of(request):
+        _number_calls(plain.get("json"), {})
     for path in (each.split(".") for each in ignored if each != TOOL_RESULTS):
         for holder in (plain, *map(plain.get, _BODIES)):
             _remove(holder, path)
@@ -68,6 +72,29 @@ def _normalised(value: Any, *, hides_results: bool, name: str = "") -> Any:
         for key, member in value.items()
         if key not in left_out
     }
+
+
+def _number_calls(value: Any, numbers: dict[str, int]) -> None:
+    """Put its place in the request in place of each tool call's id, which a client may make up.
+
+    A result whose call is not in the request keeps its id, since only that says what it answers.
+    """
+    if isinstance(value, list):
+        for item in value:
+            _number_calls(item, numbers)
+    if not isinstance(value, dict):
+        return
+    if "role" in value:
+        value.pop("id", None)
+    is_call = "function" in value or ("name" in value and value.keys() & {"arguments", "input"})
+    for name in _CALL_IDS:
+        call_id = value.get(name)
+        if isinstance(call_id, str) and (is_call or call_id in numbers):
+            value[name] = numbers.setdefault(call_id, len(numbers))
+    if is_call or _is_result(value, ""):  # What they hold is the user's own data.
+        return
+    for name in _HOLDERS_OF_CALLS:
+        _number_calls(value.get(name), numbers)
 
 
 def _is_result(value: JsonObject, name: str) -> bool:

@@ -62,8 +62,8 @@ def _renumbered(moved: dict[int, RecordedExchange], current: set[int]) -> Change
     return changes
 
 
-def remask_file(path: Path, remask: Remask) -> None:
-    """Replace a cassette by its masked form, if that differs. Writers wait meanwhile."""
+def remask_file(path: Path, remask: Remask) -> int:
+    """Replace a cassette by its masked form while writers wait. Return how many records changed."""
 
     def records() -> Iterator[Record]:
         return (line for line in read_cassette(path) if isinstance(line, Record))
@@ -71,12 +71,13 @@ def remask_file(path: Path, remask: Remask) -> None:
     with locked(path):
         changes = changes_to(records(), remask)
         if not changes:
-            return
+            return 0
         with replacing(path) as file:
             for record in records():
                 line = changes.get(record.offset, json_bytes(record.data))
                 if line is not None:
                     file.write(line + b"\n")
+    return len(changes)
 
 
 def numberings(records: Iterable[Record]) -> dict[str, list[Numbering]]:

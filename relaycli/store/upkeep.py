@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from relaycli.core.errors import CassetteError
 from relaycli.core.plumbing.jsontext import json_bytes
 from relaycli.core.plumbing.storage import replacing
 from relaycli.store.attachments import StoredFile
-from relaycli.store.cassette_file import locked
+from relaycli.store.cassette_file import Damage, locked, read_cassette
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
 from relaycli.store.records import Invocation, Rank, Record, RecordKey
 from relaycli.store.tool_records import ToolRunRecord
-from relaycli.store.verify import valid_records
+from relaycli.store.verify import valid_records, verified_lines
 
 
 def current_records(
@@ -72,6 +73,32 @@ def rewrite(
             file.write(json_bytes(record.without_torn_line_mark()) + b"\n")
             kept += 1
     return kept
+
+
+def resolve_conflicts(path: Path) -> int:
+    """Keep both sides of each of git's conflicts, and return their number.
+
+    Where both have recorded the same request, the second side's answer wins.
+    """
+
+    def both_sides() -> Iterator[Record]:
+        is_in_base = False  # git may also show what the two sides started from.
+        for line in verified_lines(path):
+            if isinstance(line, Record):
+                if not is_in_base:
+                    yield line
+            elif line.marker:
+                is_in_base = line.marker == b"|"
+            elif not line.torn:
+                raise CassetteError(line.describe(path))
+
+    with locked(path):
+        markers = [line.marker for line in read_cassette(path) if isinstance(line, Damage)]
+        if any(markers):
+            with replacing(path) as file:
+                for record in both_sides():
+                    file.write(json_bytes(record.data) + b"\n")
+    return markers.count(b"<")
 
 
 def keep_only(path: Path, is_wanted: Callable[[Record], bool], *, keep_file: bool) -> int:

@@ -160,7 +160,7 @@ def test_each(topic, number): assert ask(f"{AT_IMPORT} {topic} {number}")
     for paid in (10, 20):
         assert "6 passed" in run_pytest("--relay-record", "-n", "2", env=provider.variables)
         assert len(provider.requests) == paid
-    assert "pruned 10 records from 9 cassettes" in run_pytest("-n", "2", "--relay-prune")
+    assert "pruned 0 records" in run_pytest("-n", "2", "--relay-prune")
     assert prompts().keys() > {"import", "fixture-plan", "fixture-topic", "test_each[5]"}
     assert "1 passed" in run_pytest("test_app.py::test_each[4]")
 

@@ -86,7 +86,7 @@ class Capture:
         os.environ.update(self._variables)
         resources.callback(self._restore_environment)
         self._guarding = Guarding(self._recorder)
-        resources.callback(self._pause_for_good)
+        config.add_cleanup(self._pause_for_good)  # It runs before the recorder's own.
         # A process can have one guard, so xdist's controller leaves that to each of its workers.
         has_workers = getattr(options, "numprocesses", None) or getattr(options, "tx", None)
         if not has_workers or "PYTEST_XDIST_WORKER" in os.environ:

@@ -1,5 +1,6 @@
 """`relay cassette`"""
 
+import os
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from relaycli.cli.recorder_options import MaskRules
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.comparisons import comparison_text, print_tally
 from relaycli.cli.render.review import markdown, print_review, review_page
@@ -17,6 +19,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.core.plumbing.text import counted, one_line
+from relaycli.core.redaction import secrets_among
 from relaycli.files.destination import Destination
 from relaycli.review.calls import RecordedCalls
 from relaycli.review.cassettes import CassetteStats, cassette_stats, pairs_by_request
@@ -25,7 +28,7 @@ from relaycli.review.review import Review
 from relaycli.review.versions import Versions, cassettes_in, pair_files, pair_with_git
 from relaycli.store.cassette_file import require_regular_files
 from relaycli.store.records import recorded_result
-from relaycli.store.upkeep import current_records, rewrite
+from relaycli.store.upkeep import current_records, resolve_conflicts, rewrite
 from relaycli.store.verify import valid_records
 
 Cassettes = Annotated[list[Path], Argument(metavar="CASSETTE...")]
@@ -151,17 +154,35 @@ class Diff(ProfilesOptions):
 
 @dataclass(kw_only=True)
 class Prune(ProfilesOptions):
-    """Drop superseded records and torn lines. The file is replaced all at once."""
+    """Drop superseded records and torn lines, apply masks, and resolve git's conflicts by keeping
+    both sides. The file is replaced all at once.
+    """
 
     cassettes: Cassettes
+    masks: MaskRules = None
 
     def run(self) -> None:
+        from relaycli.recorder.remasking import mask_file
+        from relaycli.store.masks.masker import Masks
+
         paths = cassettes_in(self.cassettes)
         require_regular_files(*paths)
+        rules = [*self.project().config.masks, *(self.masks or ())]
         for path in paths:
+            masks = Masks(rules, secrets_among(os.environ))
+            conflicts = resolve_conflicts(path)
             before = sum(1 for _ in valid_records(path))
+            masked = mask_file(path, masks)
             kept = rewrite(path, [path])
-            output.note(f"{path}: kept {kept:,} of {counted(before, 'line')}", None)
+            done = [f"kept {kept:,} of {counted(before, 'line')}"]
+            if conflicts:
+                done.append(f"resolved {counted(conflicts, 'conflict')}")
+            if masked:
+                done.append(f"masked {counted(masked, 'record')}")
+            output.note(f"{path}: {', '.join(done)}", None)
+            warning = masks.warning(is_replay=False)
+            if warning:
+                output.warn(f"{path}: {warning}")
 
 
 @dataclass(kw_only=True)

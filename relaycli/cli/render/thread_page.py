@@ -7,9 +7,9 @@ from relaycli.cli.render import figures
 from relaycli.cli.render.web_page import html, page_start
 from relaycli.core.plumbing.jsontext import as_text, json_text
 from relaycli.core.plumbing.text import counted, one_line
-from relaycli.core.types import ModelMessage
+from relaycli.core.types import ModelMessage, ModelTool
 from relaycli.engine.pricing import Bill
-from relaycli.review.threads import ThreadCall, threads_of, timeline
+from relaycli.review.threads import ThreadCall, is_tool_error, threads_of, timeline
 from relaycli.store.diff import without_base64
 
 _FOLDED_PAST = 600
@@ -61,7 +61,9 @@ class ThreadPage:
     def _thread(self, thread: list[ThreadCall], *, is_open: bool) -> Iterator[str]:
         asked = [each.shown for each in thread[0].messages if each.role == "user"] or ["(no text)"]
         tools = dict.fromkeys(call.name for step in thread for call in step.reply.tool_calls)
-        facts = figures.joined(one_line(", ".join(tools), 40), _totals(_bill(thread)))
+        facts = figures.joined(
+            _trouble(thread), one_line(", ".join(tools), 40), _totals(_bill(thread))
+        )
         bad = " bad" if any(step.is_troubled for step in thread) else ""
         yield (
             f'<details class="thread{bad}"{" open" if is_open else ""}><summary>'
@@ -84,8 +86,13 @@ class ThreadPage:
 
     def _entries(self, step: ThreadCall) -> Iterator[str]:
         reply = step.reply
+        if step.tools:
+            yield self._tools(step.tools)
         for message in step.messages:
             yield from self._message(message)
+        if step.was_retried:
+            yield self._entry("retried", step.failure)
+            return
         if step.failure:
             yield self._entry("failed", step.failure, "failed")
             return
@@ -96,9 +103,17 @@ class ThreadPage:
             yield self._entry("stopped", str(reply.stop_reason), "failed")
         yield from (self._entry("warning", warning) for warning in reply.warnings or ())
 
+    def _tools(self, tools: list[ModelTool]) -> str:
+        names = html(one_line(", ".join(tool.name for tool in tools), 160))
+        text = "\n\n".join(
+            f"{tool.name}: {tool.description or '(no description)'}\n{json_text(tool.input_schema)}"
+            for tool in tools
+        )
+        return "<dt>tools<dd>" + self._folded(names, counted(len(tools), "tool"), text)
+
     def _message(self, message: ModelMessage) -> Iterator[str]:
         for result in message.tool_results:
-            style = "result failed" if result.is_error else "result"
+            style = "result failed" if is_tool_error(result) else "result"
             yield self._entry("result", f"{result.name} {as_text(result.output)}".lstrip(), style)
         if message.shown or not (message.tool_results or message.tool_calls):
             yield self._entry(message.role, message.shown.strip() or "(empty)")
@@ -110,13 +125,25 @@ class ThreadPage:
         if len(text) <= _FOLDED_PAST:
             return start + html(text)
         lead, size = html(one_line(text, 160)), f"{len(text):,} characters"
-        if anchor := self._anchors.get(hash(text)):
-            return f'{start}{lead} <a href="#t{anchor}">as above</a>'
+        return start + self._folded(lead, size, text)
+
+    def _folded(self, lead: str, size: str, text: str) -> str:
+        if hash(text) in self._anchors:
+            return f'{lead} <a href="#t{self._anchors[hash(text)]}">as above</a>'
         anchor = self._anchors[hash(text)] = len(self._anchors) + 1
         return (
-            f"{start}<details><summary><span>{lead}</span> <small>{size}</small></summary>"
+            f"<details><summary><span>{lead}</span> <small>{size}</small></summary>"
             f'<div id="t{anchor}">{html(without_base64(text))}</div></details>'
         )
+
+
+def _trouble(thread: list[ThreadCall]) -> str:
+    """Name the worst that happened in a conversation."""
+    if any(step.has_tool_error for step in thread):
+        return "a tool failed"
+    if any(step.is_troubled for step in thread):
+        return "a call failed"
+    return "retried" if any(step.was_retried for step in thread) else ""
 
 
 def _bill(steps: Iterable[ThreadCall]) -> Bill:

@@ -63,8 +63,7 @@ class CallPrinter:
         record, reply = exchange.record, exchange.reply
         self._exchanges += 1
         self._failures += bool(exchange.failure)
-        if exchange.is_model_call:
-            self._bill.add(reply)
+        self._bill.add_bill(exchange.bill)
         route = f"{record.request_json.get('method')} {record.request_json.get('path')}"
         model = figures.model_label(reply) if reply.model else reply.provider
         self._print_heading(record, figures.joined(model, route), reply, exchange.is_model_call)
