@@ -44,7 +44,7 @@ lint: .venv/.dev
 
 REAL := .venv/.dev .real/.node .real/.ollama .real/.ogx
 
-test-real: $(REAL) .real/.clients .real/.newer-node .real/.pythons .real/.notebook
+test-real: $(REAL) .real/.clients .real/.newer-node .real/.go .real/.pythons .real/.notebook
 	$(BIN)/pytest --quiet tests/real
 	SOAK_ROWS=5000 $(BIN)/pytest --numprocesses auto --quiet -m soak
 
@@ -96,6 +96,10 @@ generate: .venv/.dev
 # Node follows proxy variables from 22.21 on.
 .real/.newer-node:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.real/node" --channel conda-forge nodejs=24
+	@touch $@
+
+.real/.go:
+	command -v go || micromamba create --quiet --yes --prefix "$(CURDIR)/.real/go" --channel conda-forge go-nocgo
 	@touch $@
 
 # The oldest and a new Python, for the small pytest plugin.

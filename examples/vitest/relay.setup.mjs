@@ -1,6 +1,7 @@
 // Gives each test a cassette of its own. RELAY_MODE=record or auto records; by default it replays.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { createRequire } from "node:module";
 import path from "node:path";
 import { createInterface } from "node:readline";
 import { afterAll, afterEach, beforeEach } from "vitest";
@@ -11,8 +12,6 @@ const relay = spawn("relay", ["serve", "--pass-through", "--control"], {
 });
 const [greeting] = await once(createInterface(relay.stdout), "line");
 const { url, token, variables } = JSON.parse(greeting);
-const before = { ...process.env };
-Object.assign(process.env, variables);
 
 async function control(method, route, body) {
   const headers = { authorization: `Bearer ${token}` };
@@ -21,6 +20,11 @@ async function control(method, route, body) {
   if (answer.error) throw new Error(`relay: ${answer.error}`);
   return answer;
 }
+
+// Node's hook leads `fetch` and `http` to relay, whatever address they are given.
+createRequire(import.meta.url)((await control("GET", "hooks")).node);
+const before = { ...process.env };
+Object.assign(process.env, variables);
 
 let cassette;
 

@@ -140,7 +140,7 @@ class Proxy(HoldsResources):
                 connections.let_through_directly(origin, process)
                 # Its next request may be a model's, so that one has to come on a new connection.
                 await server.send(head.for_its_server().encode())
-                return await splice(client, server, head.body_bytes)
+                return await splice(client, server, head.body_bytes, is_last=True)
         return await self._pass_request(client, origin, head)
 
     async def _answer_connect(self, client: BufferedByteStream, origin: Origin) -> None:
@@ -199,7 +199,8 @@ class Proxy(HoldsResources):
             )
         if refusal := connections.let_through(origin, head):
             return await _refuse(client, 403, refusal)
-        return await splice(client, await send_head(origin, head, self._trust), max_request_bytes)
+        server = await send_head(origin, head, self._trust)
+        return await splice(client, server, max_request_bytes, is_last=is_last)
 
     async def _hand_over(
         self, client: ByteStream, origin: Origin | None, head: Head, max_request_bytes: float

@@ -22,7 +22,7 @@ from tests.benchmarks.measuring import (
     serving,
     target,
 )
-from tests.benchmarks.programs import capture, large_body, pass_through, proxy
+from tests.benchmarks.programs import capture, guard, large_body, pass_through, proxy
 from tests.support.limits import Bucket
 from tests.support.upstream import Failure, Reply, Upstream
 
@@ -131,7 +131,7 @@ def fixture(url):
 
 def main():
     everything = [start_up, batch, limits, replay, scaling, fixture, pass_through, capture]
-    everything += [large_body, comparisons, evals, chat, log, proxy]
+    everything += [large_body, comparisons, evals, chat, log, proxy, guard]
     everything += [steps, groups, long_input, agreement, million]
     chosen = [globals()[name] for name in sys.argv[1:]] or everything
     print("| Work | relay | Beside | Ratio | Goal | |\n|---|---|---|---|---|---|")

@@ -27,6 +27,17 @@ from tests.support.command import free_port, wait_until
 
 AIMOCK = BENCH / "node_modules/.bin/llmock"
 REQUESTS, TURN = 1000, 50
+CONNECTING = """
+import socket, statistics, time
+server, times = socket.create_server(("127.0.0.1", 0)), []
+for _ in range(3000):
+    with socket.socket() as client:
+        started = time.perf_counter()
+        client.connect(server.getsockname())
+        times.append(time.perf_counter() - started)
+        server.accept()[0].close()
+open("median", "w").write(str(statistics.median(times) * 1e6))
+"""
 
 
 @contextmanager
@@ -127,6 +138,29 @@ def proxy(url):
         report(
             "With no proxy, beside a replayed one", float(Path("median").read_text()), ours, "ms"
         )
+
+
+def guard(url):
+    """What the guard adds: at most 50 ms to a command, and 0.2 ms to a connection."""
+    Path("empty.jsonl").touch()
+    replaying = RELAY, "exec", "--replay", "empty.jsonl", "--"
+    unguarded = "env", "RELAY_GUARD=off", *replaying
+    on, off = medians([*replaying, "true"], [*unguarded, "true"], runs=15)
+    added = (on.seconds - off.seconds) * 1000
+    report("The guard's time for a command, beside its limit", added, 50, "ms", most=1)
+    times = []
+    for prefix in (replaying, ()):
+        measure(*prefix, PYTHON, "-c", CONNECTING)
+        times.append(float(Path("median").read_text()))
+    added = times[0] - times[1]
+    report("The guard's time for a connection, beside its limit", added, 200, "µs", most=1)
+    hooked, bare = medians(
+        [*replaying, "sh", "-c", f"for _ in $(seq 20); do {PYTHON} -c pass; done"],
+        [*replaying, "sh", "-c", f"for _ in $(seq 20); do {PYTHON} -E -c pass; done"],
+        runs=7,
+    )
+    added = (hooked.seconds - bare.seconds) * 50
+    report("The hook's time for a start of Python, beside the same limit", added, 50, "ms")
 
 
 def large_body(url):

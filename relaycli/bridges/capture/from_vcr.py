@@ -8,7 +8,6 @@ from base64 import b64encode
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +29,12 @@ class FromVcr:
 
     def __init__(self, config: pytest.Config, recorder: RecorderProcess) -> None:
         self._recorder = recorder
-        if not find_spec("vcr"):
+        try:
+            vcr = import_module("vcr.cassette")
+        except ImportError:
             return
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
-        vcr = import_module("vcr.cassette")
         patch.setattr(vcr.CassetteContextDecorator, "_patch_generator", self._while_in_use)
         patch.setattr(vcr.Cassette, "_save", lambda *_, **__: None)
 

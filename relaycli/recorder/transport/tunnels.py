@@ -1,6 +1,7 @@
 """Passing on the bytes of a connection that is not recorded."""
 
 import math
+import re
 from contextlib import suppress
 
 import anyio
@@ -8,6 +9,8 @@ from anyio.abc import ByteStream
 
 from relaycli.core.plumbing.connecting import LOST, Origin, Trust, open_http
 from relaycli.recorder.transport.heads import Head
+
+_FINAL_STATUS_LINE = re.compile(rb"(?m)^HTTP/1\.[01] [2-9]\d\d[^\r\n]*\r\n")
 
 
 async def send_head(origin: Origin, head: Head, trust: Trust) -> ByteStream:
@@ -18,8 +21,13 @@ async def send_head(origin: Origin, head: Head, trust: Trust) -> ByteStream:
     return stream
 
 
-async def splice(client: ByteStream, server: ByteStream, max_sent: float = math.inf) -> None:
-    """Pass bytes both ways until the server has ended. The client may send `max_sent` of them."""
+async def splice(
+    client: ByteStream, server: ByteStream, max_sent: float = math.inf, *, is_last: bool = False
+) -> None:
+    """Pass bytes both ways until the server has ended. The client may send `max_sent` of them.
+
+    `is_last` tells the client to send no other request, which a server that closes may not do.
+    """
 
     async def send_up() -> None:
         left = max_sent
@@ -40,5 +48,8 @@ async def splice(client: ByteStream, server: ByteStream, max_sent: float = math.
         group.start_soon(send_up)
         with suppress(*LOST):
             async for data in server:
+                if is_last:
+                    data, count = _FINAL_STATUS_LINE.subn(rb"\g<0>Connection: close\r\n", data, 1)
+                    is_last = not count and data.startswith(b"HTTP/1.1 100")
                 await client.send(data)
         group.cancel_scope.cancel()
