@@ -20,9 +20,9 @@ from relaycli.recorder.vendors import VENDORS
 _MAX_NAMED = 100
 _HTTPS_PORT = 443
 _OLLAMA_PORT, _LM_STUDIO_PORT = 11434, 1234
-_BASE_URL_VARIABLES = [name for vendor in VENDORS for name in vendor.url_variables]
+_BASE_URL_VARIABLES = ["OLLAMA_HOST", *(name for each in VENDORS for name in each.url_variables)]
 # A client that is set up with one of these reaches any model through it.
-_GATEWAY_VARIABLES = ("OLLAMA_HOST", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
+_PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy")
 _NOT_HTTP = "only HTTP that goes through relay's proxy can be replayed"
 
 
@@ -70,7 +70,8 @@ class Connections:
         if any(each.matches(host, origin.port) for each in self._settings.allow_hosts):
             return "allow"
         is_named = any(each.matches(host, origin.port) for each in self._named)
-        is_for_model = model_host(host) or (head and is_model_route(head.method, head.path))
+        is_on_route = head and is_model_route(head.method, head.path)
+        is_for_model = is_on_route or model_host(host) or origin.port == _OLLAMA_PORT
         return "record" if is_named or is_for_model or origin.name in self._held() else "other"
 
     def is_barred(self, origin: Origin) -> bool:
@@ -79,7 +80,7 @@ class Connections:
         if treatment != "other":
             return treatment == "record"
         host, port = plain_host(origin.host), origin.port
-        if self.is_offline or port in (_OLLAMA_PORT, _LM_STUDIO_PORT):
+        if self.is_offline or port == _LM_STUDIO_PORT:
             return True
         if port == _HTTPS_PORT and host != "localhost":
             return True
@@ -177,15 +178,17 @@ class Connections:
         return [*self._settings.record_hosts, *self._servers_in(_BASE_URL_VARIABLES)]
 
     @cached_property
-    def _gateways(self) -> list[HostPattern]:
-        return self._servers_in(_GATEWAY_VARIABLES)
+    def _proxies(self) -> list[HostPattern]:
+        return self._servers_in(_PROXY_VARIABLES)
 
     def _model_servers(self) -> list[HostPattern]:
-        return [*self._named, *self._gateways, *filter(None, map(_held_server, self._held()))]
+        return [*self._named, *self._proxies, *filter(None, map(_held_server, self._held()))]
 
     def _servers_in(self, variables: Collection[str]) -> list[HostPattern]:
         servers = []
         for url in filter(None, map(self._environment.get, variables)):
+            if ":" not in url:  # A bare OLLAMA_HOST is on Ollama's own port, which is known.
+                continue
             with suppress(ValueError):
                 origin = Origin.of(url.strip() if "://" in url else f"http://{url.strip()}")
                 servers.append(HostPattern(plain_host(origin.host), origin.port))

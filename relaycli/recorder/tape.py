@@ -93,6 +93,7 @@ class Tape:
         self.exchanges: list[tuple[JsonObject, JsonObject]] | None = None
         """If it is set, each request that is answered is added, with its response."""
         self._used: set[int] = set()
+        self._new_hosts: set[str] = set()
         self._loose_counts: Counter[str] = Counter()
         compile_rules(settings.masks)  # A mistake is reported before any request.
 
@@ -114,7 +115,7 @@ class Tape:
     @property
     def hosts(self) -> Collection[str]:
         """The hosts that the cassette holds."""
-        return self._survey.vendors if self._survey else ()
+        return self._new_hosts.union(self._survey.vendors if self._survey else ())
 
     def open(self) -> None:
         """Raise now if the cassette cannot be used, and not after a call is paid for."""
@@ -267,6 +268,7 @@ class Tape:
             failed=has_failed(request.json, response),
         )
         self.cassette.append(line)
+        self._new_hosts.add(request.json["vendor"])
         self._note(request, response, RecordedExchange(line), is_replayed=False)
         self.matcher.set_count(request.match_key, occurrence + 1)
         if self.mode == "auto":

@@ -79,7 +79,9 @@ class VcrTape(Tape):
         if not chosen:
             return None
         chosen.is_used = True
-        if not any(each is chosen for each in equal):
+        # Some stubs, and some suites' filters, store no body to compare with.
+        is_comparable = bool(chosen.request.body) or not request.body
+        if is_comparable and not any(each is chosen for each in equal):
             old = self._as_stored(chosen, request)
             self.drift.append(_first_difference(old, stored.json))
         return _Recorded(chosen)

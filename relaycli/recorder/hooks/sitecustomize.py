@@ -36,10 +36,10 @@ class Hook:
             "urllib3.util.connection": self._patch_urllib3,
             "aiohttp.connector": self._patch_aiohttp,
         }
-        for package in ("httpcore", "httpcore2"):
-            self._patches[f"{package}._backends.sync"] = self._patch_httpcore
-            self._patches[f"{package}._backends.anyio"] = self._patch_async_httpcore
-            self._patches[f"{package}._backends.trio"] = self._patch_async_httpcore
+        for package in ("httpcore._backends", "httpcore2._backends", "httpcore.backends"):
+            self._patches[f"{package}.sync"] = self._patch_httpcore
+            for library in ("anyio", "asyncio", "trio"):
+                self._patches[f"{package}.{library}"] = self._patch_async_httpcore
 
     def install(self) -> None:
         """Patch the libraries that are loaded, and each of the others when it is."""
@@ -123,7 +123,8 @@ class Hook:
         module.SyncBackend.connect_tcp = connect_tcp
 
     def _patch_async_httpcore(self, module: Any) -> None:
-        kind = getattr(module, "AnyIOBackend", None) or module.TrioBackend
+        kinds = vars(module)
+        kind = kinds.get("AnyIOBackend") or kinds.get("AsyncIOBackend") or module.TrioBackend
         connect = kind.connect_tcp
 
         async def connect_tcp(
