@@ -31,7 +31,10 @@ def proxy_for(url: str) -> SplitResult | None:
     parts = urlsplit(url)
     proxies = proxies_before_capture[-1] if proxies_before_capture else request.getproxies()
     address = proxies.get(parts.scheme) or proxies.get("all")
-    if not address or is_this_machine(url) or _is_exempt(parts.netloc.rpartition("@")[2], proxies):
+    if not address or _is_exempt(parts.netloc.rpartition("@")[2], proxies):
+        return None
+    # A recorder's proxy is on this machine too, and has to see the calls of a local model.
+    if is_this_machine(url) and not address.startswith("http://relay:"):
         return None
     with suppress(ValueError):  # Its text may quote the proxy's password.
         proxy = urlsplit(proxy_address(address if "://" in address else f"http://{address}"))
