@@ -104,7 +104,7 @@ def answer(text):
     Path("test_example.py").write_text("\n".join(["import support_bot", *blocks("python", page)]))
     monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
     monkeypatch.setenv("OPENAI_API_KEY", "placeholder")
-    assert "3 passed" in run_python("-m", "pytest", "--relay-record")
+    assert "4 passed" in run_python("-m", "pytest", "--relay-record")
 
 
 def test_the_git_setting_shows_a_cassette_as_a_transcript():

@@ -10,6 +10,7 @@ from relaycli.core.plumbing.foreground import CommandExit, run_in_foreground
 from relaycli.core.plumbing.resources import HoldsResources
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.guard.guard import Guard
+from relaycli.recorder.guard.seccomp import keep_orphans
 from relaycli.recorder.hooks import hook_variables
 from relaycli.recorder.hosting.listener import Application, Server, listen
 from relaycli.recorder.proxy import Proxy
@@ -84,6 +85,8 @@ class BackgroundServer(Recorder):
     def run_guarded(self, argv: Sequence[str], environment: Mapping[str, str]) -> CommandExit:
         """Run a command in the foreground, under the guard. Raises `OSError` if it cannot start."""
         self._portal.call(self.start_guard)
+        if not self.guard.obstacle:
+            keep_orphans()
         return run_in_foreground(argv, {**environment, **self.variables, **NO_LOG}, self.guard.call)
 
     def finish(self, tape: Tape, grace_seconds: float) -> None:

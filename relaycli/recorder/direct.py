@@ -1,6 +1,7 @@
 """Connections that go around the proxy, as the guard and the hooks report them."""
 
 import socket
+from collections import deque
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from relaycli.recorder.app import PassThrough
 from relaycli.recorder.connections import Connections
 
 _SECONDS_TO_RESOLVE = 5
+_MAX_LOOKED_UP = 64
 
 
 def address_of(host: str, port: int) -> Origin:
@@ -29,8 +31,8 @@ class DirectConnections:
         self.is_paused = False
         self._application = application
         self._own_ports = own_ports
-        self._looked_up: dict[int, set[str]] = {}
-        """The names that Python's hook saw, by their port."""
+        self._looked_up: deque[Origin] = deque(maxlen=_MAX_LOOKED_UP)
+        """The names that Python's hook saw, the latest first."""
         self._resolved: dict[tuple[str, str], bool] = {}
         """Whether a name leads to an address."""
 
@@ -48,21 +50,20 @@ class DirectConnections:
         """Take note of a connection. Return why it is refused, if it is."""
         if self.is_free(address):
             return None
-        connections = self._connections
-        servers = [
-            address._replace(host=name)
-            for name in self._names_for(address)
-            if await self._leads_to(name, address.host)
-        ]
-        servers.append(address)
-        if any(connections.treatment(server) == "allow" for server in servers):
+        connections, server = self._connections, address
+        for name in self._names_for(address):
+            if await self._leads_to(name, address.host):
+                server = address._replace(host=name)
+                break
+        if connections.treatment(server) == "allow":
             return None
-        barred = filter(connections.is_barred, servers)
-        return connections.let_through_directly(next(barred, servers[0]), process)
+        if connections.is_barred(address) and not connections.is_barred(server):
+            server = address
+        return connections.let_through_directly(server, process)
 
     def judge_look_up(self, server: Origin, process: str) -> str | None:
         """Like `judge`, for a name. With no network, its connection would never be tried."""
-        self._looked_up.setdefault(server.port, set()).add(server.host)
+        self._looked_up.appendleft(server)
         connections = self._connections
         is_out_of_reach = connections.is_offline or model_host(server.host)
         if self.is_paused or not (connections.is_replay and is_out_of_reach):
@@ -86,8 +87,9 @@ class DirectConnections:
 
     def _names_for(self, address: Origin) -> list[str]:
         """List the names that would make a difference if they led to this address."""
-        names = {*self._looked_up.get(address.port, ()), *self._connections.names_for(address)}
-        return sorted(name for name in names if self._resolved.get((name, address.host), True))
+        looked_up = (each.host for each in self._looked_up if each.port == address.port)
+        names = [*self._connections.names_for(address), *looked_up]
+        return [name for name in names if self._resolved.get((name, address.host), True)]
 
     async def _leads_to(self, name: str, address: str) -> bool:
         if (name, address) not in self._resolved:

@@ -109,7 +109,7 @@ def masked(response: JsonObject, masker: Masker) -> JsonObject:
     """Put placeholders in place of a response's values."""
     headers = {}
     for name, value in response["headers"].items():
-        is_left_alone = _SERVERS_OWN_HEADERS.fullmatch(name) and not masker.may_hold_key(value)
+        is_left_alone = _SERVERS_OWN_HEADERS.fullmatch(name) and not masker.has_secret(value)
         headers[name] = value if is_left_alone else masker.mask_reply(value)
     edited = _with_body_edited(response, masker.mask_reply)
     return edited | {"headers": headers if edited == response else _without_checksums(headers)}

@@ -109,7 +109,7 @@ def _as_bytes(value: object) -> bytes:
 def _decoded(body: bytes, content_encoding: str) -> bytes:
     """Some stubs store a body decoded, and keep the header that says it is not."""
     with suppress(UnicodeDecodeError):
-        if body.decode().replace("\n", "").replace("\r", "").replace("\t", "").isprintable():
+        if "".join(body.decode().split()).isprintable():
             return body
     with suppress(EncodingError):
         return decoded(body, content_encoding, MAX_REPLY_BYTES) or body

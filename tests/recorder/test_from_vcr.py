@@ -22,7 +22,8 @@ def ask(text):
     return reply.choices[0].message.content
 
 def stream(text):
-    chunks = openai.OpenAI().chat.completions.create(model="m", messages=messages(text), stream=True)
+    create = openai.OpenAI().chat.completions.create
+    chunks = create(model="m", messages=messages(text), stream=True)
     return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
 def post(text):

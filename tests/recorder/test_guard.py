@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.recorder.test_capture import run_pytest, write_suite
-from tests.support.command import RELAY, relay, start_relay, wait_until
+from tests.support.command import RELAY, ROOT, is_running, relay, start_relay, wait_until
 from tests.support.provider import Provider
 
 FILE = Path("calls.jsonl")
@@ -113,12 +114,14 @@ def test_a_recorded_server_is_barred_and_recording_names_what_goes_around(provid
 
 @needs_guard
 def test_https_elsewhere_and_the_ports_of_local_models_are_barred():
-    """In a network of its own, where it can listen on those ports."""
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    """In a network of its own, where it can listen on those ports and give them names."""
+    Path("hosts").write_text("127.0.0.3 docs.test\n127.0.0.4 gateway.test\n127.0.0.5 a.own.test\n")
+    set_up = 'ip link set lo up && mount --bind hosts /etc/hosts && "$@"'
+    isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-c", set_up, "-"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
         pytest.skip("this user cannot make a network namespace")
-    barred = ["127.0.0.2:443", "127.0.0.1:11434", "127.0.0.2:1234"]
-    free = ["127.0.0.1:443", "127.0.0.2:5432", "127.0.0.3:443"]
+    barred = ["127.0.0.2:443", "127.0.0.1:11434", "127.0.0.2:1234", "gateway.test:8000"]
+    free = ["127.0.0.1:443", "127.0.0.2:5432", "127.0.0.3:443", "a.own.test:443"]
     servers = f"""
 import socket, subprocess, sys, threading
 def answer(server):
@@ -131,8 +134,12 @@ for host, port in (each.split(":") for each in {barred + free}):
 sys.exit(subprocess.call(sys.argv[1:]))
 """
     prefix = [*isolated, sys.executable, "-c", servers]
-    done = run("--replay", "--allow-host=127.0.0.3", "--", *client(*barred, *free), prefix=prefix)
-    assert done.stdout.split() == ["ConnectionRefusedError"] * 3 + ["reached"] * 3
+    allowed = "--allow-host=docs.test", "--allow-host=*.own.test"
+    # Only the hook can tell which name was meant by an address.
+    script = f"{shlex.join(client(*barred, *free[:-1]))}; {sys.executable} client.py {free[-1]}"
+    gateway = {"OPENAI_BASE_URL": "http://gateway.test:8000/v1"}
+    done = run("--replay", *allowed, "--", "sh", "-c", script, env=gateway, prefix=prefix)
+    assert done.stdout.split() == ["ConnectionRefusedError"] * 4 + ["reached"] * 4
     assert re.findall(r"to (\S+) was refused", done.stderr) == barred
     assert "Reached, and not recorded: 127.0.0.2:5432\n" in done.stderr
 
@@ -165,7 +172,18 @@ def test_a_command_whose_relay_is_killed_neither_hangs_nor_goes_live(provider):
 def test_a_daemon_that_outlives_the_command_still_reaches_all_but_models(provider, database):
     script = waiting_client(address(provider), address(database))
     assert run("--replay", "--", "sh", "-c", script, env=provider.variables).returncode == 0
-    assert outcome_of_waiting_client() == ["ConnectionRefusedError", "reached"]
+    model, other = outcome_of_waiting_client()
+    assert model == "ConnectionRefusedError"
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    assert other == "reached" or scope.read_text() != "0\n"
+
+
+@needs_guard
+def test_an_orphan_is_guarded_and_leaves_no_zombie(provider):
+    leave = f'sh -c "{waiting_client(address(provider))} echo \\$!"'
+    script = f"pid=$({leave}); touch go; while kill -0 $pid 2>/dev/null; do sleep 0.02; done"
+    assert run("--replay", "--", "sh", "-c", script, env=provider.variables).returncode == 6
+    assert Path("out").read_text() == "ConnectionRefusedError\n"
 
 
 @needs_guard
@@ -199,6 +217,15 @@ def test_a_program_recipe_is_guarded(provider):
     assert not provider.requests
     told = relay(*asked, "--record", FILE, env=provider.variables, exits=1).stderr
     assert "went around relay" in told
+
+
+@needs_guard
+def test_a_guarded_program_is_ended_at_its_timeout():
+    Path("job.yaml").write_text("command: [sh, -c, 'echo $$ >pid; sleep 600']\ntimeout_ms: 1500")
+    assert (
+        "ran past its timeout" in relay("run", "job.yaml", "Hi", "--replay", FILE, exits=5).stderr
+    )
+    assert not is_running(int(Path("pid").read_text()))
 
 
 def write_children_suite(provider, database):
@@ -236,12 +263,28 @@ def test_pytest_reads_its_childrens_addresses_where_relay_may_not(provider, data
     apart = ["unshare", "--map-current-user"]
     if not shutil.which("unshare") or subprocess.run([*apart, "true"]).returncode:
         pytest.skip("this user cannot make a user namespace")
-    Path("pytest_relaycli").symlink_to(Path(__file__).parents[2] / "relaycli/bridges/capture")
+    Path("pytest_relaycli").symlink_to(ROOT / "relaycli/bridges/capture")
     write_children_suite(provider, database)
     variables = provider.variables | {"RELAY_COMMAND": " ".join([*apart, *RELAY])}
     said = run_pytest(env=variables, plugins=["pytest_relaycli.standalone"])
     assert "1 failed, 2 passed" in said, said
     assert "not enforced" not in said
+
+
+@needs_guard
+def test_a_suite_whose_relay_is_killed_fails_and_does_not_go_live(provider):
+    Path("pytest_relaycli").symlink_to(ROOT / "relaycli/bridges/capture")
+    write_suite(f"""
+import signal, subprocess
+def test_it():
+    os.kill(int(open("pid").read()), signal.SIGKILL)
+    subprocess.run({client(address(provider))})
+""")
+    noting = shlex.join(["sh", "-c", 'echo $$ >pid; exec "$@"', "-", *RELAY])
+    variables = provider.variables | {"RELAY_COMMAND": noting}
+    said = run_pytest("-W", "ignore", env=variables, plugins=["pytest_relaycli.standalone"])
+    assert "relay: Its process has ended" in said
+    assert not provider.requests
 
 
 @needs_guard

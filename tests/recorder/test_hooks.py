@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.recorder.test_capture import run_pytest, write_suite
-from tests.support.command import relay
+from tests.support.command import RELAY, relay
 from tests.support.direct_clients import NODE, PYTHON, client_command
 from tests.support.provider import echo
 from tests.support.upstream import Raw
@@ -73,6 +73,14 @@ def test_an_offline_replay_names_the_client_that_it_refuses(provider):
     assert not provider.requests
     run("--replay", *command, url, flags=["--offline", "--allow-host", "localhost"])
     assert len(provider.requests) == 1
+
+
+def test_relay_itself_is_recorded_when_it_asks_a_local_model(upstream):
+    asking = *RELAY, "run", "ask", "Hi", "--no-stdin", "-m", "ollama:m"
+    local = {"OLLAMA_HOST": upstream.origin}
+    assert run("--record", *asking, env=local).stdout == "Hello.\n"
+    upstream.stop()
+    assert run("--replay", *asking, env=local).stdout == "Hello.\n"
 
 
 def test_the_users_own_start_up_code_still_runs():

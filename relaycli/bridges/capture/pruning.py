@@ -119,9 +119,10 @@ class Pruning:
 
     def _drop_old_recordings(self, *, is_green: bool) -> None:
         """A test that did not pass keeps its old records, since it may not have got to them."""
+        have_all_passed = is_green and self._ended <= self._passed
         for name, use in self._uses.items():
             path = Path(name)
-            is_whole = is_green or not (None in use.owners or use.owners & self._failed)
+            is_whole = have_all_passed or not (None in use.owners or use.owners & self._failed)
             is_known = is_whole and not use.was_handed_out and self._is_use_known(path, use)
             if is_known and use.was_there and path.is_file():
                 self._prune(path, use)

@@ -52,10 +52,11 @@ def run_in_foreground(
         received.append(number)
         with suppress(ProcessLookupError, PermissionError):
             if command and number not in _GROUP_SIGNALS:
-                command.send_signal(number)
+                _signal(command, number)
             elif command and has_own_group:
                 os.killpg(command.pid, number)
 
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # While it is ignored, no exit code is kept.
     with _handling(pass_on), _watchdog() as watchdog:
         group = 0 if has_own_group else None
         command = call(
@@ -63,8 +64,8 @@ def run_in_foreground(
         )
         os.write(watchdog, b"%d\n" % (-command.pid if has_own_group else command.pid))
         for early in received[:]:
-            command.send_signal(early)
-        code = command.wait()
+            _signal(command, early)
+        code = _wait_for(command)
         was_stopped = code < 0 or any(number in _STOP_SIGNALS for number in received)
         if was_stopped and has_own_group:
             # A shell that is stopped leaves its children running.
@@ -79,6 +80,21 @@ def die_of_interrupt() -> None:
     """End this process by SIGINT. Only then does a shell leave its loop or script."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.raise_signal(signal.SIGINT)
+
+
+def _signal(command: subprocess.Popen[bytes], number: int) -> None:
+    # `send_signal` might collect the exit code, for which `_wait_for` would then wait in vain.
+    if command.returncode is None:
+        os.kill(command.pid, number)
+
+
+def _wait_for(command: subprocess.Popen[bytes]) -> int:
+    """Return the exit code. Orphans that this process has adopted are collected meanwhile."""
+    while command.returncode is None:
+        pid, status = os.wait()
+        if pid == command.pid:
+            command.returncode = os.waitstatus_to_exitcode(status)
+    return command.returncode
 
 
 @contextmanager

@@ -28,10 +28,12 @@ def _keep(listener: Listener, refused_ports: Collection[int]) -> None:
         attempt = listener.receive(None)
         if not attempt:
             continue
-        destination = None
-        with suppress(PermissionError):
+        try:
             destination = destination_of(attempt)
-        listener.answer(attempt, is_refused=bool(destination and destination[1] in refused_ports))
+            is_refused = destination is not None and destination[1] in refused_ports
+        except PermissionError:  # No summary is left to say that it was let through.
+            is_refused = bool(refused_ports)
+        listener.answer(attempt, is_refused=is_refused)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ _SET_MODE_FILTER = 1
 _NEW_LISTENER, _ALL_THREADS, _IGNORE_SIGNALS = 8, 1 | 16, 32
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE = _WAKE_ON_SAME_CPU = 1
-_SET_NO_NEW_PRIVS, _SET_PTRACER = 38, 0x59616D61
+_SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS, _SET_PTRACER = 36, 38, 0x59616D61
 _NOTIFICATION = struct.Struct("=QI20xQQQ24x")
 _RESPONSE = struct.Struct("=QqiI")
 
@@ -101,6 +101,11 @@ def install(*, all_threads: bool = False) -> int:
 def let_read(reader: int) -> None:
     """Let a process read this one's addresses, where otherwise only an ancestor may."""
     _prctl(_SET_PTRACER, reader)
+
+
+def keep_orphans() -> None:
+    """Become the parent of descendants that lose theirs, and so stay able to read them."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
 def destination_of(attempt: Attempt) -> tuple[str, int] | None:

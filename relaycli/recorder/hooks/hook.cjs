@@ -104,7 +104,8 @@ function forwardCalls(outer, inner) {
 /** Return a tunnel for these options of a connection, unless it is to be left alone. */
 function tunnelFor(options) {
   const [login, ...ports] = (process.env.RELAY_HOOK ?? "").split(",");
-  const isWanted = isForHttp && login && options?.port && !options.path && !options.socket;
+  // A `lookup` of the program's own may lead a name anywhere.
+  const isWanted = isForHttp && login && options?.port && !(options.path || options.socket || options.lookup);
   isForHttp = false;
   if (!isWanted) return null;
   const host = options.host || "localhost";

@@ -175,6 +175,10 @@ class Masker:
         [edits] = self._edits([text], self._numbered)
         return apply_edits(text, edits)
 
+    def has_secret(self, text: str) -> bool:
+        """Whether a text holds one of the run's keys, or has the shape of a secret."""
+        return any(find_secrets(text, self._masks.keys))
+
     def tags(self) -> dict[str, int]:
         """The tag of each placeholder in the request, to be stored with it.
 
@@ -239,7 +243,7 @@ class Masker:
         return self._masks.value_of(kind, int(number))
 
     def _mask(self, body: str, name: Callable[[str, str], str], *, is_stream: bool) -> str:
-        has_key = self.may_hold_key(body)
+        has_key = self._may_hold_key(body)
         if has_key:
             self._keys = real_keys([*self._keys, *field_secrets(body)])
         if not (self._rules or has_key or is_stream):
@@ -247,15 +251,15 @@ class Masker:
         is_wanted = self._is_key_in_format if has_key else None
         strings = Strings(body, is_stream=is_stream, reach=self._reach, is_wanted=is_wanted)
         # A stream may have cut a secret in two, so its texts are searched once they are joined.
-        if is_stream and not (self._rules or self.may_hold_key("\n".join(strings.texts))):
+        if is_stream and not (self._rules or self._may_hold_key("\n".join(strings.texts))):
             return body
         return strings.edited(self._edits(strings.texts, name))
 
     def _is_key_in_format(self, name: str) -> bool:
         """A variable such as SORT_KEY may hold a word that a format uses too."""
-        return not _WORD.fullmatch(name) and self.may_hold_key(name)
+        return not _WORD.fullmatch(name) and self._may_hold_key(name)
 
-    def may_hold_key(self, text: str) -> bool:
+    def _may_hold_key(self, text: str) -> bool:
         if _MAY_HIDE_KEY.search(text) or any(self._find_keys(text)):
             return True
         escaped_keys = (json_text(key)[1:-1] for key in self._keys if "\\" in key or '"' in key)
