@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -163,3 +164,48 @@ def test_gemini_cli_replays_in_another_folder(internet, tmp_path):
     gemini("first", live, "--record", "--mask", "date,uuid,cwd,tmp")
     internet.stop()
     gemini("other", {}, "--replay", "--strict")
+
+
+MADE_UP = """
+import boto3, ollama
+from google import genai
+
+def test_gemini(relay):
+    client = genai.Client()
+    relay.reply("Made up.")
+    relay.reply(tool_calls=[("add", {"a": 2})])
+    chunks = client.models.generate_content_stream(model="m", contents="Hi")
+    assert "".join(chunk.text for chunk in chunks) == "Made up."
+    assert client.models.generate_content(model="m", contents="Hi").function_calls[0].args == {"a": 2}
+
+def test_ollama(relay):
+    relay.reply("Made up.", tool_calls=[("add", {"a": 2})])
+    relay.reply("Whole.")
+    *pieces, last = ollama.chat("m", [{"role": "user", "content": "Hi"}], stream=True)
+    assert "".join(piece.message.content for piece in pieces) == "Made up."
+    assert last.message.tool_calls[0].function.name == "add"
+    assert ollama.generate("m", "Hi").response == "Whole."
+
+def test_bedrock(relay):
+    keys = {"aws_access_key_id": "none", "aws_secret_access_key": "none"}
+    client = boto3.client("bedrock-runtime", "us-east-1", **keys)
+    asked = {"modelId": "m", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+    for _ in range(2):
+        relay.reply("Made up.", tool_calls=[("add", {"a": 2})])
+    assert client.converse(**asked)["output"]["message"]["content"][1]["toolUse"]["input"] == {"a": 2}
+    events = list(client.converse_stream(**asked)["stream"])
+    assert events[1]["contentBlockDelta"]["delta"] == {"text": "Made"}
+    assert events[-2]["messageStop"] == {"stopReason": "tool_use"}
+"""  # noqa: E501
+
+
+def test_the_sdks_of_other_formats_take_a_made_up_reply():
+    Path("test_made_up.py").write_text(MADE_UP)
+    Path("pytest_relaycli").symlink_to(ROOT / "relaycli/bridges/capture")
+    # The clients' Python borrows pytest from ours, after its own packages.
+    start = f"import sys; sys.path.append({str(Path(pytest.__file__).parents[1])!r}); import pytest"
+    command = [ROOT / ".real/clients/bin/python", "-c", f"{start}; sys.exit(pytest.main())"]
+    flags = ["-p", "pytest_relaycli.standalone", "--relay-capture", "-o", "relay_offline=true"]
+    variables = {"RELAY_COMMAND": shlex.join(RELAY), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = run([*command, *flags], variables)
+    assert "3 passed" in done.stdout, done.stdout + done.stderr

@@ -154,8 +154,9 @@ class Diff(ProfilesOptions):
 
 @dataclass(kw_only=True)
 class Prune(ProfilesOptions):
-    """Drop superseded records and torn lines, apply masks, and resolve git's conflicts by keeping
-    both sides. The file is replaced all at once.
+    """Drop superseded records, apply masks, and resolve merge conflicts.
+
+    Both sides of a conflict are kept, and torn lines go. The file is replaced all at once.
     """
 
     cassettes: Cassettes
