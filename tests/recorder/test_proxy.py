@@ -263,7 +263,7 @@ def test_two_runs_on_one_cassette_pay_once(provider):
     provider.script(Reply("Hi.", delay=3))
     code = PROGRAM + "ask('a', os.environ['OPENAI_BASE_URL'])"
     command = ("exec", "--cassette", FILE, "--", sys.executable, "-c", code)
-    runs = [start_relay(*command, env=provider.variables) for _ in range(2)]
+    runs = [start_relay(*command, env=os.environ | provider.variables) for _ in range(2)]
     assert [each.wait() for each in runs] == [0, 0]
     assert len(provider.requests) == 1
 
