@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
@@ -34,10 +34,15 @@ class CommandExit(NamedTuple):
     """Whether it died of SIGINT, and did not just exit with that signal's code."""
 
 
-def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> CommandExit:
+def run_in_foreground(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    call: Callable[[Callable[[], subprocess.Popen[bytes]]], subprocess.Popen[bytes]],
+) -> CommandExit:
     """Run a command with this process's streams and signals. Raises `OSError` if it cannot start.
 
     On a terminal it stays in this process group, so that it can read keys and be suspended.
+    `call` is given the function that starts it.
     """
     has_own_group = not any(map(os.isatty, (0, 1, 2)))
     received: list[int] = []
@@ -47,18 +52,20 @@ def run_in_foreground(argv: Sequence[str], environment: Mapping[str, str]) -> Co
         received.append(number)
         with suppress(ProcessLookupError, PermissionError):
             if command and number not in _GROUP_SIGNALS:
-                command.send_signal(number)
+                _signal(command, number)
             elif command and has_own_group:
                 os.killpg(command.pid, number)
 
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # While it is ignored, no exit code is kept.
     with _handling(pass_on), _watchdog() as watchdog:
-        command = subprocess.Popen(
-            argv, env=environment, close_fds=False, process_group=0 if has_own_group else None
+        group = 0 if has_own_group else None
+        command = call(
+            lambda: subprocess.Popen(argv, env=environment, close_fds=False, process_group=group)
         )
         os.write(watchdog, b"%d\n" % (-command.pid if has_own_group else command.pid))
         for early in received[:]:
-            command.send_signal(early)
-        code = command.wait()
+            _signal(command, early)
+        code = _wait_for(command)
         was_stopped = code < 0 or any(number in _STOP_SIGNALS for number in received)
         if was_stopped and has_own_group:
             # A shell that is stopped leaves its children running.
@@ -73,6 +80,21 @@ def die_of_interrupt() -> None:
     """End this process by SIGINT. Only then does a shell leave its loop or script."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.raise_signal(signal.SIGINT)
+
+
+def _signal(command: subprocess.Popen[bytes], number: int) -> None:
+    # `send_signal` might collect the exit code, for which `_wait_for` would then wait in vain.
+    if command.returncode is None:
+        os.kill(command.pid, number)
+
+
+def _wait_for(command: subprocess.Popen[bytes]) -> int:
+    """Return the exit code. Orphans that this process has adopted are collected meanwhile."""
+    while command.returncode is None:
+        pid, status = os.wait()
+        if pid == command.pid:
+            command.returncode = os.waitstatus_to_exitcode(status)
+    return command.returncode
 
 
 @contextmanager
