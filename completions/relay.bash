@@ -113,8 +113,9 @@ _relay_choose() {
         *) kind="files" ;;
       esac ;;
     "cassette prune")
-      flags="--profiles --help"
+      flags="--mask --profiles --help"
       case $previous in
+        --mask) kind="" ;;
         --profiles) kind="files" ;;
         *) kind="files" ;;
       esac ;;

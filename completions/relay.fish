@@ -38,7 +38,7 @@ complete -c relay -n '__relay_at "sessions"' -a remove -d 'Remove saved chats.'
 complete -c relay -n '__relay_at "sessions"' -a rm -d 'Remove saved chats.'
 complete -c relay -n '__relay_at "cassette"' -a stats -d 'Show calls, tokens, cost and time for each model.'
 complete -c relay -n '__relay_at "cassette"' -a diff -d 'Review two recordings, and exit 1 if their answers differ. Folders and --git pair calls by'
-complete -c relay -n '__relay_at "cassette"' -a prune -d 'Drop superseded records and torn lines. The file is replaced all at once.'
+complete -c relay -n '__relay_at "cassette"' -a prune -d 'Drop superseded records, apply masks, and resolve merge conflicts.'
 complete -c relay -n '__relay_at "cassette"' -a merge -d 'Join cassettes. Where they hold the same call, the later one wins.'
 complete -c relay -n '__relay_at "run"' -a '(__relay_names recipes)'
 complete -c relay -n '__relay_at "run"' -l model -s m -x -a '(__relay_names targets)' -d 'A profile, or PROVIDER:MODEL.'
@@ -236,6 +236,7 @@ complete -c relay -n '__relay_at "cassette diff"' -l html -r -F -d 'Write a web 
 complete -c relay -n '__relay_at "cassette diff"' -l profiles -r -F -d 'The profiles file to use, alone.'
 complete -c relay -n '__relay_at "cassette diff"' -l help -d 'Show the help.'
 complete -c relay -n '__relay_at "cassette prune"' -F
+complete -c relay -n '__relay_at "cassette prune"' -l mask -x -d 'Store and match a placeholder for: date, uuid, tmp, cwd, email or a regular expression. Repeatable.'
 complete -c relay -n '__relay_at "cassette prune"' -l profiles -r -F -d 'The profiles file to use, alone.'
 complete -c relay -n '__relay_at "cassette prune"' -l help -d 'Show the help.'
 complete -c relay -n '__relay_at "cassette merge"' -F
