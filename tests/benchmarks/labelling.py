@@ -16,6 +16,8 @@ from relaycli.runs.agreement.learner import TextLearner
 from relaycli.runs.agreement.rounds import Rounds
 from tests.benchmarks.measuring import BENCH, RELAY, measure, report, target
 from tests.support.agreement import ask_until_proven
+from tests.support.packs import PackingModel
+from tests.support.prompt_cache import CachingServer
 from tests.support.upstream import Reply, Upstream
 
 SHARES, SEEDS = (90, 93, 95, 97, 99), range(5)
@@ -105,6 +107,57 @@ def plot(curves, rows, path):
     axes.set(xlabel="--agreement, in %", ylabel=f"Calls for {rows:,} rows", ylim=(0, rows))
     axes.legend()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def agreement_calls(_):
+    """The median of nine seeds, at 95%."""
+    with ProcessPoolExecutor() as pool:
+        for column, most in (("topic", 1800), ("intent", 3600)) if table() else ():
+            runs = [pool.submit(with_relay, column, 95, seed) for seed in range(9)]
+            asked, right = zip(*(run.result() for run in runs), strict=True)
+            work = f"Calls for `{column}` at 95% (at least {min(right):.1%} agree), beside its goal"
+            report(work, median(asked), most, "calls", most=1)
+
+
+def packing(_):
+    """What labelling `intent` costs, where output costs five times as much as input."""
+    if not table():
+        return
+    labels = dict(zip(map(str.strip, table()["input"]), table()["intent"], strict=True))
+    names = sorted({*labels.values()})
+    listed = "".join(f"- {name}: {name.replace('_', ' ')}\n" for name in names)
+    recipe = {
+        "prompt": f"Say what a bank's customer asks about.\n{listed}\nMessage: {{{{ input }}}}",
+        "schema": {"type": "object", "properties": {"intent": {"enum": names}}},
+    }
+    Path("intent.yaml").write_text(json.dumps(recipe))
+
+    def answer(prompt):
+        return {"intent": labels[prompt.partition("\nMessage: ")[2].strip()]}
+
+    def cost(*flags, prompt_cache="off"):
+        cache = CachingServer("anthropic", PackingModel(answer), delay=0)
+        with Upstream(cache) as server:
+            profile = {
+                "provider": "anthropic",
+                "model": "claude-sonnet-4-6",
+                "base_url": server.url,
+            }
+            profiles = {"default": "m", "profiles": {"m": profile | {"prompt_cache": prompt_cache}}}
+            Path("profiles.yaml").write_text(json.dumps(profiles))
+            each = ["--each", os.environ["LABELLED"], "--fresh", "-j", 8, *flags]
+            variables = {"RELAY_PROFILES": "profiles.yaml", "ANTHROPIC_API_KEY": "none"}
+            measure(RELAY, "run", "intent.yaml", *each, **variables)
+        paid = sum(plain + 0.1 * read + 1.25 * written for plain, read, written in cache.usages)
+        return (paid + 5 * cache.output_tokens) * 3 / 1e6
+
+    plain = cost()
+    work = "`intent` with `--pack 25`"
+    report(
+        f"{work} and no prompt cache, beside a call a row", cost("--pack", 25), plain, "$", least=8
+    )
+    agreeing = cost("--pack", 25, "--agreement", "95%", prompt_cache="auto")
+    report(f"{work}, `--agreement 95%` and the prompt cache", agreeing, plain, "$", least=30)
 
 
 def million(_):

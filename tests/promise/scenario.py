@@ -97,7 +97,8 @@ def draw_options(scenario):
     if takes("budget", 0.25):
         calls = expected(scenario, scenario.rows).most_calls.total()
         # Half a call more, so that no rounding decides whether it is spent.
-        scenario.budget = max(int(calls * dice(seed, "share").uniform(0.2, 0.7)), 1) + 0.5
+        least = 6 if scenario.pack else 1  # A pack's input alone is priced as several calls.
+        scenario.budget = max(int(calls * dice(seed, "share").uniform(0.2, 0.7)), least) + 0.5
 
 
 def draw_mishaps(scenario):

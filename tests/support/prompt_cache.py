@@ -51,6 +51,7 @@ class CachingServer:
     def __init__(self, rules, answer=lambda request: Reply("Fine."), delay=0.05):
         self.rules, self.answer, self.delay = rules, answer, delay
         self.usages = []  # (plain, read, written)
+        self.output_tokens = 0
         self._entries = set()
         self._lock = threading.Lock()
 
@@ -70,7 +71,10 @@ class CachingServer:
         if sum(place.is_marked for place in places(request.body)) > MOST_MARKS:
             return Failure(400, "A maximum of 4 blocks with cache_control may be provided")
         usage = self.use(request.body)
-        return Raw(self._body(request, self.answer(request).for_request(request), *usage))
+        reply = self.answer(request).for_request(request)
+        with self._lock:
+            self.output_tokens += len(reply.text + json.dumps([a for _, a in reply.calls])) // 4
+        return Raw(self._body(request, reply, *usage))
 
     def use(self, body):
         """Read and write the cache for one request. Return its plain, read and written tokens."""

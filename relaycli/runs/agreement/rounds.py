@@ -16,24 +16,24 @@ from fractions import Fraction
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
-from sklearn.isotonic import IsotonicRegression
 
 from relaycli.runs.agreement.audit import Audit, draws_needed
 from relaycli.runs.agreement.learner import Floats, Indexes
+from relaycli.runs.agreement.risks import Trial, risks_of
 
 Label = tuple[int, ...]
 """A code for each field."""
 
-_FIRST_ROUND, _MIN_ROUND, _GROWTH = 100, 50, 0.1
-_SHARE_AT_RANDOM = 0.05
+_FIRST_ROUND, _MIN_ROUND, _GROWTH = 100, 50, 0.05
+_SHARE_AT_RANDOM = 0.03
 _MAX_CANDIDATES = 20_000
-# How many errors go when the learner is taught one, since it also learns of similar rows.
-_GENERALIZATION = 1.5
+# How many errors go for each that the learner is expected to be taught. It also learns of similar
+# rows, but unlearns others.
+_GENERALIZATION = 0.75
 # Guesses that are wrong more often than this are of no use, even where the share would allow them.
 _WORST_USEFUL_RATE = 0.3
 # The weight of the estimate against the audit's own findings, in errors.
-_WEIGHT_OF_ESTIMATE, _WEIGHT_OF_CHECK = 10, 1
-_WEIGHT_DECAY = 0.8
+_WEIGHT_OF_ESTIMATE, _WEIGHT_OF_CHECK = 20, 1
 # A packed row's cost beside one that goes alone, where the provider caches prompts.
 _COST_OF_A_PACKED_ROW = 0.25
 _ROWS_TO_CHECK = 40
@@ -74,8 +74,7 @@ class Rounds:
         self._is_packed = np.zeros(count, bool)
         self._labels: dict[int, Label] = {}
         self._fitted = self._taken = self._failed = 0
-        self._trials: list[tuple[Floats, Indexes]] = []
-        """For each round, the margin of each guess that was put to the test, and if it failed."""
+        self._trials: list[Trial] = []
         self._audit: Audit | None = None
         self._guesses, self._risks = np.empty((0, 0), np.int64), np.empty(0)
         self._margins = np.empty(0)
@@ -121,15 +120,18 @@ class Rounds:
         candidates = rng.permutation(unseen)[:_MAX_CANDIDATES]
         margins = self._predict(candidates)[1]
         order = np.argsort(margins, kind="stable")
-        risks = self._risks_of(margins[order])
+        risks = risks_of(margins[order], self._trials)
         errors = float(risks.mean()) * len(unseen) + packed_errors
         # Only the rows that are asked leave the table, but the learner gains on all like them.
         net_risks = np.maximum(risks - self._packed_risk, 0) if self.packs else risks
         gains = np.cumsum(net_risks) * _GENERALIZATION * len(unseen) / len(candidates)
         is_useful = errors / len(left) <= max(_WORST_USEFUL_RATE, 1 - float(self._share))
         price = _COST_OF_A_PACKED_ROW if self.packs else 1
-        if is_useful and not self._worth_asking(Audit(len(left)), errors, gains, price):
-            return self._draw(Audit(len(left)), errors, left, rng)
+        if is_useful:
+            worth = self._worth_asking(Audit(len(left)), errors, gains, price)
+            if not worth:
+                return self._draw(Audit(len(left)), errors, left, rng)
+            size = min(size, worth)
         at_random = int(size * _SHARE_AT_RANDOM)
         chosen = dict.fromkeys([*candidates[:at_random], *candidates[order[: size - at_random]]])
         return Round("learn", [int(row) for row in chosen])
@@ -208,15 +210,6 @@ class Rounds:
             self._fitted = len(self._labels)
         return self._learner.predict(rows)
 
-    def _risks_of(self, margins: Floats) -> Floats:
-        """Estimate how likely each guess is wrong. Recent rounds count most."""
-        tried, failed = (np.concatenate(each) for each in zip(*self._trials, strict=True))
-        ages = [np.full(len(each), age) for age, (each, _) in enumerate(reversed(self._trials))]
-        weights = _WEIGHT_DECAY ** np.concatenate(ages[::-1])
-        curve = IsotonicRegression(increasing=False, out_of_bounds="clip")
-        risks: Floats = curve.fit(tried, failed.astype(float), weights).predict(margins)
-        return np.clip(risks, 0.002, 0.998)
-
     def _freeze_guesses(self) -> Audit:
         left = np.flatnonzero(self._is_unasked)
         guesses, margins = self._predict(left)
@@ -224,7 +217,7 @@ class Rounds:
         self._margins, self._risks = np.zeros(self._count), np.zeros(self._count)
         self._guesses[left], self._margins[left] = guesses, margins
         if self._trials:
-            self._risks[left] = self._risks_of(margins)
+            self._risks[left] = risks_of(margins, self._trials)
         for row in left[self._is_packed[left]].tolist():
             self._guesses[row], self._risks[row] = self._labels[row], self._packed_risk
         self._audit = Audit(len(left))

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binom, hypergeom
 
 from relaycli.runs.agreement.audit import Audit
-from tests.support.agreement import WORLDS, simulate
+from tests.support.agreement import PACKERS, WORLDS, simulate, simulate_packs
 
 RUNS = int(os.environ.get("AGREEMENT_RUNS", "40"))
 
@@ -52,3 +52,11 @@ def test_the_share_is_missed_in_at_most_one_run_of_twenty(world):
     assert sum(run.share < 0.95 for run in runs) <= binom.ppf(0.99, RUNS, 0.05)
     assert all(run.asked <= run.count for run in runs)
     assert world == "unlearnable" or np.median([run.asked / run.count for run in runs]) < 0.95
+
+
+@pytest.mark.parametrize("packer", PACKERS)
+def test_the_share_covers_packed_answers_however_badly_a_model_packs(packer):
+    runs = [simulate_packs(packer, seed, Fraction(95, 100)) for seed in range(RUNS)]
+    assert sum(run.share < 0.95 for run, _ in runs) <= binom.ppf(0.99, RUNS, 0.05)
+    still_packing = np.mean([rounds.packs for _, rounds in runs])
+    assert still_packing < 0.05 if packer == "scrambles" else still_packing > 0.5

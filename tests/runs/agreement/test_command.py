@@ -16,6 +16,7 @@ from PIL import Image
 
 import relaycli
 from tests.support.command import json_lines, relay, start_relay, wait_until
+from tests.support.packs import PackingModel
 from tests.support.upstream import Failure, Reply
 
 CUES = {
@@ -94,6 +95,36 @@ def test_most_rows_are_never_asked_and_the_summary_says_what_is_proven(server):
     assert "not being right" in done.stderr
     assert re.search(r"label: .*billing \d+/\d+", done.stderr)
     assert """Rare in 'label': "fraud" (0).""" in done.stderr
+
+
+def test_rows_to_learn_from_go_packed_and_the_audit_goes_alone(server):
+    texts = write_rows()
+    server.script(packing := PackingModel(truth))
+    done = label("--pack", 25, "--record", "c.jsonl")
+    assert_agrees(done, texts)
+    expected = dict.fromkeys(packing.packed, "packed") | dict.fromkeys(packing.alone, "model")
+    assert [who for _, who in said(done)] == [
+        expected.get(f"Label: {t}", "classifier") for t in texts
+    ]
+    assert {who for _, who in said(done)} == {"model", "packed", "classifier"}
+    assert len(server.requests) < COUNT / 5
+    assert said(label("--pack", 25, "--replay", "c.jsonl")) == said(done)
+
+
+def test_a_model_that_packs_badly_is_found_out(server):
+    texts = write_rows()
+
+    def shifted(values):
+        return dict(zip(values, [*values.values()][::-1], strict=True))
+
+    server.script(packing := PackingModel(truth, shifted))
+    done = label("--pack", 25)
+    assert_agrees(done, texts)
+    assert "so the rest were not packed" in done.stderr
+    assert len(packing.packed) == 100
+    paid = len(server.requests)
+    assert said(label("--pack", 25)) == said(done)
+    assert len(server.requests) == paid
 
 
 def test_a_script_with_no_spaces_is_learnt_too(server):
