@@ -2,20 +2,27 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 import anyio
 
 from relaycli.config.schema import ModelProfile
-from relaycli.conformance.contract import Check, RuntimeConformanceReport, check_runtime_conformance
-from relaycli.conformance.probes import Probe, ProbeResult
-from relaycli.conformance.trial import Finding, Trial
+from relaycli.conformance.contract import Check, check_runtime_conformance
+from relaycli.conformance.findings import Finding, worst_first
+from relaycli.conformance.probes.catalog import LONG_PROMPT, PROBES
+from relaycli.conformance.probes.probe import Probe, ProbeResult, shortened
+from relaycli.conformance.recording import record_exchange
+from relaycli.conformance.replies.defects import WIRE_FORMAT
+from relaycli.conformance.report import ModelReport
+from relaycli.conformance.target import Target
+from relaycli.conformance.trial import DEFAULT_LONG_PROMPT_TOKENS, Trial
+from relaycli.conformance.witness import Witness, Witnessed
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.events import Events, Status
-from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.inspection import HttpExchange
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
     Layer,
@@ -24,17 +31,21 @@ from relaycli.core.runtime import (
     close_runtime,
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
-from relaycli.engine.credentials import Credentials
-from relaycli.engine.pricing import Bill
 from relaycli.engine.runner import Runner
+from relaycli.engine.servers import source_of
 from relaycli.engine.stack import accepted_files, build_stack, create_backend
+from relaycli.models.backends.http_runtime import HttpRuntime
+from relaycli.models.backends.openai.runtime import OpenAIRuntime
 from relaycli.runs.reporting import Reporting
+from relaycli.store.layer import CassetteRuntime
 
 # Enough for a reasoning model, while it stops one that loops.
 _MAX_OUTPUT_TOKENS = 1024
 # On a CPU, each loop of that length would take minutes.
 _MAX_LOCAL_OUTPUT_TOKENS = 192
 _TOKEN_PARAMETER = re.compile(r"max_\w*tokens")
+# Just past the window that self-hosted servers most often start with.
+_SELF_HOSTED_LONG_PROMPT_TOKENS = 5000
 
 
 class Observer(Protocol):
@@ -44,40 +55,6 @@ class Observer(Protocol):
     def status(self, status: Status) -> None: ...
     def notice(self, text: str) -> None: ...
     def finished(self, name: str, finding: Finding) -> None: ...
-
-
-@dataclass(slots=True)
-class ModelReport:
-    """What the checks and probes found for one model, and what they cost."""
-
-    name: str
-    runtime_id: str
-    checks: list[Check] = field(default_factory=list)
-    probes: list[ProbeResult] = field(default_factory=list)
-    calls: int = 0
-    bill: Bill = field(default_factory=Bill)
-
-    @property
-    def passed(self) -> bool:
-        failed = any(probe.finding.verdict == "fail" for probe in self.probes)
-        return not failed and all(check.passed for check in self.checks)
-
-    @property
-    def mean_latency_ms(self) -> float | None:
-        return round(self.bill.latency_ms / self.bill.calls, 1) if self.bill.calls else None
-
-    def to_json(self) -> JsonObject:
-        bill = self.bill
-        priced = bill.calls and not bill.unpriced_calls
-        return RuntimeConformanceReport(self.runtime_id, tuple(self.checks)).to_json() | {
-            "passed": self.passed,
-            "probes": [probe.to_json() for probe in self.probes],
-            "profile": self.name,
-            "calls": self.calls,
-            "meanLatencyMs": self.mean_latency_ms,
-            "costUsd": round(bill.usd, 9) if priced else None,
-            "costIsEstimate": bill.is_estimate,
-        }
 
 
 class _Observed(Layer):
@@ -102,35 +79,55 @@ class _Observed(Layer):
             raise
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ProbePlan:
-    """Which probes to run, and how often."""
+    """Which probes to run, and how."""
 
-    probes: Sequence[Probe]
-    repeat: int
-    long_prompt_tokens: int
+    is_quick: bool = False
+    only: Sequence[Probe] = ()
+    """If there are none, all that suit the back end are run."""
+    repeat: int = 1
+    long_prompt_tokens: int | None = None
+    is_strict: bool = False
 
     @property
     def contract_runs(self) -> int:
-        return 1 if self.probes else self.repeat
+        return self.repeat if self.is_quick else 1
+
+    def probes_for(self, trial: Trial) -> list[Probe]:
+        """Return the probes to run on a back end, in order."""
+        if self.is_quick:
+            return []
+        return [probe for probe in PROBES if self._includes(probe, trial)]
+
+    def _includes(self, probe: Probe, trial: Trial) -> bool:
+        if probe is LONG_PROMPT and self.long_prompt_tokens:
+            return True
+        if self.only:
+            return probe in self.only and (probe.applies_to(trial) or not probe.emulated)
+        if probe is LONG_PROMPT:  # Elsewhere it costs money, and would hardly find anything.
+            return trial.is_self_hosted
+        return probe.applies_to(trial)
 
 
 class Examination:
-    """Runs a plan on one model, with no retries, fallback, queue or cassette to hide its faults."""
+    """Runs a plan on one model, with no retries, fallback, queue or replay to hide its faults."""
 
     def __init__(
         self,
         name: str,
         profile: ModelProfile,
-        credentials: Credentials,
+        runner: Runner,
         plan: ProbePlan,
         observer: Observer,
         events: Events,
     ) -> None:
-        self._report = ModelReport(name, f"{profile.provider}:{profile.model}")
+        self._credentials, self._cassette = runner.credentials, runner.cassette
+        self._redactor = runner.credentials.redactor([profile])
+        self._report = ModelReport(Target(name, profile, self._redactor), plan.is_strict)
         self._events = Events(self._report.bill.note, events.emit)
+        self._witness = Witness(self._redactor, self._record)
         self._profile = profile
-        self._credentials = credentials
         self._plan = plan
         self._observer = observer
         self._backends: list[ModelRuntime] = []
@@ -146,7 +143,7 @@ class Examination:
         if not self._ready:
             return 0
         trial = self._ready[1]
-        asked = [probe for probe in self._probes(trial) if not probe.unsupported(trial)]
+        asked = [probe for probe in self._plan.probes_for(trial) if not probe.unsupported(trial)]
         return self._plan.contract_runs + self._plan.repeat * sum(p.most_calls for p in asked)
 
     async def run(self) -> ModelReport:
@@ -159,6 +156,9 @@ class Examination:
             with anyio.CancelScope(shield=True):
                 for backend in self._backends:
                     await close_runtime(backend)
+        if not self._plan.is_quick:
+            self._add_unreported()
+        self._report.server = _server_program(self._profile, self._witness.first_exchange)
         return self._report
 
     async def _check_contract(self, runtime: _Observed) -> bool:
@@ -176,35 +176,60 @@ class Examination:
         return all(check.name != "invoke" for check in report.checks)
 
     async def _run_probes(self, trial: Trial) -> None:
-        for probe in self._probes(trial):
-            findings: list[Finding] = []
+        for probe in self._plan.probes_for(trial):
+            runs: list[list[Finding]] = []
+            makes_calls = probe.most_calls and not probe.unsupported(trial)
             try:
-                for _ in range(1 if probe.unsupported(trial) else self._plan.repeat):
+                for _ in range(self._plan.repeat if makes_calls else 1):
                     self._observer.status(Status(probe.name))
-                    findings.append(await probe.run(trial))
-                    self._observer.finished(probe.name, findings[-1])
+                    runs.append(await probe.run(trial))
+                    self._observer.finished(probe.name, runs[-1][0])
             finally:
-                if findings:
-                    self._report.probes.append(ProbeResult(probe.name, findings))
+                if runs:
+                    self._report.probes.append(ProbeResult(probe.name, runs))
 
-    def _probes(self, trial: Trial) -> list[Probe]:
-        return [probe for probe in self._plan.probes if probe.applies_to(trial)]
+    def _add_unreported(self) -> None:
+        """Report what the witness saw after its probe had run, or for a probe that did not run."""
+        results = {result.name: result for result in self._report.probes}
+        reported = {each.exchange for result in results.values() for each in result.findings}
+        known = {(f.defect, f.subject) for result in results.values() for f in result.findings}
+        for call in self._witness.calls:
+            for finding in map(shortened, call.findings):
+                is_repeat = (finding.defect, finding.subject) in known
+                if is_repeat and (finding.exchange in reported or not finding.probe):
+                    continue
+                name = finding.probe if finding.probe in results else WIRE_FORMAT
+                if name not in results and finding.verdict == "pass":
+                    continue
+                result = results.setdefault(name, ProbeResult(name, [[]]))
+                result.runs[0] = worst_first([*result.runs[0], finding])
+        self._report.probes = list(results.values())
 
     def _give_up(self, error: Exception) -> None:
         others = [check for check in self._report.checks if check.name != "invoke"]
         self._report.checks = [*others, Check("invoke", False, self._observer.explain(error))]
 
+    def _record(self, exchange: HttpExchange) -> None:
+        if self._cassette:
+            record_exchange(self._cassette, self._redactor.keys, exchange)
+
     def _prepare(self) -> tuple[_Observed, Trial]:
-        backend = self._open(self._profile)
+        backend, provider = self._open(self._profile), self._profile.provider_record
         runtime = self._wrap(backend)
-        needs_emulation = self._profile.provider_record.forced_tool_only
+        is_self_hosted = provider.runs_locally and _speaks_http(backend)
+        long_prompt_tokens = DEFAULT_LONG_PROMPT_TOKENS
+        if is_self_hosted and not self._plan.only:
+            long_prompt_tokens = _SELF_HOSTED_LONG_PROMPT_TOKENS
         return runtime, Trial(
             runtime=runtime,
-            emulated=self._wrap(backend, emulate=True) if needs_emulation else None,
+            emulated=self._wrap(backend, emulate=True) if provider.forced_tool_only else None,
             with_model=self._with_model,
+            witness=self._witness,
+            speaks_http=_speaks_http(backend),
+            is_self_hosted=is_self_hosted,
             accepted_files=partial(accepted_files, backend, self._profile, DEFAULT_OPTIONS),
             claims_files=self._profile.accepts is not None,
-            long_prompt_tokens=self._plan.long_prompt_tokens,
+            long_prompt_tokens=self._plan.long_prompt_tokens or long_prompt_tokens,
         )
 
     def _with_model(self, name: str) -> ModelRuntime:
@@ -220,20 +245,39 @@ class Examination:
         return self._backends[-1]
 
     def _wrap(self, backend: ModelRuntime, *, emulate: bool = False) -> _Observed:
-        is_embedded = self._profile.provider_record.is_embedded
+        name, is_embedded = self._report.name, self._profile.provider_record.is_embedded
         default_cap = _MAX_LOCAL_OUTPUT_TOKENS if is_embedded else _MAX_OUTPUT_TOKENS
         cap = self._profile.max_output_tokens or default_cap
         profile = self._profile.model_copy(update={"max_output_tokens": cap})
         stack = build_stack(
-            backend,
-            self._report.name,
-            profile,
-            self._credentials,
-            queue=None,
-            emulate=emulate,
-            mend=False,
+            backend, name, profile, self._credentials, queue=None, emulate=emulate, mend=False
         )
-        return _Observed(Reporting(stack, self._events), self._report, self._observer)
+        runtime = stack
+        if self._cassette and not _speaks_http(backend):
+            self._cassette.masks.add_keys(self._redactor.keys)
+            sources = {name: source_of(profile, self._credentials)}
+            runtime = CassetteRuntime(self._cassette, name, sources, lambda: stack)
+        witnessed = Witnessed(Reporting(runtime, self._events), self._witness)
+        return _Observed(witnessed, self._report, self._observer)
+
+
+def _speaks_http(backend: ModelRuntime) -> bool:
+    while isinstance(backend, Layer):
+        backend = backend.inner
+    return isinstance(backend, HttpRuntime | OpenAIRuntime)
+
+
+def _server_program(profile: ModelProfile, exchange: HttpExchange | None) -> str:
+    """Name the server's program by the marks that it leaves, or else give the provider."""
+    if exchange is None:
+        return profile.provider
+    if "llama.cpp" in exchange.response_headers.get("server", ""):
+        return "llama.cpp"
+    if b"fp_ollama" in exchange.content:
+        return "ollama"
+    if re.search(rb'"prompt_(logprobs|token_ids)"', exchange.content):
+        return "vllm"
+    return profile.provider
 
 
 def plan_examinations(
@@ -241,7 +285,7 @@ def plan_examinations(
 ) -> dict[str, Examination]:
     """Set up each model behind `targets`, so that a mistake in the last one costs no call."""
     return {
-        name: Examination(name, profile, runner.credentials, plan, observer, events)
+        name: Examination(name, profile, runner, plan, observer, events)
         for target in targets
         for name, profile in runner.candidates(target).items()
     }

@@ -1,32 +1,30 @@
-"""What probes share: the back end under test, findings, and helpers for prompts."""
+"""The back end under test, as the probes see it."""
 
-import math
-import secrets
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any
 
+from relaycli.conformance import defects
+from relaycli.conformance.findings import Finding
+from relaycli.conformance.manner import PLAIN, Manner
+from relaycli.conformance.witness import Call, Witness
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.media import FileKind
-from relaycli.core.plumbing.text import one_line
+from relaycli.core.reasoning import split_reasoning
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
-
-Verdict = Literal["pass", "fail", "unsupported", "inconclusive"]
+from relaycli.models.wire.errors import server_words
 
 DEFAULT_LONG_PROMPT_TOKENS = 16_000
 
-_WORDS = ("amber", "cedar", "delta", "lemon", "maple", "olive", "river", "stone", "tiger", "wagon")
-_QUOTE_LENGTH = 60
+# llama.cpp refuses tools with a 500.
+_NO_TOOLS = r"(?i)not support (tools|function)|tool.(choice|call|use|param)|tools|--jinja"
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """A probe's verdict, and the evidence for it."""
-
-    verdict: Verdict
-    evidence: str
+class UnusableReplyError(Exception):
+    """A reply has a defect that leaves a probe nothing to judge. The witness has the finding."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +36,11 @@ class Trial:
     """The same back end with tool choice emulated, if it takes only a forced tool by itself."""
     with_model: Callable[[str], ModelRuntime]
     """The same back end, asked for another model."""
+    witness: Witness
+    speaks_http: bool
+    """Whether relay itself writes the requests and reads the replies."""
+    is_self_hosted: bool = False
+    """Whether it is the user's own server, to which relay sends a forced tool as a format."""
     accepted_files: Callable[[], Awaitable[Sequence[FileKind]]]
     """The kinds of file that it is taken to accept."""
     claims_files: bool = False
@@ -45,15 +48,71 @@ class Trial:
     long_prompt_tokens: int = DEFAULT_LONG_PROMPT_TOKENS
     now: Clock = time.perf_counter
 
+    @property
+    def last(self) -> Call:
+        """The latest call, as it went over HTTP."""
+        return self.witness.last
+
+    @property
+    def sent(self) -> dict[str, Any]:
+        """The body of the latest request, or nothing if it did not go over HTTP."""
+        return self.last.exchange.body if self.last.exchange else {}
+
+    @property
+    def is_prompted(self) -> bool:
+        """Whether tools and schemas are only asked for in words, so that nothing is promised."""
+        return self.runtime.capabilities().structured_tools_fidelity == "prompted"
+
     async def ask(
         self,
         conversation: str | Sequence[ModelMessage],
         options: ModelInvocationOptions = DEFAULT_OPTIONS,
+        *,
+        manner: Manner = PLAIN,
         **fields: Any,
     ) -> ModelInvocationResult:
+        """Make one call, and return its reply without any reasoning in the text."""
         if isinstance(conversation, str):
             conversation = [ModelMessage.from_user(conversation)]
         request = ModelInvocationRequest(messages=list(conversation), **fields)
+        reply = await self._invoke_strictly(request, options, manner)
+        if any(map(_spoils_call, self.last.findings)):
+            raise UnusableReplyError
+        if options.on_text:
+            return reply
+        return reply.replace(output_text=split_reasoning(reply.output_text)[1])
+
+    def failure(self, error: ModelInvocationError) -> Finding:
+        """Return the finding for the error of the latest call, or raise one that would hit all."""
+        if error.code in ("AUTHENTICATION_FAILED", "RATE_LIMITED") or error.unreachable:
+            raise error
+        words, exchange = server_words(error), self.last.exchange
+        if error.status and "tools" in self.sent and re.search(_NO_TOOLS, words):
+            return defects.TOOLS_REFUSED.found(f"{error.status}: {words}").seen_in(exchange)
+        return defects.CALL_FAILED.found(error.summary, subject=words).seen_in(exchange)
+
+    async def _invoke_strictly(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions, manner: Manner
+    ) -> ModelInvocationResult:
+        """Make the call with strict tools if the manner has them, and the server takes them."""
+        if manner.strict_tools and self.witness.takes_strict_tools and self.speaks_http:
+            try:
+                return await self._invoke(request, options, manner)
+            except ModelInvocationError as error:
+                if error.code != "INVALID_REQUEST" or "strict" not in error.message:
+                    raise
+                self.witness.takes_strict_tools = False
+                evidence = f'it refused strict tools: "{server_words(error)}"; relay sends none'
+                finding = defects.REQUEST_REFUSED.found(evidence, subject="strict")
+                self.last.findings[:] = [finding.seen_in(self.last.exchange)]
+        return await self._invoke(request, options, replace(manner, strict_tools=False))
+
+    async def _invoke(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions, manner: Manner
+    ) -> ModelInvocationResult:
+        if self.speaks_http:
+            context = options._context._replace(inspection=manner.inspection())
+            options = replace(options, _context=context)
         try:
             return await self.runtime.invoke(request, options)
         except ModelInvocationError as error:
@@ -61,35 +120,14 @@ class Trial:
             reply = getattr(error, "reply", None)
             if isinstance(reply, ModelInvocationResult):
                 return reply
+            if any(map(_spoils_call, self.last.findings)):
+                raise UnusableReplyError from None
             raise
 
 
-def fresh_code() -> str:
-    """Return a random code word, which no canned reply holds and a small model can copy."""
-    return f"{secrets.choice(_WORDS)}{1000 + secrets.randbelow(9000)}"
-
-
-def filler(words: int) -> str:
-    """Return at least this many words of filler text, at about one token a word."""
-    sentence = ["The", "day", "was", "long", "and", "the", "road", "went", "on", "past", "the"]
-    sentence += ["old", "mill", "to", "the", "sea", "where", "the", "boats", "lay."]
-    return " ".join(sentence * math.ceil(words / len(sentence)))
-
-
-def counting(numbers: int) -> str:
-    """Return a prompt with a long answer: counting so many numbers."""
-    first = 100 + secrets.randbelow(800)
-    return (
-        f"Count from {first} to {first + numbers}. Write every number, with a space after each"
-        " one. Do not leave any out, do not shorten the list, do not stop early, and do not write"
-        " anything else before it or after it."
-    )
-
-
-def quoted(text: str) -> str:
-    """Shorten a model's text to one quoted line, for evidence."""
-    line = one_line(text, _QUOTE_LENGTH)
-    return f'"{line}"' if line else "no text"
+def _spoils_call(finding: Finding) -> bool:
+    """Whether a finding is a failure of this very call, and not of replies in general."""
+    return finding.verdict == "fail" and not finding.probe
 
 
 def prompt_sizes(reply: ModelInvocationResult) -> list[int]:

@@ -25,6 +25,7 @@ from relaycli.core.types import (
 
 if TYPE_CHECKING:
     from relaycli.core.allowance import Allowance
+    from relaycli.core.inspection import Inspection
     from relaycli.core.outcomes import ModelBatchInvocationOutcome
 
 Clock = Callable[[], float]
@@ -106,6 +107,7 @@ class CallContext(NamedTuple):
     """The row that the call is for, by which a provider's batch tells equal requests apart."""
     reuse: PromptReuse | None = None
     room_for: RoomFor | None = None
+    inspection: "Inspection | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)

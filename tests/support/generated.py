@@ -13,6 +13,7 @@ from relaycli.config.recipes import RecipeSettings
 from relaycli.models.backends.registry import PROVIDERS
 from relaycli.store.masks.rules import BUILT_IN_NAMES
 from tests.support.command import ROOT
+from tests.support.reply_shapes import reply_shapes
 
 REFERENCE_HEAD = """\
 # Commands
@@ -81,6 +82,7 @@ GENERATED = {
     "completions/relay.bash": completion_scripts.bash,
     "completions/_relay": completion_scripts.zsh,
     "completions/relay.fish": completion_scripts.fish,
+    "relaycli/conformance/replies/shapes.json": reply_shapes,
 }
 
 if __name__ == "__main__":

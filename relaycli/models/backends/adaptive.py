@@ -94,10 +94,14 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
     ) -> ModelInvocationResult:
         if any(message.provider_state for message in request.messages):
             request = request.replace(messages=list(map(self._with_own_state, request.messages)))
-        dialect, rejected = self._dialect, set()
+        inspection = options._context.inspection
+        imposed = inspection.dialect if inspection else {}
+        dialect, rejected = self._dialect.with_fields(imposed), set()
         while True:
             body, warnings = self._encode(request, dialect)
             body = with_options(body, self._provider_options, self._overriding_options)
+            if inspection:
+                body = inspection.edit_body(body)
             native = dialect.native_schema(request)
             # Under structured output the text is a call's arguments, not the answer.
             reader = self._reader(options._replace(on_text=None) if native else options)
@@ -109,11 +113,15 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
                 rejected.add(dialect)
                 if not _is_rejection(error) or reader.has_started:
                     raise
-                dialect = dialect.after_rejection(request, body, server_words(error))
-                if dialect in rejected:
+                adapted = dialect.after_rejection(request, body, server_words(error))
+                if adapted in rejected:
                     raise
+                if inspection:
+                    inspection.note_adaptation(adapted.difference(dialect), server_words(error))
+                dialect = adapted
         if rejected:
-            self._dialect = dialect.lasting(self._dialect)
+            usual = {name: getattr(self._dialect, name, None) for name in imposed}
+            self._dialect = dialect.with_fields(usual).lasting(self._dialect)
         if native and request.forced_tool:
             result = _text_as_call(result, request.forced_tool, native)
         return self._marked(result).with_warnings(*warnings)

@@ -38,7 +38,7 @@ def find_prompt_cut(
         return None
     provider = PROVIDERS.get(reply.provider)
     is_known_to_cut = provider is not None and provider.is_local_server
-    window = _window_that_gives(read)
+    window = window_that_gives(read)
     if not is_known_to_cut and not (window and window % _WINDOW_STEP == 0):
         return None
 
@@ -60,7 +60,7 @@ def find_prompt_cut(
     return None
 
 
-def _window_that_gives(read: int) -> int | None:
+def window_that_gives(read: int) -> int | None:
     """Windows are round numbers. A cut prompt fills one, or in Ollama half of one and 2 tokens."""
     if read > _SMALLEST_WINDOW and read % _SMALLEST_WINDOW == 2:
         return (read - 2) * 2

@@ -10,6 +10,7 @@ import httpx2
 from anyio.lowlevel import EventLoopToken, current_token
 
 from relaycli.core.errors import ModelInvocationError, UsageError
+from relaycli.core.inspection import HttpExchange
 from relaycli.core.plumbing.http_transport import DEFAULT_HEADERS, Transport, open_client
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json, well_formed_json
 from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
@@ -60,6 +61,7 @@ class Endpoint:
     def __init__(self, settings: ProviderSettings, route: str, headers: Mapping[str, str]) -> None:
         base, mark, query = (settings.base_url or "").partition("?")
         self._url = f"{re.sub(_ANY_ROUTE, '', base.rstrip('/'))}{route}{mark}{query}"
+        self._route = route
         own = {name.lower(): value for name, value in settings.headers.items()}
         self._headers = {**DEFAULT_HEADERS, "content-type": "application/json", **headers, **own}
         self._redactor = Redactor(settings.secrets)
@@ -72,11 +74,17 @@ class Endpoint:
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
     ) -> None:
         """Send `body`, and feed the reply to `reader`, whether or not the server streams it."""
+        exchange, inspection = None, options._context.inspection
+        if inspection:
+            exchange = HttpExchange(self._url, self._route, self._headers, body)
+            inspection.exchanges.append(exchange)
         with self.typed_errors():
             async with await self._send(self._request(body)) as response:
                 if options.on_allowances:
                     options.on_allowances(allowances(response.headers))
                 chunks = _watched(response, options)
+                if exchange:
+                    chunks = _copied(chunks, response, exchange)
                 streams = response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM)
                 start = b"" if streams else await _first_content(chunks)
                 if response.is_success and (streams or start.startswith(_STARTS_OF_EVENTS)):
@@ -84,6 +92,8 @@ class Endpoint:
                 else:
                     data = b"".join([start, *[chunk async for chunk in chunks]])
                     self._read_whole(response, data.decode("utf-8-sig", "replace"), reader)
+        if exchange and reader.is_closed:
+            exchange.is_whole = True
 
     async def look_up(self, body: JsonObject | None = None) -> object:
         """Get the route, or post `body`. Return the JSON of a successful reply, or else `None`."""
@@ -232,6 +242,17 @@ async def _watched(
                 "RUNTIME_FAILURE", f"the reply is past the limit of {in_mib(MAX_REPLY_BYTES)}"
             )
         yield chunk
+
+
+async def _copied(
+    chunks: AsyncIterator[bytes], response: httpx2.Response, exchange: HttpExchange
+) -> AsyncIterator[bytes]:
+    """Yield a body's chunks, and keep the response in `exchange`."""
+    exchange.status, exchange.response_headers = response.status_code, dict(response.headers)
+    async for chunk in chunks:
+        exchange.add(chunk)
+        yield chunk
+    exchange.is_whole = True
 
 
 async def _first_content(chunks: AsyncIterator[bytes]) -> bytes:

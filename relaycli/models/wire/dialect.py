@@ -1,8 +1,9 @@
 """What a server takes: declared if relay knows it, and otherwise learnt from its rejections."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from relaycli.core.plumbing.jsontext import JsonObject, json_text
 from relaycli.core.schemas.answer import is_answer_tool
@@ -89,6 +90,15 @@ class BaseDialect:
     def lasting(self, earlier: Self) -> Self:
         """Return the dialect to keep for later requests, without changes made for only this one."""
         return replace(self, native_output=earlier.native_output)
+
+    def with_fields(self, fields: Mapping[str, Any]) -> Self:
+        """Return this dialect with other values for those of `fields` that its format has."""
+        own = {name: value for name, value in fields.items() if hasattr(self, name)}
+        return replace(self, **own) if own else self
+
+    def difference(self, other: Self) -> str:
+        """Name the first field in which this dialect differs from another."""
+        return next(name for name, value in vars(self).items() if value != getattr(other, name))
 
     def sampling(
         self, request: ModelInvocationRequest, names: dict[str, str]

@@ -92,6 +92,7 @@ class OpenAIRuntime:
             is_rejection = error.code == "INVALID_REQUEST"
             if not (is_rejection and re.search(_USE_RESPONSES, server_words(error))):
                 raise
+            _note_change_of_api(options, error)
         result = await self._try_responses(request, options)
         self._api = self._api or "responses"
         return result
@@ -121,6 +122,7 @@ class OpenAIRuntime:
             if has_begun or not (error.status in _NO_SUCH_ROUTE or blames_route):
                 raise
             rejection = error
+        _note_change_of_api(options, rejection)
         self._chat.allow_reasoning_off()
         try:
             result = await self._chat.invoke(request, options)
@@ -136,3 +138,9 @@ class OpenAIRuntime:
         from relaycli.models.backends.openai.responses import ResponsesRuntime
 
         return ResponsesRuntime(self._settings, self._dialect)
+
+
+def _note_change_of_api(options: ModelInvocationOptions, rejection: ModelInvocationError) -> None:
+    inspection = options._context.inspection
+    if inspection:
+        inspection.note_adaptation("api", server_words(rejection))

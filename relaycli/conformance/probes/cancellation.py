@@ -5,8 +5,11 @@ import os
 
 import anyio
 
-from relaycli.conformance.protocol import TOKEN_LIMIT
-from relaycli.conformance.trial import Finding, Trial, counting
+from relaycli.conformance.defects import NOT_CANCELLED
+from relaycli.conformance.findings import Finding
+from relaycli.conformance.probes.limits import TOKEN_LIMIT
+from relaycli.conformance.prompts import counting, fresh_numbers
+from relaycli.conformance.trial import Trial
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.process import run_process
 from relaycli.core.plumbing.tasks import background_tasks
@@ -28,12 +31,14 @@ async def cancellation(trial: Trial) -> Finding:
     if finding := await call.run():
         return finding
     if left := (call.processes - known) & (await _processes()).keys():
-        return Finding("fail", f"processes were left running: {', '.join(map(str, sorted(left)))}")
+        return NOT_CANCELLED.found(
+            f"processes were left running: {', '.join(map(str, sorted(left)))}"
+        )
     # A server that keeps generating shows only in that the next call has to wait.
     after = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
     if after.latency_ms > 3 * usual.latency_ms + _BUSY_MS:
         times = f"{after.latency_ms:,.0f} ms, against {usual.latency_ms:,.0f} ms before"
-        return Finding("fail", f"the server stayed busy: the next call took {times}")
+        return NOT_CANCELLED.found(f"the server stayed busy: the next call took {times}")
     return Finding("pass", f"ended in {call.ending_ms:,.0f} ms, and left nothing running")
 
 
@@ -54,8 +59,8 @@ class _CancelledCall:
         async with background_tasks() as group:
             group.start_soon(self._cancel, group.cancel_scope)
             return await self._call()
-        return Finding(
-            "fail", f"the call was still running {_SECONDS_TO_END} s after it was cancelled"
+        return NOT_CANCELLED.found(
+            f"it was still running {_SECONDS_TO_END} s after it was cancelled"
         )
 
     async def _call(self) -> Finding | None:
@@ -64,7 +69,7 @@ class _CancelledCall:
 
         options = ModelInvocationOptions(cancel=self._token, on_text=begun, on_reasoning=begun)
         try:
-            await self._trial.ask(counting(2000), options)
+            await self._trial.ask(counting(fresh_numbers(2000)), options)
         except ModelInvocationError as error:
             if error.code != "ABORTED" or not self._token.cancelled:
                 raise

@@ -6,7 +6,9 @@ import re
 import secrets
 from collections.abc import Callable
 
-from relaycli.conformance.trial import Finding, Trial, growth, quoted
+from relaycli.conformance.defects import FILE_DROPPED
+from relaycli.conformance.findings import Finding, quoted
+from relaycli.conformance.trial import Trial, growth
 from relaycli.core.errors import ModelInvocationError, UnsendableFileError
 from relaycli.core.file_part import FilePart
 from relaycli.core.media import FileKind
@@ -31,8 +33,10 @@ async def pdf(trial: Trial) -> Finding:
 async def _probe(
     trial: Trial, kind: FileKind, draw: Callable[[str], bytes], fewest_tokens: int
 ) -> Finding:
-    if kind not in await trial.accepted_files():
+    accepted = await trial.accepted_files()
+    if kind not in accepted:
         return Finding("unsupported", f"it declares no {kind} input")
+    others = [each for each in accepted if each != kind]
     number = str(1000 + secrets.randbelow(9000))
     try:
         reply = await trial.ask(
@@ -43,16 +47,14 @@ async def _probe(
         is_rejection = isinstance(error, UnsendableFileError) or error.status in _REJECTIONS
         if trial.claims_files or not is_rejection:
             raise
-        return Finding("unsupported", f"it refuses the file: {error}")
+        return Finding("unsupported", f"it refuses the file: {error}").suggesting(accepts=others)
     said = quoted(reply.output_text)
     if re.search(rf"(?<![A-Za-z0-9+/]){number}(?![A-Za-z0-9+/])", reply.output_text):  # Not base64.
         return Finding("pass", f"read {said}")
     added = growth(await trial.ask(_QUESTION), reply)
     if added and max(added) < fewest_tokens:
-        return Finding(
-            "fail",
-            f"the file added {max(added)} tokens, so it was dropped; leave {kind} out of `accepts`",
-        )
+        evidence = f"the {kind} added {max(added)} tokens, so it was dropped"
+        return FILE_DROPPED.found(evidence, subject=kind).suggesting(accepts=others)
     return Finding("inconclusive", f"showed {number}, got {said}")
 
 

@@ -1,0 +1,1 @@
+"""The probes: each makes a few calls, and judges one behaviour."""

@@ -1,0 +1,1 @@
+"""Checks of a raw reply against its format, before relay's reader repairs anything."""
