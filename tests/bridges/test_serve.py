@@ -10,6 +10,7 @@ import openai
 import pydantic
 import pytest
 
+from tests.support.command import relay
 from tests.support.serving import (
     HELLO,
     NUMBERS,
@@ -319,3 +320,43 @@ def test_other_routes_say_what_is_served(served):
     with pytest.raises(openai.NotFoundError, match="POST /v1/chat/completions"):
         served.openai().embeddings.create(model="main", input="x")
     assert post(served, "/models").status_code == 405
+
+
+STRICT_ADD = {"type": "function", "function": ADD["function"] | {"strict": True}}
+
+
+@streamed_or_not
+def test_a_strict_tools_call_is_repaired_once(served, upstream, stream):
+    upstream.script(Reply("Adding.", [("add", {"a": "two"})]), Reply("Oh.", [("add", {"a": 2})]))
+    asked = {"model": "main", "messages": HELLO, "tools": [STRICT_ADD]}
+    if stream:
+        with served.openai().chat.completions.stream(**asked) as events:
+            reply = events.get_final_completion()
+    else:
+        reply = chat(served, **asked)
+        assert reply.usage.prompt_tokens == 200
+    said = reply.choices[0].message
+    assert said.content == "Adding."
+    assert [call.function.arguments for call in said.tool_calls] == ['{"a":2}']
+    assert "$.a: 'two' is not of type 'number'" in upstream.requests[1].prompt
+
+
+def test_a_strict_tools_call_that_stays_invalid_is_an_error(served, upstream):
+    upstream.script(Reply(calls=[("add", {"a": "two"})]))
+    with pytest.raises(openai.UnprocessableEntityError, match="off its schema"):
+        chat(served, tools=[STRICT_ADD])
+    assert len(upstream.requests) == 2
+    assert chat(served, tools=[ADD]).choices[0].message.tool_calls
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_relay_as_a_client_does_not_take_an_invalid_answer_for_a_free_rejection(
+    served, upstream, provider
+):
+    upstream.script(Reply("No JSON."))
+    target = {"openai": "openai:main", "anthropic": "anthropic:claude-sonnet-4-6"}[provider]
+    schema = json.dumps(NUMBERS)
+    options = ["-m", target, "--base-url", served.url, "--api-key-env", "KEY", "--schema", schema]
+    done = relay("run", "ask", "Add.", *options, env={"KEY": TOKEN}, exits=None)
+    assert "does not fit the schema" in done.stderr
+    assert len(upstream.requests) == 2

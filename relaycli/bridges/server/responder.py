@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from relaycli.bridges.server.states import StateMemory
+from relaycli.bridges.server.strict_calls import repair_message, strict_faults
 from relaycli.core.errors import IncompleteAnswerError, UnrecordedError
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
@@ -53,9 +54,7 @@ class Responder:
             reply = await self._ask_for_value(request, self._format)
         else:
             reply = await self._ask_for_text(request)
-        if not self._asked.takes_parallel_calls:
-            # The model can ask for the others once it has the first one's result.
-            reply = reply.replace(tool_calls=reply.tool_calls[:1])
+        reply = await self._with_valid_strict_calls(request, self._with_allowed_calls(reply))
         reply = self._without_broken_calls(reply)
         self._states.keep(reply)
         warnings = [*self._asked.warnings, *(reply.warnings or ()), *self._warnings(reply)]
@@ -98,6 +97,30 @@ class Responder:
         # SDKs parse any text as the value, even beside calls.
         calls = [call for call in reply.tool_calls if call.name != answer_format.tool.name]
         return reply.replace(output_text="", tool_calls=calls)
+
+    def _with_allowed_calls(self, reply: ModelInvocationResult) -> ModelInvocationResult:
+        if self._asked.takes_parallel_calls:
+            return reply
+        # The model can ask for the others once it has the first one's result.
+        return reply.replace(tool_calls=reply.tool_calls[:1])
+
+    async def _with_valid_strict_calls(
+        self, request: ModelInvocationRequest, reply: ModelInvocationResult
+    ) -> ModelInvocationResult:
+        """Hold the calls of strict tools to their schemas, with one repair."""
+        faults = strict_faults(self._asked, reply)
+        if not faults:
+            return reply
+        self._options.on_notice(f"A call is off its schema ({faults[0]}); asking again")
+        messages = [*request.messages, reply.to_message(), repair_message(self._asked, reply)]
+        judged = await self._step.run(request.replace(messages=messages))
+        repaired = self._with_allowed_calls(judged.reply)
+        if judged.shortfall or judged.answer or strict_faults(self._asked, repaired):
+            message = f"The model called a tool with arguments off its schema: {faults[0]}"
+            raise IncompleteAnswerError(message)
+        # The first reply's text may have been streamed already.
+        usage = ModelUsage.total([reply.usage, repaired.usage])
+        return repaired.replace(output_text=reply.output_text, usage=usage)
 
     def _broken_calls(self, reply: ModelInvocationResult) -> list[str]:
         """The ids of the calls whose arguments the client's format cannot carry."""

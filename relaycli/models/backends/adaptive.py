@@ -28,7 +28,7 @@ from relaycli.models.backends.provider_options import with_options
 from relaycli.models.backends.settings import ProviderSettings
 from relaycli.models.wire.cache_marks import sets_own_caching
 from relaycli.models.wire.dialect import BaseDialect
-from relaycli.models.wire.errors import server_words
+from relaycli.models.wire.errors import INVALID_ANSWER, server_words
 from relaycli.models.wire.reading import ReplyReader
 
 if TYPE_CHECKING:
@@ -151,12 +151,14 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
 
 def _is_rejection(error: ModelInvocationError) -> bool:
     is_rejected = error.status in _REJECTIONS or _LLAMA_CPP_REJECTION in error.message
-    return is_rejected and not _is_bad_generation(error)
+    return is_rejected and not is_bad_generation(error)
 
 
-def _is_bad_generation(error: BaseException) -> bool:
+def is_bad_generation(error: BaseException) -> bool:
     """Whether the server ran the model, and then rejected what it wrote."""
-    return isinstance(error, ModelInvocationError) and error.status == 400 and error.retryable
+    if not isinstance(error, ModelInvocationError):
+        return False
+    return (error.status == 400 and error.retryable) or error.provider_code == INVALID_ANSWER
 
 
 @contextmanager
@@ -168,7 +170,7 @@ def _reporting_abandonment(
         yield
     except BaseException as error:
         is_cancelled = isinstance(error, anyio.get_cancelled_exc_class())
-        if reader.has_started or is_cancelled or _is_bad_generation(error):
+        if reader.has_started or is_cancelled or is_bad_generation(error):
             options.on_abandoned(reader.abandoned(request_tokens(request)))
         raise
 

@@ -11,6 +11,9 @@ from relaycli.core.redaction import Redactor
 from relaycli.models.wire.members import count
 from relaycli.models.wire.rate_limits import implied_wait, retry_after_seconds
 
+INVALID_ANSWER = "invalid_answer"
+"""The `provider_code` by which `relay serve` says that the model ran, and wrote nothing usable."""
+
 _MAX_MESSAGE_LENGTH = 2000
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
@@ -48,6 +51,8 @@ _TOO_LONG = (
 )
 # Groq and others blame the request when the model wrote a bad call. The next try may be good.
 _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
+# Anthropic's format has no member for a code.
+_INVALID_ANSWER = r"The model (meant to call|called) a tool|The answer does not fit the schema"
 
 
 def provider_error(
@@ -87,9 +92,11 @@ def provider_error(
 
 
 def _provider_code(code: str, text: str) -> str | None:
-    """Return the code that clients act on. A prompt that is too long is known by its text."""
+    """Return the code that clients act on. Two of them are known by their text."""
     if re.search(_TOO_LONG, text):
         return PROMPT_TOO_LONG
+    if re.search(_INVALID_ANSWER, text):
+        return INVALID_ANSWER
     return code if re.fullmatch(r"[a-z]+(_[a-z]+)+", code) else None
 
 

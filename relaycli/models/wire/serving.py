@@ -61,6 +61,8 @@ class ClientRequest:
     wants_reasoning: bool = True
     takes_parallel_calls: bool = True
     takes_broken_arguments: bool = True
+    strict_tools: Collection[str] = ()
+    """The tools whose arguments the client takes to be valid, and so does not check."""
     tool_origins: Mapping[str, ToolOrigin] = field(default_factory=dict)
 
 
@@ -119,6 +121,7 @@ class RequestReader:
     def __init__(self, *, lenient: bool = False) -> None:
         self.messages: list[ModelMessage] = []
         self.lost: list[str] = []
+        self.strict_tools: list[str] = []
         self.is_lenient = lenient
         self._tools: dict[str, ModelTool] = {}
         self._call_names: dict[str, str] = {}
@@ -242,6 +245,8 @@ class RequestReader:
             description=member(fields, "description", str) or None,
             input_schema=member(fields, schema_field, dict) or {"type": "object", "properties": {}},
         )
+        if fields.get("strict") is True:
+            self.strict_tools.append(name)
         self.leave_out_others(fields, ("type", "name", "description", schema_field), "tool.")
 
     def request(

@@ -86,6 +86,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         ),
         schema=_read_format(member(body, "response_format", dict), reader),
         warnings=reader.warnings(),
+        strict_tools=reader.strict_tools,
         stream=member(body, "stream", bool),
         takes_parallel_calls=body.get("parallel_tool_calls") is not False,
         wants_usage=member(member(body, "stream_options", dict), "include_usage", bool),

@@ -92,6 +92,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         request=reader.request(choice, body.get("max_tokens"), read_sampling(body, SAMPLING_NAMES)),
         schema=_read_format(body, reader),
         warnings=reader.warnings(),
+        strict_tools=reader.strict_tools,
         stream=member(body, "stream", bool),
         # A client that did not ask for thinking expects its text in the first block.
         wants_reasoning=member(body, "thinking", dict).get("type") not in (None, "disabled"),

@@ -55,6 +55,7 @@ def read_request(body: object, reader: RequestReader | None = None) -> ClientReq
         ),
         schema=_read_format(member(body, "text", dict), reader),
         warnings=reader.warnings(),
+        strict_tools=reader.strict_tools,
         stream=member(body, "stream", bool),
         takes_parallel_calls=body.get("parallel_tool_calls") is not False,
         tool_origins=origins,
