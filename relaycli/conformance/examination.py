@@ -16,6 +16,7 @@ from relaycli.conformance.probes.probe import Probe, ProbeResult, shortened
 from relaycli.conformance.recording import record_exchange
 from relaycli.conformance.replies.defects import WIRE_FORMAT
 from relaycli.conformance.report import ModelReport
+from relaycli.conformance.runaway import RunawayGuard
 from relaycli.conformance.target import Target
 from relaycli.conformance.trial import DEFAULT_LONG_PROMPT_TOKENS, Trial
 from relaycli.conformance.witness import Witness, Witnessed
@@ -253,7 +254,9 @@ class Examination:
             backend, name, profile, self._credentials, queue=None, emulate=emulate, mend=False
         )
         runtime = stack
-        if self._cassette and not _speaks_http(backend):
+        if _speaks_http(backend):
+            runtime = RunawayGuard(stack, cap)
+        elif self._cassette:
             self._cassette.masks.add_keys(self._redactor.keys)
             sources = {name: source_of(profile, self._credentials)}
             runtime = CassetteRuntime(self._cassette, name, sources, lambda: stack)

@@ -32,6 +32,7 @@ class FoundDefect:
     evidence: str
     fix: str
     probes: list[str]
+    """Those that showed it, beginning with one that showed it at its worst."""
     reproduce: str | None
     """A curl command, if the back end is reached over HTTP."""
 
@@ -121,8 +122,8 @@ class ModelReport:
 
     def _found(self, defect: Defect) -> FoundDefect:
         findings = worst_first(each for each in self._findings if each.defect is defect)
-        probes = [p.name for p in self.probes if any(f.defect is defect for f in p.findings)]
-        worst = findings[0]
+        names = (probe.name for each in findings for probe in self.probes if each in probe.findings)
+        worst, probes = findings[0], list(dict.fromkeys(names))
         evidence, fix = _evidence(findings), self._fix(defect)
         return FoundDefect(
             defect.title, worst.verdict, defect.breaks, evidence, fix, probes, self._curl(worst)

@@ -14,13 +14,21 @@ from relaycli.core.errors import ModelInvocationError
 from relaycli.core.media import FileKind
 from relaycli.core.reasoning import split_reasoning
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
-from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult, ModelMessage
+from relaycli.core.types import (
+    ModelInvocationRequest,
+    ModelInvocationResult,
+    ModelMessage,
+    Sampling,
+)
+from relaycli.models.backends.adaptive import is_bad_generation
 from relaycli.models.wire.errors import server_words
 
 DEFAULT_LONG_PROMPT_TOKENS = 16_000
 
 # llama.cpp refuses tools with a 500.
 _NO_TOOLS = r"(?i)not support (tools|function)|tool.(choice|call|use|param)|tools|--jinja"
+# In the words of Ollama and llama.cpp.
+_UNPARSED_OUTPUT = r"error parsing tool call|Failed to parse (input|tool call)"
 
 
 class UnusableReplyError(Exception):
@@ -63,6 +71,11 @@ class Trial:
         """Whether tools and schemas are only asked for in words, so that nothing is promised."""
         return self.runtime.capabilities().structured_tools_fidelity == "prompted"
 
+    @property
+    def repeatable(self) -> Sampling:
+        """Sampling for the same answer twice. Many hosted models refuse a temperature."""
+        return Sampling(temperature=0) if self.is_self_hosted else Sampling()
+
     async def ask(
         self,
         conversation: str | Sequence[ModelMessage],
@@ -87,9 +100,17 @@ class Trial:
         if error.code in ("AUTHENTICATION_FAILED", "RATE_LIMITED") or error.unreachable:
             raise error
         words, exchange = server_words(error), self.last.exchange
+        if self._blames_model(error, words):
+            return Finding("inconclusive", f"the server rejected what its model wrote: {words}")
         if error.status and "tools" in self.sent and re.search(_NO_TOOLS, words):
             return defects.TOOLS_REFUSED.found(f"{error.status}: {words}").seen_in(exchange)
         return defects.CALL_FAILED.found(error.summary, subject=words).seen_in(exchange)
+
+    def _blames_model(self, error: ModelInvocationError, words: str) -> bool:
+        if is_bad_generation(error):
+            return True
+        # Where a call is forced, a parser has only what its own server let the model write.
+        return "tool_choice" not in self.sent and bool(re.search(_UNPARSED_OUTPUT, words))
 
     async def _invoke_strictly(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions, manner: Manner

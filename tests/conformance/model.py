@@ -10,6 +10,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from tests.support.documents import number_in, sent_files
+from tests.support.responses import Verbatim
 from tests.support.upstream import ROUTES, Failure, Reply, Request
 
 PROMPTED_SCHEMA = "fits this JSON Schema: "
@@ -68,31 +69,70 @@ def demanded_schema(body, text):
         return json.JSONDecoder().raw_decode(text.partition(PROMPTED_SCHEMA)[2])[0]
     return (
         body.get("response_format", {}).get("json_schema", {}).get("schema")
+        or body.get("output_config", {}).get("format", {}).get("schema")
         or body.get("text", {}).get("format", {}).get("schema")
         or schemas_of(body).get("StructuredOutput")
         or schemas_of(body).get("next_step")
     )
 
 
+def choice_of(body):
+    choice = body.get("tool_choice") or "auto"
+    if isinstance(choice, dict):
+        return choice.get("function", choice).get("name") or choice["type"]
+    return choice
+
+
+def allows_several_calls(body):
+    choice = body.get("tool_choice")
+    is_off = isinstance(choice, dict) and choice.get("disable_parallel_tool_use")
+    return not is_off and body.get("parallel_tool_calls") is not False
+
+
 def think(body, answer):
+    """What a model writes, held to the schema or the call that the request demands."""
     text = text_of([body.get(part) for part in ("system", "messages", "input")])
     if files := sent_files(Request("", {}, body)):
-        return Reply(number_in(files[0]))
+        return Reply(number_in(files[0]) if answer is answer_to else answer(text))
     if schema := demanded_schema(body, text):
         value = instance_of(schema, text)
         if "tool_calls" in value:
             spoken = {"tool_calls": [], "reply": answer(text)}
             value = {**value, "reply": None} if wants_a_tool(text) else spoken
         return Reply(value=value)
-    schemas, choice = schemas_of(body), body.get("tool_choice") or "auto"
-    if isinstance(choice, dict):
-        choice = choice.get("function", choice).get("name") or choice["type"]
-    if schemas and (choice != "auto" or (answer is answer_to and wants_a_tool(text))):
+    schemas, choice = schemas_of(body), choice_of(body)
+    is_wanted = answer is answer_to and wants_a_tool(text)
+    if schemas and choice != "none" and (choice != "auto" or is_wanted):
         name = choice if choice in schemas else next(iter(schemas))
-        return Reply(calls=[(name, instance_of(schemas[name], text))])
-    words, limit = answer(text).split(" "), body.get("max_tokens") or FOR_GOOD
-    pace = FOR_GOOD if len(words) > 1000 else 0.15 if len(words) > 50 else 0
-    return Reply(" ".join(words[:limit]), stop="length" if len(words) > limit else None, pace=pace)
+        parcels = re.findall(r"parcel \w+\d", text) or [text]
+        calls = [(name, instance_of(schemas[name], parcel)) for parcel in parcels]
+        return Reply(calls=calls if allows_several_calls(body) else calls[:1])
+    return Reply(answer(text))
+
+
+def limit_of(body):
+    fields = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+    return next(filter(None, map(body.get, fields)), FOR_GOOD)
+
+
+def arguments_text(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def within_limits(body, reply):
+    """End a reply at a stop sequence or at the token limit. A token is a word."""
+    limit, text = limit_of(body), reply.text
+    if reply.value is not None and len(json.dumps(reply.value).split(" ")) > limit:
+        reply, text = Reply(), json.dumps(reply.value)
+    for name, arguments in reply.calls:
+        words = arguments_text(arguments).split(" ")
+        if len(words) > limit:
+            return Reply(calls=[(name, Verbatim(" ".join(words[:limit])))], stop="length")
+    for stop in body.get("stop") or body.get("stop_sequences") or ():
+        text = text.partition(stop)[0]
+    words = text.split(" ")
+    stop = "length" if len(words) > limit else reply.stop
+    return replace(reply, text=" ".join(words[:limit]), stop=stop)
 
 
 @dataclass
@@ -102,16 +142,23 @@ class Model:
     after: object = unchanged  # Of the `Reply`.
     counts: object = unchanged  # Of the input and output tokens.
     wire: object = unchanged  # Of each JSON object that is sent.
+    think: object = think
+    is_paced: bool = True  # Whether long answers take time, as streaming and cancelling need.
 
     def __call__(self, request):
         body = self.before(deepcopy(request.body))
         if "no-such-model" in body["model"]:
             return Failure(404, f"model {body['model']} does not exist")
-        reply = self.after(think(body, self.answer))
+        reply = within_limits(body, self.think(body, self.answer))
+        length = len(reply.text.split())
+        if self.is_paced and length > 50:
+            reply = replace(reply, pace=FOR_GOOD if length > 1000 else 0.15)
+        reply = self.after(reply)
         if not isinstance(reply, Reply):
             return reply
         read = text_of([body.get(part) for part in ("system", "messages", "input", "tools")])
-        counts = self.counts((len(read.split()), max(len(reply.text.split()), 1)))
+        written = " ".join([reply.text, *(arguments_text(each) for _, each in reply.calls)])
+        counts = self.counts((len(read.split()), max(len(written.split()), 1)))
         return Counted(Request(request.path, request.headers, body), reply, counts, self.wire)
 
 
@@ -146,7 +193,7 @@ class Counted:
             read, written = self.counts
             true = {"prompt_tokens": read, "input_tokens": read, "total_tokens": read + written}
             true |= {"completion_tokens": written, "output_tokens": written}
-            value["usage"] = {name: true[name] for name in usage if name in true}
+            value["usage"] = {name: true.get(name, usage[name]) for name in usage}
         return value
 
 

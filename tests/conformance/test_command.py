@@ -1,5 +1,8 @@
+import itertools
 import json
+import os
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -11,9 +14,10 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from tests.conformance import flaws
 from tests.conformance.model import Model, echo, without
-from tests.support.command import RELAY, relay, wait_until
-from tests.support.upstream import Failure, Hang, Reply, Upstream
+from tests.support.command import RELAY, json_lines, relay, wait_until
+from tests.support.upstream import Drip, Failure, Hang, Reply, Upstream
 
 NASTY = "\x1b]0;x\x07\x00\uffff\ud800<b>|]]>&amp;[a](b)`c`*d*\\"
 
@@ -40,6 +44,7 @@ def verdicts(report):
 
 
 def steady(text):
+    text = re.sub(r"127.0.0.1:\d+", "HOST", text)
     return re.sub(r"(?m)^mean latency.*", "mean latency", text)
 
 
@@ -50,7 +55,7 @@ def test_an_honest_server_passes_all_within_the_calls_announced(upstream):
     assert report["runtimeId"] == "openai:m"
     assert report["passed"] is True
     assert report["costUsd"] is None
-    assert list(verdicts(report).values()) == ["pass"] * 18
+    assert list(verdicts(report).values()) == ["pass"] * 29
     assert all(set(check) == {"name", "passed", "detail"} for check in report["checks"])
     announced = int(re.search(r"at most (\d+) calls", done.stderr)[1])
     assert report["calls"] == len(upstream.requests) <= announced
@@ -84,6 +89,63 @@ def test_quick_is_one_call(upstream, snapshot):
     assert [(r.prompt, r.body["max_tokens"]) for r in upstream.requests] == [
         ("relay-conformance", 1)
     ]
+
+
+def test_what_relay_copes_with_fails_only_under_strict(upstream, snapshot):
+    upstream.script(flaws.REPORTED["calls have no index"][0])
+    only = ["--only", "text,auto-tool,parallel-calls"]
+    done = check(upstream, *only, "--junit", "lax.xml")
+    assert steady(done.stdout) == snapshot
+    check(upstream, *only, "--strict", "--junit", "strict.xml", exits=1)
+    failures = [ElementTree.parse(f"{n}.xml").getroot().get("failures") for n in ("lax", "strict")]
+    assert failures == ["0", "2"]
+
+
+def test_the_report_gives_a_command_to_repeat_and_ends_with_a_profile_to_paste(upstream):
+    upstream.script(flaws.REPORTED["no usage in a stream"][0])
+    report = check(upstream, "--only", "usage,unstreamed-tool", exits=1).stdout
+    again = shlex.split(re.search(r"Repeat +relay (.*)", report)[1])
+    assert "Usage is missing" in relay(*again, exits=1).stdout
+    Path("p.yaml").write_text(report[report.index("# To paste") :])
+    relay("conformance", "openai-m", "--profiles", "p.yaml", "--only", "usage", "--strict")
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_curl_sends_the_same_request_and_shows_no_secret(upstream, provider):
+    upstream.script(Model(before=without("tool_choice")))
+    secrets = {"MY_KEY": "first-secret-123", "TEAM": "second-secret-123"}
+    inline = {"X_AUTH": "third-secret-123", "SIG": "fourth-secret-123"}
+    headers = {"x-team": {"env": "TEAM"}, "x-auth": inline["X_AUTH"], "x-route": "it's $HOME"}
+    profile = served(upstream, provider=provider, api_key_env="MY_KEY", headers=headers)
+    profile["base_url"] = f"{upstream.origin}?v=1&sig={inline['SIG']}"
+    options = [*profiles(it=profile), "--only", "named-tool", "--record", "kept.jsonl"]
+    done = relay("conformance", "it", *options, "--json", env=secrets, exits=1)
+    written = done.stdout + done.stderr + Path("kept.jsonl").read_text()
+    assert "-secret-" not in written
+    command = reports(done)[0]["probes"][0]["reproduce"]
+    subprocess.run(["sh", "-c", command], env=os.environ | secrets | inline, check=True)
+    first, again = upstream.requests[1], upstream.requests[-1]
+    assert (again.path, again.body) == (first.path, first.body)
+    for name in ("authorization", "x-api-key", "anthropic-version", *headers):
+        assert again.headers.get(name) == first.headers.get(name)
+
+
+def test_a_recording_keeps_every_exchange_unrepaired(upstream):
+    upstream.script(flaws.refusing('"system"', "System role not supported"))
+    check(upstream, "--only", "system-prompt,unstreamed-tool", "--record", "kept.jsonl")
+    records = json_lines(Path("kept.jsonl").read_text())
+    assert [each["request"]["json"] for each in records] == [r.body for r in upstream.requests]
+    assert [each["response"]["status"] for each in records] == [200, 400, 200, 200]
+    transcript = relay("replay", "kept.jsonl").stdout
+    assert "System role not supported" in transcript
+    assert "track_parcel" in transcript
+
+
+def test_a_reply_that_ignores_its_limit_and_never_ends_is_given_up(upstream):
+    chunk = {"choices": [{"index": 0, "delta": {"content": "and so on "}}]}
+    upstream.script(Model(), Drip(itertools.repeat(f"data: {json.dumps(chunk)}\n\n"), pace=0.001))
+    [report] = reports(check(upstream, "--only", "token-limit", "--json", exits=1))
+    assert "characters came under max_tokens of 16" in report["probes"][0]["evidence"]
 
 
 def test_repeat_gives_pass_rates_and_one_failure_decides(upstream):
@@ -139,6 +201,7 @@ def test_what_is_missing_is_named_with_its_cure(closed_url):
         (["--json", "--markdown"], "only one of"),
         (["--repeat", "0"], "--repeat"),
         (["--junit", "absent/report.xml"], "Cannot write absent/report.xml"),
+        (["--record", "."], "Cannot write"),
         (["nosuch:m"], "no provider or profile 'nosuch'"),
     ],
 )

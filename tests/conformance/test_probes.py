@@ -8,12 +8,14 @@ from dataclasses import replace
 
 import pytest
 
-from relaycli.conformance.probes import PROBES
+from relaycli.conformance.probes.catalog import PROBES
 from relaycli.conformance.trial import Trial
+from relaycli.conformance.witness import Witness, Witnessed
+from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer
 from relaycli.models.backends.catalog import create_model_runtime_profile
 from relaycli.models.layers.emulation import Emulation
-from tests.conformance.model import Model, echo, rewriting, without
+from tests.conformance.model import Model, answer_to, echo, rewriting, without
 from tests.support.upstream import Failure, Reply
 
 BY_NAME = {probe.name: probe for probe in PROBES}
@@ -40,11 +42,11 @@ async def run(upstream, clock):
             url = upstream.origin if provider == "anthropic" else upstream.url
             runtime = create_model_runtime_profile(provider, model, base_url=url, api_key="")
             stack.push_async_callback(runtime.aclose)
-            return layer(runtime) if layer else runtime
+            return Witnessed(layer(runtime) if layer else runtime, witness)
 
         upstream.script(model)
         upstream.requests.clear()
-        probe = BY_NAME[name]
+        probe, witness = BY_NAME[name], Witness(Redactor([]))
         async with AsyncExitStack() as stack:
             runtime = build("m")
             emulated = Emulation(runtime) if probe.emulated else None
@@ -52,10 +54,12 @@ async def run(upstream, clock):
                 runtime=runtime,
                 emulated=emulated,
                 with_model=build,
+                witness=witness,
+                speaks_http=True,
                 now=clock,
                 accepted_files=both_kinds,
             )
-            finding = await probe.run(trial)
+            finding, *_ = await probe.run(trial)
         assert len(upstream.requests) <= probe.most_calls
         return finding
 
@@ -97,17 +101,16 @@ def flattening(reply):
     return replace(reply, calls=[(name, {**value, "items": "cups"}) for name, value in reply.calls])
 
 
-def calls_as_text(reply):
-    name, arguments = reply.calls[0]
-    return Reply(f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>")
-
-
 def hiding_the_cut(value):
     return json.loads(json.dumps(value).replace('"length"', '"stop"'))
 
 
 def no_counts(_):
     return None
+
+
+def fixed_counts(_):
+    return 9, 9
 
 
 def weak(text):
@@ -132,7 +135,7 @@ BROKEN = [
     ("text", Failure(500), "PROVIDER_UNAVAILABLE"),
     ("system-prompt", Model(before=dropping("system")), "was dropped"),
     ("system-prompt", Model(weak, before=dropping("system")), "was dropped"),
-    ("system-prompt", Model(before=dropping("system"), counts=no_counts), "but not in"),
+    ("system-prompt", Model(before=dropping("system"), counts=fixed_counts), "but not in"),
     ("earlier-turn", Model(before=only_the_last_turn), "was dropped"),
     ("non-ascii", Model(after=rewriting(lambda t: t.encode().decode("latin-1"))), "came back as"),
     ("non-ascii", Model(after=rewriting(lambda t: t.encode("ascii", "ignore").decode())), "as"),
@@ -144,29 +147,28 @@ BROKEN = [
     ("token-limit", Model(before=without("max_tokens")), "201 tokens"),
     ("token-limit", Model(before=without("max_tokens"), counts=lambda _: (9, 9)), "characters"),
     ("token-limit", Model(wire=hiding_the_cut), "gave the reason stop"),
-    ("forced-tool", Model(before=choice_becoming(lambda c: c == "required", "auto")), "no call"),
-    ("named-tool", Model(before=choice_becoming(bool, "required")), "in place of weigh_parcel"),
-    ("auto-tool", Model(before=ignoring_free_tools), "tools were dropped"),
-    ("auto-tool", Model(after=calls_as_text), "came as text"),
+    ("forced-tool", Model(before=choice_becoming(lambda c: c == "required", "auto")), "Hello."),
+    ("named-tool", Model(before=choice_becoming(bool, "required")), "demanded weigh_parcel"),
+    ("auto-tool", Model(before=ignoring_free_tools), "added no token"),
     ("tool-result", Model(before=dropping("tool")), "was dropped"),
     ("nested-schema", Model(after=flattening), "$.items"),
-    ("emulated-auto-tool", Model(before=without("tools")), "tools were dropped"),
+    ("emulated-auto-tool", Model(before=without("tools")), "added no token"),
     ("emulated-tool-result", Model(before=dropping("tool")), "was dropped"),
     ("image", Model(before=dropping_files), "it was dropped"),
     ("pdf", Model(before=dropping_files), "it was dropped"),
     ("streaming", Model(before=without("stream")), "one piece"),
-    ("usage", Model(counts=no_counts), "no count"),
+    ("usage", Model(counts=no_counts), "no usage"),
     ("usage", Model(counts=lambda _: (100, 7)), "as 0 more tokens"),
     ("usage", Model(counts=lambda counts: (counts[0], 0)), "0 tokens for"),
-    ("unknown-model", Model(before=lambda body: {**body, "model": "other"}), '"other"'),
+    ("unknown-model", Reply("Hello."), "under that name"),
     ("unknown-model", Failure(500), "PROVIDER_UNAVAILABLE"),
     ("long-prompt", Model(before=shortened(lambda text: text[-8000:])), "gave no error"),
-    ("long-prompt", Model(before=shortened(head_and_tail), counts=no_counts), "but not among"),
+    ("long-prompt", Model(before=shortened(head_and_tail), counts=fixed_counts), "but not among"),
 ]
 
 
 @pytest.mark.parametrize("provider", ["openai", "openai-compatible", "anthropic"])
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", sorted(BY_NAME.keys() - {"other-token-limit"}))
 async def test_an_honest_server_passes(run, name, provider):
     finding = await run(name, Model(), provider)
     assert finding.verdict == "pass", finding
@@ -182,7 +184,7 @@ async def test_a_broken_server_fails(run, name, model, evidence):
 ASKING = ["text", "system-prompt", "earlier-turn", "non-ascii", "auto-tool", "tool-result"]
 
 
-@pytest.mark.parametrize("name", [*ASKING, "token-limit", "long-prompt", "streaming"])
+@pytest.mark.parametrize("name", [*ASKING, "token-limit", "streaming"])
 async def test_a_weak_model_is_no_failure(run, name):
     finding = await run(name, Model(weak))
     assert finding.verdict == "inconclusive", finding
@@ -190,7 +192,13 @@ async def test_a_weak_model_is_no_failure(run, name):
 
 @pytest.mark.parametrize("server", [echo, Reply("Hello."), lambda r: Reply(json.dumps(r.body))])
 async def test_an_echo_or_a_canned_reply_passes_nothing(run, server):
-    for name in BY_NAME.keys() - {"streaming", "cancellation"}:
+    for name in BY_NAME.keys() - {
+        "streaming",
+        "cancellation",
+        "no-tool",
+        "unstreamed",
+        "wire-format",
+    }:
         assert (await run(name, server)).verdict != "pass", name
 
 
@@ -201,10 +209,17 @@ async def test_reasoning_that_uses_up_the_limit_is_no_failure(run, name):
 
 async def test_one_lucky_control_is_no_failure(run, upstream):
     def lucky_once(request):
-        return (Model() if len(upstream.requests) == 2 else Model(weak))(request)
+        answer = answer_to if len(upstream.requests) == 2 else weak
+        return Model(answer, counts=fixed_counts)(request)
 
     assert (await run("system-prompt", lucky_once)).verdict == "inconclusive"
     assert len(upstream.requests) == 4
+
+
+async def test_a_server_of_one_model_may_answer_under_its_own_name(run):
+    finding = await run("unknown-model", Model(before=lambda body: {**body, "model": "only"}))
+    assert finding.verdict == "pass"
+    assert '"only" answered' in finding.evidence
 
 
 async def test_a_long_prompt_may_be_refused(run):

@@ -19,12 +19,18 @@ NO_TOOLS_ON_CHAT = (
 INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
+class Verbatim(str):
+    """A function's arguments as the server is to write them, whether or not they are JSON."""
+
+
 def call_item(name, arguments):
     """A dotted name has a namespace, and arguments in a string are for a free-form tool."""
     namespace, _, name = name.rpartition(".")
     item = {"id": new_id("fc"), "call_id": new_id("call"), "name": name, "status": "completed"}
     if namespace:
         item["namespace"] = namespace
+    if isinstance(arguments, Verbatim):
+        return {**item, "type": "function_call", "arguments": arguments}
     if isinstance(arguments, str):
         return {**item, "type": "custom_tool_call", "input": arguments}
     return {**item, "type": "function_call", "arguments": json.dumps(arguments)}
@@ -52,7 +58,7 @@ def write_response(exchange, request, reply):
             output[0]["encrypted_content"] = f"sealed {output[0]['id']}"
     if reply.text:
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}
-        send("response.output_item.added", output_index=0, item=item)
+        send("response.output_item.added", output_index=0, item=item | {"status": "in_progress"})
         place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
         part = {"type": "output_text", "text": "", "annotations": []}
         send("response.content_part.added", part=part, **place)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from relaycli.conformance import defects
 from relaycli.conformance.findings import Finding, quoted
 from relaycli.conformance.manner import RELAYS_OWN, STRICT, Manner
-from relaycli.conformance.probes.limits import fewest_tokens, overrun
+from relaycli.conformance.probes.limits import overrun
 from relaycli.conformance.probes.parcels import fresh_enum, parcel_tools
 from relaycli.conformance.prompts import filler, fresh_code
 from relaycli.conformance.replies import defects as reply_defects
@@ -97,13 +97,11 @@ async def cut_call(trial: Trial) -> Finding:
     )
     reason, used = trial.last.raw.stop_reason or reply.stop_reason, reply.usage.output_tokens
     arguments = "".join(as_text(call.input) for call in reply.tool_calls)
-    if reply.cut and reason != "completed":
+    is_prose = reply.output_text.strip() and "{" not in reply.output_text and not reply.tool_calls
+    if reply.cut and reason != "completed" and not is_prose:
         return Finding("pass", f"stopped at {_CUTTING_LIMIT} tokens, and said so ({reason})")
     evidence = overrun(trial, reply, _CUTTING_LIMIT)
     if evidence:
-        return defects.LIMIT_IGNORED.found(evidence)
-    if fewest_tokens(arguments) > _CUTTING_LIMIT:
-        evidence = f"a whole call of {len(arguments)} characters came under {_CUTTING_LIMIT} tokens"
         return defects.LIMIT_IGNORED.found(evidence)
     # Some parsers close what the limit left open.
     if any(_is_start_of(wanted, call) for call in reply.tool_calls) and used == _CUTTING_LIMIT:

@@ -7,10 +7,11 @@ from relaycli.conformance.findings import Finding, quoted
 from relaycli.conformance.manner import PLAIN
 from relaycli.conformance.prompts import counting, fresh_numbers
 from relaycli.conformance.replies.content import TOKEN_LIMIT_FIELDS
+from relaycli.conformance.runaway import MAX_CHARACTERS_PER_TOKEN
 from relaycli.conformance.trial import Trial
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.stop_reasons import is_success
-from relaycli.core.types import ModelInvocationResult, Sampling
+from relaycli.core.types import ModelInvocationResult
 
 TOKEN_LIMIT = 16
 
@@ -18,14 +19,14 @@ _SECOND_LIMIT = 23
 _SUGGESTED_LIMIT = 4096
 # Past these a text has more tokens than the limit, whatever the server counted.
 _MAX_WORDS_PER_TOKEN = 1.5
-_MAX_CHARACTERS_PER_TOKEN = 16
 _OTHER_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-_MIN_WORDS_TO_STOP_IN = 3
+_WORDS_TO_STOP_IN = 6
+_SEPARATORS = " ,\n"
 
 
 def fewest_tokens(text: str) -> float:
     """Return a number of tokens that a text has at least."""
-    return max(len(text.split()) / _MAX_WORDS_PER_TOKEN, len(text) / _MAX_CHARACTERS_PER_TOKEN)
+    return max(len(text.split()) / _MAX_WORDS_PER_TOKEN, len(text) / MAX_CHARACTERS_PER_TOKEN)
 
 
 def overrun(trial: Trial, reply: ModelInvocationResult, limit: int) -> str | None:
@@ -103,18 +104,20 @@ async def stop_sequence(trial: Trial) -> Finding:
     stop, before = str(numbers[10]), str(numbers[9])
     # A model that cannot count may still say the same again, so its own words are tried next.
     for _ in range(2):
-        reply = await trial.ask(counting(numbers), sampling=Sampling(stop_sequences=[stop]))
+        sampling = trial.repeatable.replace(stop_sequences=[stop])
+        reply = await trial.ask(counting(numbers), sampling=sampling)
         said = reply.output_text
         if any("stop_sequences" in warning for warning in reply.warnings or ()):
             return Finding("unsupported", "it takes no stop sequences, so relay cuts the text")
         if stop in said:
             return _stop_ignored(said, stop).seen_in(trial.last.exchange)
-        if said.rstrip(" ,\n").endswith(before) and not reply.cut:
+        if before and said.rstrip(_SEPARATORS).endswith(before) and not reply.cut:
             return Finding("pass", f"stopped before {quoted(stop)}")
         words = said.split()
-        if len(words) < _MIN_WORDS_TO_STOP_IN:
+        if len(words) < 2:
             break
-        stop, before = words[2], words[1].rstrip(",")
+        stop = max(words[1:_WORDS_TO_STOP_IN], key=len)
+        before = said[: said.index(stop)].rstrip(_SEPARATORS)
     return Finding("inconclusive", f"the model did not come to {quoted(stop)}: {quoted(said)}")
 
 

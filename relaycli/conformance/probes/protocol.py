@@ -8,6 +8,7 @@ from relaycli.conformance.manner import PLAIN
 from relaycli.conformance.probes.limits import TOKEN_LIMIT, fewest_tokens
 from relaycli.conformance.prompts import counting, filler, fresh_code, fresh_numbers
 from relaycli.conformance.replies.defects import NO_USAGE
+from relaycli.conformance.runaway import has_run_away
 from relaycli.conformance.trial import Trial, growth
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.text import counted
@@ -61,8 +62,9 @@ async def streaming(trial: Trial) -> Finding:
 async def unstreamed(trial: Trial) -> Finding:
     """Check that a request gets the same reply whether or not it is streamed."""
     numbers = fresh_numbers(12)
-    whole = await trial.ask(counting(numbers), manner=PLAIN.with_dialect(streams=False))
-    streamed = await trial.ask(counting(numbers))
+    prompt, sampling = counting(numbers), trial.repeatable
+    whole = await trial.ask(prompt, manner=PLAIN.with_dialect(streams=False), sampling=sampling)
+    streamed = await trial.ask(prompt, sampling=sampling)
     differences = [abs(added) for added in growth(whole, streamed)]
     if min(differences, default=0) > _MAX_COUNT_DIFFERENCE:
         counts = f"{whole.usage.input_tokens} tokens, and {streamed.usage.input_tokens} in a stream"
@@ -97,12 +99,14 @@ async def usage(trial: Trial) -> Finding:
     short = await trial.ask(prompt)
     long = await trial.ask(f"{filler(_EXTRA_WORDS)}\n{prompt}")
     for reply in (short, long):
+        if has_run_away(reply):
+            return Finding("inconclusive", "the reply ran on, and was ended before its usage")
         finding = _miscount(reply)
         if finding:
             return finding
-    added = max(growth(short, long))
+    added = min(growth(short, long), key=lambda tokens: abs(tokens - _EXTRA_WORDS))
     evidence = f"{_EXTRA_WORDS} more words counted as {added:,} more tokens"
-    if added < _EXTRA_WORDS / 2:
+    if max(growth(short, long)) < _EXTRA_WORDS / 2:
         return defects.USAGE_WRONG.found(evidence)
     return Finding("pass", evidence)
 

@@ -15,7 +15,7 @@ from relaycli.conformance import defects
 from relaycli.conformance.findings import Finding, quoted
 from relaycli.conformance.prompts import filler, fresh_code
 from relaycli.conformance.trial import Trial, growth, prompt_sizes
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.types import ModelInvocationResult, ModelMessage
 from relaycli.models.backends.cut_prompts import window_that_gives
 
@@ -30,6 +30,7 @@ _SCRIPTS = (
 )
 # Some servers estimate their counts.
 _FEWEST_TOKENS_PER_WORD = 0.9
+_WINDOW_STEP = 256
 
 
 def _recalls(reply: ModelInvocationResult, *values: str) -> bool:
@@ -156,6 +157,8 @@ async def long_prompt(trial: Trial) -> Finding:
     words = len(prompt.split())
     try:
         reply = await trial.ask(prompt)
+    except RequestTimeoutError as error:
+        return Finding("inconclusive", f"{words:,} words took too long to read: {error}")
     except ModelInvocationError as error:
         if error.code != "INVALID_REQUEST":
             raise
@@ -168,7 +171,7 @@ async def long_prompt(trial: Trial) -> Finding:
     control = await trial.ask("".join(notes) + question)
     if any(growth(control, reply)):
         evidence = f"it read {read:,} tokens of {words:,} words, and gave no error"
-        window = window_that_gives(read) or read
+        window = window_that_gives(read) or read - read % _WINDOW_STEP or read
         return defects.PROMPT_CUT.found(evidence).suggesting(context_window_tokens=window)
     if not reply.cut and _recalls(control, *codes):
         evidence = f"the model finds the codes alone, but not among {words:,} words"

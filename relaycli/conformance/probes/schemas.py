@@ -36,6 +36,8 @@ async def schema_enforced(trial: Trial) -> Finding:
         reply, answer = await _ask(trial, prompt, schema, AS_FORMAT)
     except ModelInvocationError as error:
         finding = trial.failure(error)
+        if finding.verdict != "fail":
+            return finding
     else:
         if reply.cut or reply.refused or "tools" in trial.sent:
             return Finding("inconclusive", "no whole answer came under the response format")

@@ -88,8 +88,9 @@ class _StreamedCalls:
 def _starts_another(call: RawCall, call_id: str, name: str) -> bool:
     if not (name and call.name):
         return False
-    has_other_id = bool(call_id and call.id) and call_id != call.id
-    return has_other_id or call.arguments.rstrip().endswith("}")
+    if call_id and call.id:
+        return call_id != call.id
+    return call.arguments.rstrip().endswith("}")
 
 
 def _read_text(message: JsonObject, reply: RawReply) -> None:

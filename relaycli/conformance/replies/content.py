@@ -113,7 +113,9 @@ def _check_ending(asked: Asked, reply: RawReply) -> None:
     if kind == "calls" and not (reply.calls or reply.has_other_output):
         reply.note(defects.CALL_LOST, f"{asked.where}, the stop reason {reason} came with no call")
     elif kind == "finished" and is_empty and (reply.output_tokens or 0) > _MAX_BLANK_TOKENS:
-        reply.note(defects.OUTPUT_LOST, f"{reply.output_tokens} tokens came to no text and no call")
+        # Beside tools, it takes a weak model to bring this about.
+        defect = defects.CALL_SWALLOWED if asked.tools else defects.OUTPUT_LOST
+        reply.note(defect, f"{reply.output_tokens} tokens came to no text and no call")
     # Responses have no reason for calls, and OpenAI itself gives `stop` for a named tool.
     may_stop = reply.stop_reason == "completed" or asked.names_tool
     if reply.calls and kind == "finished" and not may_stop:

@@ -94,12 +94,19 @@ CONTROL_TOKENS_IN_TEXT = Defect(
 OUTPUT_LOST = Defect(
     "The model wrote something, but the reply is empty",
     "fail",
-    "The answer or the call is lost, and is paid for.",
+    "The answer is lost, and is paid for.",
     "Have the server return as text whatever its parsers cannot read.",
 )
 
 # Tool calls
 
+CALL_SWALLOWED = Defect(
+    "What the tool parser cannot read is thrown away",
+    "pass",
+    "When the model botches a call, clients get an empty reply that looks complete.",
+    "Retry empty replies, or use a model that is better at tools.",
+    probe=WIRE_FORMAT,
+)
 CALL_AS_TEXT = Defect(
     "A tool call arrives as text",
     "fail",
