@@ -14,6 +14,7 @@ from relaycli.core.plumbing.text import one_line
 from relaycli.core.redaction import Redactor
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
+from relaycli.models.wire import responses
 
 _REASON_LENGTH = 150
 
@@ -23,7 +24,6 @@ _REFUSALS = {
     "streams": ("streaming", "asks for whole replies"),
     "stream_usage": ("stream_options", "leaves it out"),
     "token_limit": ("this token-limit field", "sends the other"),
-    "least_cap": ("so low a token limit", "raises it"),
     "has_system_role": ("the system role", "moves the text to the user's message"),
     "may_force_tools": ("tool_choice", "asks for the call in words"),
     "tool_schemas": ("a tool's schema", "simplifies it"),
@@ -47,8 +47,6 @@ class Call:
     """The last one, if the server rejected others first."""
     raw: RawReply
     findings: list[Finding]
-    adapted: list[str]
-    """The fields of the dialect that relay had to change."""
 
 
 class Witness:
@@ -75,14 +73,15 @@ class Witness:
 
     def add(self, inspection: Inspection) -> None:
         """Check the exchanges of one call."""
-        findings = [self._refusal(adaptation) for adaptation in inspection.adaptations]
+        # The Responses API allows no limit as low as the contract's, so refusing it is no defect.
+        adaptations = [each for each in inspection.adaptations if each.setting != "least_cap"]
+        findings = [self._refusal(adaptation) for adaptation in adaptations]
         exchange, raw = None, RawReply()
         for exchange in inspection.exchanges:
             self._on_exchange(exchange)
             raw = check_exchange(exchange, self._redactor)
             findings += raw.findings
-        adapted = [adaptation.setting for adaptation in inspection.adaptations]
-        self.calls.append(Call(exchange, raw, findings, adapted))
+        self.calls.append(Call(exchange, raw, findings))
 
     def findings_for(self, probe: str, since: int) -> list[Finding]:
         """Return what a probe is to report, if its own calls began with the call `since`."""
@@ -100,6 +99,9 @@ class Witness:
         finding = defects.REQUEST_REFUSED.found(f'it refused {what}: "{said}"', subject=setting)
         if setting == "streams":
             finding = finding.suggesting(provider_options={"stream": False})
+        if setting == "api" and rejected:
+            other = "chat" if rejected.route == responses.ROUTE else "responses"
+            finding = finding.suggesting(api=other)
         if not self.calls:  # The first call is the contract's, and belongs to no probe.
             finding = replace(finding, probe=_PROBE_OF_SETTING.get(setting, WIRE_FORMAT))
         return finding.worked_around(f"relay {remedy}").seen_in(rejected)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.conformance import flaws
+from tests.conformance import flaws, sdk
 from tests.conformance.examining import FORMATS, defects, examine, verdicts
 from tests.conformance.model import (
     Model,
@@ -38,6 +38,11 @@ async def test_a_defect_of_a_real_server(upstream, name):
         if probe["verdict"] in ("fail", "worked-around"):
             assert probe["fix"]
             assert probe["reproduce"].startswith(f"curl -sSN {upstream.url}/chat/completions ")
+    # The official SDK must get something else from this server than from a sound one.
+    flawed = list(map(sdk.outcome, report["findings"]))
+    upstream.script(Model(is_paced=False))
+    for finding, got in zip(report["findings"], flawed, strict=True):
+        assert sdk.through_sdk(*sdk.request_of(finding)) != got
 
 
 @pytest.mark.parametrize("seed", range(50))

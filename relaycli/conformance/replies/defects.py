@@ -45,7 +45,7 @@ WRONG_FRAMING = Defect(
 EVENTS_OUT_OF_ORDER = Defect(
     "A stream's events are missing or out of order",
     "worked-around",
-    "Clients that assemble a stream raise an error, or get a wrong reply.",
+    "Clients that assemble a stream may raise an error, miss its end, or get a wrong reply.",
     "Have the server open, fill and close each part of the reply in turn.",
     probe=WIRE_FORMAT,
 )
