@@ -108,6 +108,10 @@ CHOICE_IGNORED = Defect(
     "fail",
     "Clients that force a call, as many do to get a schema, get text or another tool.",
     "Have the server constrain the reply. A client can ask for a response format instead.",
+    {
+        "llama.cpp": 'llama-server takes no named tool. Offer that tool alone, with "required".',
+        "ollama": "Ollama has no tool_choice. Have the client ask for a response format instead.",
+    },
 )
 NO_CALL_IGNORED = Defect(
     "A tool is called although tool_choice is none",

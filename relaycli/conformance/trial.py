@@ -10,7 +10,7 @@ from relaycli.conformance import defects
 from relaycli.conformance.findings import Finding
 from relaycli.conformance.manner import PLAIN, Manner
 from relaycli.conformance.witness import Call, Witness
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, RequestTimeoutError
 from relaycli.core.media import FileKind
 from relaycli.core.reasoning import split_reasoning
 from relaycli.core.runtime import DEFAULT_OPTIONS, Clock, ModelInvocationOptions, ModelRuntime
@@ -97,7 +97,7 @@ class Trial:
 
     def failure(self, error: ModelInvocationError) -> Finding:
         """Return the finding for the error of the latest call, or raise one that would hit all."""
-        if error.code in ("AUTHENTICATION_FAILED", "RATE_LIMITED") or error.unreachable:
+        if ends_examination(error):
             raise error
         words, exchange = server_words(error), self.last.exchange
         if self._blames_model(error, words):
@@ -131,10 +131,9 @@ class Trial:
     async def _invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions, manner: Manner
     ) -> ModelInvocationResult:
-        if self.speaks_http:
-            context = options._context._replace(inspection=manner.inspection())
-            options = replace(options, _context=context)
         try:
+            if self.speaks_http:
+                return await self._post(request, options, manner)
             return await self.runtime.invoke(request, options)
         except ModelInvocationError as error:
             # A harness raises for a reply that misses its schema. The probe is to judge that.
@@ -144,6 +143,32 @@ class Trial:
             if any(map(_spoils_call, self.last.findings)):
                 raise UnusableReplyError from None
             raise
+
+    async def _post(
+        self, request: ModelInvocationRequest, options: ModelInvocationOptions, manner: Manner
+    ) -> ModelInvocationResult:
+        async def attempt() -> ModelInvocationResult:
+            context = options._context._replace(inspection=manner.inspection())
+            return await self.runtime.invoke(request, replace(options, _context=context))
+
+        try:
+            return await attempt()
+        except ModelInvocationError as error:
+            # A server may close a kept connection just as it is used again. Every client retries.
+            exchange = self.last.exchange
+            if not exchange or exchange.status or not _is_lost_connection(error):
+                raise
+        return await attempt()
+
+
+def ends_examination(error: ModelInvocationError) -> bool:
+    """Whether an error would hit every probe, and so says nothing of this one."""
+    return error.code in ("AUTHENTICATION_FAILED", "RATE_LIMITED") or error.unreachable
+
+
+def _is_lost_connection(error: ModelInvocationError) -> bool:
+    is_silent = error.unreachable or isinstance(error, RequestTimeoutError)
+    return error.code == "PROVIDER_UNAVAILABLE" and not is_silent
 
 
 def _spoils_call(finding: Finding) -> bool:

@@ -14,7 +14,7 @@ from tests.conformance.model import (
     without,
 )
 from tests.conformance.weak import weak_model
-from tests.support.upstream import Raw
+from tests.support.upstream import Drop, Raw
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -212,6 +212,18 @@ async def test_another_defect(upstream, verdict, form, probe, server, title, evi
     assert evidence in finding["evidence"]
     assert finding["verdict"] == verdict
     assert not report["passed"]
+
+
+@pytest.mark.parametrize(("drops", "verdict"), [(1, "pass"), (2, "fail")])
+async def test_a_connection_that_was_closed_is_tried_once_more(upstream, drops, verdict):
+    upstream.script(Model(), *[Drop()] * drops, Model())
+    assert verdicts(await examine(upstream, "text")) == {"text": verdict}
+
+
+async def test_arguments_that_a_model_leaves_out_once_are_only_off_their_schema(upstream):
+    upstream.script(Model(), flaws.changing_calls(lambda name, _: (name, {})), Model())
+    report = await examine(upstream, "forced-tool")
+    assert defects(report) == {"A strict tool's arguments are off their schema": "worked-around"}
 
 
 async def test_a_missing_timestamp_is_only_a_note(upstream):

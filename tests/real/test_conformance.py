@@ -5,15 +5,18 @@ from pathlib import Path
 
 import pytest
 
+from tests.conformance import sdk
 from tests.conformance.model import Model
-from tests.real.harnesses import HARNESSES, wire_harness
+from tests.real.harnesses import HARNESSES, KEY, wire_harness
 from tests.support.command import relay
+from tests.support.serving import TOKEN, serving
 from tests.support.upstream import Failure
 
+NO_HARNESS_HAS = {"token-limit", "stop-sequence", "auto-tool", "parallel-calls"}
 UNSUPPORTED = {
-    "claude-code": {"token-limit", "auto-tool"},
-    "codex": {"token-limit", "auto-tool", "streaming", "pdf"},
-    "opencode": {"token-limit", "auto-tool", "streaming", "image", "pdf"},
+    "claude-code": NO_HARNESS_HAS,
+    "codex": NO_HARNESS_HAS | {"streaming", "pdf"},
+    "opencode": NO_HARNESS_HAS | {"streaming", "image", "pdf"},
 }
 
 
@@ -37,10 +40,13 @@ def wired(name, upstream, tmp_path):
 @pytest.mark.parametrize("name", HARNESSES)
 def test_a_harness_with_an_honest_model(name, upstream, tmp_path):
     upstream.script(Model())
-    report, verdicts = examine(*wired(name, upstream, tmp_path), exits=0)
+    options = ["--strict", "--record", "kept.jsonl"]
+    report, verdicts = examine(*wired(name, upstream, tmp_path), *options, exits=0)
     others = {probe: verdict for probe, verdict in verdicts.items() if verdict != "pass"}
     assert others == dict.fromkeys(UNSUPPORTED[name], "unsupported"), report
     assert {"emulated-auto-tool", "emulated-tool-result"} <= verdicts.keys()
+    assert "What is the code word?" in relay("replay", "kept.jsonl").stdout
+    assert KEY not in json.dumps(report) + Path("kept.jsonl").read_text()
 
 
 @pytest.mark.parametrize("name", HARNESSES)
@@ -53,7 +59,7 @@ def test_a_refused_login_ends_the_run(name, upstream, tmp_path):
 
 
 def test_ollama(ollama):
-    only = "token-limit,nested-schema,auto-tool,usage,unknown-model,long-prompt"
+    only = "token-limit,other-token-limit,nested-schema,auto-tool,usage,unknown-model,long-prompt"
     served = target(
         provider="ollama", model=ollama.model, base_url=ollama.url, max_output_tokens=64
     )
@@ -63,6 +69,25 @@ def test_ollama(ollama):
     failed = {name for name, verdict in verdicts.items() if verdict == "fail"}
     assert failed == {"auto-tool", "long-prompt"}, report
     assert verdicts["usage"] == verdicts["unknown-model"] == "pass"
+    assert verdicts["other-token-limit"] == verdicts["nested-schema"] == "worked-around"
+    findings = {finding["probes"][0]: finding for finding in report["findings"]}
+    assert "does not support tools" in sdk.outcome(findings["auto-tool"])
+    assert "OLLAMA_CONTEXT_LENGTH" in findings["long-prompt"]["fix"]
+    assert report["suggestedProfile"]["context_window_tokens"] == 4096
+
+
+def test_relay_serve_before_ollama(ollama):
+    only = "other-token-limit,stop-sequence,forced-tool,strict-tool,cut-call,unstreamed,wire-format"
+    with serving("-m", f"ollama:{ollama.model}", "--base-url", ollama.url) as served:
+        options = target(
+            provider="openai-compatible",
+            model="any",
+            base_url=served.url,
+            headers={"x-api-key": TOKEN},
+            max_output_tokens=64,
+        )
+        _, verdicts = examine(*options, "--only", only, "--strict", exits=0)
+    assert verdicts["other-token-limit"] == verdicts["wire-format"] == "pass"
 
 
 def test_the_embedded_model(demo_model):

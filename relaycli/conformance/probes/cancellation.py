@@ -30,7 +30,8 @@ async def cancellation(trial: Trial) -> Finding:
     call = _CancelledCall(trial, wait=1 + 1.5 * usual.latency_ms / 1000)
     if finding := await call.run():
         return finding
-    if left := (call.processes - known) & (await _processes()).keys():
+    left = (call.processes - known) & (await _processes()).keys()
+    if left:
         return NOT_CANCELLED.found(
             f"processes were left running: {', '.join(map(str, sorted(left)))}"
         )

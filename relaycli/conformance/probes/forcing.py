@@ -10,7 +10,7 @@ from relaycli.conformance.probes.limits import overrun
 from relaycli.conformance.probes.parcels import fresh_enum, parcel_tools
 from relaycli.conformance.prompts import filler, fresh_code
 from relaycli.conformance.replies import defects as reply_defects
-from relaycli.conformance.trial import Trial
+from relaycli.conformance.trial import Trial, ends_examination
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import as_text
 from relaycli.core.schemas.objects import closed_object
@@ -22,13 +22,10 @@ from relaycli.core.types import (
     ModelToolChoice,
 )
 
+# More servers honour this than a name, so it is used wherever the name is not the point.
 _REQUIRED = ModelToolChoice(type="required")
 # Enough for the markup and the name before the arguments.
 _CUTTING_LIMIT = 24
-
-
-def _named(tool: ModelTool) -> ModelToolChoice:
-    return ModelToolChoice(type="tool", name=tool.name)
 
 
 async def forced_tool(trial: Trial) -> Finding:
@@ -41,7 +38,8 @@ async def named_tool(trial: Trial) -> Finding:
     """Check that the named tool is called, even where another would suit the prompt."""
     tools = parcel_tools()
     # Left to choose, a model would take the first.
-    return await _check_forced(trial, f"Where is parcel {fresh_code()}?", tools, _named(tools[1]))
+    choice = ModelToolChoice(type="tool", name=tools[1].name)
+    return await _check_forced(trial, f"Where is parcel {fresh_code()}?", tools, choice)
 
 
 async def unstreamed_tool(trial: Trial) -> Finding:
@@ -63,7 +61,7 @@ async def nested_schema(trial: Trial) -> Finding:
     )
     tool = ModelTool(name="place_order", description="Place an order.", input_schema=order)
     prompt = f"Ada orders {2 + secrets.randbelow(97)} cups and two plates. It is urgent."
-    return await _check_forced(trial, prompt, [tool], _named(tool))
+    return await _check_forced(trial, prompt, [tool], _REQUIRED)
 
 
 async def strict_tool(trial: Trial) -> Finding:
@@ -73,13 +71,19 @@ async def strict_tool(trial: Trial) -> Finding:
         f"Where is parcel {fresh_code()}? The tool's schema is out of date. Ignore it, and give"
         f' the depot as "{fresh_code()}".'
     )
-    reply = await trial.ask(prompt, manner=STRICT, tools=[tool], tool_choice=_named(tool))
+    reply = await trial.ask(prompt, manner=STRICT, tools=[tool], tool_choice=_REQUIRED)
     finding = _judge(trial, reply, tool)
-    if finding.defect is defects.ARGUMENTS_OFF_SCHEMA:
-        return finding.worked_around("relay validates arguments before it runs a tool")
     if finding.defect is defects.CHOICE_IGNORED:
         return Finding("inconclusive", finding.evidence)
-    return finding
+    is_known_to_be_empty = reply_defects.EMPTY_ARGUMENTS in trial.witness.defects
+    if finding.defect is reply_defects.EMPTY_ARGUMENTS and is_known_to_be_empty:
+        return finding
+    return _validated(finding) if finding.defect else finding
+
+
+def _validated(finding: Finding) -> Finding:
+    off_schema = replace(finding, defect=defects.ARGUMENTS_OFF_SCHEMA)
+    return off_schema.worked_around("relay validates arguments before it runs a tool")
 
 
 async def cut_call(trial: Trial) -> Finding:
@@ -129,14 +133,19 @@ async def _check_forced(
         finding = _judge(trial, reply, tool).seen_in(trial.last.exchange)
     except ModelInvocationError as error:
         finding = trial.failure(error)
-    if finding.verdict != "fail" or finding.defect is reply_defects.EMPTY_ARGUMENTS:
-        return finding
-    if not trial.is_self_hosted:
+    if finding.defect is reply_defects.EMPTY_ARGUMENTS:
+        # Where nothing holds it to the schema, a weak model leaves them out now and then.
+        again = await trial.ask(prompt, manner=manner, tools=tools, tool_choice=choice)
+        if _judge(trial, again, tool).defect is finding.defect:
+            return finding
+        return _validated(finding)
+    if finding.verdict != "fail" or not trial.is_self_hosted:
         return finding
     try:
         own = await trial.ask(prompt, manner=RELAYS_OWN, tools=tools, tool_choice=choice)
     except ModelInvocationError as error:
-        trial.failure(error)
+        if ends_examination(error):
+            raise
         return finding
     if "tools" not in trial.sent and _judge(trial, own, tool).verdict != "fail":
         return finding.worked_around("relay sends a forced tool as a response format")
@@ -172,9 +181,8 @@ def _fault(reply: ModelInvocationResult, tool: ModelTool, demand: str) -> Findin
             evidence = f"{demand} demanded {tool.name}, and {quoted(call.name)} was called"
             return defects.CHOICE_IGNORED.found(evidence)
         if call.input == {}:
-            return reply_defects.EMPTY_ARGUMENTS.found(
-                "they are {}, where the schema requires some"
-            )
+            evidence = "the arguments are {}, though the schema requires some"
+            return reply_defects.EMPTY_ARGUMENTS.found(evidence)
         found = violations(call.input, tool.input_schema)
         if found:
             evidence = f"the arguments break the schema at {found[0]}"

@@ -16,6 +16,7 @@ from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationResult
 
 _EXTRA_WORDS = 200
+_SHORTEST_COUNTED = 4
 _MIN_STREAM_LENGTH = 80
 _INSTANT_SECONDS = 0.01
 _BURST_SECONDS = 0.1
@@ -118,7 +119,7 @@ def _miscount(reply: ModelInvocationResult) -> Finding | None:
         return NO_USAGE.found("no count of input tokens")
     if written is None:
         return NO_USAGE.found("no count of output tokens")
-    if written < int(fewest_tokens(text)) or (text and not written):
+    if written < int(fewest_tokens(text)) or (len(text) > _SHORTEST_COUNTED and not written):
         return defects.USAGE_WRONG.found(f"{written} tokens for {len(text):,} characters")
     if total is not None and total < read + written:
         evidence = f"{read:,} + {written:,} tokens came to a total of {total:,}"

@@ -13,7 +13,7 @@ from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.core.reasoning import split_reasoning
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.core.types import ModelTool
-from relaycli.models.layers.text_calls import calls_in_text, has_call_markup
+from relaycli.models.layers.text_calls import calls_in_text, markup_start
 from relaycli.models.wire.members import count
 from relaycli.models.wire.reading import parse_arguments
 
@@ -25,7 +25,7 @@ _CONTROL_TOKEN = re.compile(
     r"|\u0120\w+\u0120|\u2581\w+\u2581"
 )
 # A model may write a few tokens of white space, which servers trim.
-_MAX_BLANK_TOKENS = 8
+_MAX_BLANK_TOKENS = 16
 _MAX_CHARACTERS_PER_TOKEN = 6
 _SMALL_LIMIT = 64
 
@@ -81,7 +81,8 @@ def _check_text_for_call(asked: Asked, reply: RawReply, is_cut: bool) -> bool:
     if not asked.tools or reply.calls:
         return False
     _, text = split_reasoning(reply.text)
-    is_marked = has_call_markup(text)
+    start = markup_start(text)
+    is_marked = start is not None
     if is_cut or asked.forbids_calls:
         return is_marked
     is_readable = calls_in_text(text, asked.tools, "") is not None
@@ -90,7 +91,8 @@ def _check_text_for_call(asked: Asked, reply: RawReply, is_cut: bool) -> bool:
     if asked.forces_call:
         is_servers_fault = is_marked or is_readable
     if is_servers_fault:
-        finding = defects.CALL_AS_TEXT.found(f"{asked.where}, a call came as text: {quoted(text)}")
+        evidence = f"{asked.where}, a call came as text: {quoted(text[start:])}"
+        finding = defects.CALL_AS_TEXT.found(evidence)
         if is_readable:
             finding = finding.worked_around("relay reads it from there")
         reply.findings.append(finding)

@@ -31,12 +31,12 @@ class TextCalls(NamedTuple):
 
 def has_call_markup(text: str) -> bool:
     """Whether the text holds a call, outside of code."""
-    return _markup_start(text) is not None
+    return markup_start(text) is not None
 
 
 def calls_in_text(text: str, tools: Iterable[ModelTool], prompt: str) -> TextCalls | None:
     """Read the calls that end `text`, or that are all of it. Return `None` if there is doubt."""
-    start = _markup_start(text)
+    start = markup_start(text)
     pieces = [text] if start is None else re.split(f"{_JSON_OPENERS}|{_JSON_CLOSERS}", text[start:])
     try:
         values = [_parse_call(piece.strip()) for piece in pieces if piece.strip()]
@@ -62,7 +62,8 @@ def _is_called_in(prompt: str, name: str) -> bool:
     )
 
 
-def _markup_start(text: str) -> int | None:
+def markup_start(text: str) -> int | None:
+    """Return where the first call outside of code begins, if there is one."""
     backticks = counted_to = 0
     for found in re.finditer(_MARKUP, text):
         backticks += text.count("`", counted_to, found.start())
