@@ -12,7 +12,7 @@ from relaycli.conformance.target import Target
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.engine.pricing import Bill
 
-_MAX_SUBJECTS = 4
+_MAX_SUBJECTS = 10
 # Many servers have these only when they stream.
 _CURED_BY_NOT_STREAMING = (
     *(reply_defects.NO_USAGE, reply_defects.NO_STOP_REASON, reply_defects.CONTROL_TOKENS_IN_TEXT),

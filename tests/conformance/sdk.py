@@ -58,7 +58,7 @@ def _chat(base_url, streams, **body):
                 state.handle_chunk(chunk)
             reply = state.current_completion_snapshot
     [choice] = reply.choices
-    assert choice.message.role == "assistant"
+    assert choice.message.role, "the message has no role"
     calls = []
     for call in choice.message.tool_calls or ():
         assert call.type == "function"

@@ -226,11 +226,21 @@ async def test_arguments_that_a_model_leaves_out_once_are_only_off_their_schema(
     assert defects(report) == {"A strict tool's arguments are off their schema": "worked-around"}
 
 
-async def test_a_missing_timestamp_is_only_a_note(upstream):
-    upstream.script(flaws.on_wire(drop("created")))
+@pytest.mark.parametrize(
+    ("server", "evidence"),
+    [
+        (flaws.on_wire(drop("created")), "created is missing"),
+        (
+            flaws.on_wire(lambda delta: delta.update(role="assistant"), "choices", "delta"),
+            "5 deltas of one reply give the role",
+        ),
+    ],
+)
+async def test_what_few_clients_mind_is_only_a_note(upstream, server, evidence):
+    upstream.script(server)
     report = await examine(upstream, "text", "wire-format")
     assert report["passed"]
-    assert [finding["evidence"] for finding in report["findings"]] == ["created is missing"]
+    assert [finding["evidence"] for finding in report["findings"]] == [evidence]
 
 
 async def test_a_body_that_is_no_reply_is_explained_beside_the_contract(upstream):

@@ -29,7 +29,7 @@ def read_whole(body: JsonObject, reply: RawReply) -> None:
 def read_stream(stream: Stream, reply: RawReply) -> None:
     """Fill in `reply` from a stream."""
     calls = _StreamedCalls(reply)
-    has_role = False
+    roles = 0
     for _, chunk in stream.events:
         if part(chunk, "usage"):
             reply.output_tokens = count(chunk["usage"], "completion_tokens")
@@ -37,14 +37,17 @@ def read_stream(stream: Stream, reply: RawReply) -> None:
             delta = part(choice, "delta")
             if reply.stop_reason and (delta.get("content") or delta.get("tool_calls")):
                 reply.note_disorder("the reply goes on after its finish_reason")
-            has_role = has_role or bool(delta.get("role"))
+            if delta.get("role"):
+                roles += 1
             _read_text(delta, reply)
             for piece in parts(delta, "tool_calls"):
                 calls.add(piece)
             reply.stop_reason = string(choice, "finish_reason") or reply.stop_reason
     if len({string(chunk, "id") for _, chunk in stream.events} - {""}) > 1:
         reply.note_disorder("the chunks of one reply have different ids")
-    if stream.is_whole and not has_role:
+    if roles > 1:
+        reply.note(defects.ROLE_REPEATED, f"{roles} deltas of one reply give the role")
+    if stream.is_whole and not roles:
         reply.note_disorder("no delta gives the role")
     if stream.is_whole and not stream.has_end_marker:
         reply.note_disorder("the stream ends without [DONE]")

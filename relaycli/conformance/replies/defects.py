@@ -49,6 +49,13 @@ EVENTS_OUT_OF_ORDER = Defect(
     "Have the server open, fill and close each part of the reply in turn.",
     probe=WIRE_FORMAT,
 )
+ROLE_REPEATED = Defect(
+    "A stream repeats the role",
+    "pass",
+    'The official Python SDK\'s stream helper joins the copies into "assistantassistant".',
+    "Have the client set the role itself before it sends the message back.",
+    probe=WIRE_FORMAT,
+)
 NO_STOP_REASON = Defect(
     "The reply has no stop reason that its format knows",
     "worked-around",

@@ -53,13 +53,13 @@ class _StreamedItems:
         self._added = 0
         self._added_parts: set[tuple[int | None, int | None]] = set()
         self._text = ""
-        self._arguments: dict[int | None, str] = defaultdict(str)
+        self._arguments: dict[tuple[int | None, str], str] = defaultdict(str)
 
     def read(self, event: JsonObject) -> None:
         kind, index = event["type"], count(event, "output_index")
         place = index, count(event, "content_index")
         if kind == "response.output_item.added":
-            if index != self._added:
+            if index not in (self._added, None):  # A missing one is a fault of its shape.
                 self._reply.note_disorder("the output_index of items does not count up from 0")
             self._added += 1
         elif index is not None and index >= self._added:
@@ -72,7 +72,7 @@ class _StreamedItems:
                 if place not in self._added_parts:
                     self._reply.note_disorder("text comes for a content part that was not added")
             case "function_call_arguments.delta":
-                self._arguments[index] += string(event, "delta")
+                self._arguments[index, string(event, "item_id")] += string(event, "delta")
             case "output_item.done":
                 self.finished.append(part(event, "item"))
 
