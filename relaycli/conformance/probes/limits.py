@@ -18,7 +18,7 @@ TOKEN_LIMIT = 16
 _SECOND_LIMIT = 23
 _SUGGESTED_LIMIT = 4096
 # Past these a text has more tokens than the limit, whatever the server counted.
-_MAX_WORDS_PER_TOKEN = 2.5
+_MAX_WORDS_PER_TOKEN = 2.1
 _OTHER_FIELD = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 _WORDS_TO_STOP_IN = 6
 _SEPARATORS = " ,\n"
