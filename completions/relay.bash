@@ -159,10 +159,10 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "conformance")
-      flags="--quick --only --long-prompt --repeat --json --markdown --junit --base-url --api-key-env --profiles --help"
+      flags="--quick --only --long-prompt --repeat --strict --record --json --markdown --junit --base-url --api-key-env --profiles --help"
       case $previous in
         --only|--long-prompt|--repeat|--base-url|--api-key-env) kind="" ;;
-        --junit|--profiles) kind="files" ;;
+        --record|--junit|--profiles) kind="files" ;;
         *) kind="targets" ;;
       esac ;;
     "trust")
