@@ -28,7 +28,7 @@ from relaycli.models.backends.provider_options import with_options
 from relaycli.models.backends.settings import ProviderSettings
 from relaycli.models.wire.cache_marks import sets_own_caching
 from relaycli.models.wire.dialect import BaseDialect
-from relaycli.models.wire.errors import server_words
+from relaycli.models.wire.errors import INVALID_ANSWER, server_words
 from relaycli.models.wire.reading import ReplyReader
 
 if TYPE_CHECKING:
@@ -94,10 +94,14 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
     ) -> ModelInvocationResult:
         if any(message.provider_state for message in request.messages):
             request = request.replace(messages=list(map(self._with_own_state, request.messages)))
-        dialect, rejected = self._dialect, set()
+        inspection = options._context.inspection
+        imposed = inspection.dialect if inspection else {}
+        dialect, rejected = self._dialect.with_fields(imposed), set()
         while True:
             body, warnings = self._encode(request, dialect)
             body = with_options(body, self._provider_options, self._overriding_options)
+            if inspection:
+                body = inspection.edit_body(body)
             native = dialect.native_schema(request)
             # Under structured output the text is a call's arguments, not the answer.
             reader = self._reader(options._replace(on_text=None) if native else options)
@@ -109,11 +113,15 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
                 rejected.add(dialect)
                 if not _is_rejection(error) or reader.has_started:
                     raise
-                dialect = dialect.after_rejection(request, body, server_words(error))
-                if dialect in rejected:
+                adapted = dialect.after_rejection(request, body, server_words(error))
+                if adapted in rejected:
                     raise
+                if inspection:
+                    inspection.note_adaptation(adapted.difference(dialect), server_words(error))
+                dialect = adapted
         if rejected:
-            self._dialect = dialect.lasting(self._dialect)
+            usual = {name: getattr(self._dialect, name, None) for name in imposed}
+            self._dialect = dialect.with_fields(usual).lasting(self._dialect)
         if native and request.forced_tool:
             result = _text_as_call(result, request.forced_tool, native)
         return self._marked(result).with_warnings(*warnings)
@@ -143,12 +151,14 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
 
 def _is_rejection(error: ModelInvocationError) -> bool:
     is_rejected = error.status in _REJECTIONS or _LLAMA_CPP_REJECTION in error.message
-    return is_rejected and not _is_bad_generation(error)
+    return is_rejected and not is_bad_generation(error)
 
 
-def _is_bad_generation(error: BaseException) -> bool:
+def is_bad_generation(error: BaseException) -> bool:
     """Whether the server ran the model, and then rejected what it wrote."""
-    return isinstance(error, ModelInvocationError) and error.status == 400 and error.retryable
+    if not isinstance(error, ModelInvocationError):
+        return False
+    return (error.status == 400 and error.retryable) or error.provider_code == INVALID_ANSWER
 
 
 @contextmanager
@@ -160,7 +170,7 @@ def _reporting_abandonment(
         yield
     except BaseException as error:
         is_cancelled = isinstance(error, anyio.get_cancelled_exc_class())
-        if reader.has_started or is_cancelled or _is_bad_generation(error):
+        if reader.has_started or is_cancelled or is_bad_generation(error):
             options.on_abandoned(reader.abandoned(request_tokens(request)))
         raise
 
