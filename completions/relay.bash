@@ -13,18 +13,18 @@ _relay_choose() {
     "sessions") choices="list show remove rm" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "run")
-      flags="--model -m --continue -c --raw --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --continue -c --raw --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --each|--output|-o|--html|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
-        --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--where|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--pack|--keep|--where|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "eval")
-      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --output -o --keep --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
       case $previous in
-        --each|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--keep|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --each|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--pack|--keep|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
         --model|-m) kind="targets" ;;
         --html|--junit|--output|-o|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;

@@ -139,7 +139,9 @@ class Asker:
         if not (self.packing and ask.packs and part is None and self.packing.takes(model, job)):
             return await self._take_turn(ask, job, prompt, part)
         # An eval compares the two ways, so it may not take one for the other.
-        if not self._settings.keeps_shortfalls and self._is_kept(model, job, prompt, ask):
+        is_kept = not self._settings.keeps_shortfalls and self._is_kept(model, job, prompt, ask)
+        # A packed answer goes first, so that a rerun gives what its first run gave.
+        if is_kept and not model.kept_reply(self.packing.marked(job), prompt, ask.occurrence):
             return await self._take_turn(ask, job, prompt, part)
         take = partial(self._take_turn, ask, prompt=prompt, part=None)
         return await self.packing.turn(model, job, take, ask.trace)

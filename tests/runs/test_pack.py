@@ -83,7 +83,7 @@ def test_a_rerun_in_another_order_or_size_pays_only_for_new_rows(model):
     assert len(model.packed) == 2 * 14
 
 
-def test_packed_answers_are_kept_apart_and_those_given_alone_are_preferred(model):
+def test_packed_answers_are_kept_apart_and_those_given_alone_are_not_asked_again(model):
     relay(*RUN, "--limit", 4)
     relay(*RUN, "--pack", 8)
     assert sorted(map(number_in, model.packed)) == list(range(4, 12))
