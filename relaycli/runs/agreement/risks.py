@@ -24,6 +24,7 @@ _HEIGHTS, _PACES, _FLOORS = (
     )
 )
 _CURVES = _FLOORS + (1 - _FLOORS) * _HEIGHTS * np.exp(-_PACES * _MARGINS)
+_LOG_WRONG, _LOG_RIGHT = np.log(_CURVES), np.log1p(-_CURVES)
 # An SVM's margins have much the same scale on any table. Low floors are likelier than high ones.
 _LOG_PRIOR = -0.5 * (np.log(_PACES / 4) / 0.1) ** 2 - np.log(_FLOORS)
 
@@ -35,7 +36,8 @@ def risks_of(margins: Floats, trials: Sequence[Trial]) -> Floats:
         nearest = np.abs(own[:, None] - _MARGINS).argmin(axis=1)
         np.add.at(tried, nearest, _WEIGHT_DECAY**age)
         np.add.at(wrong, nearest, _WEIGHT_DECAY**age * is_wrong)
-    fit = _LOG_PRIOR[:, 0] + np.log(_CURVES) @ wrong + np.log1p(-_CURVES) @ (tried - wrong)
-    curve = np.average(_CURVES, axis=0, weights=np.exp(fit - fit.max()))
+    fit = _LOG_PRIOR[:, 0] + _LOG_WRONG @ wrong + _LOG_RIGHT @ (tried - wrong)
+    weights = np.exp(np.maximum(fit - fit.max(), -50))
+    curve = weights @ _CURVES / weights.sum()
     risks: Floats = np.interp(margins, _MARGINS, curve)
     return risks
