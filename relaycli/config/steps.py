@@ -110,7 +110,7 @@ class ResolvedSteps(RecipeSettings):
             names |= read - group_columns(before)
         return frozenset(names)
 
-    @property
+    @cached_property
     def required_variables(self) -> frozenset[str]:
         names = {name for _, _, required in self.stages[0].row_variables() for name in required}
         return frozenset(names - self.vars.keys())

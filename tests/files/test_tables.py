@@ -238,7 +238,7 @@ VALUES = st.recursive(
 @given(st.lists(VALUES, max_size=4))
 def test_any_answers_make_a_parquet_file(values):
     with Path("out.parquet").open("w+b") as file:
-        parquet.write_lines(file, ["cell"], [{"cell": value} for value in values], {})
+        parquet.write_lines(file, ["cell"], [{"cell": value} for value in values], {}, {})
     theirs = pq.ParquetFile("out.parquet")
     cells = theirs.read()["cell"].to_pylist()
     assert [cell is None for cell in cells] == [value is None for value in values]
@@ -248,7 +248,7 @@ def test_any_answers_make_a_parquet_file(values):
 def test_any_text_comes_back_from_a_workbook(texts):
     lines = [{"cell": text, "n": number} for number, text in enumerate(texts)]
     with Path("out.xlsx").open("w+b") as file:
-        workbook.write_lines(file, ["cell", "n"], lines, {})
+        workbook.write_lines(file, ["cell", "n"], lines, {}, {})
     assert list(workbook.read_lines(Path("out.xlsx"))) == lines
 
 

@@ -43,9 +43,10 @@ def write(name, outcome, explode=None):
     names = list(outcome.input)
     with Rows([outcome.input]) as rows, Destination(Path(name), []) as destination:
         layout = JsonLayout(True) if name == "o.jsonl" else Layout(rows, names, SCHEMA, explode)
-        output = ResultFile(destination, layout, Origins(destination, rows, names, Columns((), ())))
+        origins = Origins(destination, rows, names, Columns((), ()))
+        output = ResultFile(destination, layout, rows, origins, None, set())
         output.add(outcome)
-        output.commit(1)
+        output.commit(counts={})
         output.close()
 
 

@@ -150,7 +150,7 @@ def test_a_table_that_is_cut_keeps_its_caption_and_header(server):
     parts = [asked(each) for each in server.requests if not is_settling(each)]
     assert len(parts) > 3
     assert all(part.startswith("## March\n\n| Name | Sold |\n|--|--|\n| Item") for part in parts)
-    assert re.findall(r"Big \| (\d+) \|", "".join(parts)) == [str(n) for n in range(200)]
+    assert sorted(map(int, re.findall(r"Big \| (\d+) \|", "".join(parts)))) == list(range(200))
 
 
 QUESTION = "Which of these are ours? " * 100

@@ -101,6 +101,12 @@ class Cutter:
         question = self.question
         if span == self.document.whole:
             return question.job, self._whole or question.render(self.document.text.strip(), ())
+        if self._model.is_replay and question.finds_facts and not question.overlaps:
+            # Recordings of earlier releases have an overlap here too.
+            end = self.document.with_overlap(span).end
+            overlapping = self._about_part(*excerpt(self.document, span, end))
+            if self._model.kept_reply(*overlapping, 0):
+                return overlapping
         start, end = self.extent(span)
         text, files = excerpt(self.document, Span(start, span.end), end, self.header(span))
         if start > span.start:  # The page's label has gone with the part before.
