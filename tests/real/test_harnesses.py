@@ -345,6 +345,14 @@ def command(name, upstream, tmp_path, temporary):
     return command
 
 
+def test_packed_rows_share_one_process(command, upstream):
+    upstream.script(Reply(value={"1": "Oslo", "2": "Lima"}))
+    target, rows = command()[4:], ["--each", "-", "--pack", 5, "--schema", json.dumps(CITY)]
+    lines = json_lines(relay("run", "ask", *rows, *target, stdin="Norway\nPeru\n").stdout)
+    assert [line["output"] for line in lines] == [{"city": "Oslo"}, {"city": "Lima"}]
+    assert len(upstream.requests) == 1
+
+
 def test_the_command_repairs_an_answer_once(command, upstream):
     upstream.script(Reply(value={"city": 5}), Reply(value={"city": "Oslo"}))
     assert json.loads(relay(*command(), "--schema", json.dumps(CITY)).stdout) == {"city": "Oslo"}

@@ -25,7 +25,7 @@ Label = tuple[int, ...]
 """A code for each field."""
 
 _FIRST_ROUND, _MIN_ROUND, _GROWTH = 100, 50, 0.05
-_SHARE_AT_RANDOM = 0.03
+_SHARE_AT_RANDOM = 0.04
 _MAX_CANDIDATES = 20_000
 # How many errors go for each that the learner is expected to be taught. It also learns of similar
 # rows, but unlearns others.
@@ -132,7 +132,8 @@ class Rounds:
             if not worth:
                 return self._draw(Audit(len(left)), errors, left, rng)
             size = min(size, worth)
-        at_random = int(size * _SHARE_AT_RANDOM)
+        # Random rows teach little. They test the estimate, which matters only near the end.
+        at_random = int(size * _SHARE_AT_RANDOM) if errors <= self.allowed_errors else 0
         chosen = dict.fromkeys([*candidates[:at_random], *candidates[order[: size - at_random]]])
         return Round("learn", [int(row) for row in chosen])
 
