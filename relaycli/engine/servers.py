@@ -39,8 +39,8 @@ def _server_digest(profile: ModelProfile, credentials: Credentials) -> str:
     return invocation_digest(facts)[-8:] if facts else ""
 
 
-def _weights(folder: Path) -> list[list[object]]:
-    files = sorted(folder.iterdir()) if folder.is_dir() else []
+def _weights(path: Path) -> list[list[object]]:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
     stats = ((file.name, file.stat()) for file in files if file.is_file())
     return [[name, stat.st_size, str(stat.st_mtime_ns)] for name, stat in stats]
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from tests.benchmarks import peers
+from tests.benchmarks.embedded import embedded
 from tests.benchmarks.growth import chat, comparisons, evals, log, replay
 from tests.benchmarks.jobs import LABEL, groups, long_input, steps
 from tests.benchmarks.labelling import agreement, million
@@ -132,7 +133,7 @@ def fixture(url):
 def main():
     everything = [start_up, batch, limits, replay, scaling, fixture, pass_through, capture]
     everything += [large_body, comparisons, evals, chat, log, proxy]
-    everything += [steps, groups, long_input, agreement, million]
+    everything += [steps, groups, long_input, agreement, million, embedded]
     chosen = [globals()[name] for name in sys.argv[1:]] or everything
     print("| Work | relay | Beside | Ratio | Goal | |\n|---|---|---|---|---|---|")
     with serving() as port, tempfile.TemporaryDirectory() as folder:

@@ -6,6 +6,7 @@ be stopped while it reads a prompt and logs to stderr, so in a thread it would b
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,7 @@ from relaycli.core.types import (
     ModelToolCall,
     ModelUsage,
 )
+from relaycli.models.backends.local.prepared import QUANTIZATIONS
 from relaycli.models.backends.local.prompt import encode_prompt
 from relaycli.models.backends.settings import ProviderSettings
 
@@ -56,7 +58,9 @@ _PROVIDER_OPTIONS = (
     *_SAMPLING_NAMES.values(),
     *("max_tokens", "min_p", "repetition_penalty", "enable_thinking", "reasoning_effort"),
     *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_sequence_breakers"),
+    "quantization",
 )
+_NO_SYSTEM_ROLE = r"(?i)system (role|message)|must alternate"
 _GRACE_SECONDS = 0.5
 _LOG_TAIL_BYTES = 500
 
@@ -68,12 +72,14 @@ def create_local_runtime(
     provider_options: Mapping[str, Any] | None = None,
     now: Clock = time.perf_counter,
 ) -> "LocalRuntime":
-    """Build a runtime for a Hugging Face id, or for a folder of weights relative to `folder`."""
+    """Build a runtime for a Hugging Face id, or for weights at a path relative to `folder`."""
     settings = dict(provider_options or {})
     for name in settings:
         if name not in _PROVIDER_OPTIONS:
             hint = suggest(name, _PROVIDER_OPTIONS)
             raise UsageError(f"The local provider has no option '{name}'. {hint}")
+    if settings.get("quantization", "none") not in QUANTIZATIONS:
+        raise UsageError(f"The local provider's quantization is one of {', '.join(QUANTIZATIONS)}.")
     return LocalRuntime(model, (folder or Path()).absolute(), settings, now)
 
 
@@ -84,7 +90,9 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         self.id = f"local:{model}"
         self._model = model
         self._folder = folder
-        self._settings = settings
+        self._settings = dict(settings)
+        self._quantization: str = self._settings.pop("quantization", "")
+        self._has_system_role = True
         self._now = now
         self._lock = anyio.Lock()
         self._worker: _Worker | None = None
@@ -107,7 +115,8 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         sampling, warnings = request.sampling_as(_SAMPLING_NAMES)
-        arguments = {**_DEFAULTS, **self._settings, **sampling, **encode_prompt(request)}
+        prompt = encode_prompt(request, has_system_role=self._has_system_role)
+        arguments = {**_DEFAULTS, **self._settings, **sampling, **prompt}
         if request.max_output_tokens is not None:
             arguments["max_tokens"] = request.max_output_tokens
         tool = request.forced_tool
@@ -117,7 +126,14 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
                 worker = await self._loaded_worker(options)
                 request.require_files_among(self._kinds, self._model)
                 started = self._now()
-                end = await worker.exchange(arguments, reply.add_chunk)
+                try:
+                    end = await worker.exchange(arguments, reply.add_chunk)
+                except ModelInvocationError as error:
+                    if not (self._has_system_role and re.search(_NO_SYSTEM_ROLE, error.message)):
+                        raise
+                    self._has_system_role = False
+                    arguments |= encode_prompt(request, has_system_role=False)
+                    end = await worker.exchange(arguments, reply.add_chunk)
         text, reasoning = reply.finish()
         return ModelInvocationResult(
             provider="local",
@@ -143,21 +159,29 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         def report(event: JsonObject) -> None:
             nonlocal announced
             options.on_activity()
-            if event["kind"] == "load":
-                options.on_status(Status(f"Loading {self._model}"))
-                return
-            if not announced:
-                announced = True
-                size = f"{event['total'] / 1e6:,.0f} MB"
-                options.on_notice(f"Downloading {self._model} ({size}) from Hugging Face, once.")
-            options.on_status(Status(f"Downloading {self._model}", event["done"], event["total"]))
+            match event:
+                case {"kind": "load"}:
+                    options.on_status(Status(f"Loading {self._model}"))
+                case {"kind": "prepare"}:
+                    options.on_status(Status(f"Quantising {self._model}, once"))
+                case {"kind": "notice", "text": text}:
+                    options.on_notice(text)
+                case {"kind": "download", "done": done, "total": total}:
+                    if not announced:
+                        announced = True
+                        what = f"{self._model} ({total / 1e6:,.0f} MB)"
+                        options.on_notice(f"Downloading {what} from Hugging Face, once.")
+                    options.on_status(Status(f"Downloading {self._model}", done, total))
 
-        worker = _Worker(self._model, self._folder)
+        worker = _Worker(self._model, str(self._folder), self._quantization)
         try:
             loaded = await worker.exchange(None, report)
         except ModelInvocationError:
             worker.stop()
             raise
+        if loaded.get("is_only_prepared"):
+            worker.stop()
+            return await self._loaded_worker(options)
         self._worker, self._kinds = worker, ["image"] if loaded.get("has_vision") else []
         return worker
 
@@ -202,11 +226,11 @@ def _tool_call(name: str, arguments: str) -> ModelToolCall:
 class _Worker:
     """The handle on the `worker` process. It works on any event loop, and exits with its parent."""
 
-    def __init__(self, model: str, folder: Path) -> None:
+    def __init__(self, *arguments: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             # -P keeps a stranger's modules in the working directory from being imported.
-            [sys.executable, "-P", "-m", "relaycli.models.backends.local.worker", model, folder],
+            [sys.executable, "-P", "-m", "relaycli.models.backends.local.worker", *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

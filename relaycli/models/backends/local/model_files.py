@@ -1,43 +1,108 @@
 """Finding the files of a local model: in a folder, in Hugging Face's cache, or by download."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from relaycli.core.codes import code_for_status
-from relaycli.core.errors import ModelInvocationError
+from relaycli.core.errors import ModelInvocationError, suggest
+from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.models.backends.local.gguf import read_settings
 
 _INDEX = "model.safetensors.index.json"
 _REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
 _IMAGE_SETTINGS = "preprocessor_config.json"
+_TEMPLATE = "chat_template.jinja"
 _OPTIONAL = (
-    *("generation_config.json", "special_tokens_map.json", "chat_template.jinja", _INDEX),
+    *("generation_config.json", "special_tokens_map.json", _TEMPLATE, _INDEX),
     *(_IMAGE_SETTINGS, "processor_config.json", "chat_template.json"),
 )
 _WEIGHTS = "model*.safetensors"
-_WHAT_FITS = "The local provider runs chat models in the safetensors format."
+_GGUF = ".gguf"
+_WHAT_FITS = "The local provider runs chat models in the safetensors or the GGUF format."
 
 OnProgress = Callable[[int, int], object]
 """Gets the bytes done and the bytes in all."""
 
 
 def find_model(model: str, base: Path, on_progress: OnProgress) -> Path:
-    """The folder that holds all of `model`. Only what is not on disk needs the network."""
-    folder = base / Path(model).expanduser()
-    if not folder.is_dir():
-        if folder.exists() or model.startswith(("/", ".", "~")):
-            raise ModelInvocationError("INVALID_REQUEST", f"{folder} is no folder. {_WHAT_FITS}")
-        folder = _from_hub(model, on_progress)
-    if missing := _missing_files(folder):
-        raise ModelInvocationError("INVALID_REQUEST", f"{folder} has no {missing[0]}. {_WHAT_FITS}")
-    return folder
+    """The GGUF file, or the folder, that holds `model`. Only what is missing needs the network."""
+    path = base / Path(model).expanduser()
+    is_gguf = model.lower().endswith(_GGUF)
+    if not path.exists():
+        is_on_hub = not model.startswith(("/", ".", "~")) and (not is_gguf or model.count("/") > 1)
+        if is_on_hub:
+            path = _from_hub(model, on_progress)
+    if is_gguf and not path.is_dir():
+        for part in map(path.with_name, gguf_parts(path.name)):
+            if not part.is_file():
+                raise ModelInvocationError("INVALID_REQUEST", f"There is no file {part}.")
+        return path
+    if not path.is_dir():
+        raise ModelInvocationError("INVALID_REQUEST", f"{path} is no folder. {_WHAT_FITS}")
+    missing = _missing_files(path)
+    if missing:
+        raise _lacking(str(path), missing[0], [file.name for file in path.iterdir()])
+    return path
 
 
-def sees_images(folder: Path) -> bool:
-    """Whether the model in a folder is a vision model."""
-    return _has_vision_config(folder) and (folder / _IMAGE_SETTINGS).is_file()
+def gguf_parts(name: str) -> list[str]:
+    """The names of all files of a GGUF model, given one of them."""
+    numbered = re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", name)
+    if not numbered:
+        return [name]
+    stem, last = numbered.groups()
+    return [f"{stem}-{number:05}-of-{last}.gguf" for number in range(1, int(last) + 1)]
+
+
+def sees_images(weights: Path) -> bool:
+    """Whether a model is a vision model."""
+    return (weights / _IMAGE_SETTINGS).is_file() and _has_vision_config(weights)
+
+
+def read_config(folder: Path, name: str = "config.json") -> JsonObject:
+    """Read one of the JSON files of a folder of weights."""
+    return dict(json.loads((folder / name).read_bytes()))
+
+
+def window_of(weights: Path) -> int | None:
+    """The most tokens that a model can read."""
+    window: int | None
+    if weights.is_file():
+        settings = _gguf_settings(weights)
+        window = settings.get(f"{settings.get('general.architecture')}.context_length")
+    else:
+        config = read_config(weights)
+        window = config.get("text_config", config).get("max_position_embeddings")
+    return window
+
+
+def chat_template(weights: Path) -> str:
+    """A model's chat template. It is empty if the model has none, or several."""
+    if weights.is_file():
+        template = _gguf_settings(weights).get("tokenizer.chat_template")
+    elif (weights / _TEMPLATE).is_file():
+        template = (weights / _TEMPLATE).read_text(encoding="utf-8")
+    else:
+        template = read_config(weights, "tokenizer_config.json").get("chat_template")
+    return template if isinstance(template, str) else ""
+
+
+def _gguf_settings(file: Path) -> JsonObject:
+    return read_settings(file.with_name(gguf_parts(file.name)[0]))
+
+
+def _lacking(model: str, missing: str, names: Iterable[str]) -> ModelInvocationError:
+    files = sorted(
+        (name for name in names if name.endswith(_GGUF)), key=lambda n: "q8" not in n.lower()
+    )
+    if files:
+        message = f"{model} holds GGUF files. Name one of them, as in local:{model}/{files[0]}"
+        return ModelInvocationError("INVALID_REQUEST", message)
+    return ModelInvocationError("INVALID_REQUEST", f"{model} has no {missing}. {_WHAT_FITS}")
 
 
 def _has_vision_config(folder: Path) -> bool:
@@ -60,10 +125,12 @@ def _from_hub(model: str, on_progress: OnProgress) -> Path:
     from huggingface_hub import errors, try_to_load_from_cache
 
     try:
+        if model.lower().endswith(_GGUF):
+            return _gguf_from_hub(model, on_progress)
         config = try_to_load_from_cache(model, "config.json")
         if isinstance(config, str) and _is_complete(Path(config).parent):
             return Path(config).parent
-        return _download(model, on_progress)
+        return _download_safetensors(model, on_progress)
     except errors.GatedRepoError as error:
         raise ModelInvocationError(
             "AUTHENTICATION_FAILED",
@@ -96,20 +163,48 @@ def _from_hub(model: str, on_progress: OnProgress) -> Path:
         ) from error
 
 
-def _download(model: str, on_progress: OnProgress) -> Path:
-    from huggingface_hub import RepoFile, constants, hf_hub_download, list_repo_tree, model_info
-    from tqdm import tqdm  # type: ignore[import-untyped]
+def _gguf_from_hub(model: str, on_progress: OnProgress) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    owner, name, file = model.split("/", 2)
+    repository, parts = f"{owner}/{name}", gguf_parts(file)
+    cached = [try_to_load_from_cache(repository, part) for part in parts]
+    if all(isinstance(each, str) for each in cached):
+        return Path(str(cached[0]))
+    sizes = _file_sizes(repository)
+    for part in parts:
+        if part not in sizes:
+            hint = suggest(part, [each for each in sizes if each.endswith(_GGUF)])
+            raise ModelInvocationError("INVALID_REQUEST", f"{repository} has no {part}. {hint}")
+    return _download(repository, {part: sizes[part] for part in parts}, on_progress)
+
+
+def _download_safetensors(model: str, on_progress: OnProgress) -> Path:
+    sizes = _file_sizes(model)
+    weights = [name for name in sizes if fnmatch(name, _WEIGHTS) and "/" not in name]
+    missing = [name for name in _REQUIRED if name not in sizes] + ([] if weights else [_WEIGHTS])
+    if missing:
+        raise _lacking(model, missing[0], sizes)
+    # Files appear atomically and the weights come last, so having them means having the rest.
+    names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in sizes] + weights
+    return _download(model, {name: sizes[name] for name in names}, on_progress).parent
+
+
+def _file_sizes(model: str) -> dict[str, int]:
+    from huggingface_hub import RepoFile, constants, list_repo_tree, model_info
 
     # With no network this fails at once, where the listing would retry for half a minute.
     model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    sizes = {file.path: file.size for file in list_repo_tree(model) if isinstance(file, RepoFile)}
-    weights = [name for name in sizes if fnmatch(name, _WEIGHTS)]
-    missing = [name for name in _REQUIRED if name not in sizes] + ([] if weights else [_WEIGHTS])
-    if missing:
-        raise ModelInvocationError("INVALID_REQUEST", f"{model} has no {missing[0]}. {_WHAT_FITS}")
-    # Files appear atomically and the weights come last, so having them means having the rest.
-    names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in sizes] + weights
-    done, total = 0, sum(sizes[name] for name in names)
+    entries = list_repo_tree(model, recursive=True)
+    return {file.path: file.size for file in entries if isinstance(file, RepoFile)}
+
+
+def _download(model: str, sizes: dict[str, int], on_progress: OnProgress) -> Path:
+    """Download files in their order, and return the last."""
+    from huggingface_hub import hf_hub_download
+    from tqdm import tqdm  # type: ignore[import-untyped]
+
+    done, total = 0, sum(sizes.values())
 
     class Reporter(tqdm):  # type: ignore[misc]
         def update(self, n: Any = 1) -> None:
@@ -117,8 +212,8 @@ def _download(model: str, on_progress: OnProgress) -> Path:
             on_progress(min(done + int(self.n), total), total)
 
     on_progress(done, total)
-    for name in names:
+    for name, size in sizes.items():
         path = hf_hub_download(model, name, tqdm_class=Reporter)
-        done += sizes[name]
+        done += size
         on_progress(done, total)
-    return Path(path).parent
+    return Path(path)

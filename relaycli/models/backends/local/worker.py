@@ -1,25 +1,31 @@
-"""The child process that holds a local model: `python -m` this module, with MODEL and FOLDER.
+"""The child process that holds a local model.
 
-It reads one request a line, as the arguments of a mistralrs `ChatCompletionRequest`, and writes
-one event a line. The start and each request end with an `end` event or an `error` event.
+`python -m` this module, with MODEL, FOLDER and QUANTIZATION, which may be empty. It reads one
+request a line, and writes one event a line. The start and each request end with an `end` event or
+an `error` event.
 """
 
 import json
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.models.backends.local.model_files import find_model, sees_images
+from relaycli.models.backends.local.grammar import fields_of, whole_grammar
+from relaycli.models.backends.local.model_files import find_model
+from relaycli.models.backends.local.prepared import PreparedWeights, usual_quantization
+
+if TYPE_CHECKING:
+    from relaycli.models.backends.local.engine import Engine
 
 _Emit = Callable[..., None]
 
 
-def main(model: str, base: str) -> None:
+def main(model: str, base: str, quantization: str) -> None:
     """Load the model, then answer requests until stdin closes."""
     # The events get the pipe to themselves, whatever the libraries print.
     events = os.fdopen(os.dup(1), "w", buffering=1)
@@ -33,21 +39,25 @@ def main(model: str, base: str) -> None:
         emit("error", error={name: getattr(error, name) for name in fields})
 
     try:
-        runner, has_vision = _load(model, Path(base), emit)
+        engine = _load(model, Path(base), quantization, emit)
     except ModelInvocationError as error:
         emit_error(error)
         return
-    emit("end", has_vision=has_vision)
+    if engine is None:
+        emit("end", is_only_prepared=True)
+        return
+    emit("end", has_vision=engine.has_vision)
     for line in sys.stdin:
         try:
-            _answer(runner, json.loads(line), emit)
+            _answer(engine, json.loads(line), emit)
         except ModelInvocationError as error:
             emit_error(error)
 
 
-def _load(model: str, base: Path, emit: _Emit) -> tuple[Any, bool]:
+def _load(model: str, base: Path, quantization: str, emit: _Emit) -> "Engine | None":
+    """Load the model, or only prepare it: a new process is then rid of the memory that took."""
     try:
-        import mistralrs
+        from relaycli.models.backends.local.engine import Engine
     except ImportError as error:
         raise ModelInvocationError(
             "PROVIDER_UNAVAILABLE",
@@ -58,61 +68,55 @@ def _load(model: str, base: Path, emit: _Emit) -> tuple[Any, bool]:
     # Unwinding lets a download remove its partial file. Native code would not run the handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     try:
-        folder = find_model(model, base, lambda done, size: emit("download", done=done, total=size))
+        weights = find_model(
+            model, base, lambda done, all_: emit("download", done=done, total=all_)
+        )
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        quantization = quantization or usual_quantization(weights)
+        files = []
+        if quantization != "none" and weights.is_dir():
+            prepared = PreparedWeights(weights, quantization)
+            if not prepared.files and _prepare(weights, quantization, prepared, emit):
+                return None
+            files = prepared.files
         emit("load")
-        has_vision = sees_images(folder)
-        kind: Any = mistralrs.Which.MultimodalPlain if has_vision else mistralrs.Which.Plain
-        return mistralrs.Runner(kind(model_id=str(folder)), token_source="none"), has_vision
+        return Engine(weights, quantization, files)
     except (OSError, ValueError) as error:
         raise ModelInvocationError("RUNTIME_FAILURE", f"Cannot load {model}: {error}") from error
 
 
-def _answer(runner: Any, arguments: JsonObject, emit: _Emit) -> None:
-    # The engine misses a stop sequence that is a token itself and comes inside another token.
-    stops = arguments.get("stop_seqs") or []
-    held = ""
-    for chunk in _chunks(runner, arguments):
-        choice = chunk.choices[0]
-        held += choice.delta.content or ""
-        found = [held.index(stop) for stop in stops if stop in held]
-        finish = "stop" if found else choice.finish_reason
-        # The tail is held back, since it may be the start of a stop sequence.
-        tail = 0 if finish else max(map(len, stops), default=0)
-        end = min(found) if found else max(len(held) - tail, 0)
-        emit("chunk", text=held[:end], reasoning=choice.delta.reasoning_content or "")
-        held = held[end:]
-        if finish in ("error", "canceled"):
-            break
-        if finish:
-            counts = chunk.usage and {
-                "input_tokens": chunk.usage.prompt_tokens,
-                "output_tokens": chunk.usage.completion_tokens,
-                "total_tokens": chunk.usage.total_tokens,
-            }
-            emit("end", stop_reason=finish, usage=counts or {})
-            return
-    raise ModelInvocationError("RUNTIME_FAILURE", "The local model broke off its answer")
+def _prepare(weights: Path, quantization: str, prepared: PreparedWeights, emit: _Emit) -> bool:
+    """Return whether a copy could be kept. A model runs without one, but is slower to load."""
+    from relaycli.models.backends.local.engine import prepare
 
-
-def _chunks(runner: Any, arguments: JsonObject) -> Iterator[Any]:
-    from mistralrs import ChatCompletionRequest
-
-    began = False
+    emit("prepare")
     try:
-        request = ChatCompletionRequest(model="default", stream=True, **arguments)
-        for chunk in runner.send_chat_completion_request(request):
-            began = True
-            yield chunk
-    except (TypeError, ValueError, OverflowError) as error:
-        if began:
-            message = f"The local model failed: {error}"
-            raise ModelInvocationError("RUNTIME_FAILURE", message) from error
-        message = f"The local model refused the request: {error}"
-        if "sequence length is greater" in message:
-            limit = runner.max_sequence_length()
-            message = f"The prompt is longer than this model's context of {limit:,} tokens."
-        raise ModelInvocationError("INVALID_REQUEST", message) from error
+        prepare(weights, quantization, prepared)
+    except (OSError, ValueError) as error:
+        emit("notice", text=f"Cannot keep the prepared weights, so each start is slow: {error}")
+    return bool(prepared.files)
+
+
+def _answer(engine: "Engine", request: JsonObject, emit: _Emit) -> None:
+    """Answer the arguments of a `ChatCompletionRequest`, with `schema` in place of a grammar."""
+    from relaycli.models.backends.local.filling import Filling, can_fill
+
+    def emit_chunk(text: str = "", reasoning: str = "") -> None:
+        emit("chunk", text=text, reasoning=reasoning)
+
+    schema = request.pop("schema", None)
+    fields = fields_of(schema) if schema and can_fill(engine, request) else []
+    if fields:
+        filling = Filling(engine, request, emit_chunk)
+        ending = filling.fill(fields)
+        emit_chunk(filling.text)
+    else:
+        grammar = {} if schema is None else whole_grammar(schema)
+        ending = engine.write(request | grammar, emit_chunk)
+    read, written = ending.input_tokens, ending.output_tokens
+    total = None if read is None or written is None else read + written
+    usage = {"input_tokens": read, "output_tokens": written, "total_tokens": total}
+    emit("end", stop_reason=ending.stop_reason, usage=usage)
 
 
 if __name__ == "__main__":
