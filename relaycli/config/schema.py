@@ -1,7 +1,7 @@
 """What a profiles file may hold. The library takes the same profiles."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -37,7 +37,12 @@ from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.rates import Rates
 from relaycli.core.types import ModelUsage
 from relaycli.models.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider
-from relaycli.models.backends.registry import get_provider, provider_name, provider_names
+from relaycli.models.backends.registry import (
+    file_kinds,
+    get_provider,
+    provider_name,
+    provider_names,
+)
 
 
 def _known_provider(name: str) -> str:
@@ -203,6 +208,13 @@ class ModelProfile(Settings):
     def provider_record(self) -> Provider:
         """What this profile's provider declares about itself."""
         return get_provider(self.provider)
+
+    @property
+    def known_file_kinds(self) -> Sequence[FileKind]:
+        """The kinds of file that the model takes, as far as is known with no back end to ask."""
+        if self.accepts is not None:
+            return self.accepts
+        return file_kinds(self.provider_record, self.model)
 
     @property
     def caches_prompts(self) -> bool:

@@ -11,6 +11,11 @@ LEAST_CACHED_TOKENS = 512
 """No provider caches a shorter prompt. Most want more, and ignore the request at no cost."""
 
 _BYTES_PER_TOKEN = 4
+# From 4.7 on. The factor is the highest that was seen in real requests.
+_CLAUDE_WITH_SMALL_TOKENS = r"claude-[a-z]+-(4[-.][7-9]|[5-9])\b"
+_SMALL_TOKENS_PER_TOKEN = 1.65
+# Anthropic adds a system prompt on the use of tools, and bills it.
+_CLAUDE_TOOL_INSTRUCTIONS = 400
 # Providers scale an image to about this, and send a PDF's page as an image beside its text.
 _TOKENS_PER_PAGE = {"image": 1500, "pdf": 2000}
 # Scripts with no spaces, and the most characters that one of their tokens holds on average.
@@ -44,7 +49,15 @@ def file_tokens(files: Iterable[FilePart]) -> int:
     return sum(_TOKENS_PER_PAGE[part.kind] * (part.pages or 1) for part in files)
 
 
-def request_tokens(request: ModelInvocationRequest) -> int:
-    """Estimate the input tokens of a request, its tools and files included."""
+def request_tokens(request: ModelInvocationRequest, model: str = "") -> int:
+    """Estimate the input tokens of a request, its tools and files included.
+
+    Give `model` where the count becomes a price: Claude counts more than the others do.
+    """
     tools = (json_text(tool.to_json()) for tool in request.tools or ())
-    return likely_tokens("".join([request.prompt_text, *tools])) + file_tokens(request.files)
+    tokens = likely_tokens("".join([request.prompt_text, *tools]))
+    if re.search(_CLAUDE_WITH_SMALL_TOKENS, model):
+        tokens = round(tokens * _SMALL_TOKENS_PER_TOKEN)
+    if request.tools and "claude" in model:
+        tokens += _CLAUDE_TOOL_INSTRUCTIONS
+    return tokens + file_tokens(request.files)

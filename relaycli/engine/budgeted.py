@@ -25,12 +25,11 @@ class Budgeted(Layer):
         if room_for is None:
             return await self.inner.invoke(request, options)
 
-        tokens = request_tokens(request)
         cap = request.max_output_tokens or longest_answer(self._profile)
-        most = self._cost(INPUT_MARGIN * tokens, cap)
+        most = self._cost(INPUT_MARGIN * request_tokens(request, self._profile.model), cap)
         # A shared prefix may be read from the provider's cache, and files may go as text.
         is_priced_in_full = not (options._context.reuse or request.files)
-        least = self._cost(tokens, 0) if is_priced_in_full else 0
+        least = self._cost(request_tokens(request), 0) if is_priced_in_full else 0
         async with room_for(least, most, options):
             return await self.inner.invoke(request, options)
 

@@ -84,6 +84,7 @@ def backend_settings(profile: ModelProfile, credentials: Credentials) -> Provide
         secret_headers=frozenset(n for n, v in profile.headers.items() if not isinstance(v, str)),
         api=profile.api,
         default_max_output_tokens=provider.default_max_output_tokens,
+        caches_only_where_marked=True,
         folder=profile.folder,
         executable=executable,
         cwd=absolute(profile.cwd) if profile.cwd else None,
@@ -107,11 +108,9 @@ async def accepted_files(
     backend: ModelRuntime, profile: ModelProfile, options: ModelInvocationOptions
 ) -> Sequence[FileKind]:
     """The kinds of file that a model takes: by its profile, its back end, or else its provider."""
-    if profile.accepts is not None:
-        return profile.accepts
-    if isinstance(backend, KnowsItsModel):
+    if profile.accepts is None and isinstance(backend, KnowsItsModel):
         return await backend.accepted_files(options)
-    return profile.provider_record.accepts
+    return profile.known_file_kinds
 
 
 def build_stack(

@@ -4,6 +4,7 @@ import copy
 import re
 
 from relaycli.core.errors import ModelInvocationError
+from relaycli.core.plumbing.jsontext import json_text
 from relaycli.core.schemas.plain import DEFINITIONS, description_of, plain_schema
 from relaycli.core.schemas.walk import subschemas
 from relaycli.core.types import JsonSchema
@@ -12,6 +13,20 @@ NOT_AT_A_ROOT = ("oneOf", "anyOf", "allOf", "enum", "const", "not")
 
 _PORTABLE_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _MAX_OUTLINE_DEPTH = 4
+_JSON_TYPES: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_IMPLIED_TYPES = {
+    **dict.fromkeys(("items", "minItems", "maxItems"), "array"),
+    **dict.fromkeys(("pattern", "minLength", "maxLength"), "string"),
+    **dict.fromkeys(("minimum", "maximum"), "number"),
+}
 
 
 def with_defaults_spelled_out(schema: JsonSchema) -> JsonSchema:
@@ -24,6 +39,28 @@ def with_defaults_spelled_out(schema: JsonSchema) -> JsonSchema:
         if kind == "array" or (isinstance(kind, list) and "array" in kind):
             node.setdefault("items", {})
     return spelled
+
+
+def with_types_spelled_out(schema: JsonSchema) -> JsonSchema:
+    """Give a type to each schema that only implies one. Gemini takes it for an object otherwise.
+
+    Gemini also has no `const`, and only strings in an `enum`, so other choices are described.
+    """
+    typed = copy.deepcopy(schema)
+    for node in subschemas(typed):
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        choices = node.get("enum")
+        if isinstance(choices, list) and choices:
+            kinds = list(dict.fromkeys(_JSON_TYPES[type(choice)] for choice in choices))
+            node.setdefault("type", kinds[0] if len(kinds) == 1 else kinds)
+            if node["type"] != "string":
+                listed = f"One of: {json_text(choices)}."
+                node["description"] = f"{node.get('description', '')} {listed}".lstrip()
+        for keyword, kind in _IMPLIED_TYPES.items():
+            if keyword in node and "$ref" not in node:
+                node.setdefault("type", kind)
+    return typed
 
 
 def outline(schema: JsonSchema) -> JsonSchema:

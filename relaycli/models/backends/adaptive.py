@@ -1,6 +1,7 @@
 """What the back ends of model servers share: streaming, and adapting to what a server rejects."""
 
 import hashlib
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -38,7 +39,8 @@ _Dialect = TypeVar("_Dialect", bound=BaseDialect)
 
 # With a 404, OpenRouter says that none of a model's providers takes a parameter.
 _REJECTIONS = (400, 404, 422, 501)
-_LLAMA_CPP_REJECTION = "Cannot use tools with stream"  # It comes as a 500.
+# llama.cpp says the first with a 500, and Bedrock the second with a 403.
+_OTHER_REJECTIONS = r"Cannot use tools with stream|did not allow prompt caching"
 
 
 class AdaptiveRuntime(ABC, Generic[_Dialect]):
@@ -59,6 +61,8 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
         wants_whole = self._provider_options.get("stream") is False
         if sets_own_caching(self._provider_options):
             dialect = replace(dialect, cache_marks=None)
+        elif settings.caches_only_where_marked:
+            dialect = replace(dialect, caches_only_where_marked=True)
         self._dialect = replace(dialect, streams=False) if wants_whole else dialect
         self._now = now
         server = (settings.base_url or "").partition("?")[0].rpartition("@")[2].rstrip("/")
@@ -142,7 +146,7 @@ class AdaptiveRuntime(ABC, Generic[_Dialect]):
 
 
 def _is_rejection(error: ModelInvocationError) -> bool:
-    is_rejected = error.status in _REJECTIONS or _LLAMA_CPP_REJECTION in error.message
+    is_rejected = error.status in _REJECTIONS or bool(re.search(_OTHER_REJECTIONS, error.message))
     return is_rejected and not _is_bad_generation(error)
 
 

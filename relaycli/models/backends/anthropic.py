@@ -1,9 +1,7 @@
 """The back end for any server that speaks Anthropic's Messages API."""
 
 import inspect
-import math
 import os
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +13,7 @@ from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.runtime import Clock, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.models.backends.http_runtime import HttpRuntime
+from relaycli.models.backends.known_models import claude_version, takes_forced_tools
 from relaycli.models.backends.provider_options import unwrapped
 from relaycli.models.backends.registry import PROVIDERS, SDK_TIMEOUT_MS
 from relaycli.models.backends.settings import ProviderSettings
@@ -31,9 +30,7 @@ if TYPE_CHECKING:
 _API_VERSION = "2023-06-01"
 _DEFAULT_MAX_OUTPUT_TOKENS = 2048
 _ANTHROPIC = PROVIDERS["anthropic"]
-_MODEL_NAME = r"claude-([a-z]+)-(\d+)(?:[-.](\d)\b)?"
 _STRUCTURED_OUTPUT_FROM = (4, 5)
-_NEVER_FORCED_FROM = {"opus": (5, 5), "sonnet": (5, 5), "fable": (5, 1), "mythos": (5, 1)}
 
 
 class MessagesClient(Protocol):
@@ -103,14 +100,12 @@ def _known_dialect(settings: ProviderSettings) -> Dialect:
         thinking_budget=count(thinking, "budget_tokens") or 0,
         default_cap=None if "max_tokens" in options else cap or _DEFAULT_MAX_OUTPUT_TOKENS,
     )
-    named = re.search(_MODEL_NAME, settings.model)
-    if not named:
+    version = claude_version(settings.model)
+    if version == (0, 0):
         return dialect
-    family, version = named[1], (int(named[2]), int(named[3] or 0))
-    thinks_first = isinstance(thinking, dict) and "budget_tokens" in thinking
     return replace(
         dialect,
-        may_force_tools=version < _NEVER_FORCED_FROM.get(family, (math.inf,)) and not thinks_first,
+        may_force_tools=takes_forced_tools(settings.model, thinking),
         native_output="answers" if version >= _STRUCTURED_OUTPUT_FROM else "never",
         # A gateway may drop what it does not know.
         schema_shown="no" if settings.base_url == _ANTHROPIC.base_url else "as_system",

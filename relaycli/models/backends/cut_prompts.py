@@ -36,8 +36,7 @@ def find_prompt_cut(
     read = reply.usage.input_tokens
     if not read:
         return None
-    provider = PROVIDERS.get(reply.provider)
-    is_known_to_cut = provider is not None and provider.is_local_server
+    is_known_to_cut = _is_from_local_server(reply)
     window = _window_that_gives(read)
     if not is_known_to_cut and not (window and window % _WINDOW_STEP == 0):
         return None
@@ -58,6 +57,12 @@ def find_prompt_cut(
     if counted < fewest or (window % _WINDOW_STEP == 0 and window < likely):
         return PromptCut(read, window)
     return None
+
+
+def _is_from_local_server(reply: ModelInvocationResult) -> bool:
+    if reply.provider == "litellm":
+        return (reply.configured_model or reply.model).startswith(("ollama", "lm_studio/"))
+    return reply.provider in PROVIDERS and PROVIDERS[reply.provider].is_local_server
 
 
 def _window_that_gives(read: int) -> int | None:

@@ -20,12 +20,13 @@ from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.models.backends.settings import ProviderSettings
 from relaycli.models.wire.chat import END_MARKER
 from relaycli.models.wire.errors import name_server, provider_error
-from relaycli.models.wire.events import BARE_JSON, Event, EventParser
+from relaycli.models.wire.events import BARE_JSON, Event, EventParser, LineParser
 from relaycli.models.wire.members import WireError, member
 from relaycli.models.wire.rate_limits import allowances
 from relaycli.models.wire.reading import ReplyReader
 
 _EVENT_STREAM = "text/event-stream"
+_JSON_LINES = "application/x-ndjson"
 _STARTS_OF_EVENTS = (b"data:", b"event:", b":")
 # People paste a whole endpoint where the base URL is wanted.
 _ANY_ROUTE = r"/(chat/completions|responses|v1/messages)$"
@@ -77,10 +78,12 @@ class Endpoint:
                 if options.on_allowances:
                     options.on_allowances(allowances(response.headers))
                 chunks = _watched(response, options)
-                streams = response.headers.get("content-type", "").lower().startswith(_EVENT_STREAM)
+                kind = response.headers.get("content-type", "").lower()
+                streams = kind.startswith((_EVENT_STREAM, _JSON_LINES))
                 start = b"" if streams else await _first_content(chunks)
                 if response.is_success and (streams or start.startswith(_STARTS_OF_EVENTS)):
-                    await self._read_events(start, chunks, reader)
+                    parser = LineParser() if kind.startswith(_JSON_LINES) else EventParser()
+                    await self._read_events(parser, start, chunks, reader)
                 else:
                     data = b"".join([start, *[chunk async for chunk in chunks]])
                     self._read_whole(response, data.decode("utf-8-sig", "replace"), reader)
@@ -162,9 +165,9 @@ class Endpoint:
         reader.read_reply(self._parse(text))
 
     async def _read_events(
-        self, start: bytes, chunks: AsyncIterator[bytes], reader: ReplyReader
+        self, parser: EventParser, start: bytes, chunks: AsyncIterator[bytes], reader: ReplyReader
     ) -> None:
-        parser, chunk = EventParser(), start
+        chunk = start
         while not self._feed(parser.feed(chunk), reader):
             try:
                 chunk = await anext(chunks)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from relaycli.core.errors import UsageError
 from relaycli.core.extras import require_extra
-from relaycli.core.media import FileLimits
+from relaycli.core.media import FileKind, FileLimits
 from relaycli.models.backends.provider import PROGRAM_KEYS, SERVER_KEYS, Provider, Starter
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ _ANTHROPIC_FILES = FileLimits(
 # The CLIs shrink a larger image themselves, and may send a line of text instead if that fails.
 _HARNESS_FILES = _ANTHROPIC_FILES._replace(image_side=2000, image_size=3_700_000, takes_gif=False)
 _CLAUDE_WITH_LONG_CONTEXT = r"claude-(?!haiku-4)[a-z]+-(4[-.][6-9]|[5-9])\b"
+_BEDROCK_IMAGE_BYTES = 3_700_000
+_DEEPSEEK_WITH_VISION = r"flash|vision"
 # Providers that relay meets only in other programs' calls.
 _OTHER_PRICE_LISTS = (
     *("aws", "azure", "cerebras", "cohere", "fireworks", "groq", "minimax", "mistral"),
@@ -80,14 +82,17 @@ def _harness(module: str) -> Provider:
     )
 
 
+_OPENAI_STYLE = Provider(
+    _lazy("openai.providers", "create_self_hosted"),
+    profile_keys=SERVER_KEYS | {"api"},
+    first_token_timeout_ms=SDK_TIMEOUT_MS,
+    accepts=("image",),
+    file_limits=_LOCAL_FILES,
+)
+
+
 def _openai_style(function: str) -> Provider:
-    return Provider(
-        _lazy("openai.providers", function),
-        profile_keys=SERVER_KEYS | {"api"},
-        first_token_timeout_ms=SDK_TIMEOUT_MS,
-        accepts=("image",),
-        file_limits=_LOCAL_FILES,
-    )
+    return replace(_OPENAI_STYLE, create=_lazy("openai.providers", function))
 
 
 _THROUGH_LITELLM = Provider(
@@ -178,7 +183,8 @@ PROVIDERS = {
         starter=Starter("deepseek-api", "deepseek-flash"),
     ),
     "ollama": replace(
-        _openai_style("create_ollama"),
+        _OPENAI_STYLE,
+        create=_lazy("ollama"),
         base_url="http://127.0.0.1:11434/v1",
         base_url_variable="OLLAMA_HOST",
         runs_locally=True,
@@ -193,9 +199,7 @@ PROVIDERS = {
         is_local_server=True,
         starter=Starter("studio", "MODEL", is_placeholder=True),
     ),
-    "openai-compatible": replace(
-        _openai_style("create_self_hosted"), needs_base_url=True, runs_locally=True
-    ),
+    "openai-compatible": replace(_OPENAI_STYLE, needs_base_url=True, runs_locally=True),
     "google": replace(
         _THROUGH_LITELLM,
         key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
@@ -226,11 +230,20 @@ _BUILT_IN_NAMES = {
 
 
 def file_limits(provider: Provider, model: str) -> FileLimits:
-    """Return what a model takes of files: its provider's limits, or its own higher ones."""
+    """Return what a model takes of files: its provider's limits, or its own."""
     limits = provider.file_limits
     if provider is PROVIDERS["anthropic"] and re.search(_CLAUDE_WITH_LONG_CONTEXT, model):
         return limits._replace(pdf_pages=600)
+    if provider is PROVIDERS["litellm"] and model.startswith("bedrock"):
+        return limits._replace(image_size=_BEDROCK_IMAGE_BYTES)
     return limits
+
+
+def file_kinds(provider: Provider, model: str) -> tuple[FileKind, ...]:
+    """Return the kinds of file that a model is known to take."""
+    if provider is PROVIDERS["deepseek"] and re.search(_DEEPSEEK_WITH_VISION, model):
+        return ("image",)
+    return provider.accepts
 
 
 def price_list_of(provider: str) -> str | None:

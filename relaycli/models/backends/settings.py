@@ -31,6 +31,8 @@ class ProviderSettings:
     api: Api | None = None
     default_max_output_tokens: int | None = None
     """For an API that demands a cap."""
+    caches_only_where_marked: bool = False
+    """Whether a layer above marks all that is worth a provider's prompt cache."""
     folder: Path = Path()
     """Where relative paths start."""
 

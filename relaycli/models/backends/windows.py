@@ -1,6 +1,8 @@
 """Context windows, from lists of models or from the model's own server."""
 
+import re
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +15,7 @@ from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.models.backends.registry import price_list_of
 from relaycli.models.backends.settings import ProviderSettings
+from relaycli.models.wire.members import count
 
 _LITELLM_PREFIXES = {
     "openai": "",
@@ -23,8 +26,11 @@ _LITELLM_PREFIXES = {
     "deepseek": "deepseek/",
     "open-router": "openrouter/",
 }
-# As Anthropic, OpenRouter, llama.cpp, vLLM and Groq name it.
-_FIELDS = ("max_input_tokens", "context_length", "n_ctx", "max_model_len", "context_window")
+# As LM Studio, Anthropic, OpenRouter, llama.cpp, vLLM and Groq name it.
+_FIELDS = (
+    *("loaded_context_length", "max_input_tokens", "context_length"),
+    *("n_ctx", "max_model_len", "context_window"),
+)
 
 
 def listed_window(provider: str, model: str) -> int | None:
@@ -47,6 +53,10 @@ async def served_window(settings: ProviderSettings) -> int | None:
             return await in_daemon_thread(lambda: _window_of_weights(settings))
         if settings.provider == "ollama":
             return await _ollama_window(settings)
+        if settings.provider == "lm-studio":
+            listed = await ask_server(without_v1(settings), "/api/v0/models")
+            if window := _window_among(listed, settings.model):
+                return window
         if settings.base_url:
             route = "/v1/models" if settings.provider == "anthropic" else "/models"
             return _window_among(await ask_server(settings, route), settings.model)
@@ -54,14 +64,33 @@ async def served_window(settings: ProviderSettings) -> int | None:
 
 
 async def _ollama_window(settings: ProviderSettings) -> int | None:
-    from relaycli.models.backends.openai.local_servers import for_ollama_api
+    from relaycli.models.wire.ollama import from_chat_options
 
-    native = for_ollama_api(settings)
-    if window := _window_among(await ask_server(native, "/api/ps"), settings.model):
-        return window
-    # Only a loaded model has a window. A request without a prompt loads it.
-    await ask_server(native, "/api/generate", {"model": settings.model})
-    return _window_among(await ask_server(native, "/api/ps"), settings.model)
+    loaded, largest = await ollama_windows(settings)
+    if settings.api is None:  # Through its own API, the window grows as far as it may.
+        fixed = count(from_chat_options(settings.provider_options)[1], "num_ctx")
+        if fixed or largest:
+            return min(filter(None, [fixed, largest]))
+    if loaded is None:  # A request without a prompt loads the model.
+        await ask_server(without_v1(settings), "/api/generate", {"model": settings.model})
+        loaded, _ = await ollama_windows(settings)
+    return loaded
+
+
+async def ollama_windows(settings: ProviderSettings) -> tuple[int | None, int | None]:
+    """Ask Ollama for the window that a model is loaded with, and for the largest it can have."""
+    native = without_v1(settings)
+    loaded = _window_among(await ask_server(native, "/api/ps"), settings.model)
+    match await ask_server(native, "/api/show", {"model": settings.model}):
+        case {"model_info": {"general.architecture": str(architecture)} as facts}:
+            return loaded, count(facts, f"{architecture}.context_length")
+    return loaded, None
+
+
+def without_v1(settings: ProviderSettings) -> ProviderSettings:
+    """Return the settings with the base URL of a local server's own API."""
+    root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
+    return replace(settings, base_url=root)
 
 
 async def ask_server(settings: ProviderSettings, route: str, body: JsonObject | None = None) -> Any:
@@ -96,12 +125,9 @@ def window_in(facts: object) -> int | None:
 
 def _window_of_weights(settings: ProviderSettings) -> int | None:
     require_extra("local")
-    from relaycli.models.backends.local.model_files import find_model
+    from relaycli.models.backends.local.model_files import find_model, window_of
 
-    folder = find_model(settings.model, settings.folder, ignore)
-    config = parse_json((folder / "config.json").read_bytes())
-    window: int | None = config.get("text_config", config).get("max_position_embeddings")
-    return window
+    return window_of(find_model(settings.model, settings.folder, ignore))
 
 
 @cache

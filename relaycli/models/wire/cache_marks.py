@@ -1,5 +1,6 @@
 """Marks that ask a provider to cache a prompt up to some point, as each format writes them."""
 
+import hashlib
 from typing import Literal
 
 from relaycli.core.plumbing.jsontext import JsonObject
@@ -57,12 +58,21 @@ def marked_tools(tools: list[JsonObject]) -> list[JsonObject]:
     return [*tools[:-1], tools[-1] | _MARKS["cache_control"]]
 
 
-def cache_options(request: ModelInvocationRequest, style: CacheMarks | None) -> JsonObject:
+def cache_options(
+    request: ModelInvocationRequest, style: CacheMarks | None, *, only_where_marked: bool
+) -> JsonObject:
     """Return the options that stop OpenAI from also caching, and billing, the prompt's end."""
-    if style != "breakpoint" or not has_marks(request):
+    if style != "breakpoint" or not (only_where_marked or has_marks(request)):
         return {}
-    is_end_wanted = request.messages[-1].cache_mark == END_OF_MESSAGE
+    is_end_wanted = has_marks(request) and request.messages[-1].cache_mark == END_OF_MESSAGE
     return {} if is_end_wanted else {"prompt_cache_options": {"mode": "explicit"}}
+
+
+def session_id(request: ModelInvocationRequest) -> str:
+    """Return an id that all rows of a batch share, as do all turns of a chat."""
+    first = request.messages[0]
+    beginning = first.text[: first.cache_mark].encode(errors="replace")
+    return hashlib.sha256(beginning).hexdigest()[:32]
 
 
 def _split(blocks: list[JsonObject], at: int) -> tuple[list[JsonObject], list[JsonObject]]:

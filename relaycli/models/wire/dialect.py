@@ -13,10 +13,12 @@ from relaycli.core.types import (
     ModelTool,
     TextPart,
 )
-from relaycli.models.wire.cache_marks import CacheMarks, has_marks
+from relaycli.models.wire.cache_marks import CacheMarks, cache_options, has_marks
 
 if TYPE_CHECKING:
     from relaycli.core.schemas.native import NativeSchema
+
+ToolSchemas = Literal["as_written", "typed", "plain_roots", "spelled_out", "outlines"]
 
 _UNSUPPORTED = r"(?i)unsupported|not support|n't support|deprecated"
 _NOT_ALLOWED = rf"{_UNSUPPORTED}|not (allowed|permitted|available|implemented|enabled)|disabled"
@@ -49,8 +51,10 @@ class BaseDialect:
     takes_top_p_beside_temperature: bool = True
     has_system_role: bool = True
     cache_marks: CacheMarks | None = None
+    caches_only_where_marked: bool = False
+    """Whether a request with no mark is known to be one that no later call will continue."""
     may_force_tools: bool = True
-    tool_schemas: Literal["as_written", "plain_roots", "spelled_out", "outlines"] = "as_written"
+    tool_schemas: ToolSchemas = "as_written"
     native_output: Literal["never", "answers", "forced_tools"] = "never"
     """What is asked for through the server's own structured output, in place of a tool."""
     schema_shown: Literal["no", "as_system", "as_user"] = "no"
@@ -65,7 +69,8 @@ class BaseDialect:
         )
         if body.get("stream") and blames_streaming and re.search(_NO_STREAMING, error):
             return replace(self, streams=False)
-        if self.cache_marks and re.search(_BAD_MARK, error) and has_marks(request):
+        asks_for_caching = has_marks(request) or "prompt_cache_options" in body
+        if self.cache_marks and asks_for_caching and re.search(_BAD_MARK, error):
             return replace(self, cache_marks=None)
         if self.native_schema(request):
             if re.search(_BAD_FORMAT, error):
@@ -85,6 +90,11 @@ class BaseDialect:
         if re.search(_FIXED_OPTION, error):
             return replace(self, rejected_options=self.rejected_options | blamed)
         return self
+
+    def cache_options(self, request: ModelInvocationRequest) -> JsonObject:
+        """Return the members of a body that say how it is cached, in OpenAI's formats."""
+        is_planned = self.caches_only_where_marked
+        return cache_options(request, self.cache_marks, only_where_marked=is_planned)
 
     def lasting(self, earlier: Self) -> Self:
         """Return the dialect to keep for later requests, without changes made for only this one."""
@@ -149,11 +159,18 @@ class BaseDialect:
 
     def _adapted(self, tool: ModelTool) -> ModelTool:
         """Fit a tool's schema to the server, moving what it rejects into the description."""
-        from relaycli.core.schemas.portable import NOT_AT_A_ROOT, outline, with_defaults_spelled_out
+        from relaycli.core.schemas.portable import (
+            NOT_AT_A_ROOT,
+            outline,
+            with_defaults_spelled_out,
+            with_types_spelled_out,
+        )
 
         if self.tool_schemas == "as_written":
             return tool
         schema = tool.input_schema
+        if self.tool_schemas == "typed":
+            return tool.replace(input_schema=with_types_spelled_out(schema))
         if self.tool_schemas == "outlines":
             sent = outline(schema)
             moved = schema if sent != schema else {}

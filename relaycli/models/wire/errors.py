@@ -45,6 +45,13 @@ _TOO_LONG = (
     r"|input token count .*(exceeds|only supports)|reduce the length of the messages"
     r"|length of all messages is too long|messages have \d+ tokens, which exceeds"
     r"|input length .*exceeds|too large for model with \d+ maximum context"
+    # LM Studio, Ollama, llama.cpp, vLLM, SGLang, TGI and mistral.rs.
+    r"|(greater|larger|longer) than (the )?(model's )?(context|maximum \w+) (length|size)"
+    r"|loaded with context length of only|n_keep\W+\d+\W+>= n_ctx|reached context length of"
+    r"|context size has been exceeded|exceeded max context length|prompt too long"
+    r"|tokens\)? exceeds? (the )?context|exceeds? the maximum allowed length"
+    r"|`inputs` (tokens \+ `max_new_tokens` must be|must have less than)"
+    r"|sequence length is greater than"
 )
 # Groq and others blame the request when the model wrote a bad call. The next try may be good.
 _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}

@@ -70,3 +70,13 @@ class EventParser:
         self._name, self._data = "", []
         if data.strip():
             yield Event(name, data.decode(errors="replace"))
+
+
+class LineParser(EventParser):
+    """Parses a stream that has one JSON value on each line, as Ollama's has."""
+
+    def feed(self, chunk: bytes) -> Iterator[Event]:
+        *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+        for line in lines:
+            if line.strip():
+                yield Event("", line.decode(errors="replace"))

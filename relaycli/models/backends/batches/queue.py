@@ -82,19 +82,21 @@ class BatchQueue:
         finally:
             self.is_gathering = False
 
-    def reply_to(self, owner: str, route: str, body: JsonObject) -> object:
+    def reply_to(
+        self, owner: str, route: str, body: JsonObject, sent: JsonObject | None = None
+    ) -> object:
         """Return the reply to a body, or raise its failure, or raise `DeferredError`.
 
-        `owner` is up to 24 letters or digits, and tells equal requests apart.
+        `owner` is up to 24 letters or digits, and tells equal requests apart. `sent` is what to
+        send in place of the body, which still names the request.
         """
-        unstreamed = {name: value for name, value in body.items() if name not in _STREAMING}
-        data = well_formed_json(unstreamed)
+        data = _unstreamed(body)
         key = f"{owner}_{hashlib.sha256(route.encode() + data).hexdigest()[:20]}"
         if self._collector.has(key):
             self.last_result_id = self._collector.result_id(key)
             return self._collector.reply(key)
         if self.is_gathering:
-            self._gather(key, route, data)
+            self._gather(key, route, _unstreamed(sent) if sent else data)
         raise DeferredError
 
     def holds(self, result_id: str) -> bool:
@@ -237,3 +239,7 @@ def _was_rejected(error: ModelInvocationError) -> bool:
     return error.unreachable or (
         300 <= (error.status or 0) < 500 and error.status not in (408, 409)
     )
+
+
+def _unstreamed(body: JsonObject) -> bytes:
+    return well_formed_json({name: value for name, value in body.items() if name not in _STREAMING})

@@ -1,10 +1,12 @@
 """A batch service as the back end of a stack."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import NoReturn
 
 from relaycli.core.errors import DeferredError
+from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions, ModelRuntime
 from relaycli.core.types import (
@@ -39,15 +41,35 @@ class BatchTransport:
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         row = options._context.row
-        # An encoder that had learnt from a rejection would write a request differently than when
-        # it was sent, and so not find its result. Each call therefore gets a new one.
-        encoder = self._create(
-            replace(self._settings, answer_from=partial(self._queue.reply_to, row))
-        )
+        # Cache marks depend on the other rows, and on which are paid for, so they may differ when
+        # a result is collected. A request is therefore known by its body without them.
+        bare = request.replace(messages=[m.replace(cache_mark=None) for m in request.messages])
+        marked = await self._first_body(request) if self._queue.is_gathering else None
+
+        def answer_from(route: str, body: JsonObject) -> object:
+            nonlocal marked
+            sent, marked = marked, None  # What follows a rejection goes without marks.
+            return self._queue.reply_to(row, route, body, sent)
+
+        settings = replace(self._settings, caches_only_where_marked=False, answer_from=answer_from)
         try:
-            result = await encoder.invoke(request, options)
+            # An encoder that had learnt from a rejection would write a request differently than
+            # when it was sent, and so not find its result. Each call therefore gets a new one.
+            result = await self._create(settings).invoke(bare, options)
         except DeferredError:
             if self._queue.is_gathering:
                 self._on_deferred(row, request)
             raise
         return result.replace(batch_result_id=self._queue.last_result_id)
+
+    async def _first_body(self, request: ModelInvocationRequest) -> JsonObject:
+        """Return the body that a request is first tried with."""
+        bodies: list[JsonObject] = []
+
+        def note(_route: str, body: JsonObject) -> NoReturn:
+            bodies.append(body)
+            raise DeferredError
+
+        with suppress(DeferredError):
+            await self._create(replace(self._settings, answer_from=note)).invoke(request)
+        return bodies[0]

@@ -30,12 +30,18 @@ from relaycli.core.runtime import (
 )
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.models.backends.adaptive import AdaptiveRuntime
+from relaycli.models.backends.known_models import cache_marks_of, takes_forced_tools
 from relaycli.models.backends.litellm.errors import typed_errors
-from relaycli.models.backends.litellm.format import LitellmReader, encode_arguments, safe_copy
+from relaycli.models.backends.litellm.format import (
+    LitellmDialect,
+    LitellmReader,
+    as_arguments,
+    encode_arguments,
+)
 from relaycli.models.backends.registry import PROVIDERS
 from relaycli.models.backends.settings import ProviderSettings
-from relaycli.models.wire.chat.client import STANDARD, Dialect
-from relaycli.models.wire.members import WireError
+from relaycli.models.wire.dialect import ToolSchemas
+from relaycli.models.wire.members import WireError, count
 from relaycli.models.wire.reading import ReplyReader
 
 _QUIET_AND_OFFLINE = {
@@ -60,6 +66,14 @@ KEY_ONLY_VENDORS = (
 _NATIVE_SCHEMA_VENDORS = ("anthropic", "azure", "gemini", "openai", "vertex_ai")
 _VENDORS_WITH_FILES = ("anthropic", "gemini")
 _NO_STREAM = "Streaming is not supported by this server"
+_TOOL_SCHEMAS: dict[str, ToolSchemas] = {
+    "anthropic": "plain_roots",
+    "bedrock": "plain_roots",
+    "openai": "spelled_out",
+    "azure": "spelled_out",
+    "gemini": "typed",
+    "vertex_ai": "typed",
+}
 _LOCAL_VENDORS = ("ollama", "ollama_chat", "lm_studio")
 
 
@@ -98,7 +112,7 @@ def _set_up_proxies(litellm: Any, base_url: str | None, vendor: str) -> None:
         os.environ["no_proxy"] = ",".join(filter(None, direct))
 
 
-class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
+class LitellmRuntime(AdaptiveRuntime[LitellmDialect], SlowToStart, KnowsItsModel):
     """Sends requests through `litellm.acompletion`, which it imports at first use.
 
     `google` takes a bare Gemini name, and `litellm` any of its names. Only `litellm` with no base
@@ -112,7 +126,10 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
         options = _flattened(settings.provider_options, provider, self._route.partition("/")[0])
         if settings.headers:
             options["extra_headers"] = {**options.get("extra_headers", {}), **settings.headers}
-        dialect = Dialect(cache_marks="cache_control") if "claude" in model.lower() else STANDARD
+        dialect = LitellmDialect(
+            cache_marks=cache_marks_of(model),
+            may_force_tools=takes_forced_tools(model, options.get("thinking")),
+        )
         super().__init__(replace(settings, provider_options=options), dialect, now)
         self._api_key = settings.api_key
         self._base_url = settings.base_url
@@ -135,16 +152,20 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
             self._name, self._vendor
         ):
             self._dialect = replace(self._dialect, native_output="answers")
+        self._dialect = replace(
+            self._dialect,
+            default_cap=self._default_cap(),
+            tool_schemas=_TOOL_SCHEMAS.get(self._vendor, "as_written"),
+            routes_by_session=self._vendor == "openrouter",
+        )
 
     async def accepted_files(self, options: ModelInvocationOptions) -> Sequence[FileKind]:
         await self.start(options)
         if self._vendor in _VENDORS_WITH_FILES:
             return "image", "pdf"
         # For some vendors litellm drops what it cannot translate, so only its own word counts.
-        models = self._litellm.model_cost
-        known = models.get(f"{self._vendor}/{self._name}") or models.get(self._name, {})
         flags: dict[FileKind, str] = {"image": "supports_vision", "pdf": "supports_pdf_input"}
-        return [kind for kind, flag in flags.items() if known.get(flag)]
+        return [kind for kind, flag in flags.items() if self._listed.get(flag)]
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
@@ -153,12 +174,27 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
         return await super().invoke(request, options)
 
     @property
+    def _listed(self) -> JsonObject:
+        """What litellm's list of models says of this one."""
+        models = self._litellm.model_cost
+        return dict(models.get(f"{self._vendor}/{self._name}") or models.get(self._name, {}))
+
+    def _default_cap(self) -> int | None:
+        """Give Claude the cap that it has at Anthropic. Bedrock's own would cut long answers."""
+        cap, options = PROVIDERS["anthropic"].default_max_output_tokens, self._provider_options
+        has_own_cap = "max_tokens" in options or "max_completion_tokens" in options
+        if not cap or has_own_cap or "claude" not in self._name.lower():
+            return None
+        cap += count(options.get("thinking"), "budget_tokens") or 0
+        return min(cap, count(self._listed, "max_output_tokens") or cap)
+
+    @property
     def _owner(self) -> str:
         """The name that provider state is kept under. One vendor's is useless to another."""
         return f"{self._provider}/{self._vendor}"
 
     def _encode(
-        self, request: ModelInvocationRequest, dialect: Dialect
+        self, request: ModelInvocationRequest, dialect: LitellmDialect
     ) -> tuple[JsonObject, list[str]]:
         with self._typed_errors():
             supported = self._litellm.get_supported_openai_params(self._name, self._vendor) or ()
@@ -193,7 +229,7 @@ class LitellmRuntime(AdaptiveRuntime[Dialect], SlowToStart, KnowsItsModel):
         self, body: JsonObject, reader: ReplyReader, options: ModelInvocationOptions
     ) -> None:
         assert isinstance(reader, LitellmReader)
-        arguments = safe_copy(body) | self._connection(self._vendor, self._name)
+        arguments = as_arguments(body, self._vendor) | self._connection(self._vendor, self._name)
         with self._typed_errors():
             reply = await self._litellm.acompletion(**arguments)
             if not arguments["stream"]:

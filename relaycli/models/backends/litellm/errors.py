@@ -47,6 +47,8 @@ def _convert(error: Exception, redactor: Redactor) -> ModelInvocationError:
     if _NO_CREDENTIALS.search(reason):
         return ModelInvocationError("AUTHENTICATION_FAILED", reason)
     status = getattr(error, "status_code", 500)
+    if status == 400:  # litellm's own refusal, which is learnt from like a server's.
+        return provider_error(reason, status)
     # litellm makes up a 422 or a 500 for a reply that it cannot read.
     if status not in (422, 500) or type(error).__name__ == "MidStreamFallbackError":
         return ModelInvocationError(code_for_status(status), reason)

@@ -1,8 +1,10 @@
 """Where litellm's requests and replies depart from chat completions."""
 
 import json
+import re
 from collections.abc import Collection
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from relaycli.core.plumbing.jsontext import JsonObject, well_formed
 from relaycli.core.runtime import ModelInvocationOptions
@@ -14,6 +16,9 @@ from relaycli.models.wire.extras import gemini_sources
 from relaycli.models.wire.members import count, member
 
 _SIGNATURE_IN_ID = "__thought__"
+_BAD_CAP = r"(?i)max_?tokens|maximum tokens|output tokens"
+_UNKNOWN_TO_LITELLM = ("session_id", "prompt_cache_options")
+_OLLAMA_VENDORS = ("ollama", "ollama_chat")
 _COST_FIELDS = ("cost", "cost_details", "is_byok")
 _VENDORS_WITH_TOP_K = ("anthropic", "gemini", "vertex_ai")
 _GEMINI_METADATA = tuple(
@@ -28,12 +33,27 @@ _READ_FIELDS = (
 )
 
 
+@dataclass(frozen=True)
+class LitellmDialect(Dialect):
+    """Chat completions, as litellm takes them for one vendor."""
+
+    default_cap: int | None = None
+    """For requests that have no cap, where the vendor's default is a low one."""
+
+    def after_rejection(
+        self, request: ModelInvocationRequest, body: JsonObject, error: str
+    ) -> Self:
+        if self.default_cap and request.max_output_tokens is None and re.search(_BAD_CAP, error):
+            return replace(self, default_cap=None)
+        return super().after_rejection(request, body, error)
+
+
 def encode_arguments(
     request: ModelInvocationRequest,
     owner: str,
     vendor: str,
     supported: Collection[str],
-    dialect: Dialect,
+    dialect: LitellmDialect,
 ) -> tuple[JsonObject, list[str]]:
     """The arguments of `acompletion`, and a warning for each option that `vendor` lacks."""
     names = {ours: theirs for ours, theirs in SAMPLING_NAMES.items() if theirs in supported}
@@ -41,9 +61,9 @@ def encode_arguments(
         names["top_k"] = "top_k"
     sampling, warnings = dialect.sampling(request, names)
     stream = dialect.streams and "stream" in supported
-    body, _ = encode_request(
-        request.replace(sampling=None), provider=owner, model="", stream=stream, dialect=dialect
-    )
+    cap = request.max_output_tokens or dialect.default_cap
+    request = request.replace(sampling=None, max_output_tokens=cap)
+    body, _ = encode_request(request, provider=owner, model="", stream=stream, dialect=dialect)
     for message in body["messages"]:
         for call in message.get("tool_calls", ()):
             if signed := call.get("extra_content", {}).get("google"):
@@ -51,9 +71,16 @@ def encode_arguments(
     return body | sampling | {"stream": stream}, warnings
 
 
-def safe_copy(arguments: JsonObject) -> JsonObject:
-    """Copy the arguments, since litellm edits schemas in place. Lone surrogates become U+FFFD."""
-    return dict(json.loads(well_formed(json.dumps(arguments, ensure_ascii=False))))
+def as_arguments(body: JsonObject, vendor: str) -> JsonObject:
+    """Copy a body, since litellm edits schemas in place. Lone surrogates become U+FFFD."""
+    arguments = dict(json.loads(well_formed(json.dumps(body, ensure_ascii=False))))
+    # litellm passes on untouched only what is under `extra_body`.
+    extra = {name: arguments.pop(name) for name in _UNKNOWN_TO_LITELLM if name in arguments}
+    if vendor in _OLLAMA_VENDORS:
+        extra |= {"truncate": False, "shift": False}
+    if extra:
+        arguments["extra_body"] = extra | arguments.get("extra_body", {})
+    return arguments
 
 
 class LitellmReader(ChatCompletionReader):

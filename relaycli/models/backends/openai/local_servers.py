@@ -1,8 +1,5 @@
 """Layers that detect the failures which local servers answer with a 200."""
 
-import re
-from dataclasses import replace
-
 from relaycli.core.errors import ModelInvocationError, UnsendableFileError
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.stop_reasons import NO_ENDING
@@ -11,12 +8,7 @@ from relaycli.models.backends.cut_prompts import find_prompt_cut
 from relaycli.models.backends.http import Endpoint
 from relaycli.models.backends.http_runtime import bearer
 from relaycli.models.backends.settings import ProviderSettings
-
-
-def for_ollama_api(settings: ProviderSettings) -> ProviderSettings:
-    """Return the settings with the base URL of Ollama's own API, which has no `/v1`."""
-    root = re.sub(r"/v1(/chat/completions)?/?(?=\?|$)", "", settings.base_url or "")
-    return replace(settings, base_url=root)
+from relaycli.models.backends.windows import without_v1
 
 
 class FinishCheck(Layer):
@@ -51,7 +43,7 @@ class VisionCheck(Layer):
 
     def __init__(self, inner: ModelRuntime, settings: ProviderSettings) -> None:
         super().__init__(inner)
-        self._show = Endpoint(for_ollama_api(settings), "/api/show", bearer(settings.api_key))
+        self._show = Endpoint(without_v1(settings), "/api/show", bearer(settings.api_key))
         self._model = settings.model
         self._is_checked = False
 

@@ -3,21 +3,23 @@
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from relaycli.core.runtime import ModelRuntime
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.models.backends.http_runtime import bearer
-from relaycli.models.backends.openai.runtime import OpenAIRuntime
+from relaycli.models.backends.known_models import cache_marks_of, gpt_version
+from relaycli.models.backends.openai.runtime import OpenAIRuntime, has_pdf
 from relaycli.models.backends.registry import PROVIDERS
 from relaycli.models.backends.settings import ProviderSettings
-from relaycli.models.wire.cache_marks import CacheMarks
 from relaycli.models.wire.chat.client import STANDARD, Dialect
+from relaycli.models.wire.hosts import model_host
 from relaycli.models.wire.responses.chat_options import RESPONSES_ONLY
 
 if TYPE_CHECKING:
     from relaycli.models.backends.batches.service import BatchService
 
-# Ollama and llama.cpp ignore a named tool choice. They enforce a format, but do not show it.
+# llama.cpp ignores a named tool choice. It enforces a format, but does not show it.
 _SELF_HOSTED = Dialect(native_output="forced_tools", schema_shown="as_system")
 # Which model is behind a gateway, and what it is shown, cannot be known.
 _GATEWAY = Dialect(native_output="answers", schema_shown="as_system")
@@ -25,18 +27,16 @@ _GATEWAY = Dialect(native_output="answers", schema_shown="as_system")
 _NOT_ON_CHAT = (
     r"(o\d|gpt-\d|codex|computer-use).*(-pro\b|codex|deep-research|healthcare)|codex-|computer-use"
 )
-_VERSION = r"gpt-(\d+)(?:\.(\d+))?"
 # From these versions on, chat completions rejects tools beside reasoning, and reasoning is on.
 _NO_REASONING_BESIDE_TOOLS = (5, 4)
 _REASONS_BY_DEFAULT = (5, 6)
 _ALWAYS_REASONS = (6, 0)
-_TAKES_BREAKPOINTS = (5, 6)
 
 
 def create_openai(settings: ProviderSettings) -> ModelRuntime:
     """Build the runtime for OpenAI, or for a gateway to it."""
     dialect = replace(
-        _GATEWAY, tool_schemas="spelled_out", cache_marks=_cache_marks(settings.model)
+        _GATEWAY, tool_schemas="spelled_out", cache_marks=cache_marks_of(settings.model)
     )
     # Elsewhere the old name goes first: new servers reject it, but old ones ignore the new one.
     if settings.base_url == PROVIDERS["openai"].base_url:
@@ -56,7 +56,9 @@ def _needs_responses(settings: ProviderSettings, request: ModelInvocationRequest
     model, options = settings.model.lower(), settings.provider_options
     if re.match(_NOT_ON_CHAT, model):
         return True
-    version = _gpt_version(model)
+    if has_pdf(request) and _is_azure(settings):
+        return True
+    version = gpt_version(model)
     if version >= _REASONS_BY_DEFAULT and options.keys() & RESPONSES_ONLY:
         return True
     effort = options.get("reasoning_effort", "on" if version >= _REASONS_BY_DEFAULT else "none")
@@ -64,23 +66,15 @@ def _needs_responses(settings: ProviderSettings, request: ModelInvocationRequest
     return bool(request.tools) and reasons and version >= _NO_REASONING_BESIDE_TOOLS
 
 
-def _gpt_version(model: str) -> tuple[int, int]:
-    named = re.match(_VERSION, model)
-    return (int(named[1]), int(named[2] or 0)) if named else (0, 0)
-
-
-def _cache_marks(model: str) -> CacheMarks | None:
-    """Return the model's style of cache marks, or `None` if it takes none."""
-    model = model.lower().removeprefix("openai/")
-    if "claude" in model:
-        return "cache_control"
-    # Azure writes GPT-3.5 as gpt-35.
-    return "breakpoint" if _TAKES_BREAKPOINTS <= _gpt_version(model) < (35, 0) else None
+def _is_azure(settings: ProviderSettings) -> bool:
+    host = model_host(urlsplit(settings.base_url or "").hostname or "")
+    return host is not None and host.name == "azure"
 
 
 def create_open_router(settings: ProviderSettings) -> ModelRuntime:
     """Build the runtime for OpenRouter."""
-    return OpenAIRuntime(settings, replace(_GATEWAY, cache_marks=_cache_marks(settings.model)))
+    marks = cache_marks_of(settings.model)
+    return OpenAIRuntime(settings, replace(_GATEWAY, cache_marks=marks, routes_by_session=True))
 
 
 def create_deepseek(settings: ProviderSettings) -> ModelRuntime:
@@ -98,12 +92,3 @@ def create_lm_studio(settings: ProviderSettings) -> ModelRuntime:
     from relaycli.models.backends.openai.local_servers import PromptCheck
 
     return PromptCheck(create_self_hosted(settings))
-
-
-def create_ollama(settings: ProviderSettings) -> ModelRuntime:
-    """Build the runtime for Ollama."""
-    from relaycli.models.backends.openai.local_servers import FinishCheck, PromptCheck, VisionCheck
-
-    # A system message would replace the one in the model's Modelfile.
-    runtime = OpenAIRuntime(settings, replace(_SELF_HOSTED, schema_shown="as_user"))
-    return PromptCheck(FinishCheck(VisionCheck(runtime, settings)))

@@ -25,10 +25,25 @@ if TYPE_CHECKING:
     from relaycli.models.backends.openai.responses import ResponsesRuntime
 
 _USE_RESPONSES = r"(?i)v1/responses|responses (api|endpoint)|not a chat model"
+# Azure's words, whatever address it is reached at.
+_NO_FILES = r"(?i)(not support|invalid value)\W+file\b"
 _NO_SUCH_ROUTE = (404, 405, 501)
 _BLAMES_THE_ROUTE = (
     r"(?i)responses|this api|not implemented|(unknown|unsupported|invalid) .*(url|route|endpoint)"
 )
+
+
+def has_pdf(request: ModelInvocationRequest) -> bool:
+    """Whether a request holds a PDF, which not every server takes in chat completions."""
+    return any(part.kind == "pdf" for part in request.files)
+
+
+def _calls_for_responses(error: ModelInvocationError, request: ModelInvocationRequest) -> bool:
+    if error.code != "INVALID_REQUEST":
+        return False
+    words = server_words(error)
+    refuses_pdf = has_pdf(request) and re.search(_NO_FILES, words)
+    return bool(refuses_pdf or re.search(_USE_RESPONSES, words))
 
 
 class ChatRuntime(HttpRuntime[Dialect]):
@@ -89,8 +104,7 @@ class OpenAIRuntime:
         try:
             return await self._chat.invoke(request, options)
         except ModelInvocationError as error:
-            is_rejection = error.code == "INVALID_REQUEST"
-            if not (is_rejection and re.search(_USE_RESPONSES, server_words(error))):
+            if not _calls_for_responses(error, request):
                 raise
         result = await self._try_responses(request, options)
         self._api = self._api or "responses"

@@ -14,7 +14,7 @@ from relaycli.core.types import (
     ToolCallPart,
     ToolResultPart,
 )
-from relaycli.models.wire.cache_marks import cache_options, mark_last
+from relaycli.models.wire.cache_marks import has_marks, mark_last, session_id
 from relaycli.models.wire.call_ids import CallIds
 from relaycli.models.wire.dialect import BaseDialect, schema_format, tool_heading
 from relaycli.models.wire.file_parts import chat_part
@@ -46,6 +46,8 @@ class Dialect(BaseDialect):
     demands_reasoning: bool = False
     takes_reasoning_back: bool = True
     short_call_ids: bool = False
+    routes_by_session: bool = False
+    """Whether calls stay with one upstream, and so with its cache, only if they share an id."""
 
     def after_rejection(
         self, request: ModelInvocationRequest, body: JsonObject, error: str
@@ -54,6 +56,8 @@ class Dialect(BaseDialect):
             return replace(self, token_limit="max_completion_tokens")
         if "max_completion_tokens" in body and "max_completion_tokens" in error:
             return replace(self, token_limit="max_tokens")
+        if "session_id" in body and "session_id" in error:
+            return replace(self, routes_by_session=False)
         if "stream_options" in body and re.search("stream_options|include_usage", error):
             return replace(self, stream_usage=False)
         if "set reasoning_effort to 'none'" in error and "reasoning_effort" not in body:
@@ -93,7 +97,9 @@ def encode_request(
         blank = {"reasoning_content": " "}
         messages = [blank | m if m["role"] == "assistant" else m for m in messages]
     body: JsonObject = {"model": model, "messages": messages, **sampling}
-    body |= _encode_tools(request, dialect) | cache_options(request, dialect.cache_marks)
+    body |= _encode_tools(request, dialect) | dialect.cache_options(request)
+    if dialect.routes_by_session and has_marks(request):
+        body["session_id"] = session_id(request)
     if "tools" in body and not dialect.reasons_beside_tools:
         body["reasoning_effort"] = "none"
         warnings.append(_REASONING_OFF)

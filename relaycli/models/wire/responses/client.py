@@ -14,7 +14,7 @@ from relaycli.core.types import (
     ToolCallPart,
     ToolResultPart,
 )
-from relaycli.models.wire.cache_marks import cache_options, mark_last
+from relaycli.models.wire.cache_marks import mark_last
 from relaycli.models.wire.call_ids import CallIds
 from relaycli.models.wire.chat.client import content_parts, result_text
 from relaycli.models.wire.dialect import BaseDialect, schema_format, tool_heading
@@ -65,7 +65,7 @@ def encode_request(
         items += _encode_message(each, provider, ids, dialect)
         mark_last(items, each.cache_mark, dialect.cache_marks, "input_text")
     body: JsonObject = {"model": model, "input": items, **sampling}
-    body |= cache_options(request, dialect.cache_marks)
+    body |= dialect.cache_options(request)
     if dialect.asks_for_reasoning:
         body["include"] = ["reasoning.encrypted_content"]
     if cap := request.max_output_tokens:
