@@ -74,6 +74,13 @@ class Masks:
     def add_keys(self, keys: Iterable[str | None]) -> None:
         self.keys = real_keys([*self.keys, *keys])
 
+    def add_built_in(self, names: Iterable[str]) -> bool:
+        """Add the built-in rules among these. Return whether any is new."""
+        new = [name for name in built_in_among(list(names)) if name not in self.names]
+        self.rules = [*self.rules, *compile_rules(new)]
+        self.names = [*new, *self.names]
+        return bool(new)
+
     def were_applied_to(self, record: Record) -> bool:
         """Whether a record is known to have nothing left that these masks would find."""
         return not self._has_patterns and set(self.names) <= set(record.masks)
@@ -167,6 +174,10 @@ class Masker:
         """Mask all of a plain text, even where it looks like a protocol's own fields."""
         [edits] = self._edits([text], self._numbered)
         return apply_edits(text, edits)
+
+    def has_secret(self, text: str) -> bool:
+        """Whether a text holds one of the run's keys, or has the shape of a secret."""
+        return any(find_secrets(text, self._masks.keys))
 
     def tags(self) -> dict[str, int]:
         """The tag of each placeholder in the request, to be stored with it.
