@@ -67,7 +67,7 @@ class Estimate:
 
     def add(self, request: ModelInvocationRequest, schema: AnswerSchema | None) -> None:
         """Count a call that is still to be paid for."""
-        tokens = request_tokens(self._as_sent(request))
+        tokens = request_tokens(self._as_sent(request), self._profile.model)
         self._calls += 1
         self._input_tokens += tokens
         may_be_too_long = tokens > _LEAST_LISTED_WINDOW or self._profile.context_window_tokens
@@ -118,7 +118,7 @@ class Estimate:
             return request
         from relaycli.files.documents.fitting import fitted_request
 
-        accepts = provider.accepts if profile.accepts is None else profile.accepts
+        accepts = profile.known_file_kinds
         with suppress(UsageError):
             request, _ = fitted_request(request, accepts, file_limits(provider, profile.model))
         return request

@@ -42,6 +42,7 @@ from relaycli.engine.turn import Turn
 from relaycli.models.backends.batches.journal import Journal
 from relaycli.models.backends.batches.queue import BatchQueue
 from relaycli.models.backends.batches.transport import BatchTransport
+from relaycli.models.layers.prompt_caching import PromptCaching
 from relaycli.runs.map import Item, Map, Result, SharedByRun
 from relaycli.runs.remembering import Remembering
 from relaycli.runs.reporting import Reporting
@@ -74,7 +75,6 @@ class ProviderBatchMap(Map):
     A failure of the service is fatal, but the items whose results have come are still yielded.
     """
 
-    caches_prompts = False
     runs_items_again = True
 
     def __init__(self, run: SharedByRun, recipe: str) -> None:
@@ -108,6 +108,8 @@ class ProviderBatchMap(Map):
         reserve = partial(self._reservations.add, profile)
         transport = BatchTransport(provider.create, settings, self._queue, on_deferred=reserve)
         stack = build_stack(transport, target, profile, runner.credentials, queue=None)
+        if profile.caches_prompts:
+            stack = PromptCaching(stack)
         return Reporting(stack, self.events, self._recipe)
 
     def prepare(
@@ -132,7 +134,9 @@ class ProviderBatchMap(Map):
         row_id = cache.row_id(key)
         async with cache.row(key, self._options) as context:
             kept = _CollectedOnce(context.runtime, self._holds)
-            context = context._replace(runtime=Remembering(kept, row_id, self._replies))
+            context = context._replace(
+                runtime=Remembering(kept, row_id, self._replies), reuse=reuse
+            )
             turn = Turn(context, self._without_repeats(options, row_id), messages, key.occurrence)
             try:
                 result = await turn.run()

@@ -27,7 +27,11 @@ class Reservations:
     def add(self, profile: ModelProfile, row: str, request: ModelInvocationRequest) -> None:
         """Take note of a request that a row wants sent."""
         if self._budget.is_limited:
-            self._wanted[row] = profile, request_tokens(request), request.max_output_tokens
+            self._wanted[row] = (
+                profile,
+                request_tokens(request, profile.model),
+                request.max_output_tokens,
+            )
 
     def admit(self, *, is_awaiting: bool) -> Container[str] | None:
         """Return the rows for which those before them leave room, or `None` if there is no limit.
