@@ -37,7 +37,7 @@ def find_prompt_cut(
     if not read:
         return None
     is_known_to_cut = _is_from_local_server(reply)
-    window = _window_that_gives(read)
+    window = window_that_gives(read)
     if not is_known_to_cut and not (window and window % _WINDOW_STEP == 0):
         return None
 
@@ -65,7 +65,7 @@ def _is_from_local_server(reply: ModelInvocationResult) -> bool:
     return reply.provider in PROVIDERS and PROVIDERS[reply.provider].is_local_server
 
 
-def _window_that_gives(read: int) -> int | None:
+def window_that_gives(read: int) -> int | None:
     """Windows are round numbers. A cut prompt fills one, or in Ollama half of one and 2 tokens."""
     if read > _SMALLEST_WINDOW and read % _SMALLEST_WINDOW == 2:
         return (read - 2) * 2

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +17,6 @@ from relaycli.models.backends.local.model_files import (
 )
 from relaycli.models.backends.local.prepared import PreparedWeights
 
-# Each holds a whole prompt's keys and values, which can be hundreds of megabytes. Two are enough
-# for two prompts that take turns, as those of a recipe's steps do.
-_CACHED_PROMPTS = 2
 _BEGUN_ANSWER = "begun-answer"
 # mistralrs cannot go on from an answer that has begun. This makes the model's own template do so.
 _BEFORE_TEMPLATE = (
@@ -41,11 +37,10 @@ class Ending(NamedTuple):
     stop_reason: str
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cached_tokens: int = 0
 
 
 OnChunk = Callable[[str, str], object]
-"""Gets a piece of the text, and a piece of the reasoning."""
+"""Gets a piece of the text, and a piece of the reasoning. It returns true to read no more."""
 
 
 def prepare(weights: Path, quantization: str, prepared: PreparedWeights) -> None:
@@ -75,9 +70,8 @@ class Engine:
         template = "" if self.has_vision else chat_template(weights)
         self.can_continue = bool(template) and _HARMONY not in template
         """Whether it can go on from an answer that has begun."""
-        self.tokens_of = lru_cache(maxsize=4096)(self._tokenize)
 
-        settings: JsonObject = {"token_source": "none", "prefix_cache_n": _CACHED_PROMPTS}
+        settings: JsonObject = {"token_source": "none"}
         which: Any
         if weights.is_file():
             which = mistralrs.Which.GGUF(str(weights.parent), gguf_parts(weights.name))
@@ -95,6 +89,10 @@ class Engine:
                 path.write_text(text, encoding="utf-8")
                 settings["jinja_explicit"] = str(path)
             self._runner: Any = mistralrs.Runner(which, **settings)
+
+    def tokens_of(self, text: str) -> list[int]:
+        """Return the tokens of a text."""
+        return list(self._runner.tokenize_text(text, False, None)) if text else []
 
     def text_of(self, tokens: list[int]) -> str:
         """Return the text of tokens."""
@@ -116,16 +114,15 @@ class Engine:
             # The tail is held back, since it may be the start of a stop sequence.
             tail = 0 if finish else max(map(len, stops), default=0)
             end = min(found) if found else max(len(held) - tail, 0)
-            on_chunk(held[:end], choice.delta.reasoning_content or "")
+            has_enough = on_chunk(held[:end], choice.delta.reasoning_content or "")
             held = held[end:]
             if finish in ("error", "canceled"):
                 break
-            if finish:
-                return _ending(finish, chunk.usage)
+            if finish and chunk.usage:
+                return Ending(finish, chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+            if finish or has_enough:
+                return Ending(finish or "unread")
         raise ModelInvocationError("RUNTIME_FAILURE", "The local model broke off its answer")
-
-    def _tokenize(self, text: str) -> list[int]:
-        return list(self._runner.tokenize_text(text, False, None))
 
     def _chunks(self, arguments: JsonObject) -> Iterator[Any]:
         began = False
@@ -143,11 +140,3 @@ class Engine:
                 limit = self._runner.max_sequence_length()
                 message = f"The prompt is longer than this model's context of {limit:,} tokens."
             raise ModelInvocationError("INVALID_REQUEST", message) from error
-
-
-def _ending(stop_reason: str, usage: Any) -> Ending:
-    if usage is None:
-        return Ending(stop_reason)
-    details = usage.prompt_tokens_details
-    cached = details.cached_tokens if details else 0
-    return Ending(stop_reason, usage.prompt_tokens, usage.completion_tokens, cached)

@@ -1,6 +1,8 @@
-"""Schemas as grammars: for a whole answer, or for its fields one by one."""
+"""Schemas as grammars, and the parts of an answer that a schema fixes."""
 
 import json
+import re
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -23,52 +25,80 @@ _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", *_DEF
 _PLAIN_CHOICE = {"type", "enum", "const", *_NOTES}
 
 
-class Field(NamedTuple):
-    """A stretch of an answer, from a property's name to the comma or the brace after its value."""
+PADDING = "\t"
+"""Follows a whole answer, so that the reply does not end by itself. JSON has it only escaped."""
+
+
+class Form(NamedTuple):
+    """What a schema fixes of an answer's text, and the grammar of the rest."""
 
     start: str
-    """The text before the value."""
-    choices: list[str]
-    """Each way to go on from `start` to the stretch's end, if the schema lists the values."""
+    """The text that every answer begins with."""
     grammar: JsonObject
-    """The grammar of what follows `start`, if it does not."""
+    """For what follows `start`, under mistralrs' names."""
+    last_name: str = ""
+    """The last property's name and colon, if the schema lists its values."""
+    last_values: Sequence[str] = ()
+
+    def completed(self, text: str) -> str | None:
+        """Return the whole answer, if there is only one that begins with `text`."""
+        if PADDING in text:
+            return text.partition(PADDING)[0]
+        if not self.last_name or self.last_name not in text:
+            return None
+        before, name, begun = text.rpartition(self.last_name)
+        endings = [f"{value}}}" for value in self.last_values]
+        endings = [ending for ending in endings if ending.startswith(begun.lstrip())]
+        if len(endings) != 1:
+            return None
+        whole = f"{before}{name} {endings[0]}"
+        try:
+            json.loads(whole)
+        except ValueError:  # The name was that of a property further in.
+            return None
+        return whole
 
 
 def whole_grammar(schema: JsonSchema) -> JsonObject:
-    """Return the grammar of an answer, under mistralrs' names."""
+    """Return the grammar of a reply that is an answer and no more, under mistralrs' names."""
     return {"grammar_type": "json_schema", "grammar": _with_options(_closed(schema))}
 
 
-def choice_grammar(choices: list[str]) -> JsonObject:
-    """Return the grammar that allows these texts and no other."""
-    return {
-        "grammar_type": "lark",
-        "grammar": f"start: TEXT\nTEXT: {' | '.join(map(_json, choices))}",
-    }
-
-
-def fields_of(schema: JsonSchema) -> list[Field]:
-    """Split an answer into its fields. There are none if the model may choose which to write."""
+def form_of(schema: JsonSchema) -> Form:
+    """Work out what a schema fixes. That is nothing, if the model may choose its properties."""
     schema = _closed(schema)
     if not _has_fixed_properties(schema):
-        return []
+        return Form("", _lark(["answer"], [f"answer: %json {_with_options(schema)}"]))
     definitions = {name: schema[name] for name in _DEFINITIONS if name in schema}
-    fields = []
-    for number, (name, own) in enumerate(schema["properties"].items(), 1):
-        start = f"{'{' if number == 1 else ' '}{_json(name)}:"
-        end = "}" if number == len(schema["properties"]) else ","
-        values = _listed_values(own, schema)
-        grammar = f'start: " " value "{end}"\nvalue: %json {_with_options(own | definitions)}'
-        choices = list(dict.fromkeys(f" {_json(value)}{end}" for value in values))
-        fields.append(Field(start, choices, {"grammar_type": "lark", "grammar": grammar}))
-    return fields
+    start, sequence, rules = "", [], []
+    for number, (name, own) in enumerate(schema["properties"].items()):
+        label = f"{_json(name)}:"
+        values = list(dict.fromkeys(map(_json, _listed_values(own, schema))))
+        if number:
+            sequence.append(_json(f", {label} "))
+        # The engine strips white space from a reply's beginning, so a value must not begin with it.
+        elif values and all(re.match(r'"[^\s"]', value) for value in values):
+            start = f'{{{label} "'
+            sequence.append(f"({' | '.join(_json(value[1:]) for value in values)})")
+            continue
+        else:
+            start = f"{{{label}"
+            sequence.append('" "')
+        sequence.append(f"value_{number}")
+        rules.append(f"value_{number}: %json {_with_options(own | definitions)}")
+    return Form(start, _lark([*sequence, '"}"'], rules), label if values else "", values)
+
+
+def _lark(sequence: list[str], rules: list[str]) -> JsonObject:
+    lines = [f"start: {' '.join(sequence)} /{PADDING}{{500}}/", *rules]
+    return {"grammar_type": "lark", "grammar": "\n".join(lines)}
 
 
 def _has_fixed_properties(schema: JsonSchema) -> bool:
     properties = schema.get("properties")
     if not properties or schema.keys() - _PLAIN_OBJECT or schema.get("type") != "object":
         return False
-    # A field's grammar has the definitions, but not the rest of the schema.
+    # A property's grammar has the definitions, but not the rest of the schema.
     references = [node["$ref"] for node in subschemas(schema) if "$ref" in node]
     return (
         schema.get("additionalProperties") is False

@@ -179,8 +179,7 @@ class LocalRuntime(SlowToStart, KnowsItsModel):
         except ModelInvocationError:
             worker.stop()
             raise
-        if loaded.get("is_only_prepared"):
-            worker.stop()
+        if not worker.alive:  # It has only prepared the weights.
             return await self._loaded_worker(options)
         self._worker, self._kinds = worker, ["image"] if loaded.get("has_vision") else []
         return worker
@@ -260,6 +259,8 @@ class _Worker:
             raise
         if last["kind"] == "error":
             raise ModelInvocationError(**last["error"])
+        if last.get("is_spent"):
+            self.stop()
         return last
 
     async def _read(self, on_event: Callable[[JsonObject], None]) -> JsonObject:

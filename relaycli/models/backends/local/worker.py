@@ -2,11 +2,12 @@
 
 `python -m` this module, with MODEL, FOLDER and QUANTIZATION, which may be empty. It reads one
 request a line, and writes one event a line. The start and each request end with an `end` event or
-an `error` event.
+an `error` event. An `end` with `is_spent` asks for a new process.
 """
 
 import json
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable
@@ -15,14 +16,17 @@ from typing import TYPE_CHECKING
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.models.backends.local.grammar import fields_of, whole_grammar
+from relaycli.models.backends.local.grammar import whole_grammar
 from relaycli.models.backends.local.model_files import find_model
 from relaycli.models.backends.local.prepared import PreparedWeights, usual_quantization
 
 if TYPE_CHECKING:
     from relaycli.models.backends.local.engine import Engine
+    from relaycli.models.backends.local.forms import FormFiller
 
 _Emit = Callable[..., None]
+
+_MOST_GROWTH_BYTES = 4 << 30
 
 
 def main(model: str, base: str, quantization: str) -> None:
@@ -44,12 +48,16 @@ def main(model: str, base: str, quantization: str) -> None:
         emit_error(error)
         return
     if engine is None:
-        emit("end", is_only_prepared=True)
+        emit("end", is_spent=True)
         return
+    from relaycli.models.backends.local.forms import FormFiller
+
+    filler, most_memory = FormFiller(engine), _peak_memory() + _allowed_growth()
     emit("end", has_vision=engine.has_vision)
     for line in sys.stdin:
         try:
-            _answer(engine, json.loads(line), emit)
+            ending = _answer(engine, filler, json.loads(line), emit)
+            emit("end", **ending, is_spent=_peak_memory() > most_memory)
         except ModelInvocationError as error:
             emit_error(error)
 
@@ -97,26 +105,35 @@ def _prepare(weights: Path, quantization: str, prepared: PreparedWeights, emit: 
     return bool(prepared.files)
 
 
-def _answer(engine: "Engine", request: JsonObject, emit: _Emit) -> None:
+def _answer(engine: "Engine", filler: "FormFiller", request: JsonObject, emit: _Emit) -> JsonObject:
     """Answer the arguments of a `ChatCompletionRequest`, with `schema` in place of a grammar."""
-    from relaycli.models.backends.local.filling import Filling, can_fill
 
     def emit_chunk(text: str = "", reasoning: str = "") -> None:
         emit("chunk", text=text, reasoning=reasoning)
 
     schema = request.pop("schema", None)
-    fields = fields_of(schema) if schema and can_fill(engine, request) else []
-    if fields:
-        filling = Filling(engine, request, emit_chunk)
-        ending = filling.fill(fields)
-        emit_chunk(filling.text)
+    if schema is None:
+        ending = engine.write(request, emit_chunk)
+    elif filler.takes(request):
+        text, ending = filler.fill(request, schema, emit_chunk)
+        emit_chunk(text)
     else:
-        grammar = {} if schema is None else whole_grammar(schema)
-        ending = engine.write(request | grammar, emit_chunk)
+        ending = engine.write(request | whole_grammar(schema), emit_chunk)
     read, written = ending.input_tokens, ending.output_tokens
     total = None if read is None or written is None else read + written
     usage = {"input_tokens": read, "output_tokens": written, "total_tokens": total}
-    emit("end", stop_reason=ending.stop_reason, usage=usage)
+    return {"stop_reason": ending.stop_reason, "usage": usage}
+
+
+def _peak_memory() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _allowed_growth() -> int:
+    """Return how much the engine may hoard of past replies. Only a new process is rid of them."""
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(machine // 4, _MOST_GROWTH_BYTES)
 
 
 if __name__ == "__main__":

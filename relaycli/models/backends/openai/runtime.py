@@ -106,6 +106,7 @@ class OpenAIRuntime:
         except ModelInvocationError as error:
             if not _calls_for_responses(error, request):
                 raise
+            _note_change_of_api(options, error)
         result = await self._try_responses(request, options)
         self._api = self._api or "responses"
         return result
@@ -135,6 +136,7 @@ class OpenAIRuntime:
             if has_begun or not (error.status in _NO_SUCH_ROUTE or blames_route):
                 raise
             rejection = error
+        _note_change_of_api(options, rejection)
         self._chat.allow_reasoning_off()
         try:
             result = await self._chat.invoke(request, options)
@@ -150,3 +152,9 @@ class OpenAIRuntime:
         from relaycli.models.backends.openai.responses import ResponsesRuntime
 
         return ResponsesRuntime(self._settings, self._dialect)
+
+
+def _note_change_of_api(options: ModelInvocationOptions, rejection: ModelInvocationError) -> None:
+    inspection = options._context.inspection
+    if inspection:
+        inspection.note_adaptation("api", server_words(rejection))
