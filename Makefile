@@ -125,6 +125,8 @@ generate: .venv/.dev
 	for peer in $(LONE_PEERS); do folder=.bench/$${peer%%==*}; $(PYTHON) -m venv $$folder && \
 		$$folder/bin/pip install --quiet $$peer || exit 1; done
 	.bench/cassetter/bin/pip install --quiet pytest openai==3.76.1
+	$(PYTHON) -m venv .bench/llama
+	.bench/llama/bin/pip install --quiet xllamacpp==2026.10.11549 gguf==0.19.0 safetensors==0.8.0
 	$(PYTHON) -m venv .bench/application
 	.bench/application/bin/pip install --quiet ./packages/pytest-relaycli openai==3.76.1
 	npm install --prefix .bench --no-audit --no-fund --no-package-lock @kontourai/relay@0.6.0 \
