@@ -30,6 +30,12 @@ print(find_model(sys.argv[1], pathlib.Path(), lambda done, total: None))
 class Ollama:
     origin: str
     model: str
+    home: Path
+
+    @property
+    def weights(self):
+        """The model as a GGUF file."""
+        return max(self.home.glob(".ollama/models/blobs/*"), key=lambda file: file.stat().st_size)
 
     @property
     def url(self):
@@ -72,7 +78,7 @@ def ollama(demo_model, tmp_path_factory):
     program = shutil.which("ollama", path=f"{ROOT / '.real/ollama/bin'}{os.pathsep}{path}")
     assert program, "Ollama is not installed; `make test-real` installs it"
     home, port = tmp_path_factory.mktemp("ollama"), free_port()
-    served = Ollama(f"http://127.0.0.1:{port}", "smollm2-demo")
+    served = Ollama(f"http://127.0.0.1:{port}", "smollm2-demo", home)
     env = {"PATH": path, "HOME": str(home), "OLLAMA_HOST": served.origin, "OLLAMA_NO_CLOUD": "1"}
     # Ollama follows no link out of a model's folder, and the cache is made of such links.
     shutil.copytree(demo_model, home / "weights")

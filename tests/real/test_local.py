@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import anyio
+import jsonschema
 import pytest
 
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
@@ -87,6 +89,70 @@ async def test_a_forced_tool_is_enforced(runtime):
     result = await runtime.invoke(asking(FRANCE, **forcing(unlikely)))
     assert result.tool_calls[0].input == {"a": "xq"}
     assert (await runtime.invoke(asking(FRANCE, max_output_tokens=2, **forcing(PERSON)))).cut
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"a": {"enum": ["credit card", "credit note", "creditor", "credit"]}},
+        {"a": {"enum": ["开心", "难过", 'a "b"\t\\']}, "b": {"type": "boolean"}},
+        {"a": {"enum": [1, 10, None]}, "b": {"type": "array", "items": PERSON, "maxItems": 1}},
+        {'odd "name"': {"$ref": "#/$defs/person"}, "b": {"const": "x"}},
+    ],
+)
+async def test_an_answer_that_is_not_read_to_its_end_is_the_same(runtime, properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    schema["$defs"] = {"person": PERSON}
+    request = asking("Ada is 36, and has a credit card.", **forcing(schema))
+    first, second = await runtime.invoke(request), await runtime.invoke(request)
+    jsonschema.validate(first.tool_calls[0].input, schema)
+    assert (second.tool_calls[0].input, second.usage) == (first.tool_calls[0].input, first.usage)
+
+
+def memory_of(pid):
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(pid)])) / 1024
+
+
+async def test_memory_does_not_grow_with_the_rows(runtime):
+    label = {"type": "object", "properties": {"a": {"enum": ["odd", "even"]}}, "required": ["a"]}
+    sizes = []
+    for number in range(25):
+        await runtime.invoke(asking(f"The number is {number}.", **forcing(label)))
+        sizes.append(memory_of(*workers_of(os.getpid())))
+    assert sizes[-1] - sizes[4] < 120, "each row that the engine keeps takes 12 MB"
+
+
+async def test_quantised_weights_are_prepared_once(demo_model):
+    labels = []
+    options = ModelInvocationOptions(on_status=lambda status: labels.append(status.label))
+    for _ in range(2):
+        quantised = {"quantization": "Q8_0"}
+        runtime = create_local_runtime(model=str(demo_model), provider_options=quantised)
+        assert "Paris" in (await runtime.invoke(asking(FRANCE), options)).output_text
+        await runtime.aclose()
+    assert [label.split()[0] for label in labels] == ["Quantising", "Loading", "Loading"]
+
+
+async def test_a_template_with_no_system_role_takes_a_schema(demo_model, tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    for file in demo_model.iterdir():
+        (folder / file.name).symlink_to(file)
+    template = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
+    refusal = (
+        "{{ raise_exception('System role not supported') if messages[0].role == 'system' else '' }}"
+    )
+    (folder / "chat_template.jinja").write_text(refusal + template)
+    runtime = create_local_runtime(model=str(folder))
+    result = await runtime.invoke(asking("Ada is 36 years old.", **forcing(PERSON)))
+    await runtime.aclose()
+    assert set(result.tool_calls[0].input) == {"name", "age"}
+
+
+def test_the_command_runs_a_gguf_file(ollama):
+    Path("demo.gguf").symlink_to(ollama.weights)
+    done = relay("Ada is 36 years old.", "--schema", json.dumps(PERSON), "-m", "local:demo.gguf")
+    assert set(json.loads(done.stdout)) == {"name", "age"}
 
 
 async def test_a_recording_replays_from_its_json(runtime):

@@ -1,4 +1,4 @@
-"""The demo model through a real Ollama server, in both of the formats that it speaks."""
+"""The demo model through a real Ollama server, in its own format and in those that it imitates."""
 
 import json
 from pathlib import Path
@@ -95,6 +95,29 @@ def test_the_command_answers_records_and_replays_with_no_server(ollama, closed_u
 @pytest.mark.parametrize("streaming", ["--stream", "--no-stream"])
 def test_the_command_answers(ollama, provider, streaming):
     assert "Paris" in relay("run", "ask", FRANCE, *target(ollama, provider), streaming).stdout
+
+
+def test_neither_a_long_prompt_nor_a_long_history_is_cut(ollama):
+    def tokens_read(recipe, text, exits=0):
+        Path("r.yaml").write_text(json.dumps({"prompt": "{{ input }}", **recipe}))
+        limit = ["--max-output-tokens", 1, "--allow-partial", "--json"]
+        done = relay("run", "r.yaml", text, *target(ollama), *limit, exits=exits)
+        return done.stderr if exits else json.loads(done.stdout)["usage"]["inputTokens"]
+
+    # Digits take a token each, so these are far longer than they look. The window starts at 4,096.
+    example = {"input": "7" * 4200, "output": "Seven."}
+    assert tokens_read({}, example["input"]) > 4200
+    assert tokens_read({"examples": [example]}, "And now?") > 4200
+    assert "context window of 8,192" in tokens_read({"examples": [example] * 2}, "So?", exits=5)
+
+
+async def test_nothing_is_cut_through_litellm(ollama):
+    runtime = create_model_runtime_profile(
+        "litellm", f"ollama_chat/{ollama.model}", base_url=ollama.origin
+    )
+    with pytest.raises(ModelInvocationError) as caught:
+        await runtime.invoke(asking("7" * 9000))
+    assert caught.value.provider_code == "context_length_exceeded"
 
 
 def test_the_responses_api(ollama):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.command import relay
 from tests.support.documents import write_image
-from tests.support.prompt_cache import CachingServer
+from tests.support.prompt_cache import MARKS, CachingServer
 from tests.support.upstream import Failure, Reply
 
 RULES = "".join(f"Rule {n:04}: be brief with the customer, and kind.\n" for n in range(410))
@@ -43,7 +43,7 @@ def serve(upstream, configure):
 
 
 def has_marks(upstream):
-    return any("cache" in json.dumps(request.body) for request in upstream.requests)
+    return any(mark in json.dumps(request.body) for request in upstream.requests for mark in MARKS)
 
 
 def dollars(summary, before="about "):
@@ -111,9 +111,10 @@ def test_a_judges_rubric_is_cached(serve):
 @every_model
 @pytest.mark.parametrize("recipe", ["in-system", "examples"])
 def test_a_single_call_is_not_marked(serve, upstream, model, recipe):
-    serve(model)
+    cache = serve(model)
     relay("run", recipe, "It is late")
     assert not has_marks(upstream)
+    assert cache.share_of_plain_price == 1
 
 
 def test_the_one_row_that_is_left_is_not_marked(serve, upstream):

@@ -83,6 +83,18 @@ def test_rows_go_in_one_batch_and_become_ordinary_records(service):
     assert service.operations == []
 
 
+def test_a_shared_prompt_is_marked_and_its_rows_are_found_without_the_marks(service):
+    model = {OpenAIBatches: "openai:gpt-5.6"}.get(type(service), service.target)
+    command = [*BATCHED, "-m", model, "--system", "Be brief, and be kind. " * 400]
+    detach(service, *command)
+    Path("rows.json").write_text(json.dumps(WORDS[:1]))  # A lone row would get no mark.
+    assert answers(relay(*command).stdout) == ANSWERS[:1]
+    assert service.sizes == [4]
+    for request in service.requests:
+        assert re.search("cache_control|prompt_cache_breakpoint", json.dumps(request.body))
+        assert_valid(request, streams=False)
+
+
 def test_the_scripted_services_are_what_the_official_sdks_expect(service):
     from anthropic.types.messages import MessageBatch, MessageBatchIndividualResponse
     from openai.types import Batch, BatchCreateParams

@@ -158,12 +158,14 @@ class _OwnApiFirst(Layer):
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(OllamaRuntime(settings))
         self._settings = settings
-        self._compatible: ModelRuntime | None = None
+        self._at_v1: ModelRuntime | None = None
         self._chosen: ModelRuntime | None = None
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
+        if options._context.inspection:  # Conformance is to the formats that other clients speak.
+            return await self._compatible().invoke(request, options)
         if self._chosen:
             return await self._chosen.invoke(request, options)
         runtime = self.inner
@@ -172,14 +174,18 @@ class _OwnApiFirst(Layer):
         except ModelInvocationError as error:
             if error.status not in _NO_SUCH_ROUTE or re.search(_NO_SUCH_MODEL, server_words(error)):
                 raise
-            runtime = self._compatible = self._compatible or _compatible_runtime(self._settings)
+            runtime = self._compatible()
             result = await runtime.invoke(request, options)
         self._chosen = runtime
         return result
 
     async def aclose(self) -> None:
-        await close_runtime(self._compatible)
+        await close_runtime(self._at_v1)
         await super().aclose()
+
+    def _compatible(self) -> ModelRuntime:
+        self._at_v1 = self._at_v1 or _compatible_runtime(self._settings)
+        return self._at_v1
 
 
 def _compatible_runtime(settings: ProviderSettings) -> ModelRuntime:

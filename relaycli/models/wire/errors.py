@@ -93,8 +93,11 @@ def provider_error(
     if (status == 402 and retry_after is None) or re.search(_OUT_OF_MONEY, text):
         retry_after = math.inf
     code = code_for_status(status) if status else "RUNTIME_FAILURE"
+    provider_code = _provider_code(labels[0], text)
+    if provider_code == PROMPT_TOO_LONG and (status or 500) >= 500:  # No retry would make it fit.
+        code = "INVALID_REQUEST"
     failure = ModelInvocationError(code, message, status=status, retry_after=retry_after)
-    failure.provider_code = _provider_code(labels[0], text)
+    failure.provider_code = provider_code
     return failure
 
 

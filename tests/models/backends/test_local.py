@@ -1,7 +1,6 @@
 """The local runtime as far as it goes with no model. tests/real has the rest."""
 
 import hashlib
-import json
 import os
 import signal
 import subprocess
@@ -200,7 +199,7 @@ async def test_a_choice_among_tools_is_refused_before_any_load():
     assert caught.value.code == "INVALID_REQUEST"
 
 
-@pytest.mark.parametrize("option", ["temprature", "enable_shell"])
+@pytest.mark.parametrize("option", ["temprature", "enable_shell", "quantization"])
 def test_only_sampling_options_reach_the_engine(option):
     with pytest.raises(UsageError, match=option):
         create_local_runtime(model=MODEL, provider_options={option: 1})
@@ -223,16 +222,19 @@ def test_a_history_with_tools_becomes_alternating_text():
     ]
 
 
-@pytest.mark.parametrize(
-    ("schema", "additional"),
-    [
-        (PERSON, False),
-        ({**PERSON, "additionalProperties": True}, True),
-        ({**PERSON, "required": ["age"]}, None),
-        ({**PERSON, "allOf": [{"properties": {"age": {}}}]}, None),
-        ({"type": "object"}, None),
-    ],
-)
-def test_the_grammar_forbids_invented_properties_unless_the_schema_needs_them(schema, additional):
-    grammar = json.loads(encode_prompt(forcing(schema))["grammar"])
-    assert grammar.get("additionalProperties") is additional
+def test_the_schema_comes_before_what_differs_between_rows():
+    system, user = encode_prompt(forcing(PERSON))["messages"]
+    assert '"name"' in system["content"]
+    assert user == HELLO[0]
+    (merged,) = encode_prompt(forcing(PERSON), has_system_role=False)["messages"]
+    assert merged["content"] == f"{system['content']}\n\nHello"
+
+
+async def test_one_gguf_file_of_a_repository_downloads_alone(hub):
+    hub.files = {"m-q4.gguf": b"GGUF four", "m-Q8_0.gguf": b"GGUF eight"}
+    assert f"local:{MODEL}/m-Q8_0.gguf" in (await start_failure()).message
+    assert "Did you mean 'm-q4.gguf'" in (await start_failure(f"{MODEL}/m-q5.gguf")).message
+    assert "not a GGUF file" in (await start_failure(f"{MODEL}/m-q4.gguf")).message
+    hub.refusal = (500, "")
+    assert "not a GGUF file" in (await start_failure(f"{MODEL}/m-q4.gguf")).message
+    assert hub.fetched == ["m-q4.gguf"]
