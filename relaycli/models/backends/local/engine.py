@@ -71,7 +71,8 @@ class Engine:
         self.can_continue = bool(template) and _HARMONY not in template
         """Whether it can go on from an answer that has begun."""
 
-        settings: JsonObject = {"token_source": "none"}
+        # Reading prompts together saves nothing on a processor, and fails with quantised weights.
+        settings: JsonObject = {"token_source": "none", "max_seqs": 1}
         which: Any
         if weights.is_file():
             which = mistralrs.Which.GGUF(str(weights.parent), gguf_parts(weights.name))
