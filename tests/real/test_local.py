@@ -149,10 +149,12 @@ async def test_a_template_with_no_system_role_takes_a_schema(demo_model, tmp_pat
     assert set(result.tool_calls[0].input) == {"name", "age"}
 
 
-def test_the_command_runs_a_gguf_file(ollama):
+def test_the_command_runs_a_gguf_file(ollama, demo_model):
     Path("demo.gguf").symlink_to(ollama.weights)
-    done = relay("Ada is 36 years old.", "--schema", json.dumps(PERSON), "-m", "local:demo.gguf")
-    assert set(json.loads(done.stdout)) == {"name", "age"}
+    command = ["Ada is 36 years old.", "--schema", json.dumps(PERSON), "-m", "local:demo.gguf"]
+    assert "tokenizer.json beside it" in relay(*command, exits=5).stderr
+    Path("tokenizer.json").symlink_to(demo_model / "tokenizer.json")
+    assert json.loads(relay(*command).stdout) == {"name": "Ada", "age": 36}
 
 
 async def test_a_recording_replays_from_its_json(runtime):

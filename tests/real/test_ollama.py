@@ -98,17 +98,16 @@ def test_the_command_answers(ollama, provider, streaming):
 
 
 def test_neither_a_long_prompt_nor_a_long_history_is_cut(ollama):
-    def tokens_read(recipe, text, exits=0):
-        Path("r.yaml").write_text(json.dumps({"prompt": "{{ input }}", **recipe}))
-        limit = ["--max-output-tokens", 1, "--allow-partial", "--json"]
-        done = relay("run", "r.yaml", text, *target(ollama), *limit, exits=exits)
-        return done.stderr if exits else json.loads(done.stdout)["usage"]["inputTokens"]
+    def run(text, *examples):
+        Path("r.yaml").write_text(json.dumps({"prompt": "{{ input }}", "examples": examples}))
+        limit = ["--max-output-tokens", 1, "--json"]
+        return relay("run", "r.yaml", text, *target(ollama), *limit, exits=5)
 
     # Digits take a token each, so these are far longer than they look. The window starts at 4,096.
     example = {"input": "7" * 4200, "output": "Seven."}
-    assert tokens_read({}, example["input"]) > 4200
-    assert tokens_read({"examples": [example]}, "And now?") > 4200
-    assert "context window of 8,192" in tokens_read({"examples": [example] * 2}, "So?", exits=5)
+    assert json.loads(run(example["input"]).stdout)["usage"]["inputTokens"] > 4200
+    assert json.loads(run("And now?", example).stdout)["usage"]["inputTokens"] > 4200
+    assert "context window of 8,192" in run("And now?", example, example).stderr
 
 
 async def test_nothing_is_cut_through_litellm(ollama):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -62,6 +63,25 @@ def _safetensors(weights: Path, **settings: object) -> Any:
     return kind(model_id=str(weights), **settings)
 
 
+def _load(weights: Path, prepared: list[str], settings: JsonObject) -> Any:
+    if prepared:
+        which = _safetensors(Path(prepared[0]).parent, from_uqff=prepared)
+        return mistralrs.Runner(which, **settings)
+    if weights.is_dir():
+        return mistralrs.Runner(_safetensors(weights), **settings)
+    gguf: Any = partial(mistralrs.Which.GGUF, str(weights.parent), gguf_parts(weights.name))
+    try:
+        return mistralrs.Runner(gguf(), **settings)
+    except ValueError as error:
+        # Not every file describes its tokenizer in full. Those that Ollama converts do not.
+        tokenizer = weights.with_name("tokenizer.json")
+        if tokenizer.name not in str(error):
+            raise
+        if not tokenizer.is_file():
+            raise ValueError(f"put the model's {tokenizer.name} beside it. {error}") from error
+    return mistralrs.Runner(gguf(tokenizer_json=str(tokenizer)), **settings)
+
+
 class Engine:
     """Answers one request at a time. With no `prepared` copy, it quantises as it loads."""
 
@@ -73,13 +93,6 @@ class Engine:
 
         # Reading prompts together saves nothing on a processor, and fails with quantised weights.
         settings: JsonObject = {"token_source": "none", "max_seqs": 1}
-        which: Any
-        if weights.is_file():
-            which = mistralrs.Which.GGUF(str(weights.parent), gguf_parts(weights.name))
-        elif prepared:
-            which = _safetensors(Path(prepared[0]).parent, from_uqff=prepared)
-        else:
-            which = _safetensors(weights)
         if quantization != "none" and not prepared:
             settings["in_situ_quant"] = quantization
         with tempfile.TemporaryDirectory() as folder:
@@ -89,7 +102,7 @@ class Engine:
                 text = _BEFORE_TEMPLATE + template.removesuffix("\n") + _AFTER_TEMPLATE
                 path.write_text(text, encoding="utf-8")
                 settings["jinja_explicit"] = str(path)
-            self._runner: Any = mistralrs.Runner(which, **settings)
+            self._runner = _load(weights, prepared, settings)
 
     def tokens_of(self, text: str) -> list[int]:
         """Return the tokens of a text."""
