@@ -204,9 +204,7 @@ class Asker:
         options = replace(reporting_to(self.events, opened.options), **self._settings.hooks)
         opened = opened._replace(options=options)
         cache = self._cache_for(job, opened) if self._settings.caches else None
-        return OpenModel(
-            opened, cache, self._settings.sharing, marks_prefix=self._map.caches_prompts
-        )
+        return OpenModel(opened, cache, self._settings.sharing, marks_prefix=True)
 
     def _cache_for(self, job: Job, opened: OpenJob) -> "RowCache":
         from relaycli.runs.row_cache import RowCache

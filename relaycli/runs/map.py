@@ -68,9 +68,6 @@ class Map:
     that cost nothing still go through. Use it inside `running`.
     """
 
-    caches_prompts = True
-    """Whether its calls can go in such an order that they read one entry of a prompt cache."""
-
     runs_items_again = False
     """Whether an item starts over each time that it has waited for a provider's batch."""
     is_looking_ahead = False

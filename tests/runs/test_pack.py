@@ -188,9 +188,11 @@ async def test_a_class_checks_each_answer(model):
             return kind
 
     model.spoil = lambda values: values | {"1": "purple"}
-    async with Project() as project:
-        async with project.batch("parity", "rows.jsonl", pack=12, schema=Parity) as batch:
-            assert [each.result.output.kind async for each in batch] == right(range(12))
+    async with (
+        Project() as project,
+        project.batch("parity", "rows.jsonl", pack=12, schema=Parity) as batch,
+    ):
+        assert [each.result.output.kind async for each in batch] == right(range(12))
     assert len(model.alone) == 1
 
 
