@@ -138,13 +138,21 @@ class Asker:
         model = self._models[id(job.runner)]
         if not (self.packing and ask.packs and part is None and self.packing.takes(model, job)):
             return await self._take_turn(ask, job, prompt, part)
-        # An eval compares the two ways, so it may not take one for the other.
-        is_kept = not self._settings.keeps_shortfalls and self._is_kept(model, job, prompt, ask)
-        # A packed answer goes first, so that a rerun gives what its first run gave.
-        if is_kept and not model.kept_reply(self.packing.marked(job), prompt, ask.occurrence):
+        if self._goes_alone(self.packing, model, job, prompt, ask):
             return await self._take_turn(ask, job, prompt, part)
         take = partial(self._take_turn, ask, prompt=prompt, part=None)
         return await self.packing.turn(model, job, take, ask.trace)
+
+    def _goes_alone(
+        self, packing: "Packing", model: OpenModel, job: OpenJob, prompt: Prompt, ask: Ask
+    ) -> bool:
+        if self._settings.keeps_shortfalls:  # An eval compares the two ways, whatever comes of it.
+            return False
+        is_given_up = packing.savings.is_failing and not self.sends_in_rounds
+        if not (self._is_kept(model, job, prompt, ask) or is_given_up):
+            return False
+        # A packed answer goes first, so that a rerun gives what its first run gave.
+        return model.kept_reply(packing.marked(job), prompt, ask.occurrence) is None
 
     def _is_kept(self, model: OpenModel, job: OpenJob, prompt: Prompt, ask: Ask) -> bool:
         """Whether a turn has been taken alone before."""

@@ -95,11 +95,12 @@ def test_packed_answers_are_kept_apart_and_those_given_alone_are_not_asked_again
     ("spoil", "alone"),
     [
         (lambda values: {n: v for n, v in values.items() if n != "2"} | {"3": "purple"}, 2),
+        (lambda values: {str(int(n) - 1): value for n, value in values.items()}, 4),
         (lambda _: Reply("No JSON."), 4),
         (lambda _: Reply("I will not.", stop="refusal"), 4),
         (lambda _: Failure(400, "The content filter objects."), 4),
     ],
-    ids=["missing and invalid", "no value", "declined", "refused"],
+    ids=["missing and invalid", "misnumbered", "no value", "declined", "refused"],
 )
 @pytest.mark.parametrize("storage", [[], ["--cassette", "calls.jsonl"]], ids=["cache", "cassette"])
 def test_a_row_with_no_valid_answer_is_asked_alone_and_once(server, model, spoil, alone, storage):
@@ -112,11 +113,27 @@ def test_a_row_with_no_valid_answer_is_asked_alone_and_once(server, model, spoil
         assert kinds(relay(*RUN, "--pack", 2, "--replay", "calls.jsonl")) == right(range(4))
 
 
+def test_packing_that_does_not_work_is_given_up_and_reported(model):
+    write_rows(range(60))
+    model.spoil = lambda _: Failure(400, "No such schema.")
+    done = relay(*RUN, "--pack", 3, "-j", 1)
+    assert kinds(done) == right(range(60))
+    assert len(set(model.packed)) <= 30
+    assert "No such schema." in done.stderr
+    assert "fewer input tokens" not in done.stderr
+
+
+def test_a_schemas_description_reaches_the_model(server, model, configure):
+    configure(recipes={"parity": PARITY | {"schema": KIND | {"description": "Zero is even."}}})
+    relay(*RUN, "--pack", 12)
+    assert "Zero is even." in json.dumps(server.requests[0].body)
+
+
 def test_packs_shrink_once_one_is_cut(model):
     write_rows(range(60))
     model.spoil = lambda values: values if len(values) <= 4 else Reply("{", stop="length")
     assert kinds(relay(*RUN, "--pack", 8, "-j", 1)) == right(range(60))
-    assert len(model.alone) <= 16
+    assert len(model.alone) <= 24
 
 
 @pytest.mark.parametrize(
@@ -220,6 +237,10 @@ def test_only_a_large_batch_under_long_instructions_gets_the_hint(model):
     assert "--pack" not in relay("run", "ask", "--each", "rows.jsonl", "--dry-run").stderr
 
 
+def spoil_the_second(values):
+    return {number: "purple" if number == "2" else value for number, value in values.items()}
+
+
 @pytest.mark.parametrize("kind", [OpenAIBatches, AnthropicBatches])
 def test_a_providers_batch_is_collected_whatever_has_become_of_the_rows(
     configure, kind, monkeypatch
@@ -227,7 +248,7 @@ def test_a_providers_batch_is_collected_whatever_has_become_of_the_rows(
     configure(recipes={"parity": PARITY})
     write_rows(range(12))
     with kind() as service:
-        service.script(model := PackingModel(parity, lambda values: values | {"2": "purple"}))
+        service.script(model := PackingModel(parity, spoil_the_second))
         for name, value in service.env.items():
             monkeypatch.setenv(name, value)
         live = (*RUN, "-m", service.target, "--pack", 5)

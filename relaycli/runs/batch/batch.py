@@ -34,6 +34,8 @@ TakeOutcome = Callable[[RowOutcome], Awaitable[None]]
 RunBatch = Callable[["Batch", str, TakeOutcome], Awaitable[None]]
 """Runs an entered batch, which has this title, and passes on each outcome."""
 
+_MAX_PACKED_ROWS_AT_ONCE = 2000
+
 
 async def run_quietly(batch: "Batch", _title: str, take: TakeOutcome) -> None:
     """The `RunBatch` that shows nothing."""
@@ -102,6 +104,7 @@ class Batch:
         # Each packed row waits for its call, and one more pack can fill meanwhile.
         pack = options.get("pack")
         at_once = (task.concurrency + 1) * pack if pack else task.concurrency
+        at_once = min(at_once, max(task.concurrency, pack or 0, _MAX_PACKED_ROWS_AT_ONCE))
         self._map = run.map(at_once, task.name, provider_batch=self.uses_batch_service)
         self._summary = Summary()
         self._is_scored = keeps_shortfalls

@@ -5,6 +5,7 @@ from copy import copy
 import anyio
 
 from relaycli.core.errors import ModelInvocationError, RequestCancelledError
+from relaycli.core.plumbing.text import one_line
 from relaycli.core.runtime import DEFAULT_OPTIONS, Layer, ModelInvocationOptions, ModelRuntime
 from relaycli.core.stop_reasons import stop_kind
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
@@ -52,6 +53,8 @@ class Packer(Layer):
                 self._shrink(pack)
             elif error.code != "INVALID_REQUEST" or is_fatal(error, any_answered=True):
                 return error
+            self._savings.add(pack, left_out=len(pack.texts))
+            self._savings.refusal = one_line(error.message, 200)
             return LeftOutError()
         if find_prompt_cut(request, reply):
             self._shrink(pack)
@@ -59,12 +62,12 @@ class Packer(Layer):
         elif stop_kind(reply.stop_reason) == "limit":
             self._shrink(pack)
         pieces = pack.pieces(reply)
-        self._savings.add(pack)
-        self._savings.left_out += sum(piece.stop_reason == LEFT_OUT for piece in pieces)
+        self._savings.add(pack, left_out=sum(piece.stop_reason == LEFT_OUT for piece in pieces))
         return pieces
 
     def _shrink(self, pack: Pack) -> None:
         """Learn from a pack that was too long for the window or the token cap."""
+        self._savings.too_many += len(pack.texts)
         self._terms.size = min(self._terms.size, max(len(pack.texts) // 2, 1))
 
 
@@ -78,7 +81,10 @@ class _Call:
 
 
 class LivePacker(Packer):
-    """The first row of a pack waits for the others, and makes the call for them all."""
+    """The first row of a pack waits for the others, and makes the call for them all.
+
+    A row that nobody has joined is sent as it is.
+    """
 
     def __init__(self, inner: ModelRuntime, terms: Terms, savings: Savings) -> None:
         super().__init__(inner, terms, savings)
@@ -102,6 +108,8 @@ class LivePacker(Packer):
             self._close(kind, call)
         if index == 0:
             await self._lead(kind, call, options)
+            if len(call.pack.texts) == 1:
+                return await self.inner.invoke(request.replace(metadata=None), options)
         await call.has_ended.wait()
         if isinstance(call.outcome, ModelInvocationError):
             return call.outcome
@@ -115,7 +123,8 @@ class LivePacker(Packer):
                 with anyio.move_on_after(_LINGER_SECONDS):
                     await call.is_closed.wait()
             self._close(kind, call)
-            call.outcome = await self._send(call.pack, options)
+            if len(call.pack.texts) > 1:
+                call.outcome = await self._send(call.pack, options)
         finally:
             self._close(kind, call)
             call.has_ended.set()
