@@ -33,7 +33,7 @@ def numbering(provider):
 
 
 def settings(masks, **profile):
-    profiles = {"p": {"provider": "ollama", "model": "m", **profile}}
+    profiles = {"p": {"provider": "ollama", "model": "m", "api": "chat", **profile}}
     Path("p.yaml").write_text(json.dumps({"default": "p", "profiles": profiles, "mask": masks}))
     return "--profiles", "p.yaml"
 
