@@ -117,6 +117,7 @@ class ProviderBatchMap(Map):
 
     def packer(self, stack: ModelRuntime, terms: Terms, savings: Savings) -> ModelRuntime:
         assert self._queue
+        assert isinstance(stack, Reporting)
         self._packers.append(RoundPacker(stack, terms, savings, self._queue))
         return self._packers[-1]
 

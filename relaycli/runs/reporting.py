@@ -21,15 +21,15 @@ class Reporting(Layer):
         self, inner: ModelRuntime, events: Events, recipe: str = "", room_for: RoomFor | None = None
     ) -> None:
         super().__init__(inner)
-        self._events = events
-        self._recipe = recipe
+        self.events = events
+        self.recipe = recipe
         self._room_for = room_for
 
     async def invoke(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions = DEFAULT_OPTIONS
     ) -> ModelInvocationResult:
         context = options._context._replace(
-            emit=self._events.emit, recipe=self._recipe, room_for=self._room_for
+            emit=self.events.emit, recipe=self.recipe, room_for=self._room_for
         )
         return await self.inner.invoke(request, options._replace(_context=context))
 

@@ -6,11 +6,15 @@ import zlib
 # A sentence that makes a paragraph long enough to be a part of its own.
 FILLER = " It" + " goes on and on" * 18 + "."
 OBJECTION = "That answer failed"
+# An overlap may have the same text as a short row, and is still another request.
+AS_A_PART = " (a part)"
 
 
 def prompt_of(messages):
     """Name a request by its question, and by whether an objection to the first answer follows."""
     first, *later = (each["content"] for each in messages if each["role"] == "user")
+    if "one part of a longer text" in messages[0]["content"]:
+        first += AS_A_PART
     return f"{first}\n{OBJECTION}" if later and later[-1].startswith(OBJECTION) else first
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.promise.model import OBJECTION
+from tests.promise.model import AS_A_PART, OBJECTION
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,10 @@ def merged(row, ask):
     for number, part in enumerate(paragraphs, 1):
         if number < len(paragraphs):
             overlap = paragraphs[number].partition(". ")[0] + "."
-            ask(f"list: {overlap}")
+            ask(f"list: {overlap}{AS_A_PART}")
             part += f"\n\n{overlap}"
+        if len(paragraphs) > 1:
+            part += AS_A_PART
         things += [thing for thing in ask(f"list: {part}")["things"] if thing not in things]
     return {"things": things}
 

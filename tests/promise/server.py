@@ -6,7 +6,7 @@ import threading
 from collections import defaultdict
 from typing import NamedTuple
 
-from tests.promise.model import answer, prompt_of
+from tests.promise.model import AS_A_PART, answer, prompt_of
 from tests.support.batch_services import OpenAIBatches
 from tests.support.command import wait_until
 from tests.support.packs import packed_value, prompts_in
@@ -91,7 +91,9 @@ class Server(OpenAIBatches):
 
     def _reply(self, request):
         prompt = prompt_of(request.body["messages"])
-        pack = prompts_in(prompt)
+        pack = prompts_in(prompt.removesuffix(AS_A_PART))
+        if pack and prompt.endswith(AS_A_PART):
+            pack = {number: each + AS_A_PART for number, each in pack.items()}
         prompts = list(pack.values()) if pack else [prompt]
         is_batched = not request.headers
         with self._guard:

@@ -13,4 +13,4 @@ def test_a_batch_and_a_comparison_on_the_embedded_model(demo_model):
     assert again == [row | {"replayed": True} for row in first]
 
     compared = json_lines(relay("replay", "c.jsonl", "--against", target, "--json").stdout)
-    assert [line["verdict"] for line in compared] == ["same"] * 3
+    assert [line["verdict"] for line in compared] == ["same"] * 2

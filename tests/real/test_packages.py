@@ -155,10 +155,15 @@ def test_all_three_install_from_a_git_url_and_get_along(wheels):
     Path("test_app.py").write_text("def test(relay): assert relay.run and relay.calls == []")
     assert "1 passed" in venv.run("pytest", "--relay-capture").stdout
 
-    advice = venv.run("relay", "run", "ask", "--each", "a.parquet").stderr.splitlines()[-1]
+    advice = venv.run(
+        "relay", "run", "ask", "--each", "a.parquet", "-m", "ollama:m"
+    ).stderr.splitlines()[-1]
     assert "relaycli-slim[parquet] @ git+" in advice
     venv.pip(*shlex.split(advice)[1:])
-    assert "extra" not in venv.run("relay", "run", "ask", "--each", "a.parquet").stderr
+    assert (
+        "extra"
+        not in venv.run("relay", "run", "ask", "--each", "a.parquet", "-m", "ollama:m").stderr
+    )
 
     for source in (url, wheels["relaycli"]):
         venv.pip("uninstall", "--yes", "relaycli", "relaycli-slim")

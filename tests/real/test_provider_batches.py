@@ -108,7 +108,7 @@ def test_a_batch_with_a_bad_row(model, provider):
     assert answers(done.stdout) == ["RED", None, "RED"]
     assert "scripted failure" in done.stdout
     assert answers(relay(*command(provider, "red", "red")).stdout) == ["RED"] * 2
-    assert len(model.requests) == 3
+    assert len(model.requests) == 2
 
 
 @both

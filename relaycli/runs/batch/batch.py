@@ -101,9 +101,8 @@ class Batch:
         """More lines for its summary."""
         self.resources = AsyncExitStack()
         self._task = task
-        # Each packed row waits for its call, and one more pack can fill meanwhile.
         pack = options.get("pack")
-        at_once = (task.concurrency + 1) * pack if pack else task.concurrency
+        at_once = task.concurrency * (pack or 1)  # Each packed row waits for its call.
         at_once = min(at_once, max(task.concurrency, pack or 0, _MAX_PACKED_ROWS_AT_ONCE))
         self._map = run.map(at_once, task.name, provider_batch=self.uses_batch_service)
         self._summary = Summary()

@@ -4,13 +4,17 @@ The batch's journal notes which rows each pack holds. So any later run can colle
 whatever has become of the pack's other rows.
 """
 
+from collections import defaultdict
+
 from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import DeferredError, ModelInvocationError
-from relaycli.core.runtime import ModelInvocationOptions, ModelRuntime
+from relaycli.core.events import Charge, Event, Events
+from relaycli.core.runtime import ModelInvocationOptions
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.models.backends.batches.queue import BatchQueue
 from relaycli.runs.packing.pack import Pack, Savings, Terms, kind_of
 from relaycli.runs.packing.packer import Packer
+from relaycli.runs.reporting import Reporting
 
 
 class _Gathered:
@@ -24,10 +28,12 @@ class _Gathered:
 class RoundPacker(Packer):
     """Defers each row until its pack's result has come. Call `flush` before a round is sent."""
 
-    def __init__(
-        self, inner: ModelRuntime, terms: Terms, savings: Savings, queue: BatchQueue
-    ) -> None:
-        super().__init__(inner, terms, savings)
+    def __init__(self, stack: Reporting, terms: Terms, savings: Savings, queue: BatchQueue) -> None:
+        super().__init__(Reporting(stack.inner, Events(self._note), stack.recipe), terms, savings)
+        self._events = stack.events
+        self._collecting: str | None = None
+        self._charges: defaultdict[str, list[Charge]] = defaultdict(list)
+        """By a pack's first row. Two runs may collect a pack, but only one takes that row."""
         self.collected: set[str] = set()
         """The packs whose results it has taken."""
         self._queue = queue
@@ -41,6 +47,12 @@ class RoundPacker(Packer):
             await self._gather(self._open.popitem()[1])
         self._gathered_rows.clear()
 
+    def _note(self, event: Event) -> None:
+        if isinstance(event, Charge) and self._collecting:
+            self._charges[self._collecting].append(event)
+        else:
+            self._events.emit(event)
+
     async def _piece_for(
         self, request: ModelInvocationRequest, options: ModelInvocationOptions
     ) -> ModelInvocationResult | ModelInvocationError:
@@ -49,6 +61,8 @@ class RoundPacker(Packer):
         if row not in self._pieces and owner:
             await self._collect(owner, request, options)
         if row in self._pieces:
+            for charge in self._charges.pop(row, ()):
+                self._events.emit(charge)
             return self._pieces[row]
         if self._queue.is_gathering and not owner and row not in self._gathered_rows:
             await self._join(row, request, options)
@@ -83,7 +97,11 @@ class RoundPacker(Packer):
 
     async def _take(self, owner: str, pack: Pack, options: ModelInvocationOptions) -> None:
         options = options._replace(_context=options._context._replace(row=owner))
-        outcome = await self._send(pack, options)
+        self._collecting = self._queue.rows_in(owner)[0]
+        try:
+            outcome = await self._send(pack, options)
+        finally:
+            self._collecting = None
         if isinstance(outcome, DeferredError):
             return
         self.collected.add(owner)
