@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from relaycli.core.errors import IncompleteAnswerError
+from relaycli.core.errors import IncompleteAnswerError, ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json
 from relaycli.core.types import (
     Citation,
@@ -159,3 +159,9 @@ def joined_result(results: Sequence[SendResult], text: str, output: Any = None) 
         abandoned=[attempt for result in results for attempt in result.abandoned],
         program_seconds=sum(result.program_seconds for result in results),
     )
+
+
+def add_replies(error: ModelInvocationError, turns: Sequence[SendResult]) -> None:
+    """Put the replies of a row's earlier turns ahead of an error's own, each once."""
+    replies = [*(reply for turn in turns for reply in turn.replies), *error.replies]
+    error.replies = list({id(reply): reply for reply in replies}.values())

@@ -17,7 +17,6 @@ from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.illustrated import files_of
 from relaycli.runs.asker import Asker, AskSettings
-from relaycli.runs.output.outcomes import RowAnswer
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Summary, Trace
@@ -69,6 +68,7 @@ class SingleRun:
         if not self.html:
             return await self._answer(hooks)
         from relaycli.files.destination import Destination
+        from relaycli.runs.output.outcomes import RowAnswer
         from relaycli.runs.pages.run_page import RunPage
 
         task = self.task

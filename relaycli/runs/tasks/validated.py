@@ -19,7 +19,7 @@ from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.schemas.shape import Shape
 from relaycli.core.types import JsonSchema
 from relaycli.engine.job import Job
-from relaycli.engine.results import SendResult, joined_result
+from relaycli.engine.results import SendResult, add_replies, joined_result
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
 from relaycli.runs.checks.running import failed_checks, unfilled_parameters
@@ -67,8 +67,7 @@ class ValidatedTask(Task[RowValues]):
         except DeferredError:
             raise
         except ModelInvocationError as error:
-            paid = [*(reply for turn in turns for reply in turn.replies), *error.replies]
-            error.replies = list({id(reply): reply for reply in paid}.values())
+            add_replies(error, turns)
             if turns and error.partial_output is None:
                 error.partial_output = self._output_of(turns[0])
             raise

@@ -26,7 +26,7 @@ from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.schemas.answer import AnswerSchema, CheckedSchema, json_schema_of, validated
 from relaycli.core.types import JsonSchema
 from relaycli.engine.job import Job, OpenJob, Prompt
-from relaycli.engine.results import SendResult, joined_result
+from relaycli.engine.results import SendResult, add_replies, joined_result
 from relaycli.engine.windows import advise_splitting
 from relaycli.files.documents.parts import PAGE_LABEL, Document, Size, Span
 from relaycli.runs.ask import Ask
@@ -147,8 +147,7 @@ class SplitTask(Task[RowValues]):
         except DeferredError:
             raise
         except ModelInvocationError as error:
-            paid = (reply for turn in row.turns for reply in turn.replies)
-            error.replies = list({id(r): r for r in (*paid, *error.replies)}.values())
+            add_replies(error, row.turns)
             if len(row.turns) == 1 and error.partial_output is None:
                 error.partial_output = self._value_but_for_quotes(row.turns[0], document)
             if not may_split:
