@@ -13,29 +13,29 @@ _relay_choose() {
     "sessions") choices="list show remove rm" flags="--help" ;;
     "cassette") choices="stats diff prune merge" flags="--help" ;;
     "run")
-      flags="--model -m --continue -c --raw --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --only-failed --where --html --explode --agreement --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--continue -c --raw --json --stream --no-stream --no-stdin --each --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --only-failed --where --html --explode --agreement --model -m --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
-        --model|-m) kind="targets" ;;
         --each|--output|-o|--html|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
         --sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--pack|--keep|--where|--explode|--agreement|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --model|-m) kind="targets" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "eval")
-      flags="--each --model -m --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --dry-run --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--each --model -m --var --file -f --encoding --as-text --system --schema --extract -x --tool --mcp --yes -y --max-steps --max-output-tokens --temperature --option --allow-partial --split --quote --max-cost --expect --min --repeat --json --html --junit --sheet --map --attach --as-shown --limit --sample --unique --jobs -j --fresh --wait --provider-batch --pack --output -o --keep --dry-run --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
-        --each|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--pack|--keep|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--base-url|--api-key-env) kind="" ;;
+        --each|--var|--encoding|--system|--max-steps|--max-output-tokens|--temperature|--option|--split|--quote|--max-cost|--expect|--min|--repeat|--sheet|--map|--attach|--limit|--sample|--jobs|-j|--wait|--pack|--keep|--base-url|--api-key-env) kind="" ;;
         --model|-m) kind="targets" ;;
-        --html|--junit|--output|-o|--file|-f|--schema|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
+        --file|-f|--schema|--mcp|--html|--junit|--output|-o|--record|--replay|--cassette|--profiles) kind="files" ;;
         --tool) kind="tools" ;;
         *) kind="recipes" ;;
       esac ;;
     "chat")
-      flags="--model -m --file -f --system --tool --mcp --yes -y --max-steps --temperature --option --continue -c --session --raw --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --file -f --system --temperature --option --tool --mcp --yes -y --max-steps --continue -c --session --raw --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --file|-f|--mcp|--record|--replay|--cassette|--profiles) kind="files" ;;
-        --system|--max-steps|--temperature|--option|--base-url|--api-key-env) kind="" ;;
+        --system|--temperature|--option|--max-steps|--base-url|--api-key-env) kind="" ;;
         --tool) kind="tools" ;;
         --session) kind="sessions" ;;
         *) kind="" ;;
@@ -85,10 +85,10 @@ _relay_choose() {
         *) kind="" ;;
       esac ;;
     "exec")
-      flags="--mask --record-host --allow-host --offline --ignore --strict --record --replay --cassette --profiles --help"
+      flags="--record --replay --cassette --mask --record-host --allow-host --offline --ignore --strict --profiles --help"
       case $previous in
-        --mask|--record-host|--allow-host|--ignore) kind="" ;;
         --record|--replay|--cassette|--profiles) kind="files" ;;
+        --mask|--record-host|--allow-host|--ignore) kind="" ;;
         *) kind="" ;;
       esac ;;
     "replay")
@@ -126,7 +126,7 @@ _relay_choose() {
         *) kind="files" ;;
       esac ;;
     "serve")
-      flags="--model -m --host --port --pass-through --control --mask --record-host --allow-host --offline --ignore --strict --any-model --rerun-tools --record --replay --cassette --base-url --api-key-env --profiles --help"
+      flags="--model -m --host --port --pass-through --control --mask --record-host --allow-host --offline --ignore --strict --record --replay --cassette --any-model --rerun-tools --base-url --api-key-env --profiles --help"
       case $previous in
         --model|-m) kind="targets" ;;
         --host|--port|--mask|--record-host|--allow-host|--ignore|--base-url|--api-key-env) kind="" ;;

@@ -4,9 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from relaycli.chat.saved import ChatState, servers_digest
+from relaycli.config.generation import given_generation
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
-from relaycli.project.keywords import RunOptions, require_temperature
+from relaycli.project.keywords import RunOptions
 from relaycli.project.project import Project
 from relaycli.project.sources import with_mcp_servers
 
@@ -18,8 +19,7 @@ def resume_state(
 
     Raises `UsageError` if the chat's server has changed and no model is given.
     """
-    model, temperature, system = given.get("model"), given.get("temperature"), given.get("system")
-    require_temperature(temperature)
+    model, system = given.get("model"), given.get("system")
     is_live = not (is_replay or dry_run)
     target = project.choose_target(model, state.target, is_live=is_live, is_casual=True)
     route = servers_digest(target, project.config)
@@ -47,6 +47,6 @@ def resume_state(
         system=state.system if system is None else system,
         tools=tools or state.tools,
         mcp_files=mcp_files,
-        temperature=state.temperature if temperature is None else temperature,
+        temperature=given_generation(given).get("temperature", state.temperature),
         options={**state.options, **(given.get("options") or {})},
     )

@@ -12,7 +12,7 @@ from relaycli.chat.resuming import resume_state
 from relaycli.chat.saved import ChatState, SavedChat
 from relaycli.cli.arguments import parse_options
 from relaycli.cli.questions import tool_approver
-from relaycli.cli.shared_options import CassetteOptions
+from relaycli.cli.shared_options import CallOptions
 from relaycli.config.history import chosen_history
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.project.keywords import RunOptions
@@ -20,7 +20,7 @@ from relaycli.store.masks.masker import Masks
 
 
 def chosen_chat(
-    command: CassetteOptions, name: str | None, *, resume: bool
+    command: CallOptions, name: str | None, *, resume: bool
 ) -> tuple[SavedChat, ChatState | None]:
     """Return the named, the latest or a new chat. A state comes with it if it follows a run."""
     if name:
@@ -32,12 +32,11 @@ def chosen_chat(
 
 @contextmanager
 def opened_chat(
-    command: CassetteOptions,
+    command: CallOptions,
     chosen: tuple[SavedChat, ChatState | None],
     flags: dict[str, Any],
     *,
     command_name: str,
-    model: str | None,
     may_ask: bool,
     dry_run: bool = False,
 ) -> Iterator[Conversation]:
@@ -55,9 +54,9 @@ def opened_chat(
             cassette = cassette.at(saved.log_path, "record")._replace(cassette_class=CallLog)
         project = command.project(cassette)
         options: RunOptions = {
-            "model": model,
-            "base_url": command.base_url,
-            "api_key_env": command.api_key_env,
+            "model": flags["model"],
+            "base_url": command.server["base_url"],
+            "api_key_env": command.server["api_key_env"],
             "system": flags["system"],
             "tools": flags["tools"],
             "mcp": flags["mcp"],

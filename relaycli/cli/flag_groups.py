@@ -13,12 +13,15 @@ class FlagsOf(NamedTuple):
 
     group: type
     only: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
 
     def parameters(self) -> list[Parameter]:
         """Return a parameter for each flag, as typer reads them."""
         flags = flags_of(self.group)
         parameters = []
         for name in self.only or flags:
+            if name in self.without:
+                continue
             flag = flags[name]
             kind = flag.takes or keyword_type(self.group.__annotations__[name])
             names = flag.names.split() or ["--" + name.replace("_", "-")]

@@ -9,19 +9,19 @@ from typer import Option
 from relaycli.cli.arguments import argument_text, parse_options, parse_variables
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.questions import tool_approver
-from relaycli.cli.shared_options import CassetteOptions
-from relaycli.project.keywords import RunOptions
+from relaycli.cli.shared_options import CallOptions
+from relaycli.project.keywords import RecipeKeywords, RunOptions
 from relaycli.runs.batch.options import RowOptions
 
 _STDOUT = (Path("-"), Path("/dev/stdout"))
 
 
 @dataclass(kw_only=True)
-class RecipeOptions(CassetteOptions):
+class RecipeOptions(CallOptions):
     """What goes into a recipe, how it is run, and how rows are read and written."""
 
     row_flags: Annotated[dict[str, Any], FlagsOf(RowOptions)]
-    run_flags: Annotated[dict[str, Any], FlagsOf(RunOptions)]
+    run_flags: Annotated[dict[str, Any], FlagsOf(RecipeKeywords)]
     dry_run: Annotated[bool, Option("--dry-run", help="Print the request; send nothing.")] = False
 
     def run_options(self, *, may_ask: bool) -> RunOptions:
@@ -32,11 +32,9 @@ class RecipeOptions(CassetteOptions):
             "system": given["system"] and self.decoded(given["system"], "--system"),
             "schema": given["schema"] or None,
             "options": parse_options(given["options"]),
-            "base_url": self.base_url,
-            "api_key_env": self.api_key_env,
             "approve": tool_approver(allow_all=given["yes"], may_ask=may_ask),
         }
-        return cast("RunOptions", given | parsed)
+        return cast("RunOptions", given | self.server | parsed)
 
     def row_options(self) -> Any:
         """Return the flags as `RowOptions`, or as `BatchOptions` for a command that has those."""

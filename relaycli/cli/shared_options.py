@@ -3,26 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.front_end import CommandLine
 from relaycli.cli.render import output
 from relaycli.config.discovery import LoadedConfig
 from relaycli.engine.front_end import CassetteChoice
+from relaycli.project.call_keywords import CassetteKeywords, ServerKeywords
 
 if TYPE_CHECKING:
     from relaycli.project.project import Project
 
-Model = Annotated[
-    str | None,
-    Option("--model", "-m", metavar="TARGET", help="A profile, or PROVIDER:MODEL."),
-]
-Models = Annotated[
-    list[str] | None,
-    Option("--model", "-m", metavar="TARGET", help="A profile, or PROVIDER:MODEL. Repeatable."),
-]
 Fields = Annotated[
     list[str] | None,
     Option("--field", metavar="NAME", help="Compare only this field of each answer. Repeatable."),
@@ -63,51 +57,20 @@ class ProfilesOptions:
 class TargetOptions(ProfilesOptions):
     """The options of commands that call a model."""
 
-    base_url: Annotated[
-        str | None, Option("--base-url", metavar="URL", help="The target's server.")
-    ] = None
-    api_key_env: Annotated[
-        str | None,
-        Option("--api-key-env", metavar="NAME", help="The variable that holds the target's key."),
-    ] = None
+    server: Annotated[dict[str, Any], FlagsOf(ServerKeywords)]
 
 
 @dataclass(kw_only=True)
-class CassetteFileOptions(ProfilesOptions):
-    """The three ways to name a cassette."""
+class CassetteOptions(ProfilesOptions):
+    """The options of commands that can record and replay."""
 
-    record: Annotated[
-        Path | None,
-        Option("--record", metavar="FILE", help="Always call the model; append each call."),
-    ] = None
-    replay: Annotated[
-        Path | None,
-        Option("--replay", metavar="FILE", help="Answer from FILE; never call a model."),
-    ] = None
-    cassette: Annotated[
-        Path | None,
-        Option("--cassette", metavar="FILE", help="Replay what is there; record what is missing."),
-    ] = None
+    recording: Annotated[dict[str, Any], FlagsOf(CassetteKeywords)]
 
     @property
     def cassette_choice(self) -> CassetteChoice:
-        return CassetteChoice.from_options(
-            record=self.record, replay=self.replay, cassette=self.cassette
-        )
+        return CassetteChoice.from_options(**self.recording)
 
 
 @dataclass(kw_only=True)
-class CassetteOptions(CassetteFileOptions, TargetOptions):
+class CallOptions(CassetteOptions, TargetOptions):
     """The options of commands that call a model, and can record and replay."""
-
-    any_model: Annotated[bool, Option("--any-model", help="Let a record of another model fit.")] = (
-        False
-    )
-    rerun_tools: Annotated[
-        bool, Option("--rerun-tools", help="Run a tool again that a killed run had started.")
-    ] = False
-
-    @property
-    def cassette_choice(self) -> CassetteChoice:
-        named = super().cassette_choice
-        return named._replace(any_model=self.any_model, rerun_tools=self.rerun_tools)

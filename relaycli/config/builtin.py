@@ -1,11 +1,13 @@
 """The recipes that come with relay."""
 
+# The tools package defines these. Their names are here so that a file can be checked without it.
+from typing import Any
+
 from relaycli.config.templates import INPUT_ALONE
 
-# The tools package defines these. Their names are here so that a file can be checked without it.
 BUILT_IN_TOOL_NAMES = ("read_file", "list_files", "search_files", "current_time")
 
-BUILT_IN_RECIPES: dict[str, dict[str, object]] = {
+BUILT_IN_RECIPES: dict[str, dict[str, Any]] = {
     "ask": {"description": "Send the input as it is", "prompt": INPUT_ALONE},
     "summarise": {
         "description": "Summarise a text",

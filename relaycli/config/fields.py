@@ -79,6 +79,13 @@ def no_boolean(value: object) -> object:
     return value
 
 
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+ONE_OR_MORE = BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+"""Lets one text stand for a list of it."""
+
 Text = Annotated[str, Field(min_length=1)]
 Url = Annotated[str, AfterValidator(http_url)]
 HeaderText = Annotated[str, AfterValidator(_header_text)]

@@ -18,16 +18,17 @@ from pydantic import (
 
 from relaycli.config import templates
 from relaycli.config.fields import (
+    ONE_OR_MORE,
     Command,
     Count,
     FunctionReference,
     Settings,
     Template,
     Text,
-    no_boolean,
     no_number,
     usable_schema,
 )
+from relaycli.config.generation import Generation
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError, repeated
 from relaycli.core.inputs import read_file
@@ -79,13 +80,7 @@ _File = Annotated[Text, AfterValidator(_existing_file)]
 _SchemaOrFile = Annotated[
     JsonSchema | str, PlainValidator(_schema_or_file, json_schema_input_type=JsonSchema | str)
 ]
-_Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(no_boolean)]
-_Texts = Annotated[
-    list[Text],
-    BeforeValidator(
-        lambda v: v if isinstance(v, list) else [v], json_schema_input_type=str | list[str]
-    ),
-]
+_Texts = Annotated[list[Text], ONE_OR_MORE]
 
 
 def _valid_condition(expression: str) -> str:
@@ -151,7 +146,7 @@ _KEYS_OF_PROGRAMS = {
 }
 
 
-class RecipeSettings(Settings):
+class RecipeSettings(Settings, Generation):
     """A prompt template and how to run it, or a list of steps, or a program."""
 
     prompt: Template = ""
@@ -164,11 +159,6 @@ class RecipeSettings(Settings):
     answer_schema: _SchemaOrFile | None = Field(default=None, alias="schema")
     examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = empty(list)
     tools: list[Text] = empty(list)
-    max_output_tokens: Count | None = None
-    temperature: _Temperature | None = None
-    top_p: Annotated[_Temperature, Field(le=1)] | None = None
-    seed: Annotated[int, BeforeValidator(no_boolean)] | None = None
-    stop: _Texts | None = None
     checks: _Checks = empty(list)
     validations: _Checks = Field(default_factory=list, alias="validate")
     split: (

@@ -39,5 +39,6 @@ def _model_profile(target: str, profiles: Mapping[str, Profile]) -> ModelProfile
         raise UsageError(f"'{head}' is a composite: it takes no model, and cannot be a candidate")
     if profile is None:
         # Both are checked above, and building pydantic's validator would delay every run.
-        return ModelProfile.model_construct(provider=provider_name(head), model=model.strip())
+        provider = provider_name(head) or head
+        return ModelProfile.model_construct(provider=provider, model=model.strip())
     return profile.with_model(model.strip()) if model else profile

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, ParamSpec
 
+from relaycli.config.generation import Generation, generation_of
 from relaycli.core.plumbing.tasks import refuse_async
 from relaycli.core.runtime import CancelToken
 from relaycli.core.schemas.answer import AnswerSchema
 from relaycli.core.types import ModelMessage
 from relaycli.engine.examples import example_messages, rendered_examples
-from relaycli.engine.session_options import Generation, SessionOptions, ToolLike, generation_of
+from relaycli.engine.session_options import SessionOptions, ToolLike
 
 _P = ParamSpec("_P")
 

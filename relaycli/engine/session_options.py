@@ -1,9 +1,10 @@
 """The options of a turn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
+from relaycli.config.generation import Generation
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.events import Status
 from relaycli.core.plumbing.tasks import MaybeAwaitable, ignore, refuse_async
@@ -13,7 +14,6 @@ from relaycli.core.types import (
     ModelInvocationResult,
     ModelMessage,
     ModelToolCall,
-    Sampling,
     ToolResultPart,
 )
 from relaycli.engine.history import MessageLike
@@ -31,36 +31,6 @@ PrepareStep = Callable[[list[ModelMessage], Sequence[StepResult]], MaybeAwaitabl
 def step_count_is(count: int) -> StopCondition:
     """Return a stop condition that ends a turn after `count` steps."""
     return lambda steps: len(steps) >= count
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Generation:
-    """How a model writes a reply: the cap and the sampling options."""
-
-    max_output_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    seed: int | None = None
-    stop: str | Sequence[str] | None = None
-    """Texts that end a reply."""
-
-    @property
-    def sampling(self) -> Sampling | None:
-        """The sampling options as a request holds them, or `None` if none is set."""
-        stop = [self.stop] if isinstance(self.stop, str) else list(self.stop or ()) or None
-        if (self.temperature, self.top_p, self.seed, stop) == (None, None, None, None):
-            return None
-        return Sampling(
-            temperature=self.temperature, top_p=self.top_p, seed=self.seed, stop_sequences=stop
-        )
-
-
-GENERATION_OPTIONS = tuple(field.name for field in fields(Generation))
-
-
-def generation_of(source: object) -> dict[str, Any]:
-    """Return the `Generation` options of a recipe of either kind, by name."""
-    return {name: getattr(source, name) for name in GENERATION_OPTIONS}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

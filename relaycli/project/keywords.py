@@ -1,13 +1,12 @@
 """The keywords of `Project.run` and `Project.batch`. They match the command's options."""
 
 import inspect
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, TypeVar
+from typing import Annotated, Any, TypedDict, TypeVar
 
-from relaycli.core.errors import UsageError, require_counts, suggest
+from relaycli.core.errors import require_counts, suggest
 from relaycli.core.events import Status
 from relaycli.core.file_part import FilePart
 from relaycli.core.flags import Flag, flags_of, keyword_type
@@ -18,10 +17,8 @@ from relaycli.core.types import ModelToolCall, ToolResultPart
 from relaycli.engine.front_end import PathLike
 from relaycli.engine.results import StepResult
 from relaycli.engine.session_options import ToolLike
+from relaycli.project.call_keywords import CassetteKeywords, ServerKeywords
 from relaycli.runs.batch.options import BatchOptions, RowOptions
-
-if TYPE_CHECKING:
-    from relaycli.store.cassette import Cassette
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -41,27 +38,6 @@ class Hooks(TypedDict, total=False):
     on_notice: Callable[[str], object]
 
 
-class CassetteKeywords(TypedDict, total=False):
-    """A cassette for one run, in place of the project's."""
-
-    record: PathLike | None
-    replay: PathLike | None
-    cassette: "PathLike | Cassette | None"
-    any_model: bool
-    rerun_tools: bool
-
-
-def require_temperature(temperature: object) -> None:
-    """Raise unless it is `None` or a number that some provider may take."""
-    is_number = isinstance(temperature, int | float) and 0 <= temperature < math.inf
-    if temperature is not None and not is_number:
-        raise UsageError(f"A temperature is a number of 0 or more, not {temperature!r}")
-
-
-def _temperature(_name: str, value: object) -> None:
-    require_temperature(value)
-
-
 def _count(name: str, value: object) -> None:
     require_counts(**{name: value})
 
@@ -71,9 +47,10 @@ def _list(name: str, value: object) -> None:
         raise TypeError(f"{name} is a list; put the name in one")
 
 
-class RunOptions(Hooks, CassetteKeywords, total=False):
-    """What `relay run` takes. `None` is the same as leaving an option out."""
+class RecipeKeywords(TypedDict, total=False):
+    """What goes into a recipe, and how it is run."""
 
+    model: Annotated[str | None, Flag("A profile, or PROVIDER:MODEL.", "TARGET", "--model -m")]
     vars: Annotated[
         Mapping[str, object] | None,
         Flag("Set a variable. Repeatable.", "K=V", "--var", takes=list[str]),
@@ -118,10 +95,8 @@ class RunOptions(Hooks, CassetteKeywords, total=False):
     max_steps: Annotated[
         int | None, Flag("Model steps in a turn (default 10).", "N", min=1, check=_count)
     ]
-    max_output_tokens: Annotated[int | None, Flag("Cap each reply.", "N", min=1, check=_count)]
-    temperature: Annotated[
-        float | None, Flag("The sampling temperature.", "T", min=0, check=_temperature)
-    ]
+    max_output_tokens: Annotated[int | None, Flag("Cap each reply.", "N", min=1)]
+    temperature: Annotated[float | None, Flag("The sampling temperature.", "T", min=0)]
     top_p: float | None
     seed: int | None
     stop: str | Sequence[str] | None
@@ -153,10 +128,9 @@ class RunOptions(Hooks, CassetteKeywords, total=False):
         float | None, Flag("Start no row or step once this is spent.", "USD", min=0)
     ]
 
-    # Commands that run no recipe have these flags too, so `cli.shared_options` declares them.
-    model: str | None
-    base_url: str | None
-    api_key_env: str | None
+
+class RunOptions(RecipeKeywords, ServerKeywords, CassetteKeywords, Hooks, total=False):
+    """What `relay run` takes. `None` is the same as leaving an option out."""
 
 
 _RUN_FLAGS = flags_of(RunOptions)

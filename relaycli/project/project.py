@@ -1,14 +1,15 @@
 """`Project`: the one place where profiles files and options become work."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from relaycli.config.discovery import default_target
+from relaycli.config.generation import generation_of, given_generation
 from relaycli.config.history import chosen_history
 from relaycli.config.recipes import RecipeSettings
 from relaycli.core.durations import seconds_to_wait
@@ -25,9 +26,10 @@ from relaycli.engine.session_options import SessionOptions
 from relaycli.models.backends.registry import DEMO_TARGET
 from relaycli.models.layers.retry import RETRY_TRANSIENT
 from relaycli.project.active_runs import ActiveRuns
+from relaycli.project.call_keywords import CassetteKeywords
+from relaycli.project.cassettes import Cassettes
 from relaycli.project.keywords import (
     BatchKeywords,
-    CassetteKeywords,
     EvalKeywords,
     Hooks,
     RunOptions,
@@ -47,7 +49,6 @@ from relaycli.project.sources import (
     answer_schema,
     bind_recipe,
     earlier_turns,
-    generation_settings,
     input_reader,
     named_files,
     with_mcp_servers,
@@ -64,7 +65,6 @@ if TYPE_CHECKING:
     from relaycli.runs.batch.forecast import Forecast
     from relaycli.runs.batch.inputs import RowSource
     from relaycli.store.cassette import Cassette
-    from relaycli.store.matcher import CassetteMode, Matcher
 
 _DEFAULT_MAX_STEPS = 10
 
@@ -93,10 +93,8 @@ class Project:
         self.history = chosen_history(self.config, self._front_end.warn) if history else "off"
         if not isinstance(cassette, CassetteChoice):
             cassette = CassetteChoice.from_options(cassette=cassette)
-        self._cassette_choice = cassette
-        self._files = ExitStack()
+        self._cassettes = Cassettes(cassette, self._front_end, self.config.masks)
         self._runs = ActiveRuns()
-        self._matchers: dict[tuple[Path, CassetteMode], Matcher] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -151,7 +149,7 @@ class Project:
 
         for_rows, for_calls = split_keywords(options, BatchOptions)
         job = self.prepare(recipe, text, for_calls, has_rows=rows is not None, dry_run=True)
-        cassette, requests = self._choose_cassette(for_calls), list[JsonObject]()
+        cassette, requests = self._cassettes.choose(for_calls), list[JsonObject]()
         if rows is None:
             single = single_run(Run(), job, fresh=bool(options.get("fresh")))
             forecast = await forecast_one(single, cassette, requests.append)
@@ -286,7 +284,7 @@ class Project:
 
         if isinstance(source, str) and source in self.config.recipes:
             self._require_approval_to_read(self.config.recipes[source])
-        choice = self._choose_cassette(options)
+        choice = self._cassettes.choose(options)
         bound = bind_recipe(source, text, options, self.config, self._front_end, load, choice.path)
         is_replay = choice.mode == "replay"
         config, servers = with_mcp_servers(self.config, options.get("mcp"), is_replay=is_replay)
@@ -318,7 +316,7 @@ class Project:
             allow_partial=bool(options.get("allow_partial")),
             extract=bool(options.get("extract")),
             **{"approve": approve, **options_among(options, Hooks)},
-            **generation_settings(bound.settings, options),
+            **generation_of(bound.settings) | given_generation(options),
         )
         overrides = overridden_profiles(self._root_runner, [target], options, jobs)
         return Job(
@@ -329,7 +327,7 @@ class Project:
             config=config,
             runner=derive_runner(self._root_runner, overrides),
             cassette=CassetteChoice() if dry_run else choice,
-            open_cassette=self._open_cassette,
+            open_cassette=self._cassettes.open,
             front_end=self._front_end,
             prepare_other=prepare_other,
             earlier_turns=earlier_turns(bound, schema),
@@ -352,11 +350,11 @@ class Project:
         self.require_trust()
         given: RunOptions = {"base_url": base_url, "api_key_env": api_key_env, "options": options}
         overrides = overridden_profiles(self._root_runner, targets, given, jobs)
-        return derive_runner(self._root_runner, overrides, self._cassette)
+        return derive_runner(self._root_runner, overrides, self._cassettes.own)
 
     def require_trust(self, *, runs_code: bool = False) -> None:
         """Get the profiles file approved, if it needs that. A replay that runs no code does not."""
-        if runs_code or self._cassette_choice.mode != "replay":
+        if runs_code or not self._cassettes.is_replay:
             self._require_approval()
 
     def choose_target(
@@ -370,7 +368,7 @@ class Project:
         if target:
             return target
         if is_live is None:
-            is_live = self._cassette_choice.mode != "replay"
+            is_live = not self._cassettes.is_replay
         target = self._front_end.ask_for_default(self.config) if is_live else None
         if target:
             self.config = self.config._replace(default=target)
@@ -396,35 +394,17 @@ class Project:
             runner.credentials.other_secrets += runner.credentials.header_secrets(server.headers)
         return runner
 
-    @cached_property
-    def _cassette(self) -> "Cassette | None":
-        return self._files.enter_context(self._open_new_cassette(self._cassette_choice))
-
     def known_keys(self, variable: str | None) -> list[str | None]:
         """Return the keys to keep out of files, with that in a variable which a run names."""
         named = os.environ.get(variable) if variable else None
         return [*self._root_runner.redactor.keys, *secrets_among(os.environ), named]
 
-    def _open_cassette(self, choice: CassetteChoice) -> "AbstractContextManager[Cassette | None]":
-        is_own = choice == self._cassette_choice
-        return nullcontext(self._cassette) if is_own else self._open_new_cassette(choice)
-
-    @contextmanager
-    def _open_new_cassette(self, choice: CassetteChoice) -> "Iterator[Cassette | None]":
-        """Open a cassette. Runs share a matcher for each file, to number equal requests alike."""
-        with choice.open(self._front_end, self.config.masks) as cassette:
-            if cassette and not choice.already_open:
-                key = (cassette.path.resolve(), cassette.mode)
-                cassette.matcher = self._matchers.setdefault(key, cassette.matcher)
-            yield cassette
-
     async def _close(self, *, at_once: bool) -> None:
         try:
             await self._runs.finish(at_once=at_once)
         finally:
-            self._runs, self._matchers = ActiveRuns(), {}
-            with self._files:
-                vars(self).pop("_cassette", None)
+            self._runs = ActiveRuns()
+            with closing(self._cassettes):
                 if runner := vars(self).get("_root_runner"):
                     await runner.aclose()
 
@@ -437,12 +417,3 @@ class Project:
         # Even a dry run or a replay would show what these files hold.
         if recipe.private_files or recipe.names_recipe_files:
             self._require_approval()
-
-    def _choose_cassette(self, options: RunOptions) -> CassetteChoice:
-        own = self._cassette_choice
-        given = options_among(options, CassetteKeywords)
-        if not given:
-            return own
-        if not given.keys() & {"record", "replay", "cassette"}:
-            given["cassette"] = own.already_open or own.path
-        return CassetteChoice.from_options(**given)

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from relaycli.config.generation import generation_of
 from relaycli.config.recipes import RecipeSettings
 from relaycli.core.errors import UsageError
 from relaycli.core.json_model import faults_of
 from relaycli.engine.recipe import Recipe
-from relaycli.engine.session_options import generation_of
 from relaycli.project.keywords import RunOptions
 
 

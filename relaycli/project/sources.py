@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
+from relaycli.config.generation import GENERATION_OPTIONS
 from relaycli.config.model import Config
 from relaycli.config.recipes import (
     RecipeSettings,
@@ -23,7 +24,6 @@ from relaycli.core.schemas.validation import schema_mistake
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
-from relaycli.engine.session_options import GENERATION_OPTIONS, generation_of
 from relaycli.files.documents.reading import InputReader
 from relaycli.project.keywords import RunOptions
 
@@ -147,14 +147,6 @@ def answer_schema(
     if isinstance(given, dict) and (typo := schema_mistake(given)):
         raise UsageError(f"The schema cannot be used: {typo}")
     return given
-
-
-def generation_settings(recipe: RecipeSettings, options: RunOptions) -> dict[str, Any]:
-    """Return the cap and the sampling options: those that were given, or else the recipe's."""
-    given = {name: options.get(name) for name in GENERATION_OPTIONS}
-    return generation_of(recipe) | {
-        name: value for name, value in given.items() if value is not None
-    }
 
 
 def earlier_turns(recipe: BoundRecipe, schema: AnswerSchema | None) -> list[ModelMessage]:

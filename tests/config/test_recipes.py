@@ -83,7 +83,7 @@ async def test_the_library_has_them_too(server):
     server.script(Reply(value={"label": "idea"}))
     async with Project() as project:
         await project.run("ask", "hi", temperature=0, options={"top_k": 3})
-        with pytest.raises(UsageError, match="temperature is a number"):
+        with pytest.raises(UsageError, match="temperature: Input should be a finite number"):
             await project.run("ask", "hi", temperature=float("nan"))
     triage = recipe("p", lambda text: f"Label: {text}", schema=LABEL, seed=1, examples=[EXAMPLE])
     async with Runner(

@@ -14,24 +14,26 @@ from relaycli.cli.render import output
 from relaycli.cli.repl.loops import run_interactive, run_scripted
 from relaycli.cli.repl.slash import attach
 from relaycli.cli.repl.view import ChatView
-from relaycli.cli.shared_options import CassetteOptions, Model, Raw
+from relaycli.cli.shared_options import CallOptions, Raw
 from relaycli.cli.signals import run_async
 from relaycli.core.extras import require_extra
-from relaycli.project.keywords import RunOptions
+from relaycli.project.keywords import RecipeKeywords
 
 _STDIN = 0
-_RUN_FLAGS = ("files", "system", "tools", "mcp", "yes", "max_steps", "temperature", "options")
+_RUN_FLAGS = (
+    *("model", "files", "system", "temperature", "options"),
+    *("tools", "mcp", "yes", "max_steps"),
+)
 
 
 @dataclass(kw_only=True)
-class Command(CassetteOptions):
+class Command(CallOptions):
     """The chat is saved after each turn. /help lists its commands. If stdin is no terminal, each
     line of it is a turn.
     """
 
     text: Annotated[str, Argument(metavar="TEXT", help="The first message.")] = ""
-    model: Model = None
-    run_flags: Annotated[dict[str, Any], FlagsOf(RunOptions, only=_RUN_FLAGS)]
+    run_flags: Annotated[dict[str, Any], FlagsOf(RecipeKeywords, only=_RUN_FLAGS)]
     resume: Annotated[
         bool, Option("--continue", "-c", help="Go on with the latest chat or run.")
     ] = False
@@ -52,7 +54,6 @@ class Command(CassetteOptions):
             chosen,
             self.run_flags,
             command_name="chat",
-            model=self.model,
             may_ask=is_interactive,
         ) as chat:
             if self.run_flags["files"]:

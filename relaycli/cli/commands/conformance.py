@@ -91,11 +91,12 @@ class Command(TargetOptions):
 
     def _command_for(self, report: ModelReport, probe: str) -> str:
         """Return the command that runs one probe again on one of the models."""
-        base_url = self.base_url and report.target.shown_url(self.base_url)
+        given = self.server["base_url"]
+        base_url = given and report.target.shown_url(given)
         options = {
             "--profiles": self.profiles,
             "--base-url": base_url,
-            "--api-key-env": self.api_key_env,
+            "--api-key-env": self.server["api_key_env"],
             "--long-prompt": self.long_prompt if probe == LONG_PROMPT.name else None,
             # This probe checks the replies of all the others.
             "--only": ",".join(self.only or ()) if probe == WIRE_FORMAT else probe,
@@ -107,7 +108,7 @@ class Command(TargetOptions):
         return shlex.join(words)
 
     async def _examine(self, project: Project, plan: ProbePlan, events: Events) -> int:
-        runner = project.runner(self.targets, base_url=self.base_url, api_key_env=self.api_key_env)
+        runner = project.runner(self.targets, **self.server)
         view = reports.ExaminationView()
         examinations = plan_examinations(runner, self.targets, plan, view, events)
         results: list[ModelReport] = []

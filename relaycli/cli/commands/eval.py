@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.render import output
 from relaycli.cli.render.batch import StoppedError, show_previews, show_sub_batch
 from relaycli.cli.render.scores import print_report
 from relaycli.cli.run_options import RecipeOptions
-from relaycli.cli.shared_options import AsJson, Models
+from relaycli.cli.shared_options import AsJson
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.exit_codes import FAILURES_FOUND
@@ -20,6 +21,7 @@ from relaycli.core.plumbing.jsontext import json_line
 from relaycli.evals.evaluation import Evaluation
 from relaycli.evals.scores import EvalScore
 from relaycli.project.evals import prepare_eval
+from relaycli.project.keywords import RecipeKeywords
 from relaycli.project.project import Project
 from relaycli.runs.run import Run
 
@@ -35,7 +37,11 @@ class Command(RecipeOptions):
         Path,
         Option("--each", metavar="CASES", allow_dash=True, help="The rows, as for `relay run`."),
     ]
-    models: Models = None
+    models: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="TARGET", help="A profile, or PROVIDER:MODEL. Repeatable."),
+    ] = None
+    run_flags: Annotated[dict[str, Any], FlagsOf(RecipeKeywords, without=("model",))]
     expect: Annotated[
         list[str] | None,
         Option(

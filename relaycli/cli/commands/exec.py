@@ -2,18 +2,20 @@
 
 import os
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.front_end import CommandLine
 from relaycli.cli.recorder_options import RecorderOptions
 from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
-from relaycli.cli.shared_options import CassetteFileOptions
+from relaycli.cli.shared_options import CassetteOptions
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.foreground import die_of_interrupt
 from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.project.call_keywords import CassetteKeywords
 from relaycli.recorder.background import BackgroundServer
 from relaycli.recorder.tape import Tape
 
@@ -22,7 +24,7 @@ _GRACE_SECONDS_WHEN_STOPPED = 3
 
 
 @dataclass(kw_only=True)
-class Command(RecorderOptions, CassetteFileOptions):
+class Command(RecorderOptions, CassetteOptions):
     """The command's calls to model providers pass through relay unchanged, with its own key. On
     replay its own tools still run. It exits as the command does, but 6 if that is 0 and a call was
     not in the cassette.
@@ -31,6 +33,9 @@ class Command(RecorderOptions, CassetteFileOptions):
     takes_command_line = True
 
     command: Annotated[list[str], Argument(metavar="-- COMMAND [ARG]...", help="What to run.")]
+    recording: Annotated[
+        dict[str, Any], FlagsOf(CassetteKeywords, without=("any_model", "rerun_tools"))
+    ]
 
     def run(self) -> int:
         choice = self.cassette_choice

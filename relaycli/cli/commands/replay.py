@@ -3,10 +3,11 @@
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 from typer import Argument, Option
 
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.render import figures, output
 from relaycli.cli.render.transcript import CallPrinter
 from relaycli.cli.shared_options import AsJson, Fields, IgnoreText, TargetOptions
@@ -17,7 +18,10 @@ from relaycli.core.exit_codes import FAILURES_FOUND
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.core.plumbing.text import counted
 from relaycli.engine.front_end import CassetteChoice
+from relaycli.project.call_keywords import CassetteKeywords
+from relaycli.project.keywords import RecipeKeywords
 from relaycli.review.versions import cassettes_in
+from relaycli.runs.batch.options import RowOptions
 from relaycli.store.cassette_file import Damage, require_regular_files
 from relaycli.store.exchange_record import RecordedExchange
 from relaycli.store.records import Invocation, Record
@@ -46,23 +50,9 @@ class Command(TargetOptions):
     ] = None
     ignore_text: IgnoreText = False
     fields: Fields = None
-    record: Annotated[
-        Path | None,
-        Option("--record", metavar="FILE", help="Append the new answers to a cassette."),
-    ] = None
-    cassette: Annotated[
-        Path | None,
-        Option(
-            "--cassette", metavar="FILE", help="Take new answers from here; add what is missing."
-        ),
-    ] = None
-    fresh: Annotated[bool, Option("--fresh", help="Ignore the answers of earlier runs.")] = False
-    jobs: Annotated[
-        int | None, Option("--jobs", "-j", min=1, metavar="N", help="Calls at once.")
-    ] = None
-    max_cost: Annotated[
-        float | None, Option("--max-cost", min=0, metavar="USD", help="Start no call past this.")
-    ] = None
+    recording: Annotated[dict[str, Any], FlagsOf(CassetteKeywords, only=("record", "cassette"))]
+    row_flags: Annotated[dict[str, Any], FlagsOf(RowOptions, only=("fresh", "jobs"))]
+    run_flags: Annotated[dict[str, Any], FlagsOf(RecipeKeywords, only=("max_cost",))]
     html: Annotated[
         Path | None,
         Option(
@@ -75,23 +65,21 @@ class Command(TargetOptions):
         self.cassettes = cassettes_in(self.cassettes)
         if self.plain and (self.as_json or self.against):
             raise UsageError("--plain goes with neither --json nor --against")
-        target = self.against
+        target, max_cost = self.against, self.run_flags["max_cost"]
         if target:
-            if self.fresh and (self.record or self.cassette):
+            if self.row_flags["fresh"] and any(self.recording.values()):
                 raise UsageError(Advice.FRESH_WITH_CASSETTE)
-            project = self.project(
-                CassetteChoice.from_options(record=self.record, cassette=self.cassette)
-            )
+            project = self.project(CassetteChoice.from_options(**self.recording))
             project.require_trust()
             from relaycli.review.against import CallsToAsk
 
             with (
                 CallsToAsk(self.cassettes, output.warn, self.fields or ()) as calls,
-                project.new_run("replay", {"max_cost": self.max_cost}) as run,
+                project.new_run("replay", {"max_cost": max_cost}) as run,
             ):
                 return run.exits_with(run_async(lambda: self._compare(project, run, target, calls)))
-        given = (self.record, self.cassette, self.base_url, self.api_key_env, self.jobs, self.fresh)
-        if self.ignore_text or self.fields or self.max_cost is not None or any(given):
+        given = self.recording | self.server | self.row_flags
+        if self.ignore_text or self.fields or max_cost is not None or any(given.values()):
             raise UsageError(
                 "Without --against, `relay replay` takes only --json, --plain or --html"
             )
@@ -153,24 +141,23 @@ class Command(TargetOptions):
         from relaycli.files.destination import Destination
         from relaycli.review.against import compare_against
 
-        inputs = [*self.cassettes, self.record, self.cassette]
+        fresh, jobs = self.row_flags["fresh"], self.row_flags["jobs"]
+        inputs = [*self.cassettes, *self.recording.values()]
         page = Destination(self.html, inputs) if self.html else None
         view = ComparisonView((calls.model, target), calls.count, as_json=self.as_json, page=page)
         with page or nullcontext(), closing(view):
             async with project:
-                runner = project.runner(
-                    [target], base_url=self.base_url, api_key_env=self.api_key_env, jobs=self.jobs
-                )
+                runner = project.runner([target], **self.server, jobs=jobs)
                 run.budget.require_prices(runner, target)
                 asking = run.map(runner.concurrency(target))
                 async with view.progress.running(run):
-                    await compare_against(runner, target, calls, view.add, asking, fresh=self.fresh)
+                    await compare_against(runner, target, calls, view.add, asking, fresh=fresh)
             left = calls.count - asking.answered - asking.failed
             if left:
                 cause = "Interrupted"
                 if run.budget.is_spent:
                     cause = f"Stopped by --max-cost ({run.budget.stop_reason})"
-                again = "run it again without --fresh" if self.fresh else "run it again"
+                again = "run it again without --fresh" if fresh else "run it again"
                 output.error(f"{cause} with {counted(left, 'call')} left. To go on, {again}.")
                 return FAILURES_FOUND
             view.finish()

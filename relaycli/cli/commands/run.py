@@ -13,7 +13,7 @@ from relaycli.cli.arguments import parse_options, read_stdin, refuse_file_name
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.render.run import report_run, show_dry_run, show_run
 from relaycli.cli.run_options import RecipeOptions
-from relaycli.cli.shared_options import AsJson, Model, Raw
+from relaycli.cli.shared_options import AsJson, Raw
 from relaycli.cli.signals import run_async
 from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
@@ -50,7 +50,6 @@ class Command(RecipeOptions):
         str, Argument(metavar="RECIPE", help="A recipe's name or file, or a question in quotes.")
     ]
     text: Annotated[str | None, Argument(metavar="TEXT", help="Input for the recipe.")] = None
-    model: Model = None
     resume: Annotated[
         bool, Option("--continue", "-c", help="Follow up on the latest run or chat.")
     ] = False
@@ -80,7 +79,7 @@ class Command(RecipeOptions):
         job = self._prepare(project)
         options: RunOptions = {
             "max_cost": self.run_flags["max_cost"],
-            "api_key_env": self.api_key_env,
+            "api_key_env": self.server["api_key_env"],
         }
         with project.new_run("run", options, wait=self.row_flags["wait"]) as run:
             if self.each:
@@ -109,7 +108,7 @@ class Command(RecipeOptions):
         return project.prepare(
             self.recipe if is_file else self.decoded(self.recipe, "TEXT"),
             self.text and self.decoded(self.text, "TEXT"),
-            self.run_options(may_ask=not self.each) | {"model": self.model},
+            self.run_options(may_ask=not self.each),
             has_rows=bool(self.each),
             jobs=self.row_flags["jobs"],
             dry_run=self.dry_run,
@@ -145,7 +144,6 @@ class Command(RecipeOptions):
             chosen_chat(self, None, resume=True),
             self.run_flags | {"system": options["system"]},
             command_name="run",
-            model=self.model,
             may_ask=True,
             dry_run=self.dry_run,
         ) as chat:
@@ -178,11 +176,11 @@ class Command(RecipeOptions):
         from relaycli.store.masks.masker import Masks
 
         state = state_after(single, result)
-        state.base_url, state.api_key_env = self.base_url, self.api_key_env
+        state.base_url, state.api_key_env = self.server["base_url"], self.server["api_key_env"]
         state.options = parse_options(self.run_flags["options"])
         state.profiles_file = str(self.profiles.resolve()) if self.profiles else None
         state.mcp_files = [str(path.absolute()) for path in self.run_flags["mcp"] or ()]
-        keep_run(state, Masks(project.config.masks, project.known_keys(self.api_key_env)))
+        keep_run(state, Masks(project.config.masks, project.known_keys(state.api_key_env)))
 
     def _run_each(self, project: Project, run: Run, job: Job, source: Path) -> int:
         from relaycli.cli.render.batch import (

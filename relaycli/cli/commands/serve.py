@@ -11,23 +11,26 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
 from typer import Option
 
 from relaycli.bridges.server.app import Gateway
+from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.front_end import CommandLine
 from relaycli.cli.recorder_options import RecorderOptions
 from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
 from relaycli.cli.render.requests import print_exchange, print_request
-from relaycli.cli.shared_options import CassetteOptions, Model
+from relaycli.cli.shared_options import CallOptions
 from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.plumbing.urls import is_loopback_host, url_for_display
+from relaycli.project.keywords import RecipeKeywords
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.background import BackgroundServer
 from relaycli.recorder.control import VERSIONS, Control, idle_tape
@@ -42,13 +45,13 @@ _TOKEN_VARIABLE = "RELAY_SERVE_TOKEN"
 
 
 @dataclass(kw_only=True)
-class Command(RecorderOptions, CassetteOptions):
+class Command(RecorderOptions, CallOptions):
     """A request's model names a profile. Any other name goes to the default, and -m pins one
     target for all. Clients send RELAY_SERVE_TOKEN as their API key, or the token that is printed.
     With --pass-through, requests go to their own provider unchanged, with the client's own key.
     """
 
-    model: Model = None
+    target: Annotated[dict[str, Any], FlagsOf(RecipeKeywords, only=("model",))]
     host: Annotated[str, Option("--host", metavar="H", help="The address to listen on.")] = (
         "127.0.0.1"
     )
@@ -61,6 +64,11 @@ class Command(RecorderOptions, CassetteOptions):
     control: Annotated[
         bool, Option("--control", help="With --pass-through, let a test runner pick cassettes.")
     ] = False
+
+    @property
+    def replay(self) -> Path | None:
+        replay: Path | None = self.recording["replay"]
+        return replay
 
     def run(self) -> int:
         if self.control:
@@ -80,18 +88,18 @@ class Command(RecorderOptions, CassetteOptions):
         gateway = Gateway(
             project,
             run.events,
-            model=self.model,
-            base_url=self.base_url,
-            api_key_env=self.api_key_env,
+            **self.target,
+            **self.server,
             access=access,
-            on_finish=partial(print_request, is_pinned=bool(self.model)),
+            on_finish=partial(print_request, is_pinned=bool(self.target["model"])),
         )
         with run, listen(self.host, self.port) as listener:
             announce = partial(self._announce_profiles, listener, gateway.default, access)
             return run.exits_with(anyio.run(_serve, gateway, listener, project, announce))
 
     def _pass_through(self) -> int:
-        if self.model or self.base_url or self.api_key_env or self.any_model or self.rerun_tools:
+        choice = self.cassette_choice
+        if any((self.target | self.server).values()) or choice.any_model or choice.rerun_tools:
             raise UsageError(
                 "With --pass-through, the client chooses the model and the key, and "
                 "OPENAI_BASE_URL and its kin the server. Leave out -m, --base-url, "
@@ -99,7 +107,7 @@ class Command(RecorderOptions, CassetteOptions):
             )
         project = self.project()
         run, settings = project.new_run("serve"), self.recorder_settings(project.config)
-        tape = Tape(self.cassette_choice, CommandLine(), settings, run.events)
+        tape = Tape(choice, CommandLine(), settings, run.events)
         providers = Providers(os.environ)
         if tape.path:
             tape.open()
@@ -118,7 +126,15 @@ class Command(RecorderOptions, CassetteOptions):
             return run.exits_with(code or (own_code if self.strict or self.offline else 0))
 
     def _for_test_runner(self) -> int:
-        if self != Command(pass_through=True, control=True, profiles=self.profiles):
+        plain = Command(
+            pass_through=True,
+            control=True,
+            profiles=self.profiles,
+            target=self.target,
+            server=self.server,
+            recording=self.recording,
+        )
+        if self != plain or any((self.target | self.server | self.recording).values()):
             raise UsageError("--control goes with --pass-through, and takes only --profiles")
         token = secrets.token_hex(24)
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -146,7 +162,7 @@ class Command(RecorderOptions, CassetteOptions):
 
     def _announce_profiles(self, listener: socket.socket, default: str, access: Access) -> None:
         origin = self._origin(listener)
-        routing = "every model is" if self.model else "the default model is"
+        routing = "every model is" if self.target["model"] else "the default model is"
         output.note(f"Serving on {origin}; {routing} {default}", None)
         self._warn_if_exposed(
             "" if access.needs_token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
