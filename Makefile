@@ -58,7 +58,7 @@ smoke: .venv/.dev
 bench: .bench/.installed
 	.bench/relay/bin/python -m tests.benchmarks $(ONLY)
 
-# The command reference, the completion scripts and the JSON Schema.
+# The command reference, the pictures, the completion scripts and the JSON Schema.
 generate: .venv/.dev
 	$(BIN)/python -m tests.support.generated
 

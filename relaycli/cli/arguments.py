@@ -35,7 +35,7 @@ def refuse_file_name(text: str) -> None:
     # Unlike Path.is_file, this takes a text of any length, and one with NUL.
     if os.path.isfile(text):  # noqa: PTH113
         raise UsageError(
-            f"'{text}' is the name of a file. To send what it holds, pass -f {shlex.quote(text)}. "
+            f"'{text}' is the name of a file. To send its contents, pass -f {shlex.quote(text)}. "
             "To send only the name, pipe it in."
         )
 

@@ -26,8 +26,8 @@ COMMAND_GROUPS = {
     },
     "Setting up": {
         "init": "Write a relay.yaml for what this machine has.",
-        "doctor": "Show which back ends are within reach.",
-        "models": "List the models within reach, with window and price.",
+        "doctor": "Show which back ends are available.",
+        "models": "List the available models, with context window and price.",
         "profiles": "List the profiles, or set your default model.",
         "conformance": "Check what a back end really supports.",
         "trust": "Approve the relay.yaml that was found here.",
@@ -41,7 +41,7 @@ _OPTION_GROUPS = {
     "The input": "var file no-stdin as-text encoding split quote",
     "Many rows": (
         "each output limit sample jobs map keep explode sheet attach as-shown "
-        "only-failed fresh wait unique agreement provider-batch"
+        "where only-failed fresh wait unique pack agreement provider-batch"
     ),
     "The model": (
         "model system schema max-output-tokens temperature tool mcp yes max-steps option "

@@ -13,7 +13,7 @@ MaskRules = Annotated[
     Option(
         "--mask",
         metavar="RULE",
-        help="Store and match a placeholder for: date, uuid, tmp, cwd, email or a regular "
+        help="Replace values with placeholders: date, uuid, tmp, cwd, email or a regular "
         "expression. Repeatable.",
     ),
 ]
@@ -30,13 +30,19 @@ class RecorderOptions:
     ] = None
     allow_hosts: Annotated[
         list[str] | None,
-        Option("--allow-host", metavar="HOST", help="Leave this host alone. Repeatable."),
+        Option(
+            "--allow-host",
+            metavar="HOST",
+            help="Let connections to this host through, unrecorded. Repeatable.",
+        ),
     ] = None
     offline: Annotated[bool, Option("--offline", help="On replay, refuse all other hosts.")] = False
     ignore: Annotated[
         list[str] | None,
         Option(
-            "--ignore", metavar="FIELD", help="Match without a.*.b, or tool-results. Repeatable."
+            "--ignore",
+            metavar="FIELD",
+            help="Leave a field out of matching, such as a.*.b or tool-results. Repeatable.",
         ),
     ] = None
     strict: Annotated[

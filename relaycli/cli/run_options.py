@@ -22,7 +22,9 @@ class RecipeOptions(CallOptions):
 
     row_flags: Annotated[dict[str, Any], FlagsOf(RowOptions)]
     run_flags: Annotated[dict[str, Any], FlagsOf(RecipeKeywords)]
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the request; send nothing.")] = False
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the requests and their cost, and send nothing.")
+    ] = False
 
     def run_options(self, *, may_ask: bool) -> RunOptions:
         """Return the flags as `RunOptions`. `may_ask` allows approval prompts."""

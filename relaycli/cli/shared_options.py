@@ -33,7 +33,8 @@ class ProfilesOptions:
     """The option that every command has."""
 
     profiles: Annotated[
-        Path | None, Option("--profiles", metavar="FILE", help="The profiles file to use, alone.")
+        Path | None,
+        Option("--profiles", metavar="FILE", help="Use this file in place of any relay.yaml."),
     ] = None
 
     @cached_property

@@ -177,7 +177,7 @@ def read_yaml(text: str) -> tuple[Node, list[YamlError]]:
         raise YamlError(line, f"this is not YAML ({error.problem}). {advice}.") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
-        raise YamlError(line, "this is not YAML (it holds a control character)") from None
+        raise YamlError(line, "this is not YAML (it contains a control character)") from None
     documents = [document for document in builder.documents if document.content]
     if len(documents) > 1:
         raise YamlError(documents[1].line, "a second document starts here; remove the ---")

@@ -55,7 +55,7 @@ class Advice(StrEnum):
     SHEET = "{sheet}"
     FILL_VARIABLE = "Rename a column, name it with {map}, or give all rows one value with {vars}."
     CACHE_ELSEWHERE = "Set XDG_CACHE_HOME to a writable folder, or use {cassette}."
-    WAIT_LONGER = "A longer {wait} would sit it out."
+    WAIT_LONGER = "A longer {wait} would wait for it."
     NAME_ENCODING = 'Name its encoding, as in {encoding="latin-1"}, cp1252 or utf-16'
     AS_TEXT = "{as_text=True}"
     ONE_FILE = "give it with {files}"

@@ -25,7 +25,7 @@ def undecodable(name: object, encoding: str | None, line: int | None = None) -> 
     place = ""
     if line:
         place = (
-            f"\nThe first byte that does not fit is on line {line:,}. If only a part is in another"
+            f"\nThe first invalid byte is on line {line:,}. If only a part is in another"
             " encoding, as in a diff, `iconv -c -futf8 -tutf8` leaves out such bytes."
         )
     return UsageError(

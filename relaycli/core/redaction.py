@@ -52,7 +52,7 @@ def require_sendable(key: str | None) -> None:
     """Refuse a key that no header can carry. An HTTP library would too, but would quote the key."""
     if key and not (key.isascii() and key.isprintable()):
         raise ModelInvocationError(
-            "AUTHENTICATION_FAILED", "The API key holds characters that no key has"
+            "AUTHENTICATION_FAILED", "The API key contains characters that no key has"
         )
 
 

@@ -70,7 +70,7 @@ class Credentials:
         try:
             return _local_server_url(url) if provider.is_local_server else url
         except ValueError:
-            raise UsageError(f"{provider.base_url_variable} holds no valid address") from None
+            raise UsageError(f"{provider.base_url_variable} is not a valid address") from None
 
     def header_secrets(self, given: Headers) -> list[str]:
         """Return the values among `given` that must be masked. Unset variables are skipped."""

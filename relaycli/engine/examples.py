@@ -42,7 +42,9 @@ def example_messages(
     messages = []
     for number, (prompt, output) in enumerate(examples, 1):
         if schema is not None and (faults := violations(output, json_schema_of(schema))):
-            raise UsageError(f"The output of example {number} does not fit the schema: {faults[0]}")
+            raise UsageError(
+                f"The output of example {number} does not match the schema: {faults[0]}"
+            )
         answer = as_text(output) if schema is None else json_text(output)
         messages += [
             ModelMessage(role="user", content=prompt),

@@ -17,7 +17,7 @@ from relaycli.engine.stop_sequences import StopFilter, up_to_stop
 from relaycli.models.backends.cut_prompts import PromptCut, find_prompt_cut
 
 _LOST_CALL = "The model meant to call a tool, but its server passed on no call that can be read"
-_LOST_FILE = "The reply holds an image, a sound or a file, which relay cannot give"
+_LOST_FILE = "The reply contains an image, a sound or a file, which relay cannot give"
 _NO_ENDING = "The answer may be cut short: its stream ended with neither a stop reason nor usage"
 OFF_SCHEMA = "schema_enforcement_failed"
 
@@ -121,7 +121,7 @@ class ModelStep:
             if reply.reasoning and not answer.text.strip():
                 faults = "the model wrote only reasoning"
             source = "input" if answer.fits_schema else "schema"
-            message = f"The answer does not fit the {source}: {faults}"
+            message = f"The answer does not match the {source}: {faults}"
             return JudgedReply(reply, answer, Shortfall("off-schema", message), self._may_repair)
         return JudgedReply(reply, answer, Shortfall("empty", "The model's answer is empty"))
 

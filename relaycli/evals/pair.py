@@ -50,7 +50,7 @@ class Pair:
             GoldField(each, task.name, schema, decimal_comma=comma) for each in cases.expectations
         ]
         if sum(field.is_whole_answer for field in self._fields) > 1:
-            raise UsageError(f"The answer of '{task.name}' has no fields, so it fits one column")
+            raise UsageError(f"The answer of '{task.name}' has no fields, so it takes one column")
         names = [*cases.rows.names, "input"] if cases.columns.attached else [*cases.rows.names]
         self._checks = Checks(task, cases.columns, names)
         # Each call's result, and the index of each pending verdict by its check.

@@ -60,7 +60,9 @@ def apply(
     cache are those of `Project.batch`, so after an interruption the same call goes on.
     """
     if options.get("only_failed"):
-        raise UsageError("A frame has no output to mend. The same call pays only for what failed")
+        raise UsageError(
+            "A frame has no output file to update. The same call pays only for what failed"
+        )
     source, project = Frame(frame), Project(profiles_file, history=history)
     explode, output = options.get("explode"), options.get("output")
     if not (output and is_table(Path(output))):

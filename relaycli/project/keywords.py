@@ -53,7 +53,7 @@ class RecipeKeywords(TypedDict, total=False):
     model: Annotated[str | None, Flag("A profile, or PROVIDER:MODEL.", "TARGET", "--model -m")]
     vars: Annotated[
         Mapping[str, object] | None,
-        Flag("Set a variable. Repeatable.", "K=V", "--var", takes=list[str]),
+        Flag("Set one of the recipe's variables. Repeatable.", "K=V", "--var", takes=list[str]),
     ]
     files: Annotated[
         Sequence[PathLike | FilePart] | None,
@@ -74,7 +74,7 @@ class RecipeKeywords(TypedDict, total=False):
             "Answer in JSON: 'name, age: int', or a JSON Schema or its file.", "SCHEMA", takes=str
         ),
     ]
-    extract: Annotated[bool, Flag("Give only the first code block.", names="--extract -x")]
+    extract: Annotated[bool, Flag("Give only the answer's first code block.", names="--extract -x")]
     tools: Annotated[
         Sequence[str | ToolLike] | None,
         Flag(
@@ -93,9 +93,17 @@ class RecipeKeywords(TypedDict, total=False):
     ]
     yes: Annotated[bool, Flag("Run tools without asking.", names="--yes -y")]
     max_steps: Annotated[
-        int | None, Flag("Model steps in a turn (default 10).", "N", min=1, check=_count)
+        int | None,
+        Flag(
+            "The most model calls for one answer, with tools (default 10).",
+            "N",
+            min=1,
+            check=_count,
+        ),
     ]
-    max_output_tokens: Annotated[int | None, Flag("Cap each reply.", "N", min=1)]
+    max_output_tokens: Annotated[
+        int | None, Flag("The most tokens that a reply may have.", "N", min=1)
+    ]
     temperature: Annotated[float | None, Flag("The sampling temperature.", "T", min=0)]
     top_p: float | None
     seed: int | None
@@ -103,13 +111,13 @@ class RecipeKeywords(TypedDict, total=False):
     options: Annotated[
         Mapping[str, Any] | None,
         Flag(
-            "Add to provider_options; V is JSON or text. Repeatable.",
+            "Pass an option to the provider. V is JSON or text. Repeatable.",
             "K=V",
             "--option",
             takes=list[str],
         ),
     ]
-    allow_partial: Annotated[bool, Flag("Exit 0 for text that was cut short.")]
+    allow_partial: Annotated[bool, Flag("Accept text that was cut short.")]
     split: Annotated[
         int | str | None,
         Flag("Send a long input in parts: auto, N or 'N pages'.", "SIZE", takes=str),
@@ -117,16 +125,14 @@ class RecipeKeywords(TypedDict, total=False):
     quotes: Annotated[
         Sequence[str] | None,
         Flag(
-            "Find this field in the input. Repeatable.",
+            "Check that this field of the answer is a quote from the input. Repeatable.",
             "FIELD",
             "--quote",
             takes=list[str],
             check=_list,
         ),
     ]
-    max_cost: Annotated[
-        float | None, Flag("Start no row or step once this is spent.", "USD", min=0)
-    ]
+    max_cost: Annotated[float | None, Flag("Stop at this many US dollars.", "USD", min=0)]
 
 
 class RunOptions(RecipeKeywords, ServerKeywords, CassetteKeywords, Hooks, total=False):

@@ -1,4 +1,4 @@
-"""The routes by which a test runner picks each test's cassette. docs/test-runners.md has them."""
+"""The routes by which a test runner picks each test's cassette. See examples/vitest/README.md."""
 
 import os
 import secrets

@@ -11,15 +11,15 @@ from relaycli.store.miss import explain_difference, nearest_exchange
 
 def explain_miss(cassette: Cassette, request: JsonObject) -> str:
     """Show how a request differs from the nearest record, and which masks would make it fit."""
-    head = f"No recorded exchange fits {route_of(request)}."
+    head = f"No recorded request matches {route_of(request)}."
     if not cassette.may_explain_miss():
         return head
     nearest = nearest_exchange(cassette, request)
     if not nearest:
-        return f"{head} {cassette.path} holds no exchanges."
+        return f"{head} {cassette.path} has no recorded requests."
     lines = [head, explain_difference(cassette, nearest, request)]
     if names := _masks_that_help(nearest.request_json, request):
-        lines.append(f"It would fit with these masks: {', '.join(names)}")
+        lines.append(f"It would match with these masks: {', '.join(names)}")
     return "\n".join(lines)
 
 

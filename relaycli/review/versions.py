@@ -26,7 +26,7 @@ def cassettes_in(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         inner = sorted(_walk(path)) if path.is_dir() else [path]
         if not inner:
-            raise UsageError(f"{path} holds no cassette")
+            raise UsageError(f"{path} contains no cassette")
         found += inner
     return found
 
@@ -39,7 +39,7 @@ def pair_files(old: Path, new: Path, name: Path | None = None) -> list[Versions]
         raise UsageError(f"{other} is no folder. Give two files, or two folders.")
     before, after = ({p.relative_to(each): p for p in _walk(each)} for each in (old, new))
     if not (before or after):
-        raise UsageError(f"{name or new} holds no cassette")
+        raise UsageError(f"{name or new} contains no cassette")
     return [
         Versions(str(path), before.get(path, _EMPTY_FILE), after.get(path, _EMPTY_FILE))
         for path in sorted(before.keys() | after.keys())

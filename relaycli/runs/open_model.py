@@ -127,7 +127,7 @@ class OpenModel:
             key = self.key(self.job, prompt, occurrence)
             held += self.cache.kept_reply(key, self.job.first_request(prompt)) is not None
         if held:
-            holds = f"{cassette.path} already holds {counted(held, 'row')} of these, which "
+            holds = f"{cassette.path} already has {counted(held, 'row')} of these, which "
             yield advised(holds, Advice.RECORD_PAYS_AGAIN)
 
     async def _find_window(self) -> int | None:

@@ -387,5 +387,5 @@ class Cassette:
             return CassetteError(damage.describe(self.path))
         return CassetteError(
             f"{damage.describe(self.path)}\n"
-            "The file is damaged, or is no cassette. Mend or delete that line, or use another file."
+            "The file is damaged, or is no cassette. Fix or delete that line, or use another file."
         )

@@ -38,7 +38,7 @@ class Damage:
 
     def describe(self, path: Path) -> str:
         if self.torn:
-            return f"{path}:{self.number}: skipped a torn line, left by an interrupted write"
+            return f"{path}:{self.number}: skipped an unfinished line, left by an interrupted write"
         return f"{path}:{self.number}: {self.reason}"
 
 
@@ -183,7 +183,7 @@ def append(path: Path, data: JsonObject, *, after_torn_line: bool = False) -> No
             _write_all(descriptor, start + json_bytes(data) + b"\n", size)
     except OSError as error:
         raise CassetteError(
-            f"Cannot write to the cassette {path}: {error.strerror}. What it holds is intact."
+            f"Cannot write to the cassette {path}: {error.strerror}. Its records are intact."
         ) from None
 
 

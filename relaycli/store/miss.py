@@ -33,8 +33,8 @@ def explain_miss(cassette: _Readable, asked: ModelInvocationRequest, target: str
     nearest = _nearest(cassette, Invocation, request, lambda record: record.digest == digest)
     if nearest is None:
         if any(isinstance(record, RecordedExchange) for record in cassette.lines()):
-            return f"{cassette.path} holds only exchanges, which `relay exec` replays."
-        return f"{cassette.path} holds no calls yet."
+            return f"{cassette.path} has only a program's requests, which `relay exec` replays."
+        return f"{cassette.path} has no calls yet."
     where = f"{cassette.path}:{nearest.number}"
     if nearest.digest == digest:
         return advised(

@@ -176,7 +176,7 @@ def test_a_value_off_its_schema_is_repaired_once(served, upstream):
 def test_a_value_that_stays_off_its_schema_is_an_error_and_not_retried(served, upstream, stream):
     upstream.script(Reply("Ada is 36."))
     create = served.openai(max_retries=2).chat.completions.create
-    with pytest.raises(openai.UnprocessableEntityError, match="does not fit the schema"):
+    with pytest.raises(openai.UnprocessableEntityError, match="does not match the schema"):
         create(model="main", messages=HELLO, response_format={"type": "json_object"}, stream=stream)
     assert len(upstream.requests) == 2
 
@@ -358,5 +358,5 @@ def test_relay_as_a_client_does_not_take_an_invalid_answer_for_a_free_rejection(
     schema = json.dumps(NUMBERS)
     options = ["-m", target, "--base-url", served.url, "--api-key-env", "KEY", "--schema", schema]
     done = relay("run", "ask", "Add.", *options, env={"KEY": TOKEN}, exits=None)
-    assert "does not fit the schema" in done.stderr
+    assert "does not match the schema" in done.stderr
     assert len(upstream.requests) == 2

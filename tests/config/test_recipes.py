@@ -102,7 +102,7 @@ async def test_the_library_has_them_too(server):
     [
         (
             {"examples": [EXAMPLE | {"output": {"label": "bgu"}}]},
-            "example 1 does not fit the schema",
+            "example 1 does not match the schema",
         ),
         ({"examples": [EXAMPLE | {"taem": "x"}]}, "Did you mean 'team'"),
         ({"examples": [{"output": "x"}]}, "needs a value for input"),

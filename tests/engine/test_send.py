@@ -263,7 +263,7 @@ async def test_a_schema_with_references_and_no_object_at_its_root(upstream, turn
     references = set(re.findall(r'"#/\$defs/(\w+)"', json.dumps(sent)))
     assert sent["type"] == "object"
     assert references == sent["$defs"].keys()
-    with pytest.raises(IncompleteAnswerError, match="does not fit"):
+    with pytest.raises(IncompleteAnswerError, match="does not match"):
         await turn(schema=schema)
 
 

@@ -193,7 +193,7 @@ def test_a_row_that_needs_an_error_cell_fails(server, suffix):
     run("{{ x }}", STOCK.with_suffix(suffix), "--map", "x=ratio", "-o", "o.xlsx", exits=1)
     assert prompts(server) == ["2"]
     _, _, ratio, _, error = openpyxl.load_workbook("o.xlsx").active[3]
-    assert "Cell D4 ('ratio') holds the error #DIV/0!" in error.value
+    assert "Cell D4 ('ratio') has the error #DIV/0!" in error.value
     assert (ratio.value, ratio.data_type) == ("#DIV/0!", "e")
 
 

@@ -243,7 +243,7 @@ async def test_python_rows_are_cached_and_read_as_a_files_are(project, server):
     assert await outcomes_of(project, "greet", []) == []
     for bad, named in (
         ({"nmae": "x"}, "Row 2: there is no column"),
-        ({"name": len}, "Row 2 holds"),
+        ({"name": len}, "Row 2 cannot be written as JSON"),
     ):
         with pytest.raises(UsageError, match=named):
             await outcomes_of(project, "greet", [{"name": "new"}, bad])

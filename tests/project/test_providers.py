@@ -42,7 +42,7 @@ def install(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def shout(install):
     """The manual's example."""
-    page = (ROOT / "docs/extending.md").read_text().partition("## A program as a runtime")[0]
+    page = (ROOT / "docs/guides/extending.md").read_text()
     blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
     entries = tomllib.loads(blocks["toml"])["project"]["entry-points"]["relaycli.providers"]
     install("relay_shout", blocks["python"], entries)

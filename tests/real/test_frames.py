@@ -8,6 +8,7 @@ import pytest
 
 from tests.real.conftest import output_of
 from tests.support.command import ROOT
+from tests.support.manual import blocks_of
 from tests.support.upstream import Reply
 
 IN_A_KERNEL = """
@@ -63,8 +64,8 @@ def test_in_a_jupyter_kernel(python, upstream):
 
 
 def test_the_manuals_example_for_dask(python, upstream):
-    blocks = re.findall(r"```py\n(.*?)```", (ROOT / "docs/project.md").read_text(), re.DOTALL)
-    [example] = (block for block in blocks if "map_partitions" in block)
+    blocks = blocks_of(ROOT / "docs/reference/library.md")
+    [example] = (block.text for block in blocks if block.language == "py")
     Path("job.py").write_text(ON_A_CLUSTER.format(re.sub(r"(?m)^", " " * 8, example)))
     assert python("job.py") == "True True"
     assert len(upstream.requests) == 200

@@ -38,4 +38,4 @@ def test_whatever_a_provider_does_is_passed_on_once_and_replayed(provider):
     print(dict(kinds))
     assert {(200, False), (200, True), (429, False), (502, False)} <= set(kinds)
     assert KEY not in FILE.read_text()
-    assert re.search(r"every digest holds\n$", relay("replay", FILE).stdout)
+    assert re.search(r"verified\n$", relay("replay", FILE).stdout)

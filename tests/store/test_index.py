@@ -101,7 +101,7 @@ def test_a_torn_line_is_reported_every_time(index):
     for _ in range(2):
         done = relay(*ASK)
         assert done.stdout == "No.\n"
-        assert "c.jsonl:5: skipped a torn line" in done.stderr
+        assert "c.jsonl:5: skipped an unfinished line" in done.stderr
 
 
 def test_an_index_that_is_damaged_or_cannot_be_kept_does_no_harm(index):

@@ -106,7 +106,7 @@ def test_a_torn_line_stays_harmless(server, ending):
     ask("one", "--record", CASSETTE)
     with CASSETTE.open("ab") as file:
         file.write(CASSETTE.read_bytes()[:150] + ending)
-    assert "c.jsonl:2: skipped a torn line" in ask("two", "--cassette", CASSETTE).stderr
+    assert "c.jsonl:2: skipped an unfinished line" in ask("two", "--cassette", CASSETTE).stderr
     assert ask("two", "--replay", CASSETTE).stdout == "TWO\n"
     assert len(json_lines(relay("replay", CASSETTE, "--json").stdout)) == 2
     relay("cassette", "prune", CASSETTE)

@@ -12,6 +12,7 @@ from relaycli.config import schema
 from relaycli.config.recipes import RecipeSettings
 from relaycli.models.backends.registry import PROVIDERS
 from relaycli.store.masks.rules import BUILT_IN_NAMES
+from tests.support import pictures
 from tests.support.command import ROOT
 from tests.support.reply_shapes import reply_shapes
 
@@ -24,7 +25,7 @@ Options follow the command. An error is a few lines on stderr; `RELAY_DEBUG=1` a
 
 | Exit | Meaning |
 |---|---|
-| 0 | A complete, valid answer; all checks hold |
+| 0 | A complete, valid answer; all checks pass |
 | 1 | It ran and found failures: rows, checks, differences, a spent budget, a damaged or unwritable cassette |
 | 2 | Wrong usage, configuration or input; nothing was sent |
 | 3 | Authentication failed |
@@ -77,7 +78,9 @@ def profiles_schema():
 
 
 GENERATED = {
-    "docs/commands.md": command_reference,
+    "docs/reference/commands.md": command_reference,
+    "docs/pictures/table.svg": pictures.table,
+    "docs/pictures/chat.svg": pictures.chat,
     "profiles/relay.schema.json": profiles_schema,
     "completions/relay.bash": completion_scripts.bash,
     "completions/_relay": completion_scripts.zsh,

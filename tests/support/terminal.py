@@ -34,6 +34,12 @@ class Terminal:
         self._read()
         return "\n".join(line.rstrip() for line in self._screen.display).rstrip()
 
+    @property
+    def cells(self):
+        """The lines of `text`, each as its characters with their colours."""
+        count, columns = len(self.text.splitlines()), range(self._screen.columns)
+        return [[self._screen.buffer[y][x] for x in columns] for y in range(count)]
+
     def wait_for(self, text, times=1):
         self._wait(lambda: self.text.count(text) >= times)
 

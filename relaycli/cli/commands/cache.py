@@ -24,7 +24,9 @@ class Command(ProfilesOptions):
     clear: Annotated[bool, Option("--clear", help="Delete what is in it.")] = False
     older_than: Annotated[
         str | None,
-        Option("--older-than", metavar="DURATION", help="Only what was written before, as in 30d."),
+        Option(
+            "--older-than", metavar="DURATION", help="Only answers older than this, such as 30d."
+        ),
     ] = None
 
     def run(self) -> None:

@@ -78,12 +78,14 @@ class Diff(ProfilesOptions):
     """
 
     old: Annotated[Path, Argument(metavar="OLD", help="A file or a folder.")]
-    new: Annotated[Path | None, Argument(metavar="[NEW]", help="Likewise; not with --git.")] = None
+    new: Annotated[
+        Path | None, Argument(metavar="[NEW]", help="A file or a folder. Leave it out with --git.")
+    ] = None
     git: Annotated[
         str | None, Option("--git", metavar="REF", help="Compare one path with this revision.")
     ] = None
     by_step: Annotated[
-        bool, Option("--by-step", help="Pair two files' calls by place, not by request.")
+        bool, Option("--by-step", help="Pair two files' calls by their order, not by request.")
     ] = False
     ignore_text: IgnoreText = False
     fields: Fields = None
@@ -156,7 +158,7 @@ class Diff(ProfilesOptions):
 class Prune(ProfilesOptions):
     """Drop superseded records, apply masks, and resolve merge conflicts.
 
-    Both sides of a conflict are kept, and torn lines go. The file is replaced all at once.
+    Both sides of a conflict are kept, and unfinished lines are removed.
     """
 
     cassettes: Cassettes
@@ -188,7 +190,7 @@ class Prune(ProfilesOptions):
 
 @dataclass(kw_only=True)
 class Merge(ProfilesOptions):
-    """Join cassettes. Where they hold the same call, the later one wins."""
+    """Join cassettes. Where they have the same call, the later one wins."""
 
     cassettes: Cassettes
     output_path: Annotated[

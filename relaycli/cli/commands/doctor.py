@@ -38,7 +38,7 @@ class Command(ProfilesOptions):
     def _examine_profiles(self) -> None:
         config = self.loaded.config
         for path in config.files:
-            output.line(f"{path} is sound.")
+            output.line(f"{path} is valid.")
         if not config.files:
             output.line("There is no profiles file; `relay init` writes one.")
             return

@@ -29,7 +29,7 @@ from relaycli.runs.run import Run
 @dataclass(kw_only=True)
 class Command(RecipeOptions):
     """Each recipe runs on each target, over every case. A case passes if it has a valid answer,
-    every --expect matches, and every check of the recipe holds.
+    every --expect matches, and every check of the recipe passes.
     """
 
     recipes: Annotated[list[str], Argument(metavar="RECIPE...", help="Recipes' names or files.")]

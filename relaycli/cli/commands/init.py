@@ -19,7 +19,7 @@ class Command(ProfilesOptions):
     """What is not found is written as a comment. A file that is there is never overwritten."""
 
     user: Annotated[
-        bool, Option("--user", help="Write your own config, which counts in every folder.")
+        bool, Option("--user", help="Write your personal file, which applies in every folder.")
     ] = False
 
     def run(self) -> int:

@@ -95,7 +95,9 @@ class Command(ProfilesOptions):
         entries = ((entry, log.spending_of(entry)) for entry in log.entries(selection, limit))
         shown = print_entries(entries, self.as_json, selection.search)
         if not shown:
-            output.note("The log is empty." if selection == Selection() else "No run fits.", None)
+            output.note(
+                "The log is empty." if selection == Selection() else "No run matches.", None
+            )
         elif shown == limit and not self.limit:
             output.note(f"These are the latest {limit}; -n shows more.")
 

@@ -20,7 +20,7 @@ class Command(ProfilesOptions):
     Give -m a target from the list. No model is called.
     """
 
-    word: Annotated[str, Argument(metavar="WORD", help="Only names that hold this.")] = ""
+    word: Annotated[str, Argument(metavar="WORD", help="Only names that contain this.")] = ""
     as_json: AsJson = False
 
     def run(self) -> int:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class Command(TargetOptions):
-    """Alone, it checks every digest, prints a transcript, and exits 0 if the files are sound.
+    """It prints a transcript, and exits 1 if a record is damaged or was edited.
     With --against it sends each recorded request to another model, runs no tool, and like diff
     exits 1 on any difference.
     """
@@ -43,7 +43,8 @@ class Command(TargetOptions):
     cassettes: Annotated[list[Path], Argument(metavar="CASSETTE...", help="Files or folders.")]
     as_json: AsJson = False
     plain: Annotated[
-        bool, Option("--plain", help="For git diff: no places or times, and damage is only shown.")
+        bool,
+        Option("--plain", help="For git diff: omit line numbers and times, and always exit 0."),
     ] = False
     against: Annotated[
         str | None, Option("--against", metavar="TARGET", help="The model to compare with.")
@@ -116,7 +117,7 @@ class Command(TargetOptions):
                     damaged += 1
                     output.error(line.describe(path))
         if not (self.as_json or self.plain):
-            state = counted(damaged, "damaged line") if damaged else "every digest holds"
+            state = counted(damaged, "damaged line") if damaged else "verified"
             output.line(figures.joined(printer.totals(), state), "bold")
         return not damaged
 

@@ -59,7 +59,7 @@ class Command(RecipeOptions):
         bool | None,
         Option("--stream/--no-stream", help="Print text as it comes (default: on a terminal)."),
     ] = None
-    no_stdin: Annotated[bool, Option("--no-stdin", help="Leave stdin unread.")] = False
+    no_stdin: Annotated[bool, Option("--no-stdin", help="Do not read stdin.")] = False
     each: Annotated[
         Path | None,
         Option(

@@ -155,7 +155,7 @@ class Command(RecorderOptions, CallOptions):
     def _access(self) -> Access:
         given = os.environ.get(_TOKEN_VARIABLE, "").strip()
         if not (given.isascii() and given.isprintable()):
-            raise UsageError(f"{_TOKEN_VARIABLE} holds characters that no header can carry")
+            raise UsageError(f"{_TOKEN_VARIABLE} contains characters that no header can carry")
         guards_replay = bool(given) and not is_loopback_host(self.host)
         token = given or f"relay-{secrets.token_hex(24)}"
         return Access(self.host, token, needs_token=not self.replay or guards_replay)

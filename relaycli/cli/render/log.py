@@ -59,7 +59,7 @@ def print_totals(totals: Sequence[Total], by: Grouping, limit: int | None, as_js
     if as_json:
         output.write(b"".join(json_line(_total_json(total)) for total in totals[:limit]))
     elif not totals:
-        output.note("No run fits.", None)
+        output.note("No run matches.", None)
     else:
         rows = [[t.key, f"{t.runs:,}", f"{t.calls:,}", _long_cost([t])] for t in totals[:limit]]
         last = ["Total", "", f"{sum(total.calls for total in totals):,}", _long_cost(totals)]

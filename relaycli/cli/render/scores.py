@@ -89,7 +89,7 @@ def findings(score: EvalScore) -> Iterator[str]:
             detail = f"its items have precision {field.precision:.1%} and recall {field.recall:.1%}"
         yield f"{name}: {field.accuracy:.1%} right, {detail}"
     for name, passed in score.checks.items():
-        yield f"{name}: holds for {passed:,} of {counted(score.cases, 'case')}"
+        yield f"{name}: passed {passed:,} of {counted(score.cases, 'case')}"
     if score.agreement:
         for name, same in score.agreement.fields.items():
             yield f"{name}: agrees with the first in {same:,} of {counted(score.cases, 'case')}"

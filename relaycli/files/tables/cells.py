@@ -34,7 +34,7 @@ class ErrorCell(str):
     def reason(self, name: str) -> str:
         """Say why a row that needs this cell, in the column `name`, cannot be run."""
         if self:
-            return f"Cell {self.address} ('{name}') holds the error {self}"
+            return f"Cell {self.address} ('{name}') has the error {self}"
         return (
             f"Cell {self.address} ('{name}') is a formula with no saved result."
             " Open the workbook in a spreadsheet program, and save it."

@@ -115,7 +115,7 @@ def rows_from_values(values: Iterable[object], columns: Columns) -> Iterator[Jso
         try:
             plain = to_jsonable_python(cells, inf_nan_mode="null", fallback=_numpy_value)
         except (TypeError, ValueError) as error:
-            raise UsageError(f"Row {number} holds what JSON cannot: {error}") from None
+            raise UsageError(f"Row {number} cannot be written as JSON: {error}") from None
         row = _json_row(plain, columns, f"Row {number}")
         labels = tuple(map(columns.name_for, files))
         yield RowWithContent(row, Attached(tuple(files.values()), labels=labels)) if files else row

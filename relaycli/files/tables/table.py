@@ -115,7 +115,7 @@ def table_rows(
         try:
             cells = next(reader, None)
         except csv.Error as error:
-            advice = "A cell that holds a quote must be in quotes, with that one doubled."
+            advice = "A cell that contains a quote must be in quotes, with that one doubled."
             raise UsageError(f"{where}: the row is malformed ({error}). {advice}") from None
         if cells is None:
             return
@@ -147,7 +147,7 @@ def _row(
     if any(map(str.strip, cells[len(names) :])):
         raise UsageError(
             f"{where}: the row has {len(cells)} cells, and the header {len(names)}. "
-            f"Put a cell that holds {header.delimiter!r} in quotes."
+            f"Put a cell that contains {header.delimiter!r} in quotes."
         )
     if absent := [name for name in names[len(cells) :] if columns.is_required(name)]:
         raise UsageError(f"{where}: the row ends before its '{absent[0]}' cell")

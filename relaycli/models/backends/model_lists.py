@@ -76,7 +76,7 @@ async def nearest_model_advice(settings: ProviderSettings) -> str:
     wanted = settings.model.lower()
     containing = sorted((name for name in names if wanted in name), key=len)
     nearest = containing or get_close_matches(wanted, names, n=1, cutoff=0.5)
-    listing = "`relay models` lists the models within reach."
+    listing = "`relay models` lists the available models."
     return f"Did you mean '{names[nearest[0]]}'? {listing}" if nearest else listing
 
 

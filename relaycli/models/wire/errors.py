@@ -59,7 +59,7 @@ _TOO_LONG = (
 # Groq and others blame the request when the model wrote a bad call. The next try may be good.
 _BAD_GENERATION = {"tool_use_failed", "json_validate_failed", "output_parse_failed"}
 # Anthropic's format has no member for a code.
-_INVALID_ANSWER = r"The model (meant to call|called) a tool|The answer does not fit the schema"
+_INVALID_ANSWER = r"The model (meant to call|called) a tool|The answer does not match the schema"
 
 
 def provider_error(

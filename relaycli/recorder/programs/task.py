@@ -170,7 +170,7 @@ class ProgramTask(Task[str]):
             answer = Answer(stdout, faults=[f"it is not JSON: {one_line(stdout, 100)}"])
         if answer.faults:
             faults = "; ".join(answer.faults)
-            raise IncompleteAnswerError(f"The program's answer does not fit the schema: {faults}")
+            raise IncompleteAnswerError(f"The program's answer does not match the schema: {faults}")
         return answer
 
     def _pass_on(self, ask: Ask, event: Event) -> None:

@@ -75,7 +75,7 @@ def load_rows(setting: Setting, source: RowSource, columns: Columns, options: Ro
     if path and not rows.count:
         rows.close()
         if path == STDIN or path.exists():
-            raise UsageError(f"{'Stdin' if path == STDIN else path} holds no rows")
+            raise UsageError(f"{'Stdin' if path == STDIN else path} has no rows")
         hint = ". A pattern may have *, **, ? and [abc], but no {a,b}." if "{" in str(path) else ""
         raise UsageError(f"No file matches {path}{hint}")
     for name in columns.used if path else ():

@@ -212,7 +212,7 @@ class SplitTask(Task[RowValues]):
         answer = validated(parse_json(json_text(value)), self.schema)
         if answer.faults:
             faults = "; ".join(answer.faults)
-            raise IncompleteAnswerError(f"Together, the parts do not fit the schema: {faults}")
+            raise IncompleteAnswerError(f"Together, the parts do not match the schema: {faults}")
         if not self.quotes:
             return answer.text, answer.value
         if lost := self.quotes.add_places(value, document):
