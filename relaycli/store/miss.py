@@ -40,9 +40,7 @@ def explain_miss(cassette: _Readable, asked: ModelInvocationRequest, target: str
         return advised(
             f"{where} has this very request, but for another model or other settings:\n"
             f"  model: [-{nearest.profile or nearest.provider}-]{{+{target}+}}\n"
-            f"  It was answered by {nearest.model_id}. Provider, model,"
-            " provider_options, token cap, headers, accepts, isolate and a compatible server's base"
-            " URL all count."
+            f"  It was answered by {nearest.model_id}. The model and its profile's settings count."
             "\n  ",
             Advice.ANY_MODEL,
         )

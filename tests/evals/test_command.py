@@ -118,5 +118,5 @@ def test_recordings_are_compared_by_a_field(configure, upstream):
     done = relay(*against, "--field", "label", "--record", "new.jsonl", "--json")
     assert [line["verdict"] for line in map(json.loads, done.stdout.splitlines())] == ["same"] * 2
     diff = ("cassette", "diff", "old.jsonl", "new.jsonl", "--field", "label")
-    assert "100% agreement" in relay(*diff).stdout
+    assert "100% identical" in relay(*diff).stdout
     assert "2 changed" in relay(*diff, "--field", "reason", exits=1).stdout

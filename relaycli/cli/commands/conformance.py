@@ -36,7 +36,7 @@ class Command(TargetOptions):
 
     targets: Annotated[list[str], Argument(metavar="TARGET", help="Profiles, or PROVIDER:MODEL.")]
     quick: Annotated[
-        bool, Option("--quick", help="Check the contract with one call, and run no probe.")
+        bool, Option("--quick", help="Make one call, and check only that it is well formed.")
     ] = False
     only: Annotated[
         list[str] | None,
@@ -58,7 +58,9 @@ class Command(TargetOptions):
     strict: Annotated[bool, Option("--strict", help="Exit 1 for worked-around too.")] = False
     record: Annotated[
         Path | None,
-        Option("--record", metavar="FILE", help="Keep every exchange, for `relay replay`."),
+        Option(
+            "--record", metavar="FILE", help="Keep every request and reply, for `relay replay`."
+        ),
     ] = None
     as_json: AsJson = False
     markdown: Annotated[bool, Option("--markdown", help="Print Markdown.")] = False

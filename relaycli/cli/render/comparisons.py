@@ -29,7 +29,7 @@ def _agreement_line(tally: VerdictCounts) -> str:
     """Count the verdicts in one line."""
     total = tally.verdicts.total()
     counts = ", ".join(f"{tally.verdicts[verdict]:,} {verdict}" for verdict in get_args(Agreement))
-    share = f" ({tally.verdicts['same'] / total:.0%} agreement)" if total else ""
+    share = f" ({tally.verdicts['same'] / total:.0%} identical)" if total else ""
     return f"{counted(total, 'call')}: {counts}{share}"
 
 

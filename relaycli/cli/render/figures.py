@@ -46,7 +46,7 @@ def exchanges(number: int, failed: int) -> str:
     """Count a program's exchanges. Empty if there are none."""
     if not number:
         return ""
-    return counted(number, "exchange") + (f" ({failed:,} failed)" if failed else "")
+    return counted(number, "HTTP request") + (f" ({failed:,} failed)" if failed else "")
 
 
 def replayed(count: int, *, from_cassette: bool) -> str:

@@ -71,14 +71,14 @@ def conclusions(scores: Sequence[EvalScore]) -> Iterator[str]:
             continue
         better, worse, p = score.versus_first
         chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
-        split = f"it wins {counted(better, 'case')} and loses {worse:,} ({chance})"
+        split = f"wins {counted(better, 'case')} and loses {worse:,} ({chance})"
         if not better + worse:
             yield f"{name} passes the very same cases as {first}."
         elif p < SIGNIFICANCE:
             how = "better" if better > worse else "worse"
-            yield f"{name} is {how} than {first} by more than chance: {split}."
+            yield f"{name} is {how} than {first} by more than chance: it {split}."
         else:
-            yield f"{name} differs from {first} by no more than chance could: {split}."
+            yield f"Against {first}, {name} {split}. That could be chance."
 
 
 def findings(score: EvalScore) -> Iterator[str]:

@@ -22,7 +22,7 @@ def report(
         differing = f"{sum(rounds.checked)} of {counted(len(rounds.checked), 'packed answer')}"
         yield Tally(f"{differing} differed from the answers alone, so the rest were not packed.")
     if not (guessed or packed):
-        yield Tally("The model answered every row: a classifier could not be proven sooner.")
+        yield Tally("The model answered every row: they are too few or too hard for a classifier.")
         return
     saved = asked.usd / by_model * guessed
     saving = f", which saved about ${saved:,.{2 if saved >= 1 else 4}f}" if saved else ""
