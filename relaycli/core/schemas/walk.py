@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from relaycli.core.types import JsonSchema
+from relaycli.core.plumbing.jsontext import JsonObject
 
 _SCHEMA_MAPS = (
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
@@ -15,7 +15,7 @@ _SCHEMA_SLOTS = (
 )
 
 
-def subschemas(schema: object) -> Iterator[JsonSchema]:
+def subschemas(schema: object) -> Iterator[JsonObject]:
     """A schema and all the schemas inside it."""
     if isinstance(schema, list):
         for branch in schema:
