@@ -100,8 +100,8 @@ def triage(gguf):
     report("The same: CPU", ours.cpu, theirs.cpu, "s")
     report("The same: peak memory", ours.megabytes, theirs.megabytes, "MB", most=1.2)
     report("The same: right answers", sum(our_marks), sum(their_marks), "")
-    cost = f"{first.seconds:,.2f} s, {first.megabytes:,.0f} MB"
-    print(f"| The first run of all, which quantises | {cost} | | | | |")
+    print(f"| The first run of all, which quantises | {first.seconds:,.2f} s | | | | |")
+    report("The same: peak memory", first.megabytes, theirs.megabytes, "MB")
 
 
 def many_labels(gguf):
@@ -111,17 +111,19 @@ def many_labels(gguf):
     drawn = random.Random(0).sample(table, int(os.environ.get("ROWS", "100")))
     rows = [(row["input"], row[column]) for row in drawn]
     recipe = write_recipe("You sort customers' messages by what they want.", labels_of[column])
-    seconds, cpu, marks = [], [], []
+    seconds, cpu, megabytes, marks = [], [], [], []
     for file in (None, gguf):
         # A run of one row is taken off each, which leaves out loading and the shared prompt.
         one, _ = label(recipe, rows[:1], file)
         whole, right = label(recipe, rows, file)
         seconds.append((whole.seconds - one.seconds) / (len(rows) - 1))
         cpu.append((whole.cpu - one.cpu) / (len(rows) - 1))
+        megabytes.append(whole.megabytes)
         marks.append(right)
     work = f"1.7B: a row under {len(labels_of[column])} labels, beside llama.cpp"
     report(work, *seconds, "s", most=0.7)
     report("The same: CPU", *cpu, "s")
+    report("The same: peak memory", *megabytes, "MB")
     report_accuracy(*marks)
 
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import anyio
@@ -129,6 +131,9 @@ async def test_quantised_weights_are_prepared_once(demo_model):
         quantised = {"quantization": "Q8_0"}
         runtime = create_local_runtime(model=str(demo_model), provider_options=quantised)
         assert "Paris" in (await runtime.invoke(asking(FRANCE), options)).output_text
+        if sys.platform == "linux":
+            mappings = Path(f"/proc/{workers_of(os.getpid())[0]}/smaps").read_text()
+            assert set(re.findall(r"(?s)\.uqff\n.*?Rss: +(\d+)", mappings)) == {"0"}
         await runtime.aclose()
     assert [label.split()[0] for label in labels] == ["Quantising", "Loading", "Loading"]
 

@@ -10,6 +10,7 @@ import mistralrs
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.models.backends.local.memory import releasing_memory
 from relaycli.models.backends.local.model_files import (
     chat_template,
     gguf_parts,
@@ -102,7 +103,8 @@ class Engine:
                 text = _BEFORE_TEMPLATE + template.removesuffix("\n") + _AFTER_TEMPLATE
                 path.write_text(text, encoding="utf-8")
                 settings["jinja_explicit"] = str(path)
-            self._runner = _load(weights, prepared, settings)
+            with releasing_memory(folder):
+                self._runner = _load(weights, prepared, settings)
 
     def tokens_of(self, text: str) -> list[int]:
         """Return the tokens of a text."""

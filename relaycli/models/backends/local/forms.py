@@ -6,7 +6,6 @@ from collections.abc import Callable
 from os.path import commonprefix
 
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.types import JsonSchema
 from relaycli.models.backends.local.engine import Ending, Engine
 from relaycli.models.backends.local.grammar import PADDING, form_of
 
@@ -36,7 +35,7 @@ class FormFiller:
         return self._engine.can_continue and not any(map(arguments.get, _FREE_FORM_OPTIONS))
 
     def fill(
-        self, arguments: JsonObject, schema: JsonSchema, on_activity: Callable[[], object]
+        self, arguments: JsonObject, schema: JsonObject, on_activity: Callable[[], object]
     ) -> tuple[str, Ending]:
         """Return the answer's text, and how it ended."""
         engine, form, cap = self._engine, form_of(schema), arguments["max_tokens"]

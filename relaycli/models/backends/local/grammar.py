@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from relaycli.core.plumbing.jsontext import JsonObject, well_formed
 from relaycli.core.schemas.walk import subschemas
-from relaycli.core.types import JsonSchema
 
 # Free white space lets a model loop forever. What a grammar cannot express is validated later.
 _OPTIONS = {
@@ -59,12 +58,12 @@ class Form(NamedTuple):
         return whole
 
 
-def whole_grammar(schema: JsonSchema) -> JsonObject:
+def whole_grammar(schema: JsonObject) -> JsonObject:
     """Return the grammar of a reply that is an answer and no more, under mistralrs' names."""
     return {"grammar_type": "json_schema", "grammar": _with_options(_closed(schema))}
 
 
-def form_of(schema: JsonSchema) -> Form:
+def form_of(schema: JsonObject) -> Form:
     """Work out what a schema fixes. That is nothing, if the model may choose its properties."""
     schema = _closed(schema)
     if not _has_fixed_properties(schema):
@@ -94,7 +93,7 @@ def _lark(sequence: list[str], rules: list[str]) -> JsonObject:
     return {"grammar_type": "lark", "grammar": "\n".join(lines)}
 
 
-def _has_fixed_properties(schema: JsonSchema) -> bool:
+def _has_fixed_properties(schema: JsonObject) -> bool:
     properties = schema.get("properties")
     if not properties or schema.keys() - _PLAIN_OBJECT or schema.get("type") != "object":
         return False
@@ -108,7 +107,7 @@ def _has_fixed_properties(schema: JsonSchema) -> bool:
     )
 
 
-def _listed_values(own: JsonSchema, root: JsonSchema) -> list[object]:
+def _listed_values(own: JsonObject, root: JsonObject) -> list[object]:
     if "$ref" in own and own.keys() <= {"$ref", *_NOTES}:  # As Pydantic writes an enum.
         _, group, name = own["$ref"].split("/", 2)
         own = root.get(group, {}).get(name) or own
@@ -124,7 +123,7 @@ def _listed_values(own: JsonSchema, root: JsonSchema) -> list[object]:
     return values
 
 
-def _closed(schema: JsonSchema) -> JsonSchema:
+def _closed(schema: JsonObject) -> JsonObject:
     """Forbid unlisted properties where that is safe. Small models invent them without end."""
     closed = deepcopy(schema)
     nodes = list(subschemas(closed))
@@ -138,7 +137,7 @@ def _closed(schema: JsonSchema) -> JsonSchema:
     return closed
 
 
-def _with_options(schema: JsonSchema) -> str:
+def _with_options(schema: JsonObject) -> str:
     return _json({**schema, "x-guidance": _OPTIONS})
 
 

@@ -35,7 +35,7 @@ def find_model(model: str, base: Path, on_progress: OnProgress) -> Path:
     if not path.exists():
         is_on_hub = not model.startswith(("/", ".", "~")) and (not is_gguf or model.count("/") > 1)
         if is_on_hub:
-            path = _from_hub(model, on_progress)
+            path = _from_cache(model) or _from_hub(model, on_progress)
     if is_gguf and not path.is_dir():
         for part in map(path.with_name, gguf_parts(path.name)):
             if not part.is_file():
@@ -120,16 +120,37 @@ def _missing_files(folder: Path) -> list[str]:
     return [name for name in (*_REQUIRED, *weights) if not (folder / name).is_file()]
 
 
+def _from_cache(model: str) -> Path | None:
+    """Return a model that is whole in the cache. The hub's own lookup loads its HTTP client."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    repository, file = model, ""
+    if model.lower().endswith(_GGUF):
+        repository, file = _repository_and_file(model)
+    home = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    try:
+        revision = (home / "refs/main").read_text(encoding="utf-8")
+    except OSError:
+        return None
+    folder = home / "snapshots" / revision
+    if not file:
+        return folder if _is_complete(folder) else None
+    parts = [folder / part for part in gguf_parts(file)]
+    return parts[0] if all(part.is_file() for part in parts) else None
+
+
+def _repository_and_file(model: str) -> tuple[str, str]:
+    owner, name, file = model.split("/", 2)
+    return f"{owner}/{name}", file
+
+
 def _from_hub(model: str, on_progress: OnProgress) -> Path:
     import httpx2
-    from huggingface_hub import errors, try_to_load_from_cache
+    from huggingface_hub import errors
 
     try:
         if model.lower().endswith(_GGUF):
-            return _gguf_from_hub(model, on_progress)
-        config = try_to_load_from_cache(model, "config.json")
-        if isinstance(config, str) and _is_complete(Path(config).parent):
-            return Path(config).parent
+            return _download_gguf(model, on_progress)
         return _download_safetensors(model, on_progress)
     except errors.GatedRepoError as error:
         raise ModelInvocationError(
@@ -163,15 +184,9 @@ def _from_hub(model: str, on_progress: OnProgress) -> Path:
         ) from error
 
 
-def _gguf_from_hub(model: str, on_progress: OnProgress) -> Path:
-    from huggingface_hub import try_to_load_from_cache
-
-    owner, name, file = model.split("/", 2)
-    repository, parts = f"{owner}/{name}", gguf_parts(file)
-    cached = [try_to_load_from_cache(repository, part) for part in parts]
-    if all(isinstance(each, str) for each in cached):
-        return Path(str(cached[0]))
-    sizes = _file_sizes(repository)
+def _download_gguf(model: str, on_progress: OnProgress) -> Path:
+    repository, file = _repository_and_file(model)
+    parts, sizes = gguf_parts(file), _file_sizes(repository)
     for part in parts:
         if part not in sizes:
             hint = suggest(part, [each for each in sizes if each.endswith(_GGUF)])

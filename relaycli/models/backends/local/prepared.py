@@ -1,12 +1,13 @@
 """Quantised copies of weights, which are made once and kept in the cache folder."""
 
 import fcntl
+import hashlib
+import json
 import shutil
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from relaycli.core.digest import invocation_digest
 from relaycli.core.plumbing.storage import cache_path
 from relaycli.models.backends.local.model_files import read_config
 
@@ -58,4 +59,5 @@ class PreparedWeights:
 
 
 def _digest(facts: object) -> str:
-    return invocation_digest(facts)[-16:]
+    text = json.dumps(facts, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[-16:]
