@@ -85,7 +85,12 @@ class ModelReport:
         failures = {each.defect for each in self._findings if each.verdict == "fail"}
         if any(map(self._is_only_in_streams, failures)):
             changes.append({"provider_options": {"stream": False}})
-        return self.target.profile_with(changes)
+        suggested = self.target.profile_with(changes)
+        if self.target.profile.provider == "ollama" and "api" not in suggested:
+            # The window that was measured is that of `/v1`. On Ollama's own API, relay enlarges it.
+            others = [each for each in changes if "context_window_tokens" not in each]
+            return self.target.profile_with(others)
+        return suggested
 
     def to_json(self) -> JsonObject:
         bill, profile = self.bill, self.target.profile

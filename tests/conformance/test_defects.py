@@ -291,6 +291,17 @@ async def test_the_profile_suits_what_was_measured(upstream, name, probes, setti
     assert report["suggestedProfile"] == given | settings
 
 
+@pytest.mark.parametrize(
+    ("settings", "window"),
+    [({}, None), ({"api": "chat"}, 2048), ({"context_window_tokens": 9000}, 9000)],
+)
+async def test_ollama_gets_the_window_of_v1_only_if_relay_uses_v1(upstream, settings, window):
+    upstream.script(flaws.REPORTED["the prompt is cut"][0])
+    report = await examine(upstream, "long-prompt", provider="ollama", **settings)
+    assert verdicts(report) == {"long-prompt": "fail"}
+    assert report["suggestedProfile"].get("context_window_tokens") == window
+
+
 async def test_the_suggested_profile_cures_a_defect_of_streams(upstream):
     upstream.script(flaws.REPORTED["arguments are empty"][0])
     report = await examine(upstream, "forced-tool", "unstreamed-tool")

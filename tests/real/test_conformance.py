@@ -73,7 +73,7 @@ def test_ollama(ollama):
     findings = {finding["probes"][0]: finding for finding in report["findings"]}
     assert "does not support tools" in sdk.outcome(findings["auto-tool"])
     assert "OLLAMA_CONTEXT_LENGTH" in findings["long-prompt"]["fix"]
-    assert report["suggestedProfile"]["context_window_tokens"] == 4096
+    assert "context_window_tokens" not in report["suggestedProfile"]
 
 
 def test_relay_serve_before_ollama(ollama):
