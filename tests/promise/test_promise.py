@@ -159,8 +159,9 @@ def check_log(scenario, attempts):
         if attempt.kind == "full disk":  # The log is on that disk too.
             may_lack += len(ledger) if scenario.provider_batch else len(attempt.calls)
     if scenario.provider_batch and scenario.edited_rows and any(map(was_stopped, attempts)):
-        # A result is charged when its row takes it, and these wait for rows that are gone.
-        wanted = expected(scenario, scenario.edited_rows).most_calls
+        # A result is charged when its row takes it, and these wait for rows that are gone,
+        # or that now share another row's call.
+        wanted = expected(scenario, scenario.edited_rows).least_calls
         may_lack += (Counter(call.prompt for call in ledger) - wanted).total()
     assert len(ledger) - may_lack <= logged_calls <= len(ledger), "the log's calls are wrong"
 
