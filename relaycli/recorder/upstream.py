@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from relaycli.core.errors import UsageError
-from relaycli.core.plumbing.http_transport import Transport
+from relaycli.core.plumbing.http_client import ServerPools
 from relaycli.core.plumbing.network import NetworkSettingsError, is_this_machine
 from relaycli.core.plumbing.urls import url_for_display
 from relaycli.models.wire.serving import ApiError
@@ -41,7 +41,7 @@ class Providers:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.servers = {vendor.name: VendorServer.of(vendor, environment) for vendor in VENDORS}
         self.trust = cache(partial(clients_trust, dict(environment)))
-        self._idle: dict[object, Transport] = {}
+        self._idle: dict[object, ServerPools] = {}
         """Each of the program's connections has its own, the one that was used last at the end."""
 
     def require_others_than(self, port: int) -> None:
@@ -74,9 +74,9 @@ class Providers:
                 await response.aclose()
 
     @asynccontextmanager
-    async def _transport_for(self, request: ProgramRequest) -> AsyncIterator[Transport]:
+    async def _transport_for(self, request: ProgramRequest) -> AsyncIterator[ServerPools]:
         """Reuse a connection only where the program does, so that it meets no stale one of ours."""
-        transport = self._idle.pop(request.connection, None) or Transport(self.trust)
+        transport = self._idle.pop(request.connection, None) or ServerPools(self.trust)
         try:
             yield transport
         finally:
@@ -88,7 +88,7 @@ class Providers:
             if len(self._idle) > _MAX_IDLE:
                 await self._idle.pop(next(iter(self._idle))).aclose()
 
-    async def _send(self, request: ProgramRequest, transport: Transport) -> httpx2.Response:
+    async def _send(self, request: ProgramRequest, transport: ServerPools) -> httpx2.Response:
         server = request.server
         # A signature may cover the host as the client wrote it.
         anew = _FRAMING if request.vendor in VENDORS else _FRAMING - {"host"}

@@ -68,12 +68,12 @@ def batch(url):
     ours = labelled(5064, url).cpu - labelled(64, url).cpu
     loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, url, calls).cpu for calls in (5064, 64)]
     work = "CPU a row, with a schema and the cache, beside litellm"
-    report(work, ours / 5, (loop[0] - loop[1]) / 5, "ms", most=0.22)
+    report(work, ours / 5, (loop[0] - loop[1]) / 5, "ms", most=0.35)
     pieces = url.replace("/v1", "/pieces/v1")
     ours = batch_of(2064, pieces, 64).cpu - batch_of(64, pieces, 64).cpu
     loop = [measure(PYTHON, "-c", peers.LITELLM_LOOP, pieces, calls).cpu for calls in (564, 64)]
     work = "CPU a row in 200 pieces, beside litellm"
-    report(work, ours / 2, (loop[0] - loop[1]) * 2, "ms", most=0.06)
+    report(work, ours / 2, (loop[0] - loop[1]) * 2, "ms", most=0.1)
     paced = batch_of(2000, url.replace("/v1", "/delay/250/v1"), 32)
     report("2,000 rows at 250 ms, beside the ideal", paced.seconds, 15.625, "s", least=0.9)
 

@@ -95,7 +95,7 @@ async def _over_http(
 ) -> AsyncIterator[Any]:
     from mcp.client.streamable_http import streamable_http_client
 
-    from relaycli.core.plumbing.http_transport import open_client
+    from relaycli.core.plumbing.http_client import open_client
 
     async def note_status(response: Any) -> None:
         statuses.append(response.status_code)
@@ -109,7 +109,7 @@ async def _over_http(
 def _over_sse(url: str, headers: Mapping[str, str] | None) -> Any:
     from mcp.client.sse import sse_client
 
-    from relaycli.core.plumbing.http_transport import open_client
+    from relaycli.core.plumbing.http_client import open_client
 
     def client(*_: object, **__: object) -> Any:
         return open_client(headers)

@@ -11,7 +11,7 @@ from anyio.lowlevel import EventLoopToken, current_token
 
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.inspection import HttpExchange
-from relaycli.core.plumbing.http_transport import DEFAULT_HEADERS, Transport, open_client
+from relaycli.core.plumbing.http_client import ServerPools, open_client, with_usual_headers
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json, well_formed_json
 from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.core.plumbing.network import NetworkSettingsError
@@ -64,10 +64,10 @@ class Endpoint:
         self._url = f"{re.sub(_ANY_ROUTE, '', base.rstrip('/'))}{route}{mark}{query}"
         self._route = route
         own = {name.lower(): value for name, value in settings.headers.items()}
-        self._headers = {**DEFAULT_HEADERS, "content-type": "application/json", **headers, **own}
+        self._headers = with_usual_headers({"content-type": "application/json", **headers, **own})
         self._redactor = Redactor(settings.secrets)
         self._cookies = httpx2.Cookies()  # A gateway may route by one.
-        self._transport: Transport | None = None
+        self._transport: ServerPools | None = None
         self._loop: EventLoopToken | None = None
         require_sendable(settings.api_key)
 
@@ -160,7 +160,7 @@ class Endpoint:
     ) -> "aclosing[httpx2.Response]":
         # Connections die with their event loop, and a script may run several in turn.
         if self._transport is None or self._loop != current_token():
-            self._transport, self._loop = Transport(), current_token()
+            self._transport, self._loop = ServerPools(), current_token()
         request.extensions["timeout"] = {"read": silence_seconds}
         if self._cookies:
             self._cookies.set_cookie_header(request)

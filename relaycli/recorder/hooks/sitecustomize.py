@@ -130,7 +130,7 @@ class Hook:
         async def connect_tcp(
             backend: Any, host: str, port: int, timeout: Any = None, **more: Any
         ) -> Any:
-            if not self._takes(host, port):
+            if _is_relays_own_call() or not self._takes(host, port):
                 return await connect(backend, host, port, timeout, **more)
             stream = await connect(backend, *self._proxy, timeout, **more)
             try:
@@ -296,6 +296,13 @@ def _check(answer: bytes, error: type[Exception] | None = None) -> None:
 
     cause = answer.partition(b"\r\n\r\n")[2].decode(errors="replace").strip() or "relay has ended"
     raise error(cause) if error else ConnectionRefusedError(errno.ECONNREFUSED, cause)
+
+
+def _is_relays_own_call() -> bool:
+    """The pytest fixture records its own calls, so they must not be recorded here as well."""
+    client = sys.modules.get("relaycli.core.plumbing.http_client")
+    is_sending = getattr(client, "is_sending", None)
+    return is_sending is not None and bool(is_sending.get())
 
 
 def _is_remote_name(host: str) -> bool:

@@ -1,0 +1,108 @@
+"""httpx2, set up with the user's proxies and certificates."""
+
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+
+import httpx2
+import socksio
+
+from relaycli import __version__
+from relaycli.core.plumbing.connecting import Origin, Trust, basic_login
+from relaycli.core.plumbing.network import certificates, proxy_for
+
+_USUAL_HEADERS = {
+    "accept": "*/*",
+    "accept-encoding": "gzip, deflate",
+    "user-agent": f"relaycli/{__version__}",
+}
+
+is_sending = ContextVar("is_sending", default=False)
+"""By this the recorder's hook tells relay's own connections from those of a program's clients."""
+
+# relay limits its calls itself, so none waits for a connection.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
+_CONNECT_SECONDS = 30
+
+
+def open_client(headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
+    """Return a client that follows no redirect, which could carry a key away."""
+    return httpx2.AsyncClient(
+        transport=ServerPools(),
+        trust_env=False,
+        timeout=None,
+        headers=with_usual_headers(headers or {}),
+    )
+
+
+def with_usual_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Add relay's own headers. A pasted key loses its spaces, which httpx2 refuses to send."""
+    return _USUAL_HEADERS | {name: value.strip(" \t") for name, value in headers.items()}
+
+
+class ServerPools(httpx2.AsyncBaseTransport):
+    """One of httpx2's transports for each server, through the proxy that applies to that server.
+
+    It serves one event loop, and can be used with no client.
+    """
+
+    def __init__(self, trust: Trust = certificates) -> None:
+        self._trust = cache(trust)
+        self._pools: dict[str, httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url = request.url
+        server = f"{url.scheme}://{url.netloc.decode()}"
+        if server not in self._pools:
+            self._pools[server] = self._new_pool(server)
+        if url.userinfo:
+            request.headers["authorization"] = basic_login(url.username, url.password).decode()
+        request.extensions.setdefault("timeout", {})["connect"] = _CONNECT_SECONDS
+        was_sending = is_sending.set(True)
+        try:
+            with _plain_errors():
+                response = await self._pools[server].handle_async_request(request)
+        finally:
+            is_sending.reset(was_sending)
+        response.request = request
+        return response
+
+    async def aclose(self) -> None:
+        while self._pools:
+            _, pool = self._pools.popitem()
+            await pool.aclose()
+
+    def _new_pool(self, server: str) -> httpx2.AsyncHTTPTransport:
+        try:
+            Origin.of(server, allow_zone=True)
+        except ValueError as error:
+            raise httpx2.InvalidURL(str(error)) from None
+        proxy = None
+        address = proxy_for(server)
+        if address:
+            context = self._trust() if address.scheme == "https" else None
+            proxy = httpx2.Proxy(address.geturl(), ssl_context=context)
+        # Certificates are slow to load, and plain HTTP needs none.
+        verify = self._trust() if server.startswith("https:") else _no_certificates()
+        return httpx2.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=_LIMITS)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Keep keys out of errors, and tell a proxy's refusal as a failure to connect."""
+    try:
+        yield
+    except httpx2.LocalProtocolError:
+        # Its own text quotes the header.
+        raise httpx2.LocalProtocolError("a header holds characters that none may have") from None
+    except httpx2.ProxyError as error:
+        raise httpx2.ConnectError(f"the proxy answered {error}") from error
+    except socksio.SOCKSError as error:
+        raise httpx2.ConnectError("the proxy does not speak SOCKS5") from error
+
+
+@cache
+def _no_certificates() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
