@@ -10,8 +10,9 @@ import httpx2
 import socksio
 
 from relaycli import __version__
+from relaycli.core.plumbing.certificates import certificates
 from relaycli.core.plumbing.connecting import Origin, Trust, basic_login
-from relaycli.core.plumbing.network import certificates, proxy_for
+from relaycli.core.plumbing.network import proxy_for
 
 _USUAL_HEADERS = {
     "accept": "*/*",

@@ -1,16 +1,13 @@
-"""The proxies and the certificates that the environment names, read as other tools read them."""
+"""The proxies that the environment or the system names, read as other tools read them."""
 
-import os
 import re
 import socket
-import ssl
 from contextlib import suppress
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from urllib import request
 from urllib.parse import SplitResult, urlsplit
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
-_CERTIFICATE_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class NetworkSettingsError(ValueError):
@@ -31,7 +28,7 @@ def proxy_for(url: str) -> SplitResult | None:
     parts = urlsplit(url)
     proxies = proxies_before_capture[-1] if proxies_before_capture else request.getproxies()
     address = proxies.get(parts.scheme) or proxies.get("all")
-    if not address or _is_exempt(parts.netloc.rpartition("@")[2], proxies):
+    if not address or is_exempt(url, proxies):
         return None
     # A recorder's proxy is on this machine too, and has to see the calls of a local model.
     if is_this_machine(url) and not address.startswith("http://relay:"):
@@ -46,8 +43,26 @@ def proxy_for(url: str) -> SplitResult | None:
     )
 
 
-def _is_exempt(host: str, proxies: dict[str, str]) -> bool:
-    return bool(request.proxy_bypass_environment(host, proxies))  # type: ignore[attr-defined]
+def is_exempt(url: str, proxies: dict[str, str]) -> bool:
+    """Whether `NO_PROXY`, or the system's list of exceptions, has a URL's host."""
+    parts = urlsplit(url)
+    host_and_port = parts.netloc.rpartition("@")[2]
+    if not request.getproxies_environment():
+        # The proxies come from the settings of Windows or macOS, and so do the exceptions.
+        return bool(request.proxy_bypass(host_and_port))
+    entries = proxies.get("no", "").replace(",", " ").split()
+    if "*" in entries or any(_is_in_range(parts.hostname or "", entry) for entry in entries):
+        return True
+    names = {"no": ",".join(entry.removeprefix("*.") for entry in entries)}
+    return bool(request.proxy_bypass_environment(host_and_port, names))  # type: ignore[attr-defined]
+
+
+def _is_in_range(host: str, entry: str) -> bool:
+    """A name is never in a range, since looking it up may be the proxy's job."""
+    try:
+        return ip_address(host) in ip_network(re.sub(r"[\[\]]", "", entry), strict=False)
+    except ValueError:
+        return False
 
 
 def is_this_machine(url: str) -> bool:
@@ -63,18 +78,3 @@ def is_this_machine(url: str) -> bool:
         return host in ("localhost.localdomain", "ip6-localhost")
     address = getattr(address, "ipv4_mapped", None) or address
     return address.is_loopback or address.is_unspecified
-
-
-def certificates() -> ssl.SSLContext:
-    """Return the context that verifies servers. Loading it takes a tenth of a second."""
-    variable = next(filter(os.environ.get, _CERTIFICATE_FILES), None)
-    if not variable:
-        import httpx2
-
-        return httpx2.create_ssl_context()
-    try:
-        folder = os.environ.get("SSL_CERT_DIR") or None
-        return ssl.create_default_context(cafile=os.environ[variable], capath=folder)
-    except OSError as error:
-        message = f"{variable} names no usable file of certificates: {error.strerror}"
-        raise NetworkSettingsError(message) from None

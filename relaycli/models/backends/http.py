@@ -11,6 +11,7 @@ from anyio.lowlevel import EventLoopToken, current_token
 
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.inspection import HttpExchange
+from relaycli.core.plumbing.certificates import is_refused_certificate
 from relaycli.core.plumbing.http_client import ServerPools, open_client, with_usual_headers
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json, well_formed_json
 from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
@@ -133,7 +134,8 @@ class Endpoint:
         unreachable = isinstance(error, _NO_CONNECTION)
         what = "Cannot connect to" if unreachable else "Lost the connection to"
         message = self._redactor.text(f"{what} {where}: {str(error) or type(error).__name__}")
-        if is_untrusted := "CERTIFICATE_VERIFY_FAILED" in message:
+        is_untrusted = is_refused_certificate(error)
+        if is_untrusted:
             message += "\nIf a private authority signed it, name its certificate in SSL_CERT_FILE."
         return ModelInvocationError(
             "PROVIDER_UNAVAILABLE", message, not is_untrusted, unreachable=unreachable

@@ -1,7 +1,6 @@
 """A certificate authority that lives for one run. Its key, and its hosts', stay in memory."""
 
 import os
-import re
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,13 +15,19 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from relaycli.core.plumbing.certificates import (
+    accept_company_authorities,
+    read_certificates,
+    system_authorities,
+    system_context,
+)
+
 # Each of these replaces a client's list of authorities. Node's adds to its own.
 _REPLACING = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE"),
     *("GIT_SSL_CAINFO", "HTTPLIB2_CA_CERTS"),
 )
 _ADDING = ("NODE_EXTRA_CA_CERTS", "DENO_CERT")
-_PEM = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "relay, for one run")])
 _LIFETIME = timedelta(days=90)
 
@@ -63,7 +68,7 @@ class Authority:
     def trust_variables(self, folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
         """Write files that add this authority to those that clients trust now, and name them."""
         variables, paths = {}, dict[str, Path]()
-        usual = _read(environment.get("SSL_CERT_FILE")) or _system_authorities()
+        usual = _read(environment.get("SSL_CERT_FILE")) or _usual_authorities()
         for name in (*_REPLACING, *_ADDING):
             trusted = _read(environment.get(name)) or (usual if name in _REPLACING else "")
             if trusted not in paths:
@@ -92,26 +97,26 @@ class Authority:
 
 def clients_trust(environment: Mapping[str, str]) -> ssl.SSLContext:
     """Return what verifies a real server: by all that the program's clients were told to trust."""
-    named = [_read(environment.get(name)) for name in _REPLACING]
-    added = [_read(environment.get(name)) for name in _ADDING]
-    # A client whose own variable is unset goes by SSL_CERT_FILE, or else by the system.
-    usual = named[0] or _system_authorities()
-    trusted = "\n".join([usual, *named[1:], *added])
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(capath=environment.get("SSL_CERT_DIR") or None, cadata=trusted)
+    trusted = [_read(environment.get(name)) for name in (*_REPLACING, *_ADDING)]
+    # A client whose own variable is unset goes by SSL_CERT_FILE, or else by certifi or the system.
+    if _read(environment.get("SSL_CERT_FILE")):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        accept_company_authorities(context)
+    else:
+        context = system_context()
+        trusted.append(_read(certifi.where()))
+    folder = environment.get("SSL_CERT_DIR") or None
+    context.load_verify_locations(capath=folder, cadata="\n".join(dict.fromkeys(trusted)))
     return context
 
 
-def _system_authorities() -> str:
+def _usual_authorities() -> str:
     """Return certifi's certificates, which Python's clients use, and the system's."""
-    both = _read(certifi.where()) + _read(ssl.get_default_verify_paths().openssl_cafile)
-    return "\n".join(dict.fromkeys(_PEM.findall(both)))
+    return "\n".join(dict.fromkeys(read_certificates(certifi.where()) + system_authorities()))
 
 
 def _read(path: str | None) -> str:
-    with suppress(OSError):
-        return "\n".join(_PEM.findall(Path(path).read_text("latin-1"))) if path else ""
-    return ""
+    return "\n".join(read_certificates(path))
 
 
 @contextmanager

@@ -1,19 +1,18 @@
-"""Proxies and private certificates, for each of relay's HTTP clients."""
+"""Proxies, for each of relay's HTTP clients."""
 
 import socket
 import socketserver
-import ssl
-import subprocess
 import threading
+import urllib.request
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
-from relaycli import ModelInvocationError, UsageError
-from relaycli.core.plumbing.network import is_this_machine
+from relaycli import UsageError
+from relaycli.core.plumbing.network import is_this_machine, proxy_for
+from relaycli.models.backends.litellm.client import _set_up_proxies
 from tests.support.command import relay
-from tests.support.upstream import Reply, Upstream
+from tests.support.upstream import Reply
 
 EVERY_CLIENT = ["openai-compatible:m", "litellm:openai/m", "google:gemini-2.5-flash"]
 
@@ -95,23 +94,37 @@ async def test_a_proxy_that_cannot_be_used_is_named_without_its_password(ask, mo
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
-async def test_a_private_certificate(ask, monkeypatch, variable):
-    subprocess.run(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-        " -subj /CN=localhost -addext subjectAltName=DNS:localhost -keyout key.pem -out cert.pem",
-        shell=True, check=True, capture_output=True,
-    )  # fmt: skip
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain("cert.pem", "key.pem")
-    server = Upstream()
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    with server:
-        secure = {"base_url": f"https://localhost:{server.server_port}/v1"}
-        with pytest.raises(ModelInvocationError, match="name its certificate in SSL_CERT_FILE"):
-            await ask("openai:a", profile=secure)
-        monkeypatch.setenv(variable, "missing.pem")
-        with pytest.raises(UsageError, match=f"{variable} names no usable file"):
-            await ask("openai:b", profile=secure)
-        monkeypatch.setenv(variable, str(Path("cert.pem").absolute()))
-        assert (await ask("openai:c", profile=secure)).text == "Hello."
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("192.0.2.0/24", "192.0.2.7:8000", "198.51.100.7"),
+        ("a.example, 192.0.2.9/29", "192.0.2.15", "192.0.2.16"),
+        ("2001:db8::/64", "[2001:db8::7]:8000", "[2001:db8:1::7]"),
+        ("2001:db8::7", "[2001:db8:0::7]", "[2001:db8::8]"),
+        ("[2001:db8::7]", "[2001:db8::7]:8000", "192.0.2.7"),
+        ("192.0.2.0/99,192.0.2.7", "192.0.2.7", "192.0.2.8"),
+        ("192.0.2.0/24", "192.0.2.0", "192.0.2.7.example"),
+        ("192.0.2.7:8000", "192.0.2.7:8000", "192.0.2.7:9000"),
+        ("*.office.example", "gpu.office.example", "backoffice.example"),
+        (".office.example b.example", "gpu.OFFICE.example", "example"),
+    ],
+)
+def test_the_forms_of_no_proxy(monkeypatch, no_proxy, direct, proxied):
+    monkeypatch.setenv("HTTP_PROXY", "proxy.invalid:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxy_for(f"http://{direct}/v1") is None
+    assert proxy_for(f"http://{proxied}/v1").hostname == "proxy.invalid"
+
+
+def test_a_proxy_from_the_systems_settings_has_the_systems_exceptions(monkeypatch):
+    monkeypatch.setattr(urllib.request, "getproxies", lambda: {"http": "proxy.invalid:3128"})
+    monkeypatch.setattr(urllib.request, "proxy_bypass", lambda host: host == "gpu:8000")
+    assert proxy_for("http://gpu:8000/v1") is None
+    assert proxy_for("http://models.invalid/v1").hostname == "proxy.invalid"
+
+
+def test_litellm_is_told_of_a_host_that_is_in_a_range(monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "192.0.2.0/24")
+    _set_up_proxies(None, "http://192.0.2.7:8000/v1", "openai")
+    assert urllib.request.proxy_bypass_environment("192.0.2.7:8000")

@@ -3,10 +3,11 @@
 import logging
 import os
 import re
+import ssl
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,8 +18,14 @@ import anyio
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.events import Status
 from relaycli.core.media import FileKind
+from relaycli.core.plumbing.certificates import add_usual_trust
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.plumbing.network import is_this_machine, proxy_address
+from relaycli.core.plumbing.network import (
+    NetworkSettingsError,
+    is_exempt,
+    is_this_machine,
+    proxy_address,
+)
 from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.redaction import Redactor, inherited_secrets, require_sendable
 from relaycli.core.runtime import (
@@ -107,9 +114,19 @@ def _set_up_proxies(litellm: Any, base_url: str | None, vendor: str) -> None:
     if any(address.startswith("socks") for address in proxies.values()):
         litellm.disable_aiohttp_transport = True  # aiohttp speaks no SOCKS.
     url = base_url or ("http://localhost" if vendor in _LOCAL_VENDORS else "")
-    if proxies.keys() - {"no"} and url and is_this_machine(url):
+    if proxies.keys() - {"no"} and url and (is_this_machine(url) or is_exempt(url, proxies)):
         direct = dict.fromkeys([*proxies.get("no", "").split(","), urlsplit(url).hostname])
         os.environ["no_proxy"] = ",".join(filter(None, direct))
+
+
+def _set_up_certificates() -> None:
+    """litellm's clients share one context, which by itself knows nothing of the system's store."""
+    from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
+
+    context = get_ssl_configuration()
+    if isinstance(context, ssl.SSLContext):
+        with suppress(NetworkSettingsError):  # As litellm does, since the call may be plain HTTP.
+            add_usual_trust(context)
 
 
 class LitellmRuntime(AdaptiveRuntime[LitellmDialect], SlowToStart, KnowsItsModel):
@@ -148,6 +165,7 @@ class LitellmRuntime(AdaptiveRuntime[LitellmDialect], SlowToStart, KnowsItsModel
             self._litellm = await _import_in_thread()
         self._vendor, self._name = self._resolve()
         _set_up_proxies(self._litellm, self._base_url, self._vendor)
+        _set_up_certificates()
         if self._vendor in _NATIVE_SCHEMA_VENDORS and self._litellm.supports_response_schema(
             self._name, self._vendor
         ):
