@@ -9,6 +9,7 @@ from typing import Any
 
 from relaycli.core.codes import code_for_status
 from relaycli.core.errors import ModelInvocationError, suggest
+from relaycli.core.plumbing.certificates import certificates, is_refused_certificate
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.models.backends.local.gguf import read_settings
 
@@ -206,12 +207,32 @@ def _download_safetensors(model: str, on_progress: OnProgress) -> Path:
 
 
 def _file_sizes(model: str) -> dict[str, int]:
-    from huggingface_hub import RepoFile, constants, list_repo_tree, model_info
+    from huggingface_hub import RepoFile, list_repo_tree
 
-    # With no network this fails at once, where the listing would retry for half a minute.
-    model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    _reach_hub(model)
     entries = list_repo_tree(model, recursive=True)
     return {file.path: file.size for file in entries if isinstance(file, RepoFile)}
+
+
+def _reach_hub(model: str) -> None:
+    """With no network this fails at once, where the listing would retry for half a minute."""
+    import httpx2
+    from huggingface_hub import constants, get_session, model_info, set_client_factory
+
+    try:
+        model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except httpx2.ConnectError as error:
+        if not is_refused_certificate(error):
+            raise
+        # The hub's client knows fewer authorities than relay. It is the whole program's, so it
+        # is replaced only once it has failed.
+        hooks, trust = get_session().event_hooks, certificates()
+        set_client_factory(
+            lambda: httpx2.Client(
+                verify=trust, event_hooks=hooks, follow_redirects=True, timeout=None
+            )
+        )
+        model_info(model, timeout=constants.HF_HUB_ETAG_TIMEOUT)
 
 
 def _download(model: str, sizes: dict[str, int], on_progress: OnProgress) -> Path:
