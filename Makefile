@@ -36,6 +36,33 @@ PROMISE_SEEDS ?= 2000
 test-promise: .venv/.dev
 	PROMISE_SEEDS=$(PROMISE_SEEDS) $(BIN)/pytest --numprocesses auto --quiet tests/promise
 
+# What a new user gets today. TESTS chooses some of the tests, here and in test-slim.
+WORKERS ?= auto
+
+.PHONY: install-latest test-latest test-slim
+
+install-latest: .venv/.dev
+	.ci/install-latest
+
+test-latest: install-latest
+	.envs/latest/bin/pytest --numprocesses $(WORKERS) --quiet $(TESTS)
+
+SLIM_PYTHONS ?= 3.11 3.15
+SLIM_TEST_TOOLS := anthropic hypothesis openai pexpect pyte pytest pytest-recording pytest-xdist \
+	syrupy trustme vcrpy websockets
+
+test-slim: $(SLIM_PYTHONS:%=test-slim-%)
+
+test-slim-%: .venv/.dev .envs/python%
+	$(BIN)/uv venv --quiet --clear --seed --python .envs/python$*/bin/python .envs/slim$*
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .envs/slim$*/bin/python \
+		--constraint .ci/constraints.txt --reinstall-package relaycli-slim ./packages/slim $(SLIM_TEST_TOOLS)
+	.envs/slim$*/bin/python -m pytest -p tests.support.slim --numprocesses $(WORKERS) --quiet $(TESTS)
+
+.PRECIOUS: .envs/python%
+.envs/python%:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge python=$*
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

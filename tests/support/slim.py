@@ -1,0 +1,46 @@
+"""A plugin for `make test-slim`, which skips the tests that ask for more than the slim package.
+
+A test asks for more if relay names the extra that it lacks, or if the test's own code imports a
+missing module. An import that fails in relay's code is a fault, and stays one.
+"""
+
+import re
+
+import pytest
+
+from tests.support.command import ROOT
+
+NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
+
+
+def what_is_lacking(call):
+    if not call.excinfo:
+        return None
+    error = call.excinfo.value
+    if isinstance(error, pytest.Collector.CollectError):
+        error = error.__cause__
+    if isinstance(error, ModuleNotFoundError):
+        importer = pytest.ExceptionInfo.from_exception(error).traceback[-1].path
+        if str(importer).startswith(str(ROOT / "tests")):
+            return f"needs {error.name}"
+    named = NAMED_EXTRA.search(str(error))
+    return named and named[0]
+
+
+def skip_if_lacking(report, call):
+    reason = what_is_lacking(call)
+    if report.failed and reason:
+        report.outcome = "skipped"
+        report.longrepr = (report.fspath, 0, reason)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    return skip_if_lacking((yield), call)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    return skip_if_lacking(report, report.call)
