@@ -89,6 +89,12 @@ bench: .bench/.installed
 generate: .venv/.dev
 	$(BIN)/python -m tests.support.generated
 
+# Pins the newest versions, for every system and Python.
+.PHONY: pins
+pins: .venv/.dev
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make pins' --output-file .ci/constraints.txt pyproject.toml
+
 .venv/.installed: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
