@@ -39,7 +39,7 @@ test-promise: .venv/.dev
 # What a new user gets today. TESTS chooses some of the tests, here and in test-slim.
 WORKERS ?= auto
 
-.PHONY: install-latest test-latest test-slim
+.PHONY: install-latest test-latest test-latest-quick test-slim
 
 install-latest: .venv/.dev
 	.ci/install-latest
@@ -47,9 +47,24 @@ install-latest: .venv/.dev
 test-latest: install-latest
 	.envs/latest/bin/pytest --numprocesses $(WORKERS) --quiet $(TESTS)
 
+# A little of what each dependency does for relay.
+QUICK_TESTS := tests/files/test_nothing_lost.py tests/files/test_pdf_text.py \
+	tests/models/providers/test_certificates.py tests/models/providers/test_http_client.py \
+	tests/bridges/test_pytest_plugin.py \
+	tests/bridges/test_serve_command.py::test_one_record_serves_both_formats_streamed_or_not \
+	tests/chat/test_chat.py::test_a_chat_with_a_real_mcp_server_replays_to_the_same_screen \
+	tests/cli/test_daily_use.py::test_the_help_opens_with_examples_and_everyday_options \
+	tests/files/test_tables.py::test_parquet_keeps_its_types \
+	tests/files/test_workbook_rows.py::test_a_number_has_its_unit_and_all_its_digits \
+	tests/recorder/test_proxy.py::test_a_client_with_its_own_address_is_recorded_and_priced \
+	tests/store/test_log.py::test_a_run_leaves_one_entry
+
+test-latest-quick: TESTS = $(QUICK_TESTS)
+test-latest-quick: test-latest
+
 SLIM_PYTHONS ?= 3.11 3.15
-SLIM_TEST_TOOLS := anthropic hypothesis openai pexpect pyte pytest pytest-recording pytest-xdist \
-	syrupy trustme vcrpy websockets
+SLIM_TEST_TOOLS := aiohttp anthropic httpx hypothesis openai pexpect pyte pytest pytest-recording \
+	pytest-xdist requests syrupy trustme vcrpy websockets
 
 test-slim: $(SLIM_PYTHONS:%=test-slim-%)
 

@@ -1,7 +1,7 @@
 """A plugin for `make test-slim`, which skips the tests that ask for more than the slim package.
 
-A test asks for more if relay names the extra that it lacks, or if the test's own code imports a
-missing module. An import that fails in relay's code is a fault, and stays one.
+A test asks for more if its name says so, if relay names the extra that it lacks, or if the test's
+own code imports a missing module. An import that fails in relay's code stays a failure.
 """
 
 import re
@@ -11,6 +11,13 @@ import pytest
 from tests.support.command import ROOT
 
 NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
+ABOUT_AN_EXTRA = re.compile(r"litellm|mcp|/test_local")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if ABOUT_AN_EXTRA.search(item.nodeid):
+            item.add_marker(pytest.mark.skip("is about an extra"))
 
 
 def what_is_lacking(call):
