@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from functools import cache
 
 import httpx2
-import socksio
 
 from relaycli import __version__
 from relaycli.core.plumbing.certificates import certificates
@@ -99,9 +98,7 @@ def _plain_errors() -> Iterator[None]:
         # Its own text quotes the header.
         raise httpx2.LocalProtocolError("a header holds characters that none may have") from None
     except httpx2.ProxyError as error:
-        raise httpx2.ConnectError(f"the proxy answered {error}") from error
-    except socksio.SOCKSError as error:
-        raise httpx2.ConnectError("the proxy does not speak SOCKS5") from error
+        raise httpx2.ConnectError(f"the proxy refused ({error})") from error
 
 
 @cache

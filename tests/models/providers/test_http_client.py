@@ -53,14 +53,11 @@ async def test_a_reply_that_the_official_clients_read_is_read(ask, name):
         assert (await ask(profile={"base_url": f"http://{address}/v1"})).text == "Hello."
 
 
-@pytest.mark.parametrize(
-    ("scheme", "cause"),
-    [("http", "the proxy answered 407 Who"), ("socks5", "the proxy does not speak SOCKS5")],
-)
+@pytest.mark.parametrize(("scheme", "cause"), [("http", "407 Who"), ("socks5", "Malformed")])
 async def test_a_proxy_that_refuses_is_a_failure_to_connect(ask, monkeypatch, scheme, cause):
     async with answering("HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n") as (address, _):
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://{address}")
-        with pytest.raises(ModelInvocationError, match=f"Cannot connect to .*: {cause}"):
+        with pytest.raises(ModelInvocationError, match=f"Cannot connect to .*proxy.*{cause}"):
             await ask(profile={"base_url": "https://models.invalid/v1"})
 
 
