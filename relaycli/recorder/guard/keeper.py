@@ -4,7 +4,7 @@ With no listener they could connect to nothing at all. It runs as a process of i
 listener as its stdin and the ports to refuse as its arguments, and ends with the last of them.
 """
 
-import os
+import subprocess
 import sys
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,12 +15,13 @@ from relaycli.recorder.guard.seccomp import Listener, destination_of
 def start_keeper(listener: Listener, refused_ports: Collection[int]) -> None:
     """Hand a listener to a new keeper."""
     command = [sys.executable, "-P", "-m", __name__, *map(str, refused_ports)]
-    streams = [
-        (os.POSIX_SPAWN_DUP2, listener.descriptor, 0),
-        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-        (os.POSIX_SPAWN_DUP2, 1, 2),
-    ]
-    os.posix_spawn(sys.executable, command, os.environ, file_actions=streams, setsid=True)
+    subprocess.Popen(
+        command,
+        stdin=listener.descriptor,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def _keep(listener: Listener, refused_ports: Collection[int]) -> None:
@@ -37,6 +38,5 @@ def _keep(listener: Listener, refused_ports: Collection[int]) -> None:
 
 
 if __name__ == "__main__":
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # Or a reader of an inherited pipe would wait.
     with suppress(EOFError):
         _keep(Listener(0), set(map(int, sys.argv[1:])))
