@@ -11,12 +11,16 @@ import pytest
 from tests.support.command import ROOT
 
 NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
-ABOUT_AN_EXTRA = re.compile(r"litellm|mcp|/test_local")
+# Parts of tests' ids. Those of the second line expect the embedded model to be on offer.
+ABOUT_AN_EXTRA = (
+    *("litellm", "mcp", "/test_local"),
+    *("::test_doctor", "::test_init_", "::test_a_terminal_asks_once"),
+)
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if ABOUT_AN_EXTRA.search(item.nodeid):
+        if any(part in item.nodeid for part in ABOUT_AN_EXTRA):
             item.add_marker(pytest.mark.skip("is about an extra"))
 
 
