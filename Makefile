@@ -72,7 +72,8 @@ test-slim-%: .venv/.dev .envs/python%
 	$(BIN)/uv venv --quiet --clear --seed --python .envs/python$*/bin/python .envs/slim$*
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .envs/slim$*/bin/python \
 		--constraint .ci/constraints.txt --reinstall-package relaycli-slim ./packages/slim $(SLIM_TEST_TOOLS)
-	.envs/slim$*/bin/python -m pytest -p tests.support.slim --numprocesses $(WORKERS) --quiet $(TESTS)
+	.envs/slim$*/bin/python -m pytest -p tests.support.slim --snapshot-warn-unused \
+		--numprocesses $(WORKERS) --quiet $(TESTS)
 
 .PRECIOUS: .envs/python%
 .envs/python%:

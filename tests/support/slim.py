@@ -5,15 +5,15 @@ own code imports a missing module. An import that fails in relay's code stays a 
 """
 
 import re
+from pathlib import Path
 
 import pytest
 
-from tests.support.command import ROOT
-
+TESTS = Path(__file__).parents[1]
 NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
 # Parts of tests' ids. Those of the second line expect the embedded model to be on offer.
 ABOUT_AN_EXTRA = (
-    *("litellm", "mcp", "/test_local"),
+    *("litellm", "mcp", "/test_local", "::test_each_extra"),
     *("::test_doctor", "::test_init_", "::test_a_terminal_asks_once"),
 )
 
@@ -32,7 +32,7 @@ def what_is_lacking(call):
         error = error.__cause__
     if isinstance(error, ModuleNotFoundError):
         importer = pytest.ExceptionInfo.from_exception(error).traceback[-1].path
-        if str(importer).startswith(str(ROOT / "tests")):
+        if Path(importer).is_relative_to(TESTS):
             return f"needs {error.name}"
     named = NAMED_EXTRA.search(str(error))
     return named and named[0]
