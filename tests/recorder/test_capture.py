@@ -66,7 +66,11 @@ URL = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
 def ask(text):
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": text}]}).encode()
     request = urllib.request.Request(URL, body, {"content-type": "application/json"})
-    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+    try:
+        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+    except urllib.error.HTTPError as error:
+        error.close()  # Or Python 3.14 warns.
+        raise
 
 def ask_or_shrug(text):
     try:

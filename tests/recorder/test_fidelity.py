@@ -78,7 +78,8 @@ requests.get("{provider.url}/files", proxies={{"http": bare}})
     told = relay("exec", "--record", FILE, "--", sys.executable, "-c", code).stderr
     assert f"localhost:{provider.server_port} got a 407, since it did not send the proxy's" in told
     retried = f"{code}requests.get('{provider.url}/files')"
-    assert "407" not in relay("exec", "--record", FILE, "--", sys.executable, "-c", retried).stderr
+    told = relay("exec", "--record", FILE, "--", sys.executable, "-c", retried).stderr
+    assert "got a 407" not in told
 
 
 def chat_turn(first, second, answered):

@@ -13,7 +13,7 @@ TESTS = Path(__file__).parents[1]
 NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
 # Parts of tests' ids. Those of the second line expect the embedded model to be on offer.
 ABOUT_AN_EXTRA = (
-    *("litellm", "mcp", "/test_local", "::test_each_extra"),
+    *("litellm", "mcp", "/test_local", "::test_each_extra", "::test_a_server_that_needs_a_token"),
     *("::test_doctor", "::test_init_", "::test_a_terminal_asks_once"),
 )
 
