@@ -52,8 +52,8 @@ def test_running_again_pays_only_for_what_failed_or_changed(server):
 
 
 def test_record_warns_before_it_pays_again(server):
-    assert "already holds" not in each("--record", "c.jsonl", rows="aab").stderr
-    assert "already holds 3 rows" in each("--record", "c.jsonl", rows="aabc").stderr
+    assert "already has" not in each("--record", "c.jsonl", rows="aab").stderr
+    assert "already has 3 rows" in each("--record", "c.jsonl", rows="aabc").stderr
 
 
 def test_a_bad_key_stops_the_run_and_spares_the_earlier_output(server):
