@@ -5,7 +5,6 @@ recorded digests.
 """
 
 import re
-import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,24 +13,11 @@ from typing import NamedTuple
 
 from relaycli.core.file_part import REFERENCE, FilePart
 from relaycli.core.tokens import file_tokens, likely_tokens
+from relaycli.files.documents.cuts import LINE_END, SENTENCE_END, WORD_END, CutFinder
 from relaycli.files.documents.text_tables import TextTable, tables_in
 
 PAGE_LABEL = re.compile(r"^\[Page (\d+)\]\n", re.MULTILINE)
 
-# Latin, Armenian, Arabic, Devanagari, Ethiopic and Myanmar; then Chinese, which has no spaces.
-_FULL_STOP = r"[.!?\u0589\u061f\u06d4\u0964\u0965\u1362\u104b]"
-_SENTENCE_END = re.compile(rf"""(?<={_FULL_STOP})["'\u201d\u2019)]*\s+|(?<=[\u3002\uff01\uff1f])""")
-_LINE_END = re.compile(r"\n")
-_WORD_END = re.compile(r"\s+")
-# The best places first: before a heading, a paragraph, a sentence or a line.
-_CUTS = [
-    re.compile(r"\n(?=#{1,6} |--- .* ---\n)"),
-    re.compile(r"\n[ \t\r]*\n"),
-    _SENTENCE_END,
-    _LINE_END,
-]
-# Only these may fall inside a table's row: before a word, or anywhere.
-_LAST_RESORTS = [_WORD_END, re.compile(r"(?s)(?<=.)")]
 _MAX_OVERLAP, _MIN_OVERLAP = 1200, 240
 _MIN_PAGES_FOR_SCAN_OVERLAP = 8
 
@@ -132,11 +118,11 @@ class Document:
         length = span.end - span.start
         room = min(max(length // 12, _MIN_OVERLAP), _MAX_OVERLAP)
         last = min(span.end + room, self.starts[at + 1])
-        ends = [end for end in self._breaks(_SENTENCE_END, span.end, last) if end > span.end]
+        ends = [end for end in self._breaks(SENTENCE_END, span.end, last) if end > span.end]
         # Always finish the sentence that was cut. Add more only within a twelfth of the length.
         cheap = [end for end in ends if end <= span.end + length // 12] or ends[:1]
-        lines = self._breaks(_LINE_END, (span.end + last) // 2, last)
-        words = [found.end() for found in _WORD_END.finditer(self.text, span.end, last)]
+        lines = self._breaks(LINE_END, (span.end + last) // 2, last)
+        words = [found.end() for found in WORD_END.finditer(self.text, span.end, last)]
         return Span(span.start, max(cheap or lines or words, default=last))
 
     def with_whole_sentences(self, span: Span) -> Span:
@@ -156,6 +142,10 @@ class Document:
     @cached_property
     def _tables(self) -> list[TextTable]:
         return list(tables_in(self.text))
+
+    @cached_property
+    def _cut_finder(self) -> CutFinder:
+        return CutFinder(self.text, self._may_break_at)
 
     def _table_at(self, offset: int) -> TextTable | None:
         index = bisect_left(self._tables, offset, key=lambda table: table.start) - 1
@@ -184,10 +174,10 @@ class Document:
         if not (at and is_page_break) or self._table_at(offset):
             return offset
         before = self.pages[at - 1].text.rstrip()
-        if _SENTENCE_END.search(f"{before} ", len(before) - 2):
+        if SENTENCE_END.search(f"{before} ", len(before) - 2):
             return offset
         last = min(offset + _MIN_OVERLAP, self.starts[at + 1])
-        return min(self._breaks(_SENTENCE_END, offset, last), default=offset)
+        return min(self._breaks(SENTENCE_END, offset, last), default=offset)
 
     def _is_one_picture(self, span: Span, size: Size) -> bool:
         """Whether a span has a single picture, and little text beside it."""
@@ -207,20 +197,7 @@ class Document:
             return None
         length, middle = span.end - span.start, (span.start + span.end) // 2
         margin = min(size.amount // 2, length // 4) + 1  # No part is tiny.
-
-        def rank(cut: int) -> tuple[int, int]:
-            following = self.text[cut : cut + 32].encode(errors="replace")
-            return zlib.crc32(following), -abs(cut - middle)
-
-        labels = REFERENCE.finditer(self.text, *span)
-        in_labels = {at for label in labels for at in range(label.start() + 1, label.end())}
-        start, end = span.start + margin, span.end - margin
-        for pattern in [*_CUTS, *_LAST_RESORTS]:
-            cuts = [found.end() for found in pattern.finditer(self.text, start, end)]
-            for cut in sorted(cuts, key=rank, reverse=True):
-                if cut not in in_labels and (pattern in _LAST_RESORTS or self._may_break_at(cut)):
-                    return cut
-        return None
+        return self._cut_finder.best_cut(span.start + margin, span.end - margin, middle)
 
     def _text_tokens(self, text: str) -> int:
         """Estimate a text's tokens, with those of the pictures that it labels."""
