@@ -107,3 +107,11 @@ def test_the_output_file_is_exploded_as_the_frame_is():
     frame = pd.DataFrame({"input": ["ab"]})
     labelled = relaycli.apply(frame, MEASURE, explode="letters", output="o.csv")
     assert list(pd.read_csv("o.csv")["letters"]) == list(labelled["letters"]) == ["a", "b"]
+
+
+def test_a_condition_and_keep_see_columns_that_the_recipe_does_not_use(upstream):
+    frame = pd.DataFrame({**CELLS, "Unit Price": [5, 1, 9], "id": [7, 8, 9]})
+    labelled = relaycli.apply(frame, MEASURE, where="unit_price > 2", keep=["id"], output="o.csv")
+    assert labelled["size"].dropna().to_dict() == {0: 2, 2: 1}
+    assert pd.read_csv("o.csv")["id"].tolist() == [7, 8, 9]
+    assert len(upstream.requests) == 2

@@ -21,6 +21,7 @@ from relaycli.files.tables.earlier_results import earlier_failure
 from relaycli.files.tables.reader import STDIN, read_rows, rows_from_values
 from relaycli.files.tables.spooled import Attached, Content, Rows
 from relaycli.runs.batch.options import RowOptions
+from relaycli.runs.batch.selection import columns_in
 from relaycli.runs.output.frames import Frame
 from relaycli.runs.output.layout import FILE_LABEL
 from relaycli.runs.tasks.task import BoundRow, Input, Setting, Task, Variables
@@ -65,9 +66,13 @@ def load_rows(setting: Setting, source: RowSource, columns: Columns, options: Ro
             leave_out=[setting.cassette.path] if setting.cassette.path else [],
             on_notice=setting.front_end.note,
         )
-    else:
-        values = source.rows_for(columns) if isinstance(source, Frame) else source
+    elif isinstance(source, Frame):
+        where = options.get("where")
+        in_condition = columns_in(where, source.names) if where else []
+        values = source.rows_for(columns, also=[*in_condition, *(options.get("keep") or ())])
         found = rows_from_values(values, columns)
+    else:
+        found = rows_from_values(source, columns)
     found = islice(found, options.get("limit"))
     if columns.attached:
         found = with_attachments(found, columns, path.parent if path else Path(), setting.reader)

@@ -1,6 +1,6 @@
 """Choosing rows by a condition on their cells, and on their lines in the earlier output."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from relaycli.config import templates
@@ -46,15 +46,27 @@ def select_rows(
     return selection
 
 
+def columns_in(expression: str, names: Sequence[str]) -> list[str]:
+    """Return those of these columns that a condition may read. Raises `UsageError`."""
+    variables = _variables_of(expression)
+    if "row" in variables:
+        return list(names)
+    return [name for name in names if column_named(name.partition(".")[0], variables)]
+
+
+def _variables_of(expression: str) -> Collection[str]:
+    try:
+        return templates.variables(templates.condition(expression))
+    except ValueError as error:
+        raise UsageError(advised(Advice.WHERE, f": {error}")) from None
+
+
 class _Condition:
     """An expression over these columns. A column `kind.label` is read as `label` in `kind`."""
 
     def __init__(self, expression: str, names: list[str], layout: Layout) -> None:
         self._expression, self._names = expression, list(dict.fromkeys(names))
-        try:
-            wanted = templates.variables(templates.condition(expression))
-        except ValueError as error:
-            raise UsageError(advised(Advice.WHERE, f": {error}")) from None
+        wanted = _variables_of(expression)
         self._sources = {name: self._columns_for(name, layout) for name in sorted(wanted)}
         self.columns = {column for found in self._sources.values() for column in found.values()}
 

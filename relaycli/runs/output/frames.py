@@ -36,15 +36,18 @@ class Frame:
         self._frame, self._library = frame, library
         self.names = [*map(str, frame.column_names if library == "pyarrow" else frame.columns)]
 
-    def rows_for(self, columns: Columns) -> Iterator[JsonObject]:
-        """Yield the rows, with only the cells that are read. The others may be of any type."""
+    def rows_for(self, columns: Columns, also: Sequence[str]) -> Iterator[JsonObject]:
+        """Yield the rows, with only the cells that are read. The others may be of any type.
+
+        `also` names the columns that are read, though they fill no variable.
+        """
         if columns.lacking(columns.names_for(self.names, "The frame")):
             raise columns.missing_error(self.names, "The frame")
         wanted = {
             name: self._cells(at)
             for at, name in enumerate(self.names)
             if columns.is_used(columns.name_for(name))
-            or column_named(name, columns.attached)
+            or column_named(name, [*columns.attached, *also])
             or ERROR_COLUMN.fullmatch(name)
         }
         return (dict(zip(wanted, row, strict=True)) for row in zip(*wanted.values(), strict=True))
