@@ -1,4 +1,7 @@
-"""relay beside its peers, on loopback. `make bench`, or `make bench ONLY="start_up batch"`."""
+"""relay beside its peers, on loopback. `make bench`, or `make bench ONLY="start_up batch"`.
+
+`features` prints a table of its own, and `features:WORD` only the rows that have this word.
+"""
 
 import json
 import os
@@ -9,6 +12,7 @@ from pathlib import Path
 
 from tests.benchmarks import peers
 from tests.benchmarks.embedded import embedded
+from tests.benchmarks.features.table import features
 from tests.benchmarks.growth import chat, comparisons, evals, log, replay
 from tests.benchmarks.jobs import LABEL, groups, long_input, steps
 from tests.benchmarks.labelling import agreement, agreement_calls, million, packing
@@ -135,12 +139,18 @@ def main():
     everything += [large_body, comparisons, evals, chat, log, proxy, guard]
     everything += [steps, groups, long_input, agreement, agreement_calls, packing, million]
     everything += [embedded]
-    chosen = [globals()[name] for name in sys.argv[1:]] or everything
-    print("| Work | relay | Beside | Ratio | Goal | |\n|---|---|---|---|---|---|")
+    names = sys.argv[1:] or [*(benchmark.__name__ for benchmark in everything), "features"]
+    chosen = [globals()[name] for name in names if not name.startswith("features")]
+    words = [name.partition(":")[2] for name in names if name.startswith("features")]
     with serving() as port, tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        url = f"http://127.0.0.1:{port}/v1"
+        if chosen:
+            print("| Work | relay | Beside | Ratio | Goal | |\n|---|---|---|---|---|---|")
         for benchmark in chosen:
-            benchmark(f"http://127.0.0.1:{port}/v1")
+            benchmark(url)
+        if words:
+            features(url, words)
 
 
 main()

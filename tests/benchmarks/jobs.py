@@ -25,6 +25,8 @@ STEPS = [
         "vars": {"input": "{{ danish }}"},
     },
 ]
+# For 2,000 rows: one call each, two more for half of them, and one for each of 100 groups.
+STEPS_CALLS = 2000 + 2 * 1000 + 100
 TEXT = {"schema": {"label": "string"}}
 OPERATIONS = [
     {"type": "map", "prompt": "Classify: {{ input.input }}", "output": TEXT},
@@ -81,8 +83,9 @@ def steps(url):
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "TIKTOKEN_CACHE_DIR": str(tokenizers)}
     command = BENCH / "docetl/bin/docetl", "run", "pipeline.yaml", "--max-threads", 32
     theirs, their_totals = measure(*command, OPENAI_API_KEY="none", **offline), totals(url)
-    work = "Four steps on 2,000 rows at 250 ms, beside DocETL"
-    report(work, ours.seconds, theirs.seconds, "s", most=0.45)
+    work = "Four steps on 2,000 rows at 250 ms, beside the ideal"
+    report(work, ours.seconds, STEPS_CALLS * 0.25 / 32, "s", least=0.9)
+    report("The same, beside DocETL", ours.seconds, theirs.seconds, "s")
     report("The same: calls", our_totals[0], their_totals[0], "calls", most=1)
     report("The same: requests' size", our_totals[1] / 1e6, their_totals[1] / 1e6, "MB", most=1)
 

@@ -59,8 +59,8 @@ def report(work, ours, theirs, unit, *, most=None, least=None):
 @contextmanager
 def serving(*tls_files):
     """Run the server that costs next to nothing, and yield its port."""
-    program = [sys.executable, Path(__file__).with_name("server.py"), *tls_files]
-    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as server:
+    program = [sys.executable, "-m", "tests.benchmarks.server", *map(os.path.abspath, tls_files)]
+    with subprocess.Popen(program, cwd=BENCH.parent, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield int(server.stdout.readline())
         finally:

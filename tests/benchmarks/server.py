@@ -1,7 +1,8 @@
 """A chat-completions server that costs next to nothing.
 
 `/delay/MS/…` makes a reply wait, and `/pieces/…` streams it in 200 chunks. A request that offers
-a tool or has a schema gets `VALUE`. `/totals` takes the count of calls and of their bytes.
+a tool or has a schema gets `VALUE`, except under `/reading/…`, where `answers.py` reads it.
+`/totals` takes the count of calls and of their bytes.
 Two arguments, a certificate and its key, make it speak HTTPS.
 """
 
@@ -11,6 +12,8 @@ import re
 import ssl
 import sys
 from functools import cache
+
+from tests.benchmarks.answers import message_for
 
 REPLY = json.dumps(
     {
@@ -31,6 +34,7 @@ REPLY = json.dumps(
 CHUNK = REPLY.replace(b'"message"', b'"delta"').replace(b'completion"', b'completion.chunk"')
 EVENTS = b"data: %b\n\ndata: [DONE]\n\n" % CHUNK
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
+NOT_FOUND = b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n"
 WHOLE = HEAD % (b"application/json", len(REPLY)) + REPLY
 STREAMED = HEAD % (b"text/event-stream", len(EVENTS)) + EVENTS
 PIECE = CHUNK.partition(b', "finish_reason"')[0].replace(b'"role": "assistant", ', b"") + b"}]}"
@@ -52,13 +56,33 @@ def structured(tool, is_streamed):
     return HEAD % (b"text/event-stream" if is_streamed else b"application/json", len(body)) + body
 
 
+def read_and_answer(body):
+    request = json.loads(body)
+    message = message_for(request)
+    is_streamed = request.get("stream")
+    choice = {"index": 0, "delta" if is_streamed else "message": message}
+    choice["finish_reason"] = "tool_calls" if "tool_calls" in message else "stop"
+    tokens = len(body) // 4
+    usage = {"prompt_tokens": tokens, "completion_tokens": 60, "total_tokens": tokens + 60}
+    reply = json.loads(CHUNK if is_streamed else REPLY) | {"choices": [choice], "usage": usage}
+    said = json.dumps(reply).encode()
+    if not is_streamed:
+        return HEAD % (b"application/json", len(said)) + said
+    events = b"data: %b\n\ndata: [DONE]\n\n" % said
+    return HEAD % (b"text/event-stream", len(events)) + events
+
+
 def reply_to(head, body):
+    if not head.startswith(b"POST"):
+        return [NOT_FOUND]
     if b"/totals" in head:
         said, totals[:] = json.dumps(totals).encode(), [0, 0]
         return [HEAD % (b"application/json", len(said)) + said]
     totals[:] = totals[0] + 1, totals[1] + len(body)
     if b"/pieces/" in head:
         return IN_PIECES
+    if b"/reading/" in head:
+        return [read_and_answer(body)]
     is_streamed = bool(re.search(rb'"stream": ?true', body))
     if tool := re.search(rb'"function": ?\{"name": ?"(\w+)"|"response_format"()', body):
         return [structured(tool[1] or b"", is_streamed)]
@@ -68,8 +92,8 @@ def reply_to(head, body):
 async def answer(reader, writer):
     try:
         while head := await reader.readuntil(b"\r\n\r\n"):
-            size = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
-            body = await reader.readexactly(size)
+            size = re.search(rb"(?i)content-length: *(\d+)", head)
+            body = await reader.readexactly(int(size[1]) if size else 0)
             if delay := re.search(rb"/delay/(\d+)", head):
                 await asyncio.sleep(int(delay[1]) / 1000)
             for piece in reply_to(head, body):
