@@ -155,3 +155,12 @@ def test_no_changed_amount_is_found(amount, before, after):
         for quote in (changed, before + changed, changed + after, before + changed + after)
     ]
     assert [quote for quote in quotes if found(source, quote)] == []
+
+
+def test_a_quote_is_placed_exactly_in_a_long_text_with_no_spaces():
+    dice = random.Random(0)
+    source = "".join(dice.choices(["字", "が", "한", "ที่", "文\u0301\u0323"], k=3000))
+    starts = [match.start() for match in re.finditer("字", source)]
+    for first in range(0, len(starts) - 20, 3):
+        quote = source[starts[first] : starts[first + 20] + 1]
+        assert found(source, quote) == [quote]

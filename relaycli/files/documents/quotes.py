@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from relaycli.files.documents.parts import PAGE_LABEL, Document, Span
+from relaycli.files.documents.substrings import Substrings
 
 _PLAIN_PUNCTUATION = str.maketrans(
     dict.fromkeys('"`\u00ab\u00bb\u2018\u2019\u201a\u201c\u201d\u201e\u2039\u203a', "'")
@@ -23,6 +24,9 @@ _LETTER = r"[^\W_\u0e00-\u10ff\u1780-\u17ff\u2e80-\uffff]"
 _NO_NUMBER_APART = r"(?!(?:(?<=\d[.,'])|(?<=-)(?<!\d-)) \d)"
 _NEEDLESS_SPACE = re.compile(rf"{_NO_NUMBER_APART}(?:(?<!{_LETTER}) | (?!{_LETTER}))")
 _RUN = re.compile(r"[^\s\u00ad-]+")
+# Finding a match's offset walks through its run, so text with no spaces is taken in short ones.
+# A letter stays with its accents.
+_SHORT_RUN = re.compile(r"[^\s\u00ad-]{1,24}[^\w\s\u00ad-]*")
 # What may stand before and after a match, if that is only a part of a word or of a number.
 _WORD_BEFORE = re.compile(rf"({_LETTER}|[^\W\d]-|\u00ad)\Z")
 _HYPHENATED_BEFORE = re.compile(r"([^\W\d]-|\u00ad)[ \t]*\r?\n\s*\Z")
@@ -111,18 +115,18 @@ class _Index:
     def __init__(self, text: str) -> None:
         self.text = text.translate(_PLAIN_PUNCTUATION)
         self._starts, runs = array("Q"), []
-        for run in _RUN.finditer(self.text):
+        for run in _SHORT_RUN.finditer(self.text):
             self._starts.append(run.start())
             runs.append(_folded(run[0]))
-        self._packed = "".join(runs)
+        self._packed = Substrings("".join(runs))
         self._packed_starts = array("Q", accumulate(map(len, runs), initial=0))
 
     def find(self, quote: str) -> Iterator[tuple[int, int]]:
-        packed, at = _folded("".join(_RUN.findall(quote))), -1
+        packed = _folded("".join(_RUN.findall(quote)))
         wanted = _normalized(quote)
         between_runs = _RUN.split(quote)
         leading, trailing = between_runs[0].count("-"), between_runs[-1].count("-")
-        while (at := self._packed.find(packed, at + 1)) >= 0:
+        for at in self._packed.starts_of(packed):
             start, end = self._offset(at), self._offset(at + len(packed) - 1) + 1
             start = self._past_dashes(start, leading, -1)
             end = self._past_dashes(end - 1, trailing, 1) + 1

@@ -1,7 +1,7 @@
 """What a reader needs beside an answer to check it: the input, and the passages that it quotes."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -61,10 +61,13 @@ class Evidence:
         document = document_of(text or " ", [], takes_pdf=False)
         finder, seen = QuoteFinder(document, document.whole), Counter[_Cited]()
         places_of = {quote: finder.places(shareable(quote)) for quote in {c.quote for c in cited}}
+        on_page = defaultdict[tuple[str, object], list[Span]](list)
+        for quote, places in places_of.items():
+            for place in places:
+                on_page[quote, _page_at(document, place)].append(place)
         passages = []
         for each in cited:
-            places = places_of[each.quote]
-            places = [at for at in places if _page_at(document, at) == each.page] or places
+            places = on_page[each.quote, each.page] or places_of[each.quote]
             same_words = each._replace(line=None)
             passages.append(_passage(each, document, places, seen[same_words]))
             seen[same_words] += 1
