@@ -31,6 +31,7 @@ _NOTES = ("word/footnotes.xml", "word/endnotes.xml")
 # Noncharacters, which no text holds, carry a paragraph's number through mammoth.
 _NUMBER = re.compile("\ufdd0(.*?)\ufdd1")
 _TEXT_OF_TAG = {f"{W}tab": " ", f"{W}br": "\n", f"{W}noBreakHyphen": "-"}
+_FORMATTING = [f"{W}{name}" for name in ("latentStyles", "tblStylePr", "tblPr", "tcPr", "rPr")]
 _DRAWN = ("{*}blip", "{*}imagedata", "{*}chart", "{*}relIds", "{*}textpath")
 
 
@@ -58,6 +59,7 @@ def docx_text(package: Package, insertions: Insertions) -> str:
         lift_text_boxes(root)
         shown += (text.text or "" for text in root.iter(f"{W}t"))
         _mark_numbers(root, Numbering(package.tree("word/numbering.xml"), styles))
+    _remove_formatting(package.tree("word/styles.xml"))
     result = mammoth.convert_to_html(
         io.BytesIO(package.to_bytes()), convert_image=lambda _: [], style_map="highlight => mark"
     )
@@ -77,6 +79,13 @@ def docx_text(package: Package, insertions: Insertions) -> str:
         return [text for text, _ in lines if text]
 
     return "\n\n".join([*margin(headers), to_markdown(soup), *margin(footers)])
+
+
+def _remove_formatting(styles: Any) -> None:
+    """Leave mammoth only what it reads of the styles. Parsing the rest can take it longest."""
+    if styles is not None:
+        for element in list(styles.iter(*_FORMATTING)):
+            remove(element)
 
 
 def _shown_margins(package: Package, main: str, kind: str) -> list[str]:
