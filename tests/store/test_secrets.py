@@ -264,3 +264,9 @@ def test_an_empty_selection_deletes_nothing_from_the_log(server, selection):
     relay("run", "ask", "hello")
     assert "is empty" in relay("log", "--clear", *selection, exits=2).stderr
     assert len(json_lines(relay("log", "--json").stdout)) == 1
+
+
+def test_a_secret_is_found_wherever_it_stands_in_a_long_text():
+    secret = "github_pat_" + "aB3xQ9zK7m" * 3
+    for length in range(7980, 8010):
+        assert without_secrets(f"{' ' * length}{secret}").strip() == "[redacted]"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 
 from relaycli.core.redaction import EVERYDAY_PASSWORDS, environment_keys
 from relaycli.store.masks.rules import KEY, Found, replaced, without_overlaps
@@ -81,6 +82,9 @@ SHAPES = (
     ),
 )
 """Each has a clue and a pattern. Few texts have a clue, so most patterns are never compiled."""
+_CLUES = {clue for clue, _ in SHAPES}
+_LONGEST_CLUE = max(map(len, _CLUES))
+_BLOCK_LENGTH = 8000
 
 
 def find_secrets(text: str, keys: Collection[str] = ()) -> Iterator[Found]:
@@ -103,8 +107,11 @@ def field_secrets(text: str) -> list[str]:
 
 
 def _matches(shapes: Iterable[tuple[str, str]], text: str) -> Iterator[re.Match[str]]:
+    clues: set[str] = set()
+    for start in range(0, len(text), _BLOCK_LENGTH):
+        clues |= _clues_in(text[start : start + _BLOCK_LENGTH + _LONGEST_CLUE])
     for clue, pattern in shapes:
-        if clue not in text:
+        if clue not in clues:
             continue
         for match in re.finditer(pattern, text, re.ASCII):
             if match["secret"].lower() in EVERYDAY_PASSWORDS:
@@ -112,6 +119,12 @@ def _matches(shapes: Iterable[tuple[str, str]], text: str) -> Iterator[re.Match[
             if _NO_WORDS in pattern and _is_words(match["secret"]):
                 continue
             yield match
+
+
+@lru_cache(maxsize=256)
+def _clues_in(block: str) -> frozenset[str]:
+    """Remembered by the block, since each turn of a conversation begins with all earlier ones."""
+    return frozenset([clue for clue in _CLUES if clue in block])
 
 
 def _is_words(text: str) -> bool:
