@@ -1,5 +1,6 @@
 """Checking values against JSON Schemas. No `$ref` is ever fetched."""
 
+import marshal
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -83,6 +84,20 @@ def _format(_: "Validator", name: object, value: Any, __: object) -> Iterator[Ex
 
 def schema_fault(schema: JsonSchema) -> str | None:
     """Return why the schema is invalid, or `None` if it is valid."""
+    # A check takes milliseconds, and a server or a loop meets the same schema again and again.
+    try:
+        frozen = marshal.dumps(schema, 2)  # Later versions may write equal values differently.
+    except ValueError:
+        return _fault_in(schema)
+    return _remembered_fault(frozen)
+
+
+@lru_cache(maxsize=256)
+def _remembered_fault(frozen: bytes) -> str | None:
+    return _fault_in(marshal.loads(frozen))
+
+
+def _fault_in(schema: JsonSchema) -> str | None:
     from jsonschema import FormatChecker, SchemaError
 
     formats = FormatChecker(())
