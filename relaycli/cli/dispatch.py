@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
@@ -16,7 +16,7 @@ from relaycli.core.plumbing.text import is_phrase
 
 if TYPE_CHECKING:
     from typer._click import Command as ClickCommand
-    from typer._click import Context, HelpFormatter
+    from typer._click import Context, HelpFormatter, Parameter
 
 _HELP = """Run recipes and chats on any language model, record each call, replay it with no key.
 
@@ -41,6 +41,7 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
     def callback(**options: object) -> None:
         for field, flags in groups.items():
             options[field] = {flag.name: options.pop(flag.name) for flag in flags}
+        _skip_pydantic_plugins()
         # A tool or a library that prints must not get into the answer.
         with redirect_stdout(sys.stderr):
             raise typer.Exit(command(**options).run() or 0)
@@ -55,6 +56,15 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
         help=f"{summary}\n\n{inspect.getdoc(command)}".strip(),
         context_settings=_CONTEXT_SETTINGS | settings,
     )(callback)
+
+
+def _skip_pydantic_plugins() -> None:
+    """Keep pydantic from searching every installed package, and importing the likes of Logfire.
+
+    Its variable for this would also reach the programs that relay starts.
+    """
+    with suppress(ImportError):
+        vars(import_module("pydantic.plugin._loader"))["_plugins"] = {}
 
 
 def load_command(name: str) -> "ClickCommand":
@@ -74,7 +84,21 @@ def load_command(name: str) -> "ClickCommand":
             _register(app, subname, command)
     else:
         _register(app, name, module.Command, SUMMARIES[name])
-    return typer.main.get_command(app)
+    command = typer.main.get_command(app)
+    for parameter in command.params:
+        if not parameter.required:
+            _convert_only_if_given(parameter)
+    return command
+
+
+def _convert_only_if_given(parameter: "Parameter") -> None:
+    """Keep typer from building a validator for an option that is left out. `run` has dozens."""
+    convert = parameter.process_value
+
+    def process_value(ctx: "Context", value: object) -> object:
+        return None if value is None else convert(ctx, value)
+
+    parameter.process_value = process_value  # type: ignore[method-assign]
 
 
 class _Subcommands(TyperGroup):

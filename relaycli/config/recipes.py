@@ -160,7 +160,7 @@ class RecipeSettings(Settings, Generation):
     examples: list[Annotated[JsonObject, AfterValidator(_has_output)]] = empty(list)
     tools: list[Text] = empty(list)
     checks: _Checks = empty(list)
-    validations: _Checks = Field(default_factory=list, alias="validate")
+    validations: _Checks = empty(list, alias="validate")
     split: (
         Annotated[int | str, PlainValidator(_valid_split, json_schema_input_type=int | str)] | None
     ) = None

@@ -16,9 +16,9 @@ Omittable = Annotated[_T | None, Field(exclude_if=lambda value: value is None)]
 NotSerialized = Annotated[_T, Field(exclude=True, repr=False)]
 
 
-def empty(kind: Callable[[], object]) -> Any:
+def empty(kind: Callable[[], object], alias: str | None = None) -> Any:
     """Default a field to a new list or dict. Reading a builtin's signature would delay start-up."""
-    return Field(default_factory=lambda: kind())
+    return Field(default_factory=lambda: kind(), alias=alias)
 
 
 class JsonModel(BaseModel):
