@@ -208,7 +208,7 @@ def diff(count):
     for name, system in (("old", "Be brief."), ("new", "Be polite.")):
         work = batch("label", write_tickets(count), record=f"{name}.jsonl", system=system)
         run_first(command(work))
-    return [RELAY, "cassette", "diff", "old.jsonl", "new.jsonl"]
+    return [RELAY, "cassette", "diff", "old.jsonl", "new.jsonl", "--by-step"]
 
 
 CALLS = (10, 1500)
