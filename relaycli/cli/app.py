@@ -6,17 +6,21 @@ import signal
 import sys
 from typing import NoReturn
 
+from relaycli.cli.shortcuts import Ending, with_room_for_calls
+
 
 def main() -> NoReturn:
     """Run the command line, and exit."""
+    ending = Ending()
     # Imports create many objects and no garbage. Collecting at start and at exit would take a
     # fifth of a short run.
     gc.set_threshold(100_000)
     code = _run(sys.argv[1:])
     gc.freeze()
-    sys.exit(code)
+    ending.exit(code)
 
 
+@with_room_for_calls
 def _run(arguments: list[str]) -> int:
     try:
         # Shell completion waits for this on every Tab, so it goes around the option parser.

@@ -1,8 +1,9 @@
 """Parsing arguments and running a command, which is a dataclass of options with a `run` method."""
 
+import gc
 import inspect
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from importlib import import_module
 from typing import TYPE_CHECKING, get_args
 
@@ -12,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 from relaycli import __version__
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.help_layout import COMMAND_GROUPS, SUMMARIES, GroupedHelp
+from relaycli.cli.shortcuts import skip_pydantic_plugins
 from relaycli.core.plumbing.text import is_phrase
 
 if TYPE_CHECKING:
@@ -41,7 +43,8 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
     def callback(**options: object) -> None:
         for field, flags in groups.items():
             options[field] = {flag.name: options.pop(flag.name) for flag in flags}
-        _skip_pydantic_plugins()
+        gc.freeze()  # What has been imported stays, so no collection need look at it.
+        skip_pydantic_plugins()
         # A tool or a library that prints must not get into the answer.
         with redirect_stdout(sys.stderr):
             raise typer.Exit(command(**options).run() or 0)
@@ -56,15 +59,6 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
         help=f"{summary}\n\n{inspect.getdoc(command)}".strip(),
         context_settings=_CONTEXT_SETTINGS | settings,
     )(callback)
-
-
-def _skip_pydantic_plugins() -> None:
-    """Keep pydantic from searching every installed package, and importing the likes of Logfire.
-
-    Its variable for this would also reach the programs that relay starts.
-    """
-    with suppress(ImportError):
-        vars(import_module("pydantic.plugin._loader"))["_plugins"] = {}
 
 
 def load_command(name: str) -> "ClickCommand":

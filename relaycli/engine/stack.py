@@ -39,7 +39,6 @@ from relaycli.models.layers.defaults import Defaults
 from relaycli.models.layers.file_fitting import FileFitting
 from relaycli.models.layers.mending import Mending
 from relaycli.models.layers.meter import Meter
-from relaycli.models.layers.prompt_caching import PromptCaching
 from relaycli.models.layers.queue import ProviderQueue, Queued
 from relaycli.models.layers.rate_limiter import RateLimited, RateLimiter
 from relaycli.models.layers.reasoning import InlineReasoning
@@ -168,6 +167,8 @@ def build_stack(
         limits = file_limits(provider, profile.model)
         stack = FileFitting(stack, partial(accepted_files, backend, profile), limits)
     if queue and profile.caches_prompts:
+        from relaycli.models.layers.prompt_caching import PromptCaching
+
         stack = PromptCaching(stack)
     stack = Defaults(Trimming(stack), profile.model, profile.max_output_tokens)
     if profile.available and queue:

@@ -33,7 +33,6 @@ from relaycli.engine.results import SendResult
 from relaycli.engine.runner import Runner, live_stack, turn_context, with_cassette
 from relaycli.engine.session_options import SessionOptions
 from relaycli.engine.turn import Turn
-from relaycli.models.layers.circuit_breaker import CircuitBreaker
 from relaycli.models.layers.failures import is_fatal
 from relaycli.runs.budget import Budget
 from relaycli.runs.reporting import Reporting
@@ -113,6 +112,8 @@ class Map:
         return LivePacker(stack, terms, savings)
 
     def _build_stack(self, runner: Runner, target: str) -> ModelRuntime:
+        from relaycli.models.layers.circuit_breaker import CircuitBreaker
+
         breaker = CircuitBreaker(
             live_stack(runner, target), self._run.wait, lambda: self._start_another()
         )

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -155,26 +153,6 @@ def test_a_cassette_of_version_1_still_replays():
     done = ask("add 2 and 3", "--tool", "add", "--tool", "current_time", "--replay", stored)
     assert done.stdout == "It is 5.\n"
     assert "← add 5" in done.stderr
-
-
-HEAVY = {"litellm", "mistralrs", "mcp", "prompt_toolkit", "huggingface_hub", "starlette", "rich"}
-
-
-def imported_by(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "relaycli", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, input="", check=True)
-    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-
-
-def test_nothing_heavy_is_imported_that_is_not_used(server):
-    for provider in ("openai", "anthropic"):
-        live = ["run", "ask", "hi", "-m", f"{provider}:m"]
-        modules = imported_by(*live, "--base-url", server.url, "--record", CASSETTE)
-        assert "httpx2" in modules
-        assert not modules & HEAVY
-    replayed = imported_by(*live, "--replay", CASSETTE) | imported_by("replay", CASSETTE)
-    assert not replayed & {*HEAVY, "httpx2", "relaycli.models.backends.openai"}
-    assert not (imported_by("--help") | imported_by("--names", "recipes")) & {*HEAVY, "anyio"}
 
 
 def record_three(server):

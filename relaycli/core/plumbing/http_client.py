@@ -1,10 +1,12 @@
 """httpx2, set up with the user's proxies and certificates."""
 
 import ssl
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from importlib import import_module
 
 import httpx2
 
@@ -86,6 +88,7 @@ class ServerPools(httpx2.AsyncBaseTransport):
             proxy = httpx2.Proxy(address.geturl(), ssl_context=context)
         # Certificates are slow to load, and plain HTTP needs none.
         verify = self._trust() if server.startswith("https:") else _no_certificates()
+        _import_without_http2()
         return httpx2.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=_LIMITS)
 
 
@@ -99,6 +102,17 @@ def _plain_errors() -> Iterator[None]:
         raise httpx2.LocalProtocolError("a header holds characters that none may have") from None
     except httpx2.ProxyError as error:
         raise httpx2.ConnectError(f"the proxy refused ({error})") from error
+
+
+def _import_without_http2() -> None:
+    """Import httpx2's core, but not h2, which is slow to load. It still can, if asked to use it."""
+    if "httpcore2" in sys.modules or "h2" in sys.modules:
+        return
+    sys.modules["h2"] = None  # type: ignore[assignment]
+    try:
+        import_module("httpcore2")
+    finally:
+        del sys.modules["h2"]
 
 
 @cache
