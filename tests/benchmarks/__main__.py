@@ -19,6 +19,7 @@ from tests.benchmarks.labelling import agreement, agreement_calls, million, pack
 from tests.benchmarks.measuring import (
     BENCH,
     LLM,
+    PYTEST,
     PYTHON,
     RELAY,
     measure,
@@ -124,7 +125,7 @@ def scaling(url):
 def fixture(url):
     Path("test_relay.py").write_text(peers.RELAY_TESTS)
     Path("test_vcrpy.py").write_text(peers.VCRPY_TESTS)
-    with_relay = ["env", "RELAY_MODEL=ollama:m", f"OLLAMA_HOST={url}", BENCH / "relay/bin/pytest"]
+    with_relay = ["env", "RELAY_MODEL=ollama:m", f"OLLAMA_HOST={url}", *PYTEST]
     with_vcrpy = [f"URL={url}/chat/completions", BENCH / "peers/bin/pytest", "test_vcrpy.py"]
     measure(*with_relay, "test_relay.py", "--relay-record")
     measure("env", "MODE=all", *with_vcrpy)

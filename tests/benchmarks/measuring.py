@@ -11,6 +11,9 @@ from typing import NamedTuple
 BENCH = Path(__file__).parents[2] / ".bench"
 RELAY, PYTHON = BENCH / "relay/bin/relay", BENCH / "relay/bin/python"
 LLM = BENCH / "peers/bin/llm"
+# Without the plugins of relay's own tests, in case its venv has them.
+PYTEST = [BENCH / "relay/bin/pytest"]
+PYTEST += [f"-pno:{name}" for name in ("hypothesispytest", "recording", "syrupy", "xdist")]
 
 
 class Run(NamedTuple):

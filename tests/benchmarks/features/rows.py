@@ -65,11 +65,11 @@ def run_before(work, **options):
 
 
 LABELLING = on_tickets("label")
-recipe_rows("batch", TABLE_WAYS, "rows", (10, 2000), LABELLING)
-recipe_rows("batch, cached", COMMAND, "rows", (10, 2000), run_before(LABELLING))
-recipe_rows("--only-failed", COMMAND, "rows", (10, 2000), run_before(LABELLING, only_failed=True))
-recipe_rows("--dry-run", COMMAND, "rows", (10, 2000), on_tickets("label", dry_run=True))
-recipe_rows("--html", COMMAND, "rows", (10, 2000), on_tickets("label", html="page.html"))
+recipe_rows("batch", TABLE_WAYS, "rows", (10, 1500), LABELLING)
+recipe_rows("batch, cached", COMMAND, "rows", (10, 1500), run_before(LABELLING))
+recipe_rows("--only-failed", COMMAND, "rows", (10, 1500), run_before(LABELLING, only_failed=True))
+recipe_rows("--dry-run", COMMAND, "rows", (10, 1500), on_tickets("label", dry_run=True))
+recipe_rows("--html", COMMAND, "rows", (10, 1500), on_tickets("label", html="page.html"))
 recipe_rows("--where", TABLE_WAYS, "rows", (200, 20_000), on_tickets("label", where="amount > 99"))
 recipe_rows(
     "--where --html",
@@ -86,7 +86,7 @@ recipe_rows("tools", COMMAND, "rows", (10, 500), on_tickets("counting"))
 recipe_rows("program", COMMAND, "rows", (10, 200), on_tickets("program"))
 recipe_rows("steps", TABLE_WAYS, "rows", (10, 1000), on_tickets("steps"))
 recipe_rows("groups", ["command", "Project"], "rows", (10, 1000), on_tickets("groups"))
-recipe_rows("--pack", TABLE_WAYS, "rows", (10, 2000), on_tickets("label", pack=20))
+recipe_rows("--pack", TABLE_WAYS, "rows", (10, 1500), on_tickets("label", pack=20))
 recipe_rows("--agreement", COMMAND, "rows", (10, 4000), on_tickets("sort", agreement="95%"))
 
 
@@ -96,8 +96,8 @@ def evaluation(count):
     return [RELAY, "eval", "label", "-m", "m", "-m", "other", *cases, *reports]
 
 
-row("eval", "command", "cases", (10, 1000), evaluation)
-row("eval", "Project", "cases", (10, 1000), lambda n: [*CALLER, "project_eval", write_tickets(n)])
+row("eval", "command", "cases", (10, 600), evaluation)
+row("eval", "Project", "cases", (10, 600), lambda n: [*CALLER, "project_eval", write_tickets(n)])
 
 # Documents
 
@@ -176,9 +176,9 @@ def follow_up(turns):
 
 row("calls in turn", "Project", "calls", (1, 1000), lambda n: [*CALLER, "project_calls", n])
 row("calls in turn", "run_sync", "calls", (1, 100), lambda n: [*CALLER, "run_sync", n])
-row("chat", "command", "turns", (3, 300), chat)
-row("chat --record", "command", "turns", (3, 300), lambda n: chat(n, "--record", "chat.jsonl"))
-row("-c after a chat", "command", "turns", (3, 300), follow_up)
+row("chat", "command", "turns", (3, 200), chat)
+row("chat --record", "command", "turns", (3, 200), lambda n: chat(n, "--record", "chat.jsonl"))
+row("-c after a chat", "command", "turns", (3, 200), follow_up)
 
 # Recordings and the log
 
@@ -211,7 +211,7 @@ def diff(count):
     return [RELAY, "cassette", "diff", "old.jsonl", "new.jsonl", "--by-step"]
 
 
-CALLS = (10, 1500)
+CALLS = (10, 1000)
 REPLAYING = ["run", "label", "--each", "tickets.csv", "--replay", "calls.jsonl"]
 AGAINST = ["replay", "calls.jsonl", "--against", "other", "-j", 32, "--html", "page.html"]
 row("--replay", "command", "rows", CALLS, after_recording(*REPLAYING))
@@ -268,14 +268,14 @@ def serving(kind, *options):
 
 row("fixture", "pytest", "tests", (2, 200), fixture_suite)
 row("capture", "pytest", "tests", (2, 200), captured_suite)
-row("exec --record", "command", "calls", (5, 1000), executing("--record"))
-row("exec --replay", "command", "calls", (5, 1000), executing("--replay"))
+row("exec --record", "command", "calls", (5, 600), executing("--record"))
+row("exec --replay", "command", "calls", (5, 600), executing("--replay"))
 row("exec --replay of a chat", "command", "turns", (5, 200), executing("--replay", "conversation"))
-row("calls in turn", "serve", "calls", (5, 1000), serving("chat"))
-row("schema", "serve", "calls", (5, 1000), serving("schema"))
-row("Messages, streamed", "serve", "calls", (5, 1000), serving("messages"))
-row("Responses, streamed", "serve", "calls", (5, 1000), serving("responses"))
-row("chat --record", "serve", "turns", (5, 300), serving("conversation", "--record", "chat.jsonl"))
+row("calls in turn", "serve", "calls", (5, 600), serving("chat"))
+row("schema", "serve", "calls", (5, 600), serving("schema"))
+row("Messages, streamed", "serve", "calls", (5, 600), serving("messages"))
+row("Responses, streamed", "serve", "calls", (5, 600), serving("responses"))
+row("chat --record", "serve", "turns", (5, 200), serving("conversation", "--record", "chat.jsonl"))
 # The server fails some probes, since it does not understand what they ask.
 row(
     "conformance",

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.benchmarks.features.inputs import LABELS, write_text
-from tests.benchmarks.measuring import BENCH, PYTHON, RELAY, measure
+from tests.benchmarks.measuring import PYTEST, PYTHON, RELAY, measure
 
 CALLER = [PYTHON, Path(__file__).with_name("callers.py")]
-PYTEST = [BENCH / "relay/bin/pytest", "-p", "no:recording", "-p", "no:hypothesispytest"]
 LABEL = f"label: {'|'.join(LABELS)}, problem, is_urgent: bool"
 FEE = {"type": "object", "properties": {"amount": {"type": "integer"}, "quote": {"type": "string"}}}
 FEES = {"type": "object", "properties": {"fees": {"type": "array", "items": FEE}}}
