@@ -168,7 +168,7 @@ pins: .venv/.dev
 .bench/.installed: pyproject.toml
 	$(PYTHON) -m venv .bench/relay
 	.bench/relay/bin/pip install --quiet --constraint .ci/constraints.txt --editable . pytest openai \
-		bargain==0.1.3 matplotlib reportlab trustme
+		bargain==0.1.3 matplotlib reportlab trustme pandas polars python-docx XlsxWriter
 	$(PYTHON) -m venv .bench/peers
 	.bench/peers/bin/pip install --quiet $(PEERS) pytest requests openai==3.76.1
 	for peer in $(LONE_PEERS); do folder=.bench/$${peer%%==*}; $(PYTHON) -m venv $$folder && \
