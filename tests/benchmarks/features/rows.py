@@ -78,6 +78,10 @@ recipe_rows(
     (200, 20_000),
     on_tickets("label", where="amount > 99", html="page.html"),
 )
+REDOING = run_before(
+    on_tickets("label", pack=50), where="label == 'bug' and amount > 96", html="page.html"
+)
+recipe_rows("--where --html, on earlier answers", COMMAND, "rows", (200, 5000), REDOING)
 for suffix in (".xlsx", ".parquet", ".jsonl"):
     work = on_tickets("label", suffix, where="amount > 99")
     recipe_rows(f"--where, {suffix}", COMMAND, "rows", (200, 10_000), work)
