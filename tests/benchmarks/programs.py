@@ -26,6 +26,9 @@ from tests.benchmarks.measuring import (
 from tests.support.command import free_port, wait_until
 
 AIMOCK = BENCH / "node_modules/.bin/llmock"
+# The server's token is also the secret with which the pass-through's addresses start.
+TOKEN = "none"
+PASS_THROUGH_PATH = f"/{TOKEN}/openai"
 REQUESTS, TURN = 1000, 50
 CONNECTING = """
 import socket, statistics, time
@@ -44,7 +47,7 @@ open("median", "w").write(str(statistics.median(times) * 1e6))
 def listening(*command, url, option="--port"):
     port = free_port()
     variables = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd()), "OPENAI_BASE_URL": url}
-    variables["RELAY_SERVE_TOKEN"] = "none"
+    variables["RELAY_SERVE_TOKEN"] = TOKEN
     silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
     def connection():
@@ -62,7 +65,7 @@ def listening(*command, url, option="--port"):
 
 def milliseconds(client, path, content):
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": content}]}).encode()
-    headers = {"content-type": "application/json", "authorization": "Bearer none"}
+    headers = {"content-type": "application/json", "authorization": f"Bearer {TOKEN}"}
     started = time.perf_counter()
     client.request("POST", f"{path}/v1/chat/completions", body, headers)
     reply = client.getresponse().read()
@@ -82,7 +85,7 @@ def pass_through(url):
             listening(RELAY, "serve", "--pass-through", flag, "through.jsonl", url=url) as relay,
             listening(AIMOCK, "--fixtures", folder, *their_flags, url=url) as aimock,
         ):
-            times = {(relay, "/openai"): [], (aimock, ""): []}
+            times = {(relay, PASS_THROUGH_PATH): [], (aimock, ""): []}
             for start in range(0, REQUESTS, TURN):
                 for server, own in times.items():
                     own += (
@@ -168,7 +171,7 @@ def large_body(url):
     text = "A sentence of ordinary words, with a number such as 12.5 in it.\n" * 460_000
     for name, path, flags in (
         ("serve", "", target(url)),
-        ("the pass-through", "/openai", ["--pass-through", "--mask", "date,email"]),
+        ("the pass-through", PASS_THROUGH_PATH, ["--pass-through", "--mask", "date,email"]),
     ):
         command = RELAY, "serve", *flags, "--record", "large-body.jsonl"
         with listening(*command, url=url) as small, ThreadPoolExecutor() as threads:

@@ -67,7 +67,7 @@ def load_rows(setting: Setting, source: RowSource, columns: Columns, options: Ro
             on_notice=setting.front_end.note,
         )
     elif isinstance(source, Frame):
-        where = options.get("where")
+        where = str(options.get("where") or "")
         in_condition = columns_in(where, source.names) if where else []
         values = source.rows_for(columns, also=[*in_condition, *(options.get("keep") or ())])
         found = rows_from_values(values, columns)
