@@ -125,7 +125,9 @@ def scaling(url):
 def fixture(url):
     Path("test_relay.py").write_text(peers.RELAY_TESTS)
     Path("test_vcrpy.py").write_text(peers.VCRPY_TESTS)
-    with_relay = ["env", "RELAY_MODEL=ollama:m", f"OLLAMA_HOST={url}", *PYTEST]
+    model = {"provider": "openai-compatible", "model": "m", "base_url": url}
+    Path("fixture.yaml").write_text(json.dumps({"default": "m", "profiles": {"m": model}}))
+    with_relay = [*PYTEST, "--relay-profiles=fixture.yaml"]
     with_vcrpy = [f"URL={url}/chat/completions", BENCH / "peers/bin/pytest", "test_vcrpy.py"]
     measure(*with_relay, "test_relay.py", "--relay-record")
     measure("env", "MODE=all", *with_vcrpy)
