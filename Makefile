@@ -36,6 +36,49 @@ PROMISE_SEEDS ?= 2000
 test-promise: .venv/.dev
 	PROMISE_SEEDS=$(PROMISE_SEEDS) $(BIN)/pytest --numprocesses auto --quiet tests/promise
 
+# What a new user gets today. TESTS chooses some of the tests, here and in test-slim.
+WORKERS ?= auto
+
+.PHONY: install-latest test-latest test-latest-quick test-slim
+
+install-latest: .venv/.dev
+	.ci/install-latest
+
+test-latest: install-latest
+	.envs/latest/bin/pytest --numprocesses $(WORKERS) --quiet $(TESTS)
+
+# A little of what each dependency does for relay.
+QUICK_TESTS := tests/files/test_nothing_lost.py tests/files/test_pdf_text.py \
+	tests/models/providers/test_certificates.py tests/models/providers/test_http_client.py \
+	tests/bridges/test_pytest_plugin.py \
+	tests/bridges/test_serve_command.py::test_one_record_serves_both_formats_streamed_or_not \
+	tests/chat/test_chat.py::test_a_chat_with_a_real_mcp_server_replays_to_the_same_screen \
+	tests/cli/test_daily_use.py::test_the_help_opens_with_examples_and_everyday_options \
+	tests/files/test_tables.py::test_parquet_keeps_its_types \
+	tests/files/test_workbook_rows.py::test_a_number_has_its_unit_and_all_its_digits \
+	tests/recorder/test_proxy.py::test_a_client_with_its_own_address_is_recorded_and_priced \
+	tests/store/test_log.py::test_a_run_leaves_one_entry
+
+test-latest-quick: TESTS = $(QUICK_TESTS)
+test-latest-quick: test-latest
+
+SLIM_PYTHONS ?= 3.11 3.15
+SLIM_TEST_TOOLS := aiohttp anthropic httpx hypothesis openai pexpect pyte pytest pytest-recording \
+	pytest-xdist requests syrupy trustme vcrpy websockets
+
+test-slim: $(SLIM_PYTHONS:%=test-slim-%)
+
+test-slim-%: .venv/.dev .envs/python%
+	$(BIN)/uv venv --quiet --clear --seed --python .envs/python$*/bin/python .envs/slim$*
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .envs/slim$*/bin/python \
+		--constraint .ci/constraints.txt --reinstall-package relaycli-slim ./packages/slim $(SLIM_TEST_TOOLS)
+	.envs/slim$*/bin/python -m pytest -p tests.support.slim --snapshot-warn-unused \
+		--numprocesses $(WORKERS) --quiet $(TESTS)
+
+.PRECIOUS: .envs/python%
+.envs/python%:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/$@" --channel conda-forge python=$*
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -61,6 +104,12 @@ bench: .bench/.installed
 # The command reference, the pictures, the completion scripts and the JSON Schema.
 generate: .venv/.dev
 	$(BIN)/python -m tests.support.generated
+
+# Pins the newest versions, for every system and Python.
+.PHONY: pins
+pins: .venv/.dev
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command 'make pins' --output-file .ci/constraints.txt pyproject.toml
 
 .venv/.installed: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv
@@ -119,7 +168,7 @@ generate: .venv/.dev
 .bench/.installed: pyproject.toml
 	$(PYTHON) -m venv .bench/relay
 	.bench/relay/bin/pip install --quiet --constraint .ci/constraints.txt --editable . pytest openai \
-		bargain==0.1.3 matplotlib reportlab trustme
+		bargain==0.1.3 matplotlib reportlab trustme pandas polars python-docx XlsxWriter
 	$(PYTHON) -m venv .bench/peers
 	.bench/peers/bin/pip install --quiet $(PEERS) pytest requests openai==3.76.1
 	for peer in $(LONE_PEERS); do folder=.bench/$${peer%%==*}; $(PYTHON) -m venv $$folder && \

@@ -1,5 +1,6 @@
 """Parsing arguments and running a command, which is a dataclass of options with a `run` method."""
 
+import gc
 import inspect
 import sys
 from contextlib import redirect_stdout
@@ -12,11 +13,12 @@ from typer.core import TyperCommand, TyperGroup
 from relaycli import __version__
 from relaycli.cli.flag_groups import FlagsOf
 from relaycli.cli.help_layout import COMMAND_GROUPS, SUMMARIES, GroupedHelp
+from relaycli.cli.shortcuts import skip_pydantic_plugins
 from relaycli.core.plumbing.text import is_phrase
 
 if TYPE_CHECKING:
     from typer._click import Command as ClickCommand
-    from typer._click import Context, HelpFormatter
+    from typer._click import Context, HelpFormatter, Parameter
 
 _HELP = """Run recipes and chats on any language model, record each call, replay it with no key.
 
@@ -41,6 +43,8 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
     def callback(**options: object) -> None:
         for field, flags in groups.items():
             options[field] = {flag.name: options.pop(flag.name) for flag in flags}
+        gc.freeze()  # What has been imported stays, so no collection need look at it.
+        skip_pydantic_plugins()
         # A tool or a library that prints must not get into the answer.
         with redirect_stdout(sys.stderr):
             raise typer.Exit(command(**options).run() or 0)
@@ -74,7 +78,21 @@ def load_command(name: str) -> "ClickCommand":
             _register(app, subname, command)
     else:
         _register(app, name, module.Command, SUMMARIES[name])
-    return typer.main.get_command(app)
+    command = typer.main.get_command(app)
+    for parameter in command.params:
+        if not parameter.required:
+            _convert_only_if_given(parameter)
+    return command
+
+
+def _convert_only_if_given(parameter: "Parameter") -> None:
+    """Keep typer from building a validator for an option that is left out. `run` has dozens."""
+    convert = parameter.process_value
+
+    def process_value(ctx: "Context", value: object) -> object:
+        return None if value is None else convert(ctx, value)
+
+    parameter.process_value = process_value  # type: ignore[method-assign]
 
 
 class _Subcommands(TyperGroup):

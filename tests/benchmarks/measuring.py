@@ -11,6 +11,9 @@ from typing import NamedTuple
 BENCH = Path(__file__).parents[2] / ".bench"
 RELAY, PYTHON = BENCH / "relay/bin/relay", BENCH / "relay/bin/python"
 LLM = BENCH / "peers/bin/llm"
+# Without the plugins of relay's own tests, in case its venv has them.
+PYTEST = [BENCH / "relay/bin/pytest"]
+PYTEST += [f"-pno:{name}" for name in ("hypothesispytest", "recording", "syrupy", "xdist")]
 
 
 class Run(NamedTuple):
@@ -59,8 +62,8 @@ def report(work, ours, theirs, unit, *, most=None, least=None):
 @contextmanager
 def serving(*tls_files):
     """Run the server that costs next to nothing, and yield its port."""
-    program = [sys.executable, Path(__file__).with_name("server.py"), *tls_files]
-    with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as server:
+    program = [sys.executable, "-m", "tests.benchmarks.server", *map(os.path.abspath, tls_files)]
+    with subprocess.Popen(program, cwd=BENCH.parent, stdout=subprocess.PIPE, text=True) as server:
         try:
             yield int(server.stdout.readline())
         finally:

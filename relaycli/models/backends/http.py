@@ -11,7 +11,8 @@ from anyio.lowlevel import EventLoopToken, current_token
 
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.inspection import HttpExchange
-from relaycli.core.plumbing.http_transport import DEFAULT_HEADERS, Transport, open_client
+from relaycli.core.plumbing.certificates import is_refused_certificate
+from relaycli.core.plumbing.http_client import ServerPools, open_client, with_usual_headers
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json, well_formed_json
 from relaycli.core.plumbing.limits import MAX_REPLY_BYTES, in_mib
 from relaycli.core.plumbing.network import NetworkSettingsError
@@ -64,10 +65,10 @@ class Endpoint:
         self._url = f"{re.sub(_ANY_ROUTE, '', base.rstrip('/'))}{route}{mark}{query}"
         self._route = route
         own = {name.lower(): value for name, value in settings.headers.items()}
-        self._headers = {**DEFAULT_HEADERS, "content-type": "application/json", **headers, **own}
+        self._headers = with_usual_headers({"content-type": "application/json", **headers, **own})
         self._redactor = Redactor(settings.secrets)
         self._cookies = httpx2.Cookies()  # A gateway may route by one.
-        self._transport: Transport | None = None
+        self._transport: ServerPools | None = None
         self._loop: EventLoopToken | None = None
         require_sendable(settings.api_key)
 
@@ -133,7 +134,8 @@ class Endpoint:
         unreachable = isinstance(error, _NO_CONNECTION)
         what = "Cannot connect to" if unreachable else "Lost the connection to"
         message = self._redactor.text(f"{what} {where}: {str(error) or type(error).__name__}")
-        if is_untrusted := "CERTIFICATE_VERIFY_FAILED" in message:
+        is_untrusted = is_refused_certificate(error)
+        if is_untrusted:
             message += "\nIf a private authority signed it, name its certificate in SSL_CERT_FILE."
         return ModelInvocationError(
             "PROVIDER_UNAVAILABLE", message, not is_untrusted, unreachable=unreachable
@@ -160,7 +162,7 @@ class Endpoint:
     ) -> "aclosing[httpx2.Response]":
         # Connections die with their event loop, and a script may run several in turn.
         if self._transport is None or self._loop != current_token():
-            self._transport, self._loop = Transport(), current_token()
+            self._transport, self._loop = ServerPools(), current_token()
         request.extensions["timeout"] = {"read": silence_seconds}
         if self._cookies:
             self._cookies.set_cookie_header(request)
