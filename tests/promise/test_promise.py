@@ -33,6 +33,8 @@ MAX_RERUNS = 20
 def test_the_promise_holds(seed):
     scenario = draw(seed)
     print(scenario)
+    if scenario.agreement:
+        pytest.importorskip("sklearn")  # The slim package lacks it.
     with Server(scenario) as server:
         user = User(scenario, server)
         meet_mishaps(scenario, user)

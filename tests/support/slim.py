@@ -11,10 +11,18 @@ import pytest
 
 TESTS = Path(__file__).parents[1]
 NAMED_EXTRA = re.compile(r"needs the extra \\?'\w+\\?'")
-# Parts of tests' ids. Those of the second line expect the embedded model to be on offer.
+# Parts of the ids of tests that need an extra, and that no error would give away.
 ABOUT_AN_EXTRA = (
-    *("litellm", "mcp", "/test_local", "::test_each_extra", "::test_a_server_that_needs_a_token"),
-    *("::test_doctor", "::test_init_", "::test_a_terminal_asks_once"),
+    "litellm",
+    "mcp",
+    "/test_local",
+    "::test_each_extra",
+    "::test_a_server_that_needs_a_token",  # An MCP server.
+    "::test_a_cancelled_or_failed_message",  # The chat's prompt.
+    # These expect the embedded model to be on offer.
+    "::test_a_terminal_asks_once",
+    "::test_doctor",
+    "::test_init_",
 )
 
 
