@@ -19,8 +19,9 @@ from relaycli.core.digest import invocation_digest
 from relaycli.core.errors import UsageError, suggest
 from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
-from relaycli.core.plumbing.storage import data_folder, replacing, try_to_lock
+from relaycli.core.plumbing.storage import data_folder, replacing
 from relaycli.core.plumbing.urls import url_for_display
+from relaycli.core.system.files import open_shared, try_to_lock
 from relaycli.core.types import ModelMessage
 from relaycli.project.keywords import RunOptions
 from relaycli.store.masks.masker import Masks
@@ -236,7 +237,7 @@ class SavedChat:
     def locked(self) -> Iterator[None]:
         """Lock the chat against other processes. If nothing is saved by the end, delete it."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(self._folder, os.O_RDONLY)
+        descriptor = open_shared(self._folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             if not try_to_lock(descriptor):
                 raise UsageError(f"The chat '{self.name}' is open in another terminal")
@@ -245,7 +246,8 @@ class SavedChat:
                 yield
             finally:
                 if not self.exists:
-                    with suppress(OSError):
-                        shutil.rmtree(self._folder)
+                    shutil.rmtree(self._folder, ignore_errors=True)
         finally:
             os.close(descriptor)
+            with suppress(OSError):  # It is empty now, if the open lock was all that kept it.
+                self._folder.rmdir()

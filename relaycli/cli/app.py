@@ -7,6 +7,7 @@ import sys
 from typing import NoReturn
 
 from relaycli.cli.shortcuts import Ending, with_room_for_calls
+from relaycli.core.system.streams import prepare_streams
 
 
 def main() -> NoReturn:
@@ -15,6 +16,7 @@ def main() -> NoReturn:
     # Imports create many objects and no garbage. Collecting at start and at exit would take a
     # fifth of a short run.
     gc.set_threshold(100_000)
+    prepare_streams()
     code = _run(sys.argv[1:])
     gc.freeze()
     ending.exit(code)
@@ -34,7 +36,9 @@ def _run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        return 128 + signal.SIGPIPE
+        from relaycli.core.exit_codes import BROKEN_PIPE
+
+        return BROKEN_PIPE
     except Exception as error:
         from relaycli.cli.error_messages import explain
         from relaycli.cli.render import output

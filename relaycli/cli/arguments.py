@@ -2,7 +2,6 @@
 
 import errno
 import os
-import select
 import shlex
 import sys
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from relaycli.core.errors import UsageError
 from relaycli.core.file_part import FilePart
 from relaycli.core.inputs import text_codec, undecodable, unreadable
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json
+from relaycli.core.system.streams import has_input
 from relaycli.files.documents.reading import InputReader
 
 _STDIN_WAIT_SECONDS = 2
@@ -62,9 +62,9 @@ def parse_options(pairs: Sequence[str] | None) -> JsonObject:
 
 def read_stdin(reader: InputReader) -> str | FilePart:
     """Read piped input. Return an empty string if stdin is a terminal or is closed."""
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin is None or output.is_terminal(sys.stdin.fileno()):
         return ""
-    if not select.select([sys.stdin], [], [], _STDIN_WAIT_SECONDS)[0]:
+    if not has_input(sys.stdin.fileno(), _STDIN_WAIT_SECONDS):
         output.note("Waiting for input on stdin. If none is coming, pass --no-stdin.")
     try:
         return reader.read_stream(sys.stdin.buffer, "Stdin")

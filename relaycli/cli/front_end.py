@@ -3,11 +3,12 @@
 from typing import ClassVar
 
 from relaycli.cli.error_messages import WORDING
-from relaycli.cli.questions import is_in_foreground, obtain_approval
+from relaycli.cli.questions import obtain_approval
 from relaycli.cli.render import output
 from relaycli.config.model import Config
 from relaycli.config.trust import Approval
 from relaycli.core.advice import Wording, worded
+from relaycli.core.system.streams import is_in_foreground
 from relaycli.engine.front_end import FrontEnd
 
 
@@ -26,7 +27,7 @@ class CommandLine(FrontEnd):
         obtain_approval(approval)
 
     def ask_for_default(self, config: Config) -> str | None:
-        if not is_in_foreground():
+        if not is_in_foreground(output.STDERR):
             return None
         from relaycli.cli.first_run import obtain_default
 

@@ -1,55 +1,31 @@
 """Questions to the user. They read from stderr's terminal, since stdin may be a pipe."""
 
 import json
-import os
 import re
-import termios
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import anyio
 
 from relaycli.cli.render import output
 from relaycli.config.trust import Approval
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.redaction import Redactor, secrets_among
+from relaycli.core.system.streams import keyboard_of, read_line, wait_for_line
 from relaycli.core.types import ModelToolCall
 from relaycli.engine.tools.base import ToolError
-
-_LONGEST_LINE = 4096
 
 
 @contextmanager
 def _prompting(question: str) -> Iterator[int]:
-    terminal = os.open(os.ttyname(output.STDERR), os.O_RDONLY | os.O_NOCTTY)
-    try:
-        # Discard type-ahead, so that it is not taken as the answer.
-        termios.tcflush(terminal, termios.TCIFLUSH)
+    with keyboard_of(output.STDERR) as keyboard:
         output.write_stderr(f"{question} ", "bold")
-        yield terminal
-    finally:
-        os.close(terminal)
-
-
-def _read_answer(terminal: int) -> str:
-    return os.read(terminal, _LONGEST_LINE).decode(errors="replace").strip()
-
-
-def is_in_foreground() -> bool:
-    """Whether stderr is a terminal that this process may read without being stopped."""
-    if not output.is_terminal(output.STDERR):
-        return False
-    try:
-        return os.tcgetpgrp(output.STDERR) == os.getpgrp()
-    except OSError:  # It is not this process's controlling terminal, so no job control applies.
-        return True
+        yield keyboard
 
 
 def ask_line(question: str) -> str:
     """Ask a question on the terminal, and return the line that is typed."""
-    with _prompting(question) as terminal:
-        return _read_answer(terminal)
+    with _prompting(question) as keyboard:
+        return read_line(keyboard).strip()
 
 
 def show_approval(approval: Approval) -> None:
@@ -97,9 +73,8 @@ class ToolApprover:
             return True
         if len(json.dumps(call.input, ensure_ascii=False)) > 100:  # The call's own line was cut.
             output.note(json.dumps(call.input, ensure_ascii=False, indent=2), None)
-        with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways, or say why not:") as terminal:
-            await anyio.wait_readable(terminal)
-            answer = _read_answer(terminal)
+        with _prompting(f"Run {call.name}? [y]es, [n]o, [a]lways, or say why not:") as keyboard:
+            answer = (await wait_for_line(keyboard)).strip()
         if answer.lower() in ("a", "always"):
             self._always.add(call.name)
             return True

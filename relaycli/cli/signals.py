@@ -10,15 +10,10 @@ import anyio
 from relaycli.core.plumbing.limits import GRACE_SECONDS
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.runtime import CancelToken
+from relaycli.core.system.signals import receiving_stop_signals
 
 _interrupt_tokens: ContextVar[list[CancelToken]] = ContextVar("interrupt_tokens")
 _stop_callbacks: ContextVar[list[Callable[[], object]]] = ContextVar("stop_callbacks")
-
-
-def stop_signals() -> list[signal.Signals]:
-    """List the signals that stop a command. Under nohup, SIGHUP stays ignored."""
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
 
 
 def run_async(command: Callable[[], Awaitable[int]]) -> int:
@@ -31,7 +26,7 @@ def run_async(command: Callable[[], Awaitable[int]]) -> int:
         nonlocal code
         _interrupt_tokens.set(tokens)
         _stop_callbacks.set(stop_callbacks)
-        with anyio.open_signal_receiver(*stop_signals()) as signals:
+        with receiving_stop_signals() as signals:
 
             async def watch() -> None:
                 nonlocal code

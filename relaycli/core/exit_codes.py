@@ -16,6 +16,7 @@ WRONG_USAGE = 2
 BAD_ANSWER = 5
 REPLAY_MISS = 6
 INTERRUPTED = 128 + signal.SIGINT
+BROKEN_PIPE = 141  # As if killed by SIGPIPE.
 
 _BY_ERROR_CODE = {
     "AUTHENTICATION_FAILED": 3,
@@ -37,5 +38,5 @@ def exit_code(error: BaseException) -> int:
         case ModelInvocationError():
             return _BY_ERROR_CODE.get(error.code, BAD_ANSWER)
         case BrokenPipeError():
-            return 128 + signal.SIGPIPE
+            return BROKEN_PIPE
     return FAILURES_FOUND if isinstance(error, Exception) else INTERRUPTED

@@ -8,6 +8,7 @@ from typing import BinaryIO
 from relaycli.core.advice import Advice, advised
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
+from relaycli.core.system.files import is_held_open
 
 
 def text_codec(encoding: str | None) -> str:
@@ -35,6 +36,8 @@ def undecodable(name: object, encoding: str | None, line: int | None = None) -> 
 
 def unreadable(name: object, error: OSError) -> UsageError:
     """Make the error for a file that cannot be opened or read."""
+    if isinstance(error, PermissionError) and error.filename and is_held_open(error.filename):
+        return UsageError(f"Cannot read {name}: another program has it open. Close it there.")
     return UsageError(f"Cannot read {name}: {error.strerror or error}")
 
 

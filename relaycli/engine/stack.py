@@ -19,6 +19,7 @@ from relaycli.core.runtime import (
     ModelRuntime,
     close_runtime,
 )
+from relaycli.core.system.programs import has_folder
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -70,7 +71,7 @@ def backend_settings(profile: ModelProfile, credentials: Credentials) -> Provide
         return (profile.folder / Path(path).expanduser()).absolute()
 
     executable, provider = profile.executable, profile.provider_record
-    if executable and "/" in executable:
+    if executable and has_folder(executable):
         executable = str(absolute(executable))
     return ProviderSettings(
         provider=profile.provider,

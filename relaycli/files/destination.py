@@ -3,15 +3,17 @@
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Self
 
-from relaycli.core.errors import UsageError
+from relaycli.core.errors import RelayError, UsageError
 from relaycli.core.plumbing.storage import cache_folder, cache_path, replacing
+from relaycli.core.system.files import is_held_open, temporary_file
+
+_IS_OPEN = "is open in another program, such as Excel"
 
 
 def _is_same_file(first: Path, second: Path) -> bool:
@@ -55,7 +57,9 @@ class Destination:
         if path.is_dir() or not (self.is_device or os.access(folder, os.W_OK | os.X_OK)):
             reason = "it is a folder" if path.is_dir() else "its folder is missing or read-only"
             raise UsageError(f"Cannot write {path}: {reason}")
-        self.draft = tempfile.TemporaryFile()  # noqa: SIM115
+        if self.would_replace and is_held_open(path):
+            raise UsageError(f"{path} {_IS_OPEN}. Close it, or write to another file.")
+        self.draft = temporary_file()
 
     def __enter__(self) -> Self:
         return self
@@ -98,10 +102,27 @@ class Destination:
 
     def back_up(self) -> Path:
         """Copy what is at `path` to a new file beside it."""
-        copies = (self.path.with_stem(f"{self.path.stem}.backup-{number}") for number in count(1))
-        return Path(shutil.copy2(self.path, next(c for c in copies if not os.path.lexists(c))))
+        backup = self._free_name("backup")
+        shutil.copyfile(self.path, backup)
+        shutil.copystat(self.path, backup)
+        return backup
 
     def commit(self) -> None:
+        """Put the output in place or, if a program has opened the file meanwhile, beside it."""
+        try:
+            self._write_to(self.path)
+        except PermissionError:
+            if not is_held_open(self.path):
+                raise
+            beside = self._free_name("new")
+            self._write_to(beside)
+            raise RelayError(f"{self.path} {_IS_OPEN}, so the output is in {beside}.") from None
+
+    def _write_to(self, path: Path) -> None:
         self.draft.seek(0)
-        with self.path.open("wb") if self.is_device else replacing(self.path) as file:
+        with path.open("wb") if self.is_device else replacing(path) as file:
             shutil.copyfileobj(self.draft, file)
+
+    def _free_name(self, kind: str) -> Path:
+        names = (self.path.with_stem(f"{self.path.stem}.{kind}-{number}") for number in count(1))
+        return next(name for name in names if not os.path.lexists(name))

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from relaycli.core.errors import UsageError
+from relaycli.core.system.programs import startable
 
 # A repository's settings may name a monitor, which git would run.
 _GIT = ("git", "-c", "core.fsmonitor=false")
@@ -73,7 +74,7 @@ def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
     own_repository = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
     environment = {name: value for name, value in os.environ.items() if name not in own_repository}
     return subprocess.run(
-        [*_GIT, *arguments],
+        startable([*_GIT, *arguments]),
         cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,

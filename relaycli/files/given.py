@@ -77,7 +77,7 @@ def _read(
     path = Path(source)
     file_set = FileSet.named_by(path)
     if file_set is None:
-        yield GivenFile(str(path), reader.read_file(path))
+        yield GivenFile(path.as_posix(), reader.read_file(path))
         return
     count = 0
     with summarizing_losses(reader) as quiet:

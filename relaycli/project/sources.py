@@ -21,6 +21,7 @@ from relaycli.core.plumbing.text import is_phrase
 from relaycli.core.schemas.answer import AnswerSchema, require_usable
 from relaycli.core.schemas.short import expand_short_schema
 from relaycli.core.schemas.validation import schema_mistake
+from relaycli.core.system.programs import has_folder
 from relaycli.core.types import ModelMessage
 from relaycli.engine.front_end import FrontEnd, PathLike
 from relaycli.engine.job import BoundRecipe
@@ -171,7 +172,7 @@ def _find_recipe(name: str, config: Config) -> RecipeSettings | None:
     """Look a recipe up by name, or read it from a file. Return `None` if `name` is a question."""
     if name in config.recipes:
         return config.recipes[name]
-    is_path = name.endswith((".yaml", ".yml")) and ("/" in name or not is_phrase(name))
+    is_path = name.endswith((".yaml", ".yml")) and (has_folder(name) or not is_phrase(name))
     # Unlike Path.exists, this takes a name of any length.
     if os.path.exists(name) or is_path:  # noqa: PTH110
         from relaycli.config.parser import parse_recipe_file

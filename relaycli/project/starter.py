@@ -82,7 +82,7 @@ async def write_starter_file(path: Path) -> list[str]:
         profiles="\n".join(entry.to_yaml() for entry in entries),
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
+    with path.open("x", encoding="utf-8", newline="\n") as file:
         file.write(text)
     approval = load_config(None, {}, path.parent).approval if path.name == FILE_NAME else None
     if approval and approval.path.samefile(path):

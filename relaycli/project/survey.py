@@ -1,7 +1,6 @@
 """Detecting which back ends this machine has. No model is called."""
 
 import re
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from relaycli.config.schema import ModelProfile
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.plumbing.process import OutputLimitError, run_process
 from relaycli.core.plumbing.urls import url_for_display
+from relaycli.core.system.programs import find_program
 from relaycli.engine.credentials import Credentials
 from relaycli.models.backends.registry import PROVIDERS, get_provider, provider_names
 
@@ -67,7 +67,7 @@ async def _detect(name: str, credentials: Credentials) -> Detection | None:
 
 
 async def _detect_program(name: str, program: str) -> Detection:
-    path = shutil.which(program)
+    path = find_program(program)
     if not path:
         return Detection(name, False, f"{program} is not on PATH")
     with anyio.move_on_after(_PROGRAM_SECONDS), suppress(OSError, OutputLimitError):

@@ -17,8 +17,8 @@ from relaycli.core.errors import CassetteError, RelayError, RequestCancelledErro
 from relaycli.core.plumbing.connecting import Origin
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import ignore
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.runtime import elapsed_ms
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.models.wire.hosts import is_telemetry
 from relaycli.models.wire.serving import ApiError
 from relaycli.recorder.downstream import Downstream

@@ -6,8 +6,8 @@ import anyio
 from anyio.abc import TaskStatus
 from anyio.from_thread import start_blocking_portal
 
-from relaycli.core.plumbing.foreground import CommandExit, run_in_foreground
 from relaycli.core.plumbing.resources import HoldsResources
+from relaycli.core.system.foreground import CommandExit, run_in_foreground
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.guard.guard import Guard
 from relaycli.recorder.guard.seccomp import keep_orphans

@@ -9,8 +9,8 @@ from functools import partial
 import anyio
 
 from relaycli.core.plumbing.connecting import Origin
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.plumbing.urls import plain_host
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.models.wire.hosts import model_host
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.connections import Connections

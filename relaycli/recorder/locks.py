@@ -1,6 +1,5 @@
 """Locks on requests, among the processes of one user."""
 
-import fcntl
 import hashlib
 import os
 from collections.abc import AsyncIterator
@@ -11,6 +10,7 @@ from pathlib import Path
 import anyio
 
 from relaycli.core.plumbing.storage import cache_folder
+from relaycli.core.system.files import open_shared, try_to_lock_byte, unlock_byte
 
 _POLL_SECONDS = 0.02
 
@@ -33,24 +33,16 @@ class ProcessLocks:
         digest = hashlib.sha256(f"{self._cassette} {key}".encode(errors="replace")).digest()
         place = int.from_bytes(digest[:7])
         with suppress(OSError):
-            while not _try_to_lock(self._descriptor, place):  # noqa: ASYNC110
+            while not try_to_lock_byte(self._descriptor, place):  # noqa: ASYNC110
                 await anyio.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
             with suppress(OSError):
-                fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, place)
+                unlock_byte(self._descriptor, place)
 
 
 @cache
 def _opened(path: Path) -> int:
     """Open the file once and for all: closing any descriptor of it would release every lock."""
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-
-
-def _try_to_lock(descriptor: int, place: int) -> bool:
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, place)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+    return open_shared(path, os.O_RDWR | os.O_CREAT, 0o600)

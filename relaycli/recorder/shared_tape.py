@@ -9,7 +9,7 @@ import anyio
 
 from relaycli.config.recording import RecorderSettings
 from relaycli.core.plumbing.jsontext import JsonObject
-from relaycli.core.plumbing.storage import try_to_lock
+from relaycli.core.system.files import try_to_lock
 from relaycli.engine.front_end import CassetteChoice, FrontEnd
 from relaycli.recorder.requests import StoredRequest
 from relaycli.recorder.tape import Tape

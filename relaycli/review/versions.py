@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relaycli.core.errors import UsageError
+from relaycli.core.system.programs import startable
 
 _EMPTY_FILE = Path(os.devnull)
 _SKIPPED_FOLDERS = "node_modules", "site-packages"
@@ -41,7 +42,7 @@ def pair_files(old: Path, new: Path, name: Path | None = None) -> list[Versions]
     if not (before or after):
         raise UsageError(f"{name or new} contains no cassette")
     return [
-        Versions(str(path), before.get(path, _EMPTY_FILE), after.get(path, _EMPTY_FILE))
+        Versions(path.as_posix(), before.get(path, _EMPTY_FILE), after.get(path, _EMPTY_FILE))
         for path in sorted(before.keys() | after.keys())
     ]
 
@@ -50,7 +51,7 @@ def pair_with_git(revision: str, path: Path, scratch: Path) -> list[Versions]:
     """Pair the cassettes at `path` with those of a revision, which are written to `scratch`."""
     given, path = path, path.resolve()
     folder = next(each for each in (path, *path.parents) if each.is_dir())
-    inner = str(path.relative_to(folder))
+    inner = path.relative_to(folder).as_posix()
     for entry in _git(folder, "ls-tree", "-rz", "--end-of-options", revision, inner).split(b"\0"):
         facts, _, name = os.fsdecode(entry).partition("\t")
         if " blob " in facts and (name == inner or name.endswith(".jsonl")):
@@ -61,7 +62,7 @@ def pair_with_git(revision: str, path: Path, scratch: Path) -> list[Versions]:
     if not (old.exists() or path.exists()):
         raise UsageError(f"There is no {given}, here or in {revision}")
     if old.is_dir() and not path.exists():
-        return [Versions(str(p.relative_to(old)), p, _EMPTY_FILE) for p in sorted(_walk(old))]
+        return [Versions(p.relative_to(old).as_posix(), p, _EMPTY_FILE) for p in sorted(_walk(old))]
     return pair_files(
         old if old.exists() else _EMPTY_FILE, path if path.exists() else _EMPTY_FILE, given
     )
@@ -69,7 +70,9 @@ def pair_with_git(revision: str, path: Path, scratch: Path) -> list[Versions]:
 
 def _git(folder: Path, *arguments: str) -> bytes:
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True)
+        done = subprocess.run(
+            startable(["git", "-C", str(folder), *arguments]), capture_output=True
+        )
     except OSError as error:
         raise UsageError(f"Cannot run git: {error.strerror}") from None
     if done.returncode:

@@ -1,6 +1,5 @@
 """`Map`: one call for each of many items, several at once, with the results in order."""
 
-import resource
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, lru_cache, partial
@@ -27,6 +26,7 @@ from relaycli.core.runtime import (
     ModelRuntime,
     PromptReuse,
 )
+from relaycli.core.system.processes import allow_open_files
 from relaycli.core.types import ModelMessage
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
@@ -290,12 +290,5 @@ class Map:
 
 def _concurrency_limit(wanted: int) -> int:
     """How many calls the process has file descriptors for. It first asks for more."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = wanted * _DESCRIPTORS_A_CALL + _SPARE_DESCRIPTORS
-    if 0 <= soft < needed:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (needed if hard < 0 else min(hard, needed), hard)
-            )
-        soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max((soft - _SPARE_DESCRIPTORS) // _DESCRIPTORS_A_CALL, 1) if soft >= 0 else wanted
+    allowed = allow_open_files(wanted * _DESCRIPTORS_A_CALL + _SPARE_DESCRIPTORS)
+    return max((allowed - _SPARE_DESCRIPTORS) // _DESCRIPTORS_A_CALL, 1)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from relaycli.core.errors import CassetteError
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes
-from relaycli.core.plumbing.storage import try_to_lock
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.system import files
 from relaycli.store.cassette_file import parse_line
 from relaycli.store.kinds import shape_fault, typed_record
 from relaycli.store.records import Record
@@ -34,13 +34,13 @@ class RowFile:
 
     def try_to_lock(self) -> bool:
         """Take the file for this process and read it, unless another has it."""
-        if not try_to_lock(self._descriptor):
+        if not files.try_to_lock(self._descriptor):
             return False
-        status = os.fstat(self._descriptor)
-        if not status.st_nlink:
+        if not files.is_at(self._descriptor, self.path):
             self._reopen()
             return self.try_to_lock()
-        self.content = os.pread(self._descriptor, status.st_size, 0) if status.st_size else b""
+        size = os.fstat(self._descriptor).st_size
+        self.content = files.read_at(self._descriptor, size, 0) if size else b""
         return True
 
     def append(self, data: JsonObject) -> None:
@@ -48,7 +48,7 @@ class RowFile:
         unwritten = start + json_bytes(data) + b"\n"
         self.content += unwritten
         try:
-            if not os.fstat(self._descriptor).st_nlink:  # The cache has been deleted meanwhile.
+            if not files.is_at(self._descriptor, self.path):  # The cache has been deleted.
                 self._reopen()
                 unwritten = self.content
             while unwritten:
@@ -61,12 +61,12 @@ class RowFile:
     def rewrite(self, lines: Sequence[JsonObject]) -> None:
         """Replace the locked file with these lines, or remove it if there are none."""
         if not lines:
-            self.path.unlink(missing_ok=True)
+            files.remove(self.path)
             return
         draft = self.path.with_suffix(".tmp")
         draft.touch(0o600)
         draft.write_bytes(b"".join(json_bytes(line) + b"\n" for line in lines))
-        draft.replace(self.path)
+        files.replace(draft, self.path)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -78,9 +78,9 @@ class RowFile:
     def _open(self) -> int:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
         with suppress(FileNotFoundError):
-            return os.open(self.path, flags, 0o600)
+            return files.open_shared(self.path, flags, 0o600)
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return os.open(self.path, flags, 0o600)
+        return files.open_shared(self.path, flags, 0o600)
 
 
 @asynccontextmanager
@@ -94,5 +94,5 @@ async def claimed(path: Path, options: ModelInvocationOptions) -> AsyncIterator[
     finally:
         if is_locked and not file.content:
             with suppress(OSError):
-                path.unlink()
+                files.remove(path)
         file.close()

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from relaycli.core.plumbing.storage import cache_path, try_to_lock
+from relaycli.core.plumbing.storage import cache_path
+from relaycli.core.system.files import read_shared, remove, size_on_disk, try_to_lock
 from relaycli.store.cache import cache_root
 
 # Named, so that nothing else is deleted if the cache is a link to a folder that others share.
 _PARTS = ("batches", "indexes-v1", "prices", "outputs")
-_BLOCK_BYTES = 512
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ def survey_cache(*, written_before: float = math.inf, delete: bool = False) -> C
                 found.in_use += 1
                 continue
             found.rows += path.parent.parent == rows and status.st_size > 0
-            found.size += status.st_blocks * _BLOCK_BYTES
+            found.size += size_on_disk(status)
     return found
 
 
@@ -48,7 +48,7 @@ def _files() -> Iterator[Path]:
 
 
 def _delete_unless_locked(path: Path) -> bool:
-    with path.open("rb") as file:
+    with read_shared(path) as file:
         if is_free := try_to_lock(file.fileno()):
-            path.unlink()
+            remove(path)
     return is_free

@@ -1,6 +1,5 @@
 """An open cassette."""
 
-import fcntl
 import os
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ from relaycli.core.errors import CassetteError, ReplayMissError, UsageError
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.limits import MIB
 from relaycli.core.plumbing.tasks import ignore
+from relaycli.core.system.files import lock, unlock
 from relaycli.core.types import ModelInvocationRequest
 from relaycli.store import cassette_file
 from relaycli.store.attachments import StoredFile
@@ -299,7 +299,7 @@ class Cassette:
         is_whole = True
         self._file.seek(self.size)
         # Without the lock, a line that is being written would look torn.
-        fcntl.flock(self._file, fcntl.LOCK_SH)
+        lock(self._file.fileno(), shared=True)
         try:
             for line in self._reader:
                 self._ends_torn = isinstance(line, Damage)
@@ -311,7 +311,7 @@ class Cassette:
                 else:
                     raise self._damaged(line)
         finally:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
+            unlock(self._file.fileno())
         return is_whole
 
     def _has_call(self, digest: str, asked: Collection[Source]) -> bool:

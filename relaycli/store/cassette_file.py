@@ -1,9 +1,7 @@
 """The cassette as a file: JSON Lines, only ever appended to, by any number of processes."""
 
-import fcntl
 import os
 import re
-import tempfile
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,6 +14,14 @@ from pydantic_core import from_json
 from relaycli.core.errors import CassetteError, UsageError
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, parse_json
 from relaycli.core.plumbing.limits import MAX_NESTING, MAX_REPLY_BYTES, in_mib
+from relaycli.core.system.files import (
+    is_at,
+    lock,
+    open_shared,
+    read_at,
+    read_shared,
+    temporary_file,
+)
 from relaycli.store.kinds import shape_fault, typed_record
 from relaycli.store.records import AFTER_TORN_LINE, Record
 
@@ -112,7 +118,7 @@ def _read_line(number: int, offset: int, raw: bytes) -> Record | Damage | None:
 def open_for_reading(path: Path) -> BinaryIO:
     """Open a cassette, or raise `UsageError`."""
     try:
-        return path.open("rb")
+        return read_shared(path)
     except OSError as error:
         raise UsageError(f"Cannot read the cassette {path}: {error.strerror}") from None
 
@@ -130,7 +136,7 @@ def open_seekable(path: Path) -> BinaryIO:
     if path.is_file():
         return open_for_reading(path)
     with open_for_reading(path) as source:
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        copy = temporary_file()
         while line := source.readline(MAX_REPLY_BYTES + 1):
             copy.write(line)
             if len(line) > MAX_REPLY_BYTES:
@@ -148,7 +154,7 @@ def read_cassette(path: Path, file: BinaryIO | None = None) -> Iterator[Record |
 def record_at(file: BinaryIO, offset: int, number: int = 0) -> Record:
     """Read a record again. This leaves the file's position alone, so any thread may do it."""
     line = b""
-    while chunk := os.pread(file.fileno(), len(line) + _CHUNK_BYTES, offset + len(line)):
+    while chunk := read_at(file.fileno(), len(line) + _CHUNK_BYTES, offset + len(line)):
         head, line_break, _ = chunk.partition(b"\n")
         line += head
         if line_break:
@@ -160,11 +166,11 @@ def record_at(file: BinaryIO, offset: int, number: int = 0) -> Record:
 def locked(path: Path) -> Iterator[int]:
     """Open a cassette for appending, holding the lock that every writer takes."""
     while True:
-        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        descriptor = open_shared(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            lock(descriptor)
             # A prune may have replaced the file while we waited for the lock.
-            if os.path.samestat(os.fstat(descriptor), path.stat()):
+            if is_at(descriptor, path):
                 yield descriptor
                 return
         finally:
@@ -176,7 +182,7 @@ def append(path: Path, data: JsonObject, *, after_torn_line: bool = False) -> No
     try:
         with locked(path) as descriptor:
             size = os.fstat(descriptor).st_size
-            is_mid_line = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
+            is_mid_line = size > 0 and read_at(descriptor, 1, size - 1) != b"\n"
             if is_mid_line or after_torn_line:
                 data = data | {"relay": data.get("relay", {}) | {AFTER_TORN_LINE: True}}
             start = b"\n" if is_mid_line else b""

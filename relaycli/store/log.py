@@ -1,6 +1,5 @@
 """The log of runs: a SQLite file with an entry for each, and with what each spent."""
 
-import fcntl
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from relaycli.core.errors import RelayError
 from relaycli.core.plumbing.storage import data_path
+from relaycli.core.system.files import lock
 
 VERSION = 1
 _BUSY_SECONDS = 5
@@ -126,8 +126,8 @@ class Log:
         with self._failures():
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Changing the journal mode does not wait for other connections, so they queue here.
-            with open(self.path.with_suffix(".lock"), "ab", opener=_private) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with open(self.path.with_suffix(".lock"), "ab", opener=_private) as file:
+                lock(file.fileno())
                 self._db = self._connect()
 
     def close(self) -> None:

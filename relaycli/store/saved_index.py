@@ -14,6 +14,7 @@ from zlib import crc32
 from relaycli.core.plumbing.jsontext import json_bytes, parse_json
 from relaycli.core.plumbing.limits import MIB
 from relaycli.core.plumbing.storage import cache_folder, cache_path, replacing
+from relaycli.core.system.files import change_stamp
 from relaycli.store import labels
 from relaycli.store.records import Source
 
@@ -77,10 +78,6 @@ def _path_for(cassette: Path) -> Path:
 
 
 def _checksum(content: bytes, status: os.stat_result) -> bytes:
-    """Return a checksum of the index, the rules for match keys, and the cassette's state.
-
-    No program can set a ctime back.
-    """
+    """Return a checksum of the index, the rules for match keys, and the cassette's state."""
     rules = crc32(Path(labels.__file__).read_bytes())
-    state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return f"{_LAYOUT} {state} {rules} {crc32(content)}".encode()
+    return f"{_LAYOUT} {change_stamp(status)} {rules} {crc32(content)}".encode()

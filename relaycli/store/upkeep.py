@@ -6,6 +6,7 @@ from pathlib import Path
 from relaycli.core.errors import CassetteError
 from relaycli.core.plumbing.jsontext import json_bytes
 from relaycli.core.plumbing.storage import replacing
+from relaycli.core.system.files import remove
 from relaycli.store.attachments import StoredFile
 from relaycli.store.cassette_file import Damage, locked, read_cassette
 from relaycli.store.exchange_record import CurrentExchanges, RecordedExchange
@@ -106,7 +107,7 @@ def keep_only(path: Path, is_wanted: Callable[[Record], bool], *, keep_file: boo
     kept = sum(1 for _ in current_records([path], is_wanted))
     dropped = sum(1 for _ in valid_records(path)) - kept
     if not (kept or keep_file):
-        path.unlink()
+        remove(path)
     elif dropped:
         rewrite(path, [path], is_wanted)
     return dropped

@@ -3,6 +3,9 @@
 The code of both is that of the relay which records, and is loaded from where that is installed.
 """
 
+# This uses calls that only Linux has, and only there.
+# mypy: disable-error-code="attr-defined"
+
 from __future__ import annotations
 
 import json

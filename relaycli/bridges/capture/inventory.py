@@ -58,7 +58,7 @@ class Inventory:
         if not (is_test and (module := folder / f"{stem}.py").is_file()):
             return False
         # It may only have been left out of this run.
-        words = re.findall(r"\w+", module.read_text(errors="replace"))
+        words = re.findall(r"\w+", module.read_text(encoding="utf-8", errors="replace"))
         return not set(name.split(".")).issubset(words)
 
     def _known_paths(self) -> set[Path]:

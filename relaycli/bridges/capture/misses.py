@@ -27,7 +27,7 @@ def _cause_of(message: str) -> str:
     if edits := dict.fromkeys(edit for line in differences for edit in _EDIT.findall(line)):
         return "".join(edits)
     first_line = re.sub(r" \(pid \d+\)", "", message.partition("\n")[0])
-    return re.sub(r"/.*\.jsonl", "Its cassette", first_line)
+    return re.sub(r"(/|\b[A-Za-z]:\\|\\\\).*\.jsonl", "Its cassette", first_line)
 
 
 class Misses:

@@ -35,13 +35,14 @@ class RecorderProcess:
         name = shlex.join(command)
         flags = [f"--profiles={profiles_file}"] if profiles_file else []
         try:
-            # In a session of its own, so that Ctrl-C leaves it time to record what is in flight.
+            # In a group of its own, so that Ctrl-C leaves it time to record what is in flight.
             self._process = subprocess.Popen(
                 [*command, "serve", "--pass-through", "--control", *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._stderr,
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
         except OSError as error:
             self._stderr.close()

@@ -15,7 +15,8 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     is_autoloaded = not os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     is_coming = is_autoloaded and not pluginmanager.is_blocked("relay") and _has_relay()
     if not (is_coming or pluginmanager.has_plugin("relay")):
-        command = shlex.split(os.environ.get("RELAY_COMMAND", "")) or ["relay"]
+        written = os.environ.get("RELAY_COMMAND", "")
+        command = shlex.split(written.replace(os.sep, "/")) or ["relay"]  # \ would be an escape.
         Plugin(command, CaptureFixture).install(parser, pluginmanager)
 
 

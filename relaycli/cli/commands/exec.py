@@ -13,8 +13,8 @@ from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
 from relaycli.cli.shared_options import CassetteOptions
 from relaycli.core.errors import UsageError
-from relaycli.core.plumbing.foreground import die_of_interrupt
 from relaycli.core.plumbing.limits import GRACE_SECONDS
+from relaycli.core.system.signals import die_of_interrupt
 from relaycli.project.call_keywords import CassetteKeywords
 from relaycli.recorder.background import BackgroundServer
 from relaycli.recorder.tape import Tape

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import shlex
 import signal
 import socket
 import sys
@@ -25,11 +24,12 @@ from relaycli.cli.render import output
 from relaycli.cli.render.recording import report
 from relaycli.cli.render.requests import print_exchange, print_request
 from relaycli.cli.shared_options import CallOptions
-from relaycli.cli.signals import stop_signals
 from relaycli.core.errors import UsageError
 from relaycli.core.plumbing.jsontext import json_line
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.plumbing.urls import is_loopback_host, url_for_display
+from relaycli.core.system.programs import named, quoted, setting_variables
+from relaycli.core.system.signals import exit_when_terminated, receiving_stop_signals
 from relaycli.project.keywords import RecipeKeywords
 from relaycli.recorder.app import PassThrough
 from relaycli.recorder.background import BackgroundServer
@@ -137,7 +137,7 @@ class Command(RecorderOptions, CallOptions):
         if self != plain or any((self.target | self.server | self.recording).values()):
             raise UsageError("--control goes with --pass-through, and takes only --profiles")
         token = secrets.token_hex(24)
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        exit_when_terminated(0)
         with self.project().new_run("serve") as run:
             around = partial(Control, token=token, events=run.events, profiles_file=self.profiles)
             with BackgroundServer(idle_tape(), os.environ, around) as server:
@@ -167,14 +167,17 @@ class Command(RecorderOptions, CallOptions):
         self._warn_if_exposed(
             "" if access.needs_token else f", and needs no token unless you set {_TOKEN_VARIABLE}"
         )
-        key = f'"${_TOKEN_VARIABLE}"' if os.environ.get(_TOKEN_VARIABLE) else access.token
+        key = quoted(access.token or "")
+        if os.environ.get(_TOKEN_VARIABLE):
+            key = named(_TOKEN_VARIABLE)
         for vendor, url in (("OPENAI", f"{origin}/v1"), ("ANTHROPIC", origin)):
             if not self.replay and os.environ.get(f"{vendor}_BASE_URL", "").rstrip("/") == url:
                 output.warn(
                     f"{vendor}_BASE_URL names this server, so a back end that reads it would call "
                     "relay itself. Export it only where the client runs."
                 )
-            output.line(f"export {vendor}_BASE_URL={shlex.quote(url)} {vendor}_API_KEY={key}")
+            variables = {f"{vendor}_BASE_URL": quoted(url), f"{vendor}_API_KEY": key}
+            output.line(setting_variables(variables))
 
     def _announce_providers(
         self, listener: socket.socket, application: PassThrough, proxy: Proxy
@@ -186,10 +189,14 @@ class Command(RecorderOptions, CallOptions):
         self._warn_if_exposed("")
         keys = placeholder_keys(os.environ, application.tape.hosts) if self.replay else {}
         variables = url_variables(f"{origin}/{application.secret}") | keys | proxy.variables
-        lines = "".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items())
-        if _secret():  # The user's own token is not printed.
-            lines = lines.replace(f"/{application.secret}/", f"/${{{_TOKEN_VARIABLE}}}/")
-        output.write(lines)
+        lines = []
+        for name, value in variables.items():
+            word = quoted(value)
+            before, secret, after = value.partition(f"/{application.secret}/")
+            if secret and _secret():  # The user's own token is not printed.
+                word = named(_TOKEN_VARIABLE, f"{before}/", f"/{after}")
+            lines.append(setting_variables({name: word}) + "\n")
+        output.write("".join(lines))
 
     def _origin(self, listener: socket.socket) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
@@ -226,7 +233,7 @@ async def _serve(
     announce: Callable[[], None],
 ) -> int:
     code, server = 0, Server(application)
-    with anyio.open_signal_receiver(*stop_signals()) as signals:
+    with receiving_stop_signals() as signals:
 
         async def watch() -> None:
             nonlocal code

@@ -1,12 +1,12 @@
 """Writing to stdout and stderr. All but `write` escape control characters."""
 
 import os
-import select
 from collections.abc import Sequence
 from contextlib import suppress
 
 from relaycli.core.plumbing.jsontext import well_formed
 from relaycli.core.plumbing.text import printable
+from relaycli.core.system import streams
 
 STDOUT, STDERR = 1, 2
 
@@ -15,7 +15,7 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36
 
 def is_terminal(descriptor: int) -> bool:
     """Whether a file descriptor is a terminal."""
-    return os.isatty(descriptor)
+    return streams.is_terminal(descriptor)
 
 
 def styled(text: str, style: str | None, descriptor: int = STDOUT) -> str:
@@ -28,12 +28,7 @@ def styled(text: str, style: str | None, descriptor: int = STDOUT) -> str:
 
 def write(data: str | bytes, descriptor: int = STDOUT) -> None:
     """Write unbuffered, in UTF-8 whatever the locale. Control characters are not escaped."""
-    rest = memoryview(data if isinstance(data, bytes) else well_formed(data).encode())
-    while rest:
-        try:
-            rest = rest[os.write(descriptor, rest) :]
-        except BlockingIOError:  # Node.js leaves the pipes that it shares non-blocking.
-            select.select([], [descriptor], [])
+    streams.write_all(descriptor, data if isinstance(data, bytes) else well_formed(data).encode())
 
 
 def line(text: str = "", style: str | None = None) -> None:

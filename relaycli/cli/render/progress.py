@@ -1,6 +1,5 @@
 """The output of a long run: results on stdout and, for a terminal, a bar on stderr."""
 
-import select
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -15,11 +14,11 @@ from relaycli.core.events import BatchSent, Event, Notice, Progress, Status, Wai
 from relaycli.core.plumbing.limits import GRACE_SECONDS
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.plumbing.text import counted, printable
+from relaycli.core.system.streams import write_patiently
 from relaycli.runs.run import Run
 
 _MAX_NOTICES = 10
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 10, 30
-_POLL_SECONDS = 0.002
 
 
 class ProgressDisplay:
@@ -151,10 +150,7 @@ class ProgressDisplay:
     async def write(self, data: bytes) -> None:
         """Write to stdout without blocking the event loop, which would time out running calls."""
         with self._bar_hidden(output.STDOUT):
-            for start in range(0, len(data), select.PIPE_BUF):
-                while not select.select([], [output.STDOUT], [], 0)[1]:  # noqa: ASYNC110
-                    await anyio.sleep(_POLL_SECONDS)
-                output.write(data[start : start + select.PIPE_BUF])
+            await write_patiently(output.STDOUT, data)
 
     @contextmanager
     def _bar_hidden(self, descriptor: int) -> Iterator[None]:

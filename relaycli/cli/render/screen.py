@@ -19,7 +19,7 @@ FRAMES_PER_SECOND = 12
 
 def console_for(descriptor: int) -> Console:
     """Return a rich console that treats all text as plain."""
-    file: TextIO = os.fdopen(descriptor, "w", encoding="utf-8", closefd=False)
+    file: TextIO = os.fdopen(descriptor, "w", encoding="utf-8", newline="\n", closefd=False)
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 

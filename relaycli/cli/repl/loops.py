@@ -8,7 +8,7 @@ from relaycli.cli.signals import interruptible
 from relaycli.core.errors import RelayError, RequestCancelledError, UsageError
 from relaycli.core.exit_codes import BAD_ANSWER
 from relaycli.core.plumbing.limits import MAX_INPUT_BYTES, in_mib
-from relaycli.core.plumbing.threads import in_daemon_thread
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.core.types import ModelMessage
 
 

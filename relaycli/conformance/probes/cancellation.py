@@ -11,9 +11,9 @@ from relaycli.conformance.probes.limits import TOKEN_LIMIT
 from relaycli.conformance.prompts import counting, fresh_numbers
 from relaycli.conformance.trial import Trial
 from relaycli.core.errors import ModelInvocationError
-from relaycli.core.plumbing.process import run_process
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.runtime import CancelToken, ModelInvocationOptions
+from relaycli.core.system.processes import process_parents
 
 _SECONDS_TO_END = 5
 _BUSY_MS = 10_000
@@ -24,13 +24,13 @@ async def cancellation(trial: Trial) -> Finding:
     """Check that a cancelled call ends promptly, and leaves no process or busy server behind."""
     usual = await trial.ask(_SHORT_PROMPT, max_output_tokens=TOKEN_LIMIT)
     try:
-        known = _descendants(await _processes())
+        known = _descendants(await process_parents())
     except OSError:
         return Finding("inconclusive", "it takes the ps program to see what is left running")
     call = _CancelledCall(trial, wait=1 + 1.5 * usual.latency_ms / 1000)
     if finding := await call.run():
         return finding
-    left = (call.processes - known) & (await _processes()).keys()
+    left = (call.processes - known) & (await process_parents()).keys()
     if left:
         return NOT_CANCELLED.found(
             f"processes were left running: {', '.join(map(str, sorted(left)))}"
@@ -82,17 +82,10 @@ class _CancelledCall:
         with anyio.move_on_after(self._wait):
             await self._under_way.wait()
         # Afterwards, an orphan could no longer be traced to us.
-        self.processes = _descendants(await _processes())
+        self.processes = _descendants(await process_parents())
         self._cancelled_at = anyio.current_time()
         self._token.cancel()
         scope.deadline = self._cancelled_at + _SECONDS_TO_END
-
-
-async def _processes() -> dict[int, int]:
-    """The parent of each live process."""
-    listing = await run_process(["ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "stat="])
-    rows = (line.split() for line in listing.stdout.splitlines())
-    return {int(pid): int(parent) for pid, parent, state in rows if not state.startswith("Z")}
 
 
 def _descendants(parents: dict[int, int]) -> set[int]:

@@ -1,7 +1,5 @@
 """Running child processes with a limit on their output, and leaving none behind."""
 
-import os
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +10,13 @@ from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.plumbing.tasks import background_tasks, ignore
+from relaycli.core.system.processes import (
+    IN_NEW_GROUP,
+    ProcessGroup,
+    output_text,
+    with_utf8_streams,
+)
+from relaycli.core.system.programs import startable
 
 _GRACE_SECONDS = 1.0
 _POLL_SECONDS = 0.05
@@ -65,7 +70,10 @@ async def run_process(
 
     # Cancelled half way, a spawn would leave a child that nobody holds.
     with anyio.CancelScope(shield=True):
-        process = await anyio.open_process(argv, cwd=cwd, env=env, start_new_session=True)
+        process = await anyio.open_process(
+            startable(argv, cwd, env), cwd=cwd, env=with_utf8_streams(env), **IN_NEW_GROUP
+        )
+        group = ProcessGroup(process.pid)
     assert process.stdin and process.stdout and process.stderr  # noqa: PT018
     try:
         async with background_tasks() as pipes:
@@ -73,14 +81,12 @@ async def run_process(
             pipes.start_soon(collect_both, process.stdout, process.stderr)
             exit_code = await _exit_code(process)
             # What the child left behind may hold the pipes open.
-            _signal_group(process, signal.SIGKILL)
+            group.kill()
             await _wait_briefly(drained)
     finally:
         with anyio.CancelScope(shield=True):
-            await _stop(process)
-    return FinishedProcess(
-        stdout.decode(errors="replace"), stderr.decode(errors="replace"), exit_code
-    )
+            await _stop(process, group)
+    return FinishedProcess(output_text(bytes(stdout)), output_text(bytes(stderr)), exit_code)
 
 
 async def _feed(stream: ByteSendStream, data: bytes) -> None:
@@ -106,19 +112,14 @@ async def _wait_briefly(event: anyio.Event) -> None:
             return
 
 
-async def _stop(process: Process) -> None:
+async def _stop(process: Process, group: ProcessGroup) -> None:
     if process.returncode is None:
-        _signal_group(process, signal.SIGTERM)
+        group.terminate()
     try:
         with anyio.move_on_after(_GRACE_SECONDS):
             await _exit_code(process)
     finally:
         # A second Ctrl-C gets past any shield.
-        _signal_group(process, signal.SIGKILL)
+        group.kill()
     with anyio.move_on_after(_GRACE_SECONDS):
         await process.aclose()
-
-
-def _signal_group(process: Process, signal_number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal_number)

@@ -1,23 +1,24 @@
 """Where relay keeps the user's files, and how it replaces one without risking the old."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import platformdirs
+from relaycli.core.system import files
+from relaycli.core.system.folders import user_folder
 
 
 def config_folder() -> Path:
     """Return the folder of the user's own `relay.yaml`."""
-    return platformdirs.user_config_path("relay")
+    return user_folder("config")
 
 
 def data_path(name: str) -> Path:
     """Return where `data_folder` would be, without creating it."""
-    return platformdirs.user_data_path("relay") / name
+    return user_folder("data") / name
 
 
 def data_folder(name: str) -> Path:
@@ -27,7 +28,7 @@ def data_folder(name: str) -> Path:
 
 def cache_path(name: str) -> Path:
     """Return where `cache_folder` would be, without creating it."""
-    return platformdirs.user_cache_path("relay") / name
+    return user_folder("cache") / name
 
 
 def cache_folder(name: str) -> Path:
@@ -49,24 +50,15 @@ def replacing(path: Path, *, mode: int = 0o666) -> Iterator[BinaryIO]:
     path = path.resolve()
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        with open(draft, "wb", opener=partial(os.open, mode=mode)) as file:
             if path.exists():
                 draft.chmod(path.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        files.replace(draft, path)
     finally:
-        draft.unlink(missing_ok=True)
-
-
-def try_to_lock(descriptor: int) -> bool:
-    """Take an open file for this process until it is closed, unless another has it."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        files.remove(draft)
 
 
 def is_private(path: Path, folder: Path) -> bool:

@@ -54,7 +54,8 @@ def list_files(path: str = ".") -> str:
     folder = _allowed(path)
     if not folder.is_dir():
         raise ToolError(f"{path} is not a folder")
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    visible = (entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    entries = sorted(visible, key=lambda entry: entry.name)
     names = (f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
     return _first(names) or "The folder is empty."
 
@@ -67,7 +68,7 @@ def search_files(text: str, path: str = ".") -> str:
             content = active_redactor.get().text(file.read_text(encoding="utf-8", errors="replace"))
             for number, line in enumerate([] if "\0" in content else content.split("\n"), 1):
                 if text.casefold() in line.casefold():
-                    name = file.relative_to(Path.cwd())
+                    name = file.relative_to(Path.cwd().resolve()).as_posix()
                     yield f"{name}:{number}: {line.strip()[:_MAX_MATCH_LENGTH]}"
 
     return _first(matches()) or "No line matches."
@@ -87,10 +88,10 @@ BUILT_IN_FUNCTIONS = {f.__name__: f for f in (read_file, list_files, search_file
 
 
 def _allowed(path: str) -> Path:
-    resolved = Path(path).resolve()
-    if not resolved.is_relative_to(Path.cwd()):
+    resolved, folder = Path(path).resolve(), Path.cwd().resolve()
+    if not resolved.is_relative_to(folder):
         raise ToolError(f"{path} is outside the working directory")
-    if is_private(resolved, Path.cwd()):
+    if is_private(resolved, folder):
         raise ToolError(f"{path} is hidden")
     return resolved
 

@@ -18,9 +18,9 @@ from relaycli.core.errors import UsageError
 from relaycli.core.json_model import faults_of
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.tasks import maybe_await
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.schemas.formats import ClassSchema
 from relaycli.core.schemas.walk import subschemas
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.engine.tools.base import DiscoverableTool, ToolError
 from relaycli.engine.tools.version import ToolVersion
 

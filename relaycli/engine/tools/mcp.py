@@ -1,13 +1,14 @@
 """Tools from MCP servers, through the official SDK."""
 
 import logging
+import os
 import re
 import tempfile
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import anyio
 
@@ -16,6 +17,8 @@ from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.core.plumbing.tasks import ungrouped
 from relaycli.core.plumbing.urls import url_for_display
 from relaycli.core.redaction import Redactor, header_secrets, secrets_among
+from relaycli.core.system.processes import with_utf8_streams
+from relaycli.core.system.programs import startable
 from relaycli.engine.tools.base import DiscoverableTool, ToolError
 from relaycli.engine.tools.version import ToolVersion, command_version
 
@@ -46,7 +49,7 @@ async def mcp_tools(
     `only` names those to keep, and `prefix` goes before each name. `sse` is for a URL that speaks
     MCP's older transport.
     """
-    from mcp import Client, StdioServerParameters, stdio_client
+    from mcp import Client, stdio_client
 
     # The SDK logs a traceback for each line of a banner, which Python prints if nobody listens.
     logging.getLogger("mcp").addHandler(_SILENCE)
@@ -55,7 +58,7 @@ async def mcp_tools(
     secrets = [*secrets_among(environment or {}), *header_secrets(headers or {}, secret_names)]
     redactor = Redactor(secrets)
     statuses: list[int] = []
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
         if isinstance(server, str):
             version = ToolVersion(server)
             streams = _over_sse(server, headers) if sse else _over_http(server, headers, statuses)
@@ -63,10 +66,8 @@ async def mcp_tools(
         else:
             version = command_version(server, cwd)
             version.freeze()
-            launch = StdioServerParameters(
-                command=server[0], args=list(server[1:]), cwd=cwd, env=dict(environment or {})
-            )
-            label, client = server[0], Client(stdio_client(launch, errlog=log))
+            launch = _launch(server, cwd, environment or {})
+            label, client = server[0], Client(stdio_client(launch, errlog=cast(TextIO, log)))
         started = False
         try:
             with ungrouped(), anyio.fail_after(_START_SECONDS) as start_up:
@@ -87,6 +88,17 @@ async def mcp_tools(
                 cause += ". It refused the credentials; give it a token in `headers`."
             last_lines = log.read().splitlines()[-_LAST_LINES_SHOWN:]
             raise UsageError(redactor.text("\n".join([cause, *last_lines]))) from error
+
+
+def _launch(server: Sequence[str], cwd: str | Path | None, environment: Mapping[str, str]) -> Any:
+    from mcp import StdioServerParameters
+
+    try:
+        program, *arguments = startable(server, cwd, {**os.environ, **environment})
+    except OSError as error:
+        raise UsageError(f"The MCP server {server[0]} did not start: {error.strerror}") from None
+    variables = dict(with_utf8_streams(environment) or {})
+    return StdioServerParameters(command=program, args=arguments, cwd=cwd, env=variables)
 
 
 @asynccontextmanager

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from relaycli.core.digest import invocation_digest
+from relaycli.core.system.files import change_stamp
+from relaycli.core.system.programs import is_executable
 
 _SCRIPT_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".pl", ".php", ".r", ".jar")
 
-_Stamp = tuple[int, int, int]
+_Stamp = tuple[int, ...]
 
 
 class ToolVersion:
@@ -87,7 +89,7 @@ def _stamp(path: Path) -> _Stamp | None:
         return None
     if not stat.S_ISREG(status.st_mode):
         return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    return change_stamp(status)
 
 
 def _digest_of(path: Path) -> str:
@@ -97,4 +99,4 @@ def _digest_of(path: Path) -> str:
 
 
 def _is_code(path: Path) -> bool:
-    return path.suffix.lower() in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)
+    return path.suffix.lower() in _SCRIPT_SUFFIXES or is_executable(path)

@@ -61,11 +61,12 @@ class FileSet(NamedTuple):
     def paths(self, leave_out: Collection[Path], on_notice: Callable[[str], object]) -> list[Path]:
         """List the files, in order. Those in `leave_out` are skipped."""
         folder = self.folder
-        visible = sorted(
+        visible = [
             path
             for path in self._candidates()
             if not is_private(path, folder) and not self._is_leftover(path) and path.is_file()
-        )
+        ]
+        visible.sort(key=lambda path: path.parts)  # Paths themselves ignore case on Windows.
         root, own = folder.resolve(), {path.resolve() for path in leave_out}
         paths = []
         for path in self._not_ignored([p for p in visible if p.resolve() not in own], on_notice):
@@ -96,7 +97,8 @@ class FileSet(NamedTuple):
             raise columns.missing_error(["file", "input"], str(Path(folder, *self.pattern)))
         with summarizing_losses(reader) as quiet:
             for path in paths:
-                yield _row(path, str(path if self.pattern else path.relative_to(folder)), quiet)
+                name = path if self.pattern else path.relative_to(folder)
+                yield _row(path, name.as_posix(), quiet)
 
     def parquet_parts(self) -> list[Path]:
         """Return the files, if they are all parts of one Parquet table."""

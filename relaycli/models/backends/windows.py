@@ -12,7 +12,7 @@ from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.extras import require_extra
 from relaycli.core.plumbing.jsontext import JsonObject, parse_json
 from relaycli.core.plumbing.tasks import ignore
-from relaycli.core.plumbing.threads import in_daemon_thread
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.models.backends.registry import price_list_of
 from relaycli.models.backends.settings import ProviderSettings
 from relaycli.models.wire.members import count

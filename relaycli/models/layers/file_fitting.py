@@ -24,7 +24,7 @@ class FileFitting(Layer):
     ) -> ModelInvocationResult:
         if not request.files:
             return await self.inner.invoke(request, options)
-        from relaycli.core.plumbing.threads import in_daemon_thread
+        from relaycli.core.system.threads import in_daemon_thread
         from relaycli.files.documents.fitting import fitted_request
 
         with options.waiting():

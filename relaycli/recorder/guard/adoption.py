@@ -1,5 +1,8 @@
 """Guarding a test runner that started relay, and so has to install the filter itself."""
 
+# This uses calls that only Linux has, and only there.
+# mypy: disable-error-code="attr-defined"
+
 import asyncio
 import json
 import os

@@ -6,11 +6,13 @@ closed, `connect` fails, so a command whose relay was killed neither waits nor g
 pytest's plugin loads this file by its path. So it runs on Python 3.9, with the standard library.
 """
 
+# This uses calls that only Linux has, and only there.
+# mypy: disable-error-code="attr-defined"
+
 from __future__ import annotations
 
 import ctypes
 import errno
-import fcntl
 import os
 import re
 import select
@@ -19,6 +21,9 @@ import struct
 import sys
 from contextlib import suppress
 from typing import NamedTuple
+
+with suppress(ImportError):  # Windows has none, and gets no further than `install`.
+    import fcntl
 
 
 class UnsupportedError(Exception):

@@ -306,8 +306,11 @@ def _is_relays_own_call() -> bool:
 
 
 def _is_remote_name(host: str) -> bool:
+    import _socket
+
     is_address = ":" in host or host.replace(".", "").isdecimal()
-    return not is_address and host.lower().rstrip(".") not in ("localhost", os.uname()[1].lower())
+    own_names = ("localhost", _socket.gethostname().lower())
+    return not is_address and host.lower().rstrip(".") not in own_names
 
 
 def _run_the_users_own() -> None:

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from relaycli.core.plumbing.limits import GRACE_SECONDS
 from relaycli.core.plumbing.tasks import background_tasks
 from relaycli.core.plumbing.urls import url_for_display
+from relaycli.core.system.files import remove
 from relaycli.engine.front_end import CassetteChoice
 from relaycli.engine.job import Job
 from relaycli.recorder.app import PassThrough
@@ -76,7 +77,7 @@ class Pool:
         path = row_path(cache_root(), "program", servers, stdin, claim.occurrence)
         path.parent.mkdir(mode=0o700, exist_ok=True)
         if claim.is_fresh:
-            path.unlink(missing_ok=True)
+            remove(path)
         choice = CassetteChoice().at(path, "auto")
         return RowTape(
             choice, front_end, self._settings, self._claims, claim._replace(occurrence=0)

@@ -1,7 +1,6 @@
 """The task of a recipe that is a program."""
 
 import shlex
-import shutil
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -26,6 +25,7 @@ from relaycli.core.plumbing.process import FinishedProcess, OutputLimitError, ru
 from relaycli.core.plumbing.text import one_line
 from relaycli.core.redaction import real_keys
 from relaycli.core.schemas.answer import Answer, validated
+from relaycli.core.system.programs import find_program, has_folder
 from relaycli.core.types import ModelMessage
 from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
@@ -55,8 +55,8 @@ class ProgramTask(Task[str]):
         self.concurrency = jobs or _DEFAULT_JOBS
         self._pool: Pool | None = None
         program = self.command[0]
-        path = str(settings.folder.absolute() / program) if "/" in program else program
-        if not shutil.which(path, path=job.front_end.environment.get("PATH")):
+        path = str(settings.folder.absolute() / program) if has_folder(program) else program
+        if not find_program(path, job.front_end.environment.get("PATH")):
             raise UsageError(f"'{self.name}' cannot run {program}: it is missing or not executable")
 
     def require_support(self, budget: Budget, *, provider_batch: bool) -> None:

@@ -1,18 +1,23 @@
-"""A certificate authority that lives for one run. Its key, and its hosts', stay in memory."""
+"""A certificate authority that lives for one run. Its key stays in memory."""
 
-import os
+import secrets
 import ssl
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import certifi
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    PrivateFormat,
+)
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from relaycli.core.plumbing.certificates import (
@@ -58,11 +63,9 @@ class Authority:
                 (x509.SubjectAlternativeName([name]), False),
                 (x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False),
             )
-            key = self._host_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
             context = self._contexts[host] = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.set_alpn_protocols(["http/1.1"])
-            with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
-                context.load_cert_chain(certificate_path, key_path)
+            _load(context, certificate, self._host_key)
         return self._contexts[host]
 
     def trust_variables(self, folder: Path, environment: Mapping[str, str]) -> dict[str, str]:
@@ -119,13 +122,11 @@ def _read(path: str | None) -> str:
     return "\n".join(read_certificates(path))
 
 
-@contextmanager
-def _as_path(content: bytes) -> Iterator[str]:
-    """Yield the path of a pipe that holds `content`. OpenSSL takes a key only by a path."""
-    reading, writing = os.pipe()
-    try:
-        os.write(writing, content)
-        os.close(writing)
-        yield f"/dev/fd/{reading}"
-    finally:
-        os.close(reading)
+def _load(context: ssl.SSLContext, certificate: bytes, key: ec.EllipticCurvePrivateKey) -> None:
+    """OpenSSL takes a key only from a file. So it gets there under a password that stays here."""
+    password = secrets.token_hex(32).encode()
+    sealed = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, BestAvailableEncryption(password))
+    with TemporaryDirectory(prefix="relay-") as folder:
+        path = Path(folder, "host.pem")
+        path.write_bytes(certificate + sealed)
+        context.load_cert_chain(path, password=password)

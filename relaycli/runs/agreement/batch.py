@@ -10,7 +10,7 @@ from anyio.lowlevel import checkpoint
 
 from relaycli.core.advice import worded
 from relaycli.core.errors import ReplayMissError
-from relaycli.core.plumbing.threads import in_daemon_thread
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.engine.job import Job
 from relaycli.engine.pricing import Bill
 from relaycli.runs.agreement.journal import RoundLog

@@ -2,12 +2,12 @@
 
 import asyncio
 import inspect
-import signal
 from collections.abc import Mapping
 from pathlib import Path
 
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.limits import MAX_EVALUATION_SECONDS
+from relaycli.core.system.signals import alarm
 from relaycli.core.verdicts import passes
 from relaycli.engine.tools.function import load_function
 
@@ -28,18 +28,15 @@ def unfilled_parameters(reference: str, folder: str, names: list[str]) -> list[s
 def failure_of(reference: str, folder: str, values: JsonObject) -> str | None:
     """Call a function on a case, and return why the case fails, if it does."""
     function = load_function(reference, Path(folder))
-    signal.signal(signal.SIGALRM, _raise_timeout)
-    signal.alarm(MAX_EVALUATION_SECONDS)
     try:
-        verdict = function(**_arguments(inspect.signature(function).parameters, values))
-        verdict = asyncio.run(verdict) if inspect.iscoroutine(verdict) else verdict
+        with alarm(MAX_EVALUATION_SECONDS, _raise_timeout):
+            verdict = function(**_arguments(inspect.signature(function).parameters, values))
+            verdict = asyncio.run(verdict) if inspect.iscoroutine(verdict) else verdict
         return None if passes(verdict) else f"it returned {verdict!r}"
     except _Timeout:
         return f"it ran past the limit of {MAX_EVALUATION_SECONDS} s"
     except BaseException as error:
         return f"it raised {type(error).__name__}: {error}".removesuffix(": ")
-    finally:
-        signal.alarm(0)
 
 
 def _arguments(parameters: Mapping[str, inspect.Parameter], values: JsonObject) -> JsonObject:
@@ -59,5 +56,5 @@ class _Timeout(BaseException):
     """A check ran out of time. It is no `Exception`, so that the function does not catch it."""
 
 
-def _raise_timeout(*_: object) -> None:
+def _raise_timeout() -> None:
     raise _Timeout

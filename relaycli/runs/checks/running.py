@@ -7,8 +7,8 @@ from relaycli.config.operands import operands
 from relaycli.config.recipes import CheckSettings
 from relaycli.core.plumbing.jsontext import JsonObject
 from relaycli.core.plumbing.quantity import plain
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.plumbing.worker import Worker, WorkerError
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.engine.pricing import Bill
 from relaycli.engine.results import SendResult
 from relaycli.files.tables.columns import column_named

@@ -74,7 +74,9 @@ class ResultFile:
                 self._table.finish(counts)
             backup = self._replace(keep_unmatched=keep_unmatched)
         if self._partial:
-            partial_path(self._destination.path).unlink(missing_ok=True)
+            self._partial.close()
+            with suppress(OSError):  # On Windows, whoever is watching it keeps it there.
+                partial_path(self._destination.path).unlink()
         return backup
 
     def close(self) -> None:

@@ -45,7 +45,8 @@ _EMAIL = (
 _CLUES = {"date": rf"\d[-/.]\d\d?[-/.]\d|{_MONTH}", "uuid": r"-\w{4}-\w{4}-", "email": "@|%40"}
 _REACH, _BLOCK = 700, 3000
 _NAME = r"[\w.+-]*[\w+-]"
-_PYTEST_FOLDER = rf"pytest-of-{_NAME}/pytest-\d+(?:/popen-gw\d+)?"
+_SLASH = f"[/{re.escape(os.sep)}]"
+_PYTEST_FOLDER = rf"pytest-of-{_NAME}{_SLASH}pytest-\d+(?:{_SLASH}popen-gw\d+)?"
 
 
 class Found(NamedTuple):
@@ -80,14 +81,14 @@ def replaced(text: str, found: Iterable[Found], change: Callable[[str], str]) ->
 def _cwd_pattern() -> str:
     folder = Path.cwd()
     # A shell's PWD may lead to the same folder through symbolic links.
-    paths = {str(folder)}
+    paths = {str(folder), folder.as_posix()}
     logical = os.environ.get("PWD")
     if logical and Path(logical).resolve() == folder:
         paths.add(logical)
     # Claude Code names a project's own folder after its path, with dashes.
-    slugs = (rf"(?<=/){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
+    slugs = (rf"(?<={_SLASH}){re.sub('[^a-zA-Z0-9]', '-', path)}" for path in paths - {"/"})
     # Agents name their own files in the home folder, which is another on each machine.
-    home = _any_path({str(Path.home())})
+    home = _any_path({str(Path.home()), Path.home().as_posix()})
     return rf"(?:(?P<cwd>{'|'.join([_any_path(paths), *slugs])})|(?P<home>{home}))(?![\w-]|\.\w)"
 
 
@@ -98,7 +99,8 @@ def _any_path(paths: set[str]) -> str:
 def _tmp_pattern() -> str:
     own = tempfile.gettempdir()
     roots = [re.escape(own), re.escape(os.path.realpath(own)), "(?:/private|/var)?/tmp"]
-    return rf"(?<![\w.-])(?P<tmp>(?:{'|'.join(roots)})/(?:{_PYTEST_FOLDER}/)?{_NAME})"
+    root = f"(?:{'|'.join(roots)}){_SLASH}"
+    return rf"(?<![\w.-])(?P<tmp>{root}(?:{_PYTEST_FOLDER}{_SLASH})?{_NAME})"
 
 
 # Of two that find the same text, the earlier one names it.
@@ -221,7 +223,7 @@ def stand_in(kind: str, number: int) -> str:
         case "email":
             return f"masked-{number}@example.com"
         case "tmp":
-            return f"{tempfile.gettempdir()}/masked-{number}"
+            return str(Path(tempfile.gettempdir(), f"masked-{number}"))
         case "cwd":
             return str(Path.cwd())
         case "home":

@@ -1,6 +1,5 @@
 """Following submitted batches to their end, and downloading their results."""
 
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from relaycli.core.plumbing.jsontext import parse_json
 from relaycli.core.plumbing.limits import MIB
 from relaycli.core.plumbing.spool import Spool
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.system.files import temporary_file
 from relaycli.models.backends.batches.backoff import Backoff
 from relaycli.models.backends.batches.journal import Journal, Submission
 from relaycli.models.backends.batches.service import BatchService, BatchState, Unanswered
@@ -176,7 +176,7 @@ class Collector:
     async def _download(self, submission: Submission, path: str) -> int:
         """Keep the results that the submission still wants. Return how many there are in all."""
         lines, wanted = 0, set(submission.requests)
-        with tempfile.TemporaryFile() as file:
+        with temporary_file() as file:
             await self._service.api.download(path, file)
             file.seek(0)
             for line in file:

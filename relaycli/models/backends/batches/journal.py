@@ -12,8 +12,9 @@ from typing import Literal
 from relaycli.core.errors import UsageError
 from relaycli.core.json_model import JsonModel, Omittable
 from relaycli.core.plumbing.jsontext import json_bytes
-from relaycli.core.plumbing.storage import replacing, try_to_lock
+from relaycli.core.plumbing.storage import replacing
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.system.files import try_to_lock
 
 # Both vendors delete results after about a month.
 _KEPT_SECONDS = 32 * 24 * 3600

@@ -8,7 +8,6 @@ whatever follows from a reply, such as a repair or another try after a rejection
 import hashlib
 import math
 import secrets
-import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -19,6 +18,7 @@ from relaycli.core.events import BatchSent
 from relaycli.core.plumbing.jsontext import JsonObject, json_bytes, well_formed_json
 from relaycli.core.plumbing.spool import Spool
 from relaycli.core.runtime import ModelInvocationOptions
+from relaycli.core.system.files import temporary_file
 from relaycli.models.backends.batches.backoff import Backoff
 from relaycli.models.backends.batches.collector import Collector
 from relaycli.models.backends.batches.journal import Journal, Submission, owner_of
@@ -205,7 +205,7 @@ class BatchQueue:
 
     async def _send(self, route: str, bodies: Spool, keys: list[str]) -> None:
         nonce, owners = secrets.token_hex(_NONCE_BYTES), list(map(owner_of, keys))
-        with tempfile.TemporaryFile() as lines:
+        with temporary_file() as lines:
             lines.writelines(self._line(nonce, route, key, bodies[key]) for key in keys)
             submission = Submission(
                 nonce=nonce,

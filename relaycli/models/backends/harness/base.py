@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 from relaycli.core.errors import ModelInvocationError, UsageError
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
+from relaycli.core.system.folders import TEMPORARY_FOLDER_VARIABLES
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -176,7 +177,7 @@ class HarnessRuntime:
         temporary.mkdir()
         cwd = Path(self._program.cwd or (Path() if self._in_callers_folder else work)).absolute()
         # OpenCode trusts $PWD over the directory that it really runs in.
-        places = {"PWD": str(cwd), "TMPDIR": str(temporary)}
+        places = {"PWD": str(cwd), **dict.fromkeys(TEMPORARY_FOLDER_VARIABLES, str(temporary))}
         return replace(self._program, cwd=cwd, environment={**self._program.environment, **places})
 
 

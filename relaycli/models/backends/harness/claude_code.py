@@ -10,6 +10,7 @@ from relaycli.core.plumbing.jsontext import well_formed_json
 from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.runtime import DEFAULT_OPTIONS, ModelInvocationOptions
 from relaycli.core.stop_reasons import NO_ENDING
+from relaycli.core.system.programs import MAX_ARGUMENT_BYTES
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -41,7 +42,6 @@ from relaycli.models.backends.harness.prompt import (
 )
 from relaycli.models.backends.settings import ProviderSettings
 
-_MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 # Whether a call is worth paying for again is the caller's decision.
 _NO_RETRIES = {"CLAUDE_CODE_MAX_RETRIES": "0", "MAX_STRUCTURED_OUTPUT_RETRIES": "1"}
 _NO_CONTEXT = {
@@ -169,10 +169,11 @@ class ClaudeCodeCodec(HarnessCodec):
 
 def _schema_argument(tool: ModelTool) -> str:
     schema = well_formed_json(tool.input_schema)
-    if len(schema) > _MAX_ARGUMENT_BYTES:
+    if len(schema) > MAX_ARGUMENT_BYTES:
         raise ModelInvocationError(
             "INVALID_REQUEST",
-            "Claude Code takes a schema of 128 KiB at most. Shorten it, or offer fewer tools.",
+            f"Claude Code takes a schema of {round(MAX_ARGUMENT_BYTES / 1024)} KiB at most."
+            " Shorten it, or offer fewer tools.",
         )
     return schema.decode()
 

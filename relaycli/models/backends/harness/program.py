@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import shutil
 import signal
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +17,7 @@ from relaycli.core.plumbing.limits import MAX_PROCESS_OUTPUT_BYTES
 from relaycli.core.plumbing.process import FinishedProcess, OutputLimitError, run_process
 from relaycli.core.redaction import Redactor, inherited_secrets
 from relaycli.core.runtime import Clock, elapsed_ms
+from relaycli.core.system.programs import find_program
 
 STOP = 0.0
 STOPPED_EXIT_CODE = -signal.SIGTERM
@@ -142,7 +142,7 @@ class Program:
     ) -> FinishedProcess:
         variables = {**self.variables(), **invocation.environment}
         # Found from here, since a relative path would mean something else in `cwd`.
-        found = shutil.which(self.executable, path=variables.get("PATH"))
+        found = find_program(self.executable, variables.get("PATH"))
         try:
             for path, content in invocation.files.items():
                 path.write_bytes(content.encode() if isinstance(content, str) else content)

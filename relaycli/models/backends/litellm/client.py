@@ -26,7 +26,6 @@ from relaycli.core.plumbing.network import (
     is_this_machine,
     proxy_address,
 )
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.redaction import Redactor, inherited_secrets, require_sendable
 from relaycli.core.runtime import (
     DEFAULT_OPTIONS,
@@ -35,6 +34,7 @@ from relaycli.core.runtime import (
     ModelInvocationOptions,
     SlowToStart,
 )
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.core.types import ModelInvocationRequest, ModelInvocationResult
 from relaycli.models.backends.adaptive import AdaptiveRuntime
 from relaycli.models.backends.known_models import cache_marks_of, takes_forced_tools

@@ -32,6 +32,8 @@ from relaycli.core.runtime import (
     SlowToStart,
     elapsed_ms,
 )
+from relaycli.core.system.processes import IN_NEW_GROUP, ProcessGroup
+from relaycli.core.system.streams import read_pipe
 from relaycli.core.types import (
     ModelInvocationRequest,
     ModelInvocationResult,
@@ -235,8 +237,9 @@ class _Worker:
             stderr=self._log,
             env={**os.environ, "RUST_LOG": "error", "NO_COLOR": "1"},
             # Ctrl-C in a chat must not reach a model that is idle.
-            start_new_session=True,
+            **IN_NEW_GROUP,
         )
+        self._group = ProcessGroup(self._process.pid)
         self.stop = weakref.finalize(self, _stop, self._process, self._log)
 
     @property
@@ -250,7 +253,7 @@ class _Worker:
         assert self._process.stdin
         try:
             if request:
-                with suppress(BrokenPipeError):
+                with suppress(OSError):
                     self._process.stdin.write(json.dumps(request).encode() + b"\n")
                     self._process.stdin.flush()
             last = await self._read(on_event)
@@ -267,8 +270,7 @@ class _Worker:
         assert self._process.stdout
         pipe, unfinished = self._process.stdout.fileno(), b""
         while True:
-            await anyio.wait_readable(pipe)
-            data = os.read(pipe, 65536)
+            data = await read_pipe(pipe, 65536)
             if not data:
                 raise self._crash()
             *lines, unfinished = (unfinished + data).split(b"\n")
@@ -289,7 +291,7 @@ class _Worker:
 
 
 def _stop(process: subprocess.Popen[bytes], log: IO[bytes]) -> None:
-    with suppress(BrokenPipeError), log, process:
+    with suppress(OSError), log, process:
         process.terminate()
         try:
             process.wait(_GRACE_SECONDS)

@@ -1,6 +1,5 @@
 """Quantised copies of weights, which are made once and kept in the cache folder."""
 
-import fcntl
 import hashlib
 import json
 import shutil
@@ -9,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from relaycli.core.plumbing.storage import cache_path
+from relaycli.core.system.files import lock
 from relaycli.models.backends.local.model_files import read_config
 
 QUANTIZATIONS = ("none", "Q8_0", "Q6K", "Q5K", "Q4K")
@@ -42,8 +42,8 @@ class PreparedWeights:
     def make(self, write: Callable[[Path], object]) -> None:
         """Have `write` fill a folder, unless another process has done so meanwhile."""
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self._home / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with (self._home / "lock").open("w") as file:
+            lock(file.fileno())
             if self.files:
                 return
             # What is there is of older weights, or was left by a process that was killed.

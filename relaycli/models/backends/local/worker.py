@@ -7,7 +7,6 @@ an `error` event. An `end` with `is_spent` asks for a new process.
 
 import json
 import os
-import resource
 import signal
 import sys
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from relaycli.core.errors import ModelInvocationError
 from relaycli.core.plumbing.jsontext import JsonObject
+from relaycli.core.system.processes import machine_memory, peak_memory
 from relaycli.models.backends.local.grammar import whole_grammar
 from relaycli.models.backends.local.model_files import find_model
 from relaycli.models.backends.local.prepared import PreparedWeights, usual_quantization
@@ -52,12 +52,12 @@ def main(model: str, base: str, quantization: str) -> None:
         return
     from relaycli.models.backends.local.forms import FormFiller
 
-    filler, most_memory = FormFiller(engine), _peak_memory() + _allowed_growth()
+    filler, most_memory = FormFiller(engine), peak_memory() + _allowed_growth()
     emit("end", has_vision=engine.has_vision)
     for line in sys.stdin:
         try:
             ending = _answer(engine, filler, json.loads(line), emit)
-            emit("end", **ending, is_spent=_peak_memory() > most_memory)
+            emit("end", **ending, is_spent=peak_memory() > most_memory)
         except ModelInvocationError as error:
             emit_error(error)
 
@@ -70,7 +70,7 @@ def _load(model: str, base: Path, quantization: str, emit: _Emit) -> "Engine | N
         raise ModelInvocationError(
             "PROVIDER_UNAVAILABLE",
             f"The local provider needs mistralrs, which cannot be imported ({error}). It is built "
-            "for Linux on x86-64 and ARM, and for Apple silicon. Elsewhere, try ollama:MODEL.",
+            "for Linux, for Windows on x86-64, and for Apple silicon. Elsewhere, try ollama:MODEL.",
             retryable=False,
         ) from error
     # Unwinding lets a download remove its partial file. Native code would not run the handler.
@@ -125,15 +125,9 @@ def _answer(engine: "Engine", filler: "FormFiller", request: JsonObject, emit: _
     return {"stop_reason": ending.stop_reason, "usage": usage}
 
 
-def _peak_memory() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
-
-
 def _allowed_growth() -> int:
     """Return how much the engine may hoard of past replies. Only a new process is rid of them."""
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min(machine // 4, _MOST_GROWTH_BYTES)
+    return min(machine_memory() // 4, _MOST_GROWTH_BYTES)
 
 
 if __name__ == "__main__":

@@ -22,8 +22,8 @@ from relaycli.core.file_part import FilePart
 from relaycli.core.plumbing.jsontext import JsonObject, json_text, parse_json
 from relaycli.core.plumbing.tasks import ignore
 from relaycli.core.plumbing.text import counted
-from relaycli.core.plumbing.threads import in_daemon_thread
 from relaycli.core.schemas.answer import AnswerSchema, CheckedSchema, json_schema_of, validated
+from relaycli.core.system.threads import in_daemon_thread
 from relaycli.core.types import JsonSchema
 from relaycli.engine.job import Job, OpenJob, Prompt
 from relaycli.engine.results import SendResult, add_replies, joined_result

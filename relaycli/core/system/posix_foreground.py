@@ -1,11 +1,15 @@
-"""Running a command as if the user had started it, and ending it if this process is killed."""
+"""Running a command in the foreground, on systems with signals and process groups."""
 
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+
+from relaycli.core.system.command_exit import CommandExit
+
+assert sys.platform != "win32"
 
 # A terminal sends these to all its foreground processes.
 _GROUP_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
@@ -23,15 +27,6 @@ kill -s TERM -- $all
 sleep 1
 kill -s KILL -- $all
 """
-
-
-class CommandExit(NamedTuple):
-    """A command's exit code as a shell gives it, and whether a signal asked it to stop."""
-
-    code: int
-    was_stopped: bool
-    was_interrupted: bool
-    """Whether it died of SIGINT, and did not just exit with that signal's code."""
 
 
 def run_in_foreground(
@@ -74,12 +69,6 @@ def run_in_foreground(
         with suppress(BrokenPipeError):
             os.write(watchdog, b"ended\n")
     return CommandExit(128 - code if code < 0 else code, was_stopped, code == -signal.SIGINT)
-
-
-def die_of_interrupt() -> None:
-    """End this process by SIGINT. Only then does a shell leave its loop or script."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.raise_signal(signal.SIGINT)
 
 
 def _signal(command: subprocess.Popen[bytes], number: int) -> None:

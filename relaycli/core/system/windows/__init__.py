@@ -1,0 +1,1 @@
+"""Calls of the Windows API. Only the modules one folder up import these."""
