@@ -5,6 +5,7 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.system import IS_WINDOWS, variables_for_home
 from tests.support.upstream import Upstream
 
 pytest.register_assert_rewrite("tests.support.command")
@@ -22,7 +23,10 @@ settings.load_profile("seeded")
 
 # A run started in the background ignores SIGINT, and so would the children that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
+if IS_WINDOWS:
+    pytest_plugins += ["tests.windows.stand_ins", "tests.windows.selection"]
+else:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Likewise under nohup.
 
 KEPT_VARIABLES = ("PATH", "TMPDIR", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST")
 
@@ -32,7 +36,8 @@ def clean_machine(tmp_path_factory, tmp_path, monkeypatch):
     """An empty home, an empty working directory, and no key or setting from outside."""
     for name in set(os.environ) - set(KEPT_VARIABLES):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    for name, value in variables_for_home(tmp_path_factory.mktemp("home")).items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("RELAY_HISTORY", "spend")  # Or each test's first run would have a note.

@@ -1,5 +1,6 @@
 """The fixture treats recipes as the command does, and gives advice that works in pytest."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,8 +28,9 @@ async def test_own_runner(relay):
 
 def pytest_says(model, *flags):
     Path("test_app.py").write_text(PROJECT % model)
-    command = ["env", f"RELAY_MODEL={model}", sys.executable, "-m", "pytest", "-q", *flags]
-    return subprocess.run(command, capture_output=True, text=True).stdout
+    command = [sys.executable, "-m", "pytest", "-q", *flags]
+    variables = os.environ | {"RELAY_MODEL": model}
+    return subprocess.run(command, env=variables, capture_output=True, text=True).stdout
 
 
 def test_a_schema_is_demanded_and_a_miss_names_pytests_options(upstream, monkeypatch):

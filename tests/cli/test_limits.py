@@ -1,12 +1,12 @@
 """Input past each limit is refused by name, within a cap on memory and on processor time."""
 
 import json
-import resource
 from pathlib import Path
 
 import pytest
 
 from tests.support.command import relay, start_relay
+from tests.support.system import resource
 from tests.support.upstream import Raw, Reply
 
 MIB = 2**20

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -271,7 +272,8 @@ async def test_a_call_that_leaves_a_process(run):
 
     async def invoke(inner, request, options):
         if options.cancel:
-            children.append(subprocess.Popen(["sleep", "600"]))
+            sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
+            children.append(subprocess.Popen(sleeper))
         return await inner.invoke(request, options)
 
     try:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import resource
 import subprocess
 import zipfile
 from datetime import UTC, date, datetime, time
@@ -22,6 +21,7 @@ from relaycli import Project, UsageError
 from relaycli.files.tables.cell_formats import as_shown
 from relaycli.runs.output import parquet, workbook
 from tests.support.command import RELAY, json_lines, relay
+from tests.support.system import resource
 from tests.support.upstream import Failure, Reply
 
 INVOICE = {

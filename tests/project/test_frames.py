@@ -97,7 +97,7 @@ def test_ctrl_c_loses_no_answer(upstream):
     with subprocess.Popen([sys.executable, "script.py"], stderr=subprocess.PIPE) as process:
         wait_until(lambda: len(upstream.requests) > 4)
         process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].endswith(b"KeyboardInterrupt\n")
+        assert process.communicate()[1].rstrip().endswith(b"KeyboardInterrupt")
     assert len(upstream.requests) < 24
     subprocess.run([sys.executable, "script.py"], check=True)
     assert len(upstream.requests) == 24

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import resource
 import subprocess
 import threading
 from pathlib import Path
@@ -15,6 +14,7 @@ from tests.promise.outputs import read_output
 from tests.promise.rows import COLUMNS
 from tests.promise.server import CALL_USD, COSTS, MODEL
 from tests.support.command import RELAY, forked_relay
+from tests.support.system import resource
 from tests.support.upstream import Drop
 
 TIMEOUT_SECONDS = 120

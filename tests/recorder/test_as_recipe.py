@@ -103,7 +103,8 @@ def test_an_answer_must_fit_the_schema(program, stdout):
 
 @pytest.mark.parametrize(("ending", "exits"), [("time.sleep(600)", 1), ("print('done')", 0)])
 def test_no_child_is_left_behind(program, ending, exits):
-    start = "child = subprocess.Popen(['sleep', '600']); open('pid', 'w').write(str(child.pid))"
+    sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
+    start = f"child = subprocess.Popen({sleeper}); open('pid', 'w').write(str(child.pid))"
     program(f"import subprocess, time; {start}; {ending}", timeout_ms=4000)
     Path("rows.txt").write_text("a\n")
     assert ("past its timeout of 4 s" if exits else "done") in each(exits=exits)[0]

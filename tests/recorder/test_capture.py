@@ -88,6 +88,7 @@ def run_pytest(*flags, env=None, plugins=("relay", "xdist")):
         env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | (env or {}),
         capture_output=True,
         text=True,
+        errors="replace",  # On Windows, pytest writes in the local code page.
     )
     assert "INTERNALERROR" not in done.stdout + done.stderr, done.stdout + done.stderr
     return done.stdout + done.stderr

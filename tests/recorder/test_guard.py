@@ -24,7 +24,7 @@ needs_guard = pytest.mark.skipif(
 )
 # Root is made to do without its privileges, so that it takes the path of any other user.
 UNPRIVILEGED = []
-if os.geteuid() == 0 and shutil.which("setpriv"):
+if shutil.which("setpriv") and os.geteuid() == 0:
     UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 # It is run with no variables, so no hook helps it.

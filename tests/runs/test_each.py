@@ -1,7 +1,6 @@
 import csv
 import itertools
 import json
-import resource
 import signal
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 
 from tests.support.command import json_lines, relay, shell, start_relay, wait_until
 from tests.support.storm import SOAK_ROWS
+from tests.support.system import resource
 from tests.support.terminal import Terminal
 from tests.support.upstream import Failure, Reply
 

@@ -4,7 +4,6 @@ import collections
 import csv
 import json
 import random
-import resource
 import shutil
 import signal
 import sys
@@ -17,6 +16,7 @@ import pytest
 from tests.support.command import json_lines, relay, shell, start_relay, tool_runs, wait_until
 from tests.support.limits import Bucket
 from tests.support.storm import SOAK_ROWS
+from tests.support.system import resource
 from tests.support.upstream import Drop, Failure, Reply, Upstream
 
 ROWS = Path("rows.txt")

@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 from relaycli.core.advice import Advice
+from tests.support.system import IS_WINDOWS
 
 RELAY = [sys.executable, "-m", "relaycli"]
 ROOT = Path(__file__).parents[2]
@@ -43,7 +44,7 @@ def fork_servers():
 
 def forked_relay(variables):
     """`RELAY`, but quicker to start, unless `variables` would change how Python itself starts."""
-    is_usual = variables.get("LANG", "C.UTF-8") == "C.UTF-8"
+    is_usual = not IS_WINDOWS and variables.get("LANG", "C.UTF-8") == "C.UTF-8"
     if not is_usual or any(name.startswith(("PYTHON", "LC_", "LD_", "TZ")) for name in variables):
         return RELAY
     return [sys.executable, "-IS", SUPPORT / "fork_client.py", next(fork_servers())]
@@ -60,6 +61,8 @@ def relay(*args, stdin="", env=None, exits=0, timeout=120):
         timeout=timeout,
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    if IS_WINDOWS and args[:1] == ("exec",):  # These are the line ends of the command itself.
+        done.stdout, done.stderr = (t.replace("\r\n", "\n") for t in (done.stdout, done.stderr))
     assert "Traceback" not in done.stderr, done.stderr
     assert_worded_for_the_command(done.stderr)
     assert exits is None or done.returncode == exits, done.stderr
@@ -86,6 +89,10 @@ def free_port():
 
 
 def is_running(pid):
+    if IS_WINDOWS:
+        import psutil
+
+        return int(pid) in psutil.pids()
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")
 

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from relaycli.recorder.encodings import decoded
 from tests.support import gemini, responses  # noqa: F401  They add their routes.
 from tests.support.command import forked_relay, wait_until
+from tests.support.system import variables_for_home
 from tests.support.upstream import ROUTES, Exchange, Reply, Request, Upstream
 
 KEY = "sk-proj-" + "Tq7vB2nX9kLm4Wz8" * 3
@@ -172,7 +173,11 @@ def passing_through(provider, *args, **variables):
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             process = subprocess.Popen(
                 [*command, *map(str, args)],
-                env={"HOME": name, **(provider.variables if provider else {}), **variables},
+                env={
+                    **variables_for_home(name),
+                    **(provider.variables if provider else {}),
+                    **variables,
+                },
                 stdout=stdout,
                 stderr=stderr,
             )

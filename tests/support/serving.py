@@ -19,6 +19,7 @@ from relaycli.models.wire.members import WireError
 from relaycli.models.wire.messages import client as anthropic_client
 from tests.support.command import forked_relay, wait_until
 from tests.support.strategies import json_values
+from tests.support.system import variables_for_home
 from tests.support.upstream import Reply
 
 TOKEN = "serve-test-token-0123"
@@ -69,7 +70,8 @@ def serving(*args, token=TOKEN):
     """Serve on a free port, and hold the server to no traceback."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        variables = {"PATH": os.environ["PATH"], "HOME": name, "RELAY_SERVE_TOKEN": token}
+        variables = {"PATH": os.environ["PATH"], "RELAY_SERVE_TOKEN": token}
+        variables |= variables_for_home(name)
         with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             process = subprocess.Popen(
                 [*forked_relay(variables), "serve", "--port", "0", *map(str, args)],

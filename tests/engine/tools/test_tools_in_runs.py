@@ -19,7 +19,15 @@ from tests.support.terminal import Terminal
 from tests.support.upstream import Failure, Hang, Reply
 
 ADDITION = Reply(calls=[("add", {"a": 7, "b": 5})])
-SLEEPER = ["sh", "-c", "echo run >> runs.log; test -e quick || { sleep 99 & echo $! > pid; wait; }"]
+SLEEP_IN_A_CHILD = """
+import os, subprocess, sys
+print("run", file=open("runs.log", "a"), flush=True)
+if not os.path.exists("quick"):
+    child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(99)"])
+    print(child.pid, file=open("pid", "w"), flush=True)
+    child.wait()
+"""
+SLEEPER = [sys.executable, "-c", SLEEP_IN_A_CHILD]
 
 
 def run(*flags, **settings):
