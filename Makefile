@@ -83,6 +83,8 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 REAL := .venv/.dev .real/.node .real/.ollama .real/.ogx
@@ -93,6 +95,15 @@ test-real: $(REAL) .real/.clients .real/.newer-node .real/.go .real/.pythons .re
 
 test-real-quick: $(REAL)
 	$(BIN)/pytest --quiet tests/real -m quick
+
+# Under Wine. TESTS names other tests than those that tests/windows/selection.py chooses.
+.PHONY: test-windows
+test-windows: .windows/.installed
+	tests/windows/wine python -X utf8 -m pytest --quiet -rs --snapshot-warn-unused $(TESTS)
+
+.windows/.installed: .venv/.dev tests/windows/set-up-wine
+	tests/windows/set-up-wine
+	@touch $@
 
 # Calls hosted providers, and costs money. Each test is skipped without its key.
 smoke: .venv/.dev
