@@ -84,6 +84,8 @@ async def note() -> str:
     "action", [LEAVES_A_FILE_OPEN, WRITES_AT_EXIT, WRITES_IN_A_THREAD, USES_HTTP2]
 )
 def test_a_tool_works_as_in_any_python_process(upstream, action):
+    if action == USES_HTTP2:
+        pytest.importorskip("h2")  # The slim package lacks it.
     upstream.script(Reply(calls=[("note", {})]), Reply("Cut", stop="length"))
     Path("tools.py").write_text(TOOL.format(action=action))
     tools = {"note": {"python": "tools.py:note", "approval": "auto"}}

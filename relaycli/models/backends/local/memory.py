@@ -18,7 +18,6 @@ if sys.platform == "linux":
     import fcntl
 
     _LIBC = ctypes.CDLL(None)
-    _SHARED_AND_READ_ONLY = b"r--s"
 
     @contextmanager
     def releasing_memory(folder: str) -> Iterator[None]:
@@ -47,7 +46,8 @@ if sys.platform == "linux":
         with suppress(OSError):
             for line in Path("/proc/self/maps").read_bytes().splitlines():
                 addresses, permissions = line.split()[:2]
-                if permissions == _SHARED_AND_READ_ONLY:
+                is_shared = permissions.endswith(b"s")
+                if is_shared and b"w" not in permissions:
                     start, end = (int(each, 16) for each in addresses.split(b"-"))
                     size = ctypes.c_size_t(end - start)
                     _LIBC.madvise(ctypes.c_void_p(start), size, mmap.MADV_DONTNEED)
