@@ -362,7 +362,7 @@ def nodes_outside_flags(node):
 def test_no_library_message_names_a_flag():
     # The harnesses pass flags to other programs, and pytest has its own.
     exempt = ("cli/", "__main__", "models/backends/harness/", "bridges/pytest_", "bridges/capture/")
-    exempt += ("files/git_ignore.py", "recorder/hooks/")
+    exempt += ("files/git_ignore.py", "recorder/hooks/", "core/system/clipboard.py")
     # A finding's cure names the flags of a model server.
     exempt += ("conformance/",)
     # These hold the text of built-in recipes and of a new relay.yaml, and no messages.

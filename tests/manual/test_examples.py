@@ -13,7 +13,7 @@ import yaml
 from relaycli.config.discovery import load_config
 from relaycli.config.parser import parse_recipe_file
 from relaycli.conformance.defects import PROMPT_CUT
-from tests.conformance.model import Model, answer_to
+from tests.conformance.model import Model, answer_to, think
 from tests.support.batch_services import OpenAIBatches
 from tests.support.command import ROOT, relay, shell
 from tests.support.manual import PAGES, Reader, blocks_of, matches, with_this_relay
@@ -37,12 +37,17 @@ def examples(language):
     ]
 
 
+def answer(request):
+    is_in_a_batch = not request.headers
+    return think(request.body, answer_to) if is_in_a_batch else Model()(request)
+
+
 @pytest.fixture
 def variables():
     """A machine on which OpenAI and Ollama both lead to a good scripted model."""
     with OpenAIBatches() as server:
         server.keys.add("your-key")
-        server.script(Model(answer_to))
+        server.script(answer)
         own = {"OLLAMA_HOST": server.origin, "RELAY_HISTORY": "text"}
         yield with_this_relay(os.environ | server.env | own)
 
