@@ -44,7 +44,6 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
         for field, flags in groups.items():
             options[field] = {flag.name: options.pop(flag.name) for flag in flags}
         gc.freeze()  # What has been imported stays, so no collection need look at it.
-        skip_pydantic_plugins()
         # A tool or a library that prints must not get into the answer.
         with redirect_stdout(sys.stderr):
             raise typer.Exit(command(**options).run() or 0)
@@ -64,6 +63,7 @@ def _register(app: typer.Typer, name: str, command: type, summary: str = "") -> 
 def load_command(name: str) -> "ClickCommand":
     """Import a command. Its module has a `Command`, or `SUBCOMMANDS` with `list` as the default."""
     module = import_module(f"relaycli.cli.commands.{name}")
+    skip_pydantic_plugins()  # Before the options are parsed, for which typer uses pydantic too.
     app = typer.Typer(
         name=name,
         help=SUMMARIES[name],

@@ -2,10 +2,10 @@
 
 import ssl
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 
 import httpx2
@@ -45,38 +45,53 @@ def with_usual_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 class ServerPools(httpx2.AsyncBaseTransport):
-    """One of httpx2's transports for each server, through the proxy that applies to that server.
+    """httpx2's transports for each server, through the proxy that applies to that server.
 
-    It serves one event loop, and can be used with no client.
+    A transport looks over all its connections for each request, which is slow with many at once.
+    So each takes one request at a time. They serve one event loop, and need no client.
     """
 
     def __init__(self, trust: Trust = certificates) -> None:
         self._trust = cache(trust)
-        self._pools: dict[str, httpx2.AsyncHTTPTransport] = {}
+        self._transports: list[httpx2.AsyncHTTPTransport] = []
+        self._idle: dict[str, list[httpx2.AsyncHTTPTransport]] = {}
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url = request.url
-        server = f"{url.scheme}://{url.netloc.decode()}"
-        if server not in self._pools:
-            self._pools[server] = self._new_pool(server)
         if url.userinfo:
             request.headers["authorization"] = basic_login(url.username, url.password).decode()
         request.extensions.setdefault("timeout", {})["connect"] = _CONNECT_SECONDS
+        transport, give_back = self._take(f"{url.scheme}://{url.netloc.decode()}")
         was_sending = is_sending.set(True)
         try:
             with _plain_errors():
-                response = await self._pools[server].handle_async_request(request)
+                response = await transport.handle_async_request(request)
+        except BaseException:
+            give_back()
+            raise
         finally:
             is_sending.reset(was_sending)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Body(response.stream, on_close=give_back)
         response.request = request
         return response
 
     async def aclose(self) -> None:
-        while self._pools:
-            _, pool = self._pools.popitem()
-            await pool.aclose()
+        self._idle = {}
+        while self._transports:
+            await self._transports.pop().aclose()
 
-    def _new_pool(self, server: str) -> httpx2.AsyncHTTPTransport:
+    def _take(self, server: str) -> tuple[httpx2.AsyncHTTPTransport, Callable[[], None]]:
+        """Return the transport that was used last, or a new one, and a way to give it back."""
+        idle = self._idle.setdefault(server, [])
+        if idle:
+            transport = idle.pop()
+        else:
+            transport = self._new_transport(server)
+            self._transports.append(transport)
+        return transport, partial(idle.append, transport)
+
+    def _new_transport(self, server: str) -> httpx2.AsyncHTTPTransport:
         try:
             Origin.of(server, allow_zone=True)
         except ValueError as error:
@@ -90,6 +105,21 @@ class ServerPools(httpx2.AsyncBaseTransport):
         verify = self._trust() if server.startswith("https:") else _no_certificates()
         _import_without_http2()
         return httpx2.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=_LIMITS)
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, inner: httpx2.AsyncByteStream, on_close: Callable[[], None]) -> None:
+        self._inner = inner
+        self._on_close = on_close
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return aiter(self._inner)
+
+    async def aclose(self) -> None:
+        try:
+            await self._inner.aclose()
+        finally:
+            self._on_close()
 
 
 @contextmanager
