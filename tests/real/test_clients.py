@@ -117,7 +117,7 @@ def test_a_client_gets_the_same_directly_while_recorded_and_on_replay(name, prov
     provider.stop()
     assert run(name, {}, *under_exec("--replay")) == EXPECTED[name]
     assert KEY not in Path("calls.jsonl").read_text()
-    assert f"{len(directly)} exchange" in relay("replay", "calls.jsonl").stdout
+    assert f"{len(directly)} HTTP request" in relay("replay", "calls.jsonl").stdout
 
 
 @pytest.mark.parametrize("name", ["openai_chat", "openai_responses", "anthropic_messages"])
