@@ -112,7 +112,10 @@ def is_async(function: object) -> bool:
     """Whether this is an async function, or an object whose `__call__` is one."""
     if function is ignore or not callable(function):
         return False
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    if inspect.iscoroutinefunction(function):
+        return True
+    call = type(function).__call__
+    return inspect.isfunction(call) and inspect.iscoroutinefunction(call)
 
 
 def refuse_async(**functions: object) -> None:

@@ -57,11 +57,14 @@ class MaskedCall:
 
     def masked(self, record: JsonObject) -> JsonObject:
         """Mask the reply in a new record."""
-        masked = _with_reply(record, self._masker.mask_reply(_reply_of(record)))
-        masked["relay"]["masks"] = self._masks.names
+        reply = _reply_of(record)
+        masked_reply = self._masker.mask_reply(reply)
+        if masked_reply != reply:
+            record = _with_reply(record, masked_reply)
+        own = record.get("relay", {}) | {"masks": self._masks.names}
         if tags := self._masker.tags():
-            masked["relay"]["tags"] = tags
-        return masked
+            own["tags"] = tags
+        return record | {"relay": own}
 
     def restored(self, record: Invocation) -> Invocation:
         """Put this request's values into a record's reply."""

@@ -61,6 +61,21 @@ async def test_a_proxy_that_refuses_is_a_failure_to_connect(ask, monkeypatch, sc
             await ask(profile={"base_url": "https://models.invalid/v1"})
 
 
+async def test_requests_open_no_more_connections_than_are_in_flight_at_once(upstream):
+    ports = set()
+
+    async def get(client):
+        response = await client.get(f"{upstream.url}/models")
+        ports.add(response.extensions["network_stream"].get_extra_info("client_addr"))
+
+    async with open_client() as client:
+        for _ in range(5):
+            async with anyio.create_task_group() as group:
+                for _ in range(3):
+                    group.start_soon(get, client)
+    assert len(ports) == 3
+
+
 async def test_closing_while_cancelled_closes_every_connection():
     async with answering("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhel") as (address, opened):
         with anyio.CancelScope() as scope:
