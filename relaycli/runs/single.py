@@ -1,7 +1,7 @@
 """A run of one input. It takes the path of a batch's row."""
 
-from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from relaycli.engine.job import Job
 from relaycli.engine.results import SendResult
 from relaycli.files.documents.illustrated import files_of
 from relaycli.runs.asker import Asker, AskSettings
+from relaycli.runs.occurrences import Occurrences
 from relaycli.runs.run import Run
 from relaycli.runs.tasks.task import BoundRow, Task
 from relaycli.runs.trace import Summary, Trace
@@ -52,7 +53,8 @@ class SingleRun:
         task.require_support(run.budget, provider_batch=False)
         self.run, self.task = run, task
         self.input = task.bind(values, *files)
-        self.row = BoundRow(1, values, self.input, 0, task.number_steps(self.input, Counter()))
+        with closing(Occurrences()) as seen:
+            self.row = BoundRow(1, values, self.input, 0, task.number_steps(self.input, seen))
         self.is_lone_call = task.first_prompt(self.input) is not None
         """Whether it is one turn. That is asked anew each time; more turns are cached."""
         self.settings = AskSettings(caches=not self.is_lone_call, fresh=fresh)

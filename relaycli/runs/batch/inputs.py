@@ -2,8 +2,8 @@
 
 import heapq
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -22,6 +22,7 @@ from relaycli.files.tables.reader import STDIN, read_rows, rows_from_values
 from relaycli.files.tables.spooled import Attached, Content, Rows
 from relaycli.runs.batch.options import RowOptions
 from relaycli.runs.batch.selection import columns_in
+from relaycli.runs.occurrences import Occurrences
 from relaycli.runs.output.frames import Frame
 from relaycli.runs.output.layout import FILE_LABEL
 from relaycli.runs.tasks.task import BoundRow, Input, Setting, Task, Variables
@@ -102,16 +103,15 @@ def sample_of(numbers: Iterable[int], size: int | None) -> list[int]:
 def bound_rows(task: Task[Any], rows: Rows, columns: Columns) -> Iterator[BoundRow]:
     """Make each row's input."""
     # Equal rows are numbered here, in input order, since their calls may finish in any order.
-    seen: Counter[int] = Counter()
-    for number, cells in enumerate(rows, 1):
-        try:
-            given = input_for(task, cells, rows.content_of(number), columns)
-        except UsageError as error:
-            yield BoundRow(number, cells, error)
-            continue
-        key = hash(given)
-        yield BoundRow(number, cells, given, seen[key], task.number_steps(given, seen))
-        seen[key] += 1
+    with closing(Occurrences()) as seen:
+        for number, cells in enumerate(rows, 1):
+            try:
+                given = input_for(task, cells, rows.content_of(number), columns)
+            except UsageError as error:
+                yield BoundRow(number, cells, error)
+                continue
+            occurrence = seen.note(hash(given))
+            yield BoundRow(number, cells, given, occurrence, task.number_steps(given, seen))
 
 
 def input_for(task: Task[Input], cells: JsonObject, content: Content, columns: Columns) -> Input:

@@ -1,7 +1,6 @@
 """A task turns one row into one result. It says what to ask, and the run sees to the rest."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from relaycli.files.documents.reading import InputReader
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
 from relaycli.runs.checks.verdicts import Statement
+from relaycli.runs.occurrences import Occurrences
 
 Input = TypeVar("Input", bound=Hashable)
 """A row in the form that its task works on. Rows with equal inputs are equal rows."""
@@ -112,7 +112,7 @@ class Task(ABC, Generic[Input]):
         """Return the row's only prompt, if that is known before it runs."""
         return None
 
-    def number_steps(self, given: Input, seen: Counter[int]) -> dict[str, int]:
+    def number_steps(self, given: Input, seen: Occurrences) -> dict[str, int]:
         """Return how many equal steps came before each of a row's, and count these in `seen`."""
         return {}
 

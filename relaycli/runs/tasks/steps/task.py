@@ -21,6 +21,7 @@ from relaycli.engine.results import SendResult, joined_result
 from relaycli.runs.ask import Ask
 from relaycli.runs.budget import Budget
 from relaycli.runs.checks.verdicts import Statement
+from relaycli.runs.occurrences import Occurrences
 from relaycli.runs.tasks.steps.values import bind_step, needed_names, require_fields
 from relaycli.runs.tasks.task import RowValues, Setting, Task, Variables
 
@@ -118,15 +119,14 @@ class StepsTask(Task[RowValues]):
         used = {name: values.get(name) for name in sorted(self.variables.used)}
         return RowValues((json_text(used), files), values, files)
 
-    def number_steps(self, given: RowValues, seen: Counter[int]) -> dict[str, int]:
+    def number_steps(self, given: RowValues, seen: Occurrences) -> dict[str, int]:
         """Steps are equal if they do the same with the same cells, or with equal steps' answers."""
         keys: dict[str, int] = {}
         numbers = {}
         for name, (work, used) in self._work.items():
             read = [keys[each] if each in keys else given.values.get(each) for each in used]
-            keys[name] = key = hash((work, json_text(read), given.files))
-            numbers[name] = seen[key]
-            seen[key] += 1
+            keys[name] = hash((work, json_text(read), given.files))
+            numbers[name] = seen.note(keys[name])
         return numbers
 
     def statement(self, given: RowValues) -> Statement:
