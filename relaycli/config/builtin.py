@@ -1,10 +1,10 @@
 """The recipes that come with relay."""
 
-# The tools package defines these. Their names are here so that a file can be checked without it.
 from typing import Any
 
 from relaycli.config.templates import INPUT_ALONE
 
+# The tools package defines these. Their names are here so that a file can be checked without it.
 BUILT_IN_TOOL_NAMES = ("read_file", "list_files", "search_files", "current_time")
 
 BUILT_IN_RECIPES: dict[str, dict[str, Any]] = {
